@@ -1,0 +1,1 @@
+"""Ablations and hyperparameter searches for visual question answering, on Ray."""

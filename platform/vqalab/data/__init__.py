@@ -1,0 +1,1 @@
+"""Questions, images, splits and image features."""

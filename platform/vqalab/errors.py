@@ -1,0 +1,32 @@
+"""The errors that users see without a traceback."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+_SHOWN_PROBLEMS = 20
+
+
+class InputError(Exception):
+    """A study file, dataset or option is wrong. The message gives the place and the cause."""
+
+    @classmethod
+    def raise_for(cls, problems: Sequence[str]) -> None:
+        """Report all problems at once, so that fixing them takes one round."""
+        if not problems:
+            return
+        lines = list(problems[:_SHOWN_PROBLEMS])
+        if len(problems) > _SHOWN_PROBLEMS:
+            lines.append(f"… and {len(problems) - _SHOWN_PROBLEMS:,} more")
+        raise cls("\n".join(lines))
+
+
+class DeadEndError(Exception):
+    """A stage failed in a way that its settings decide, so trying again would change nothing."""
+
+
+def nearest_hint(word: str, valid: Iterable[str]) -> str:
+    """Name the nearest valid word, or all of them when none is near."""
+    choices = sorted(valid)
+    if near := get_close_matches(word.lower(), choices, n=1):
+        return f"did you mean '{near[0]}'?"
+    return f"choose from {', '.join(choices)}"

@@ -1,0 +1,1 @@
+"""GVQA, from Agrawal et al. (2018)."""

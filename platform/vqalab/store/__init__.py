@@ -1,0 +1,1 @@
+"""Stages, their keys and their artefacts."""

@@ -1,0 +1,75 @@
+"""One command's view of the workspace: what was there, what it computed and what failed."""
+
+from collections.abc import Iterable
+
+from vqalab.store.artefact import Artefact
+from vqalab.store.job import Job
+from vqalab.store.stage import Stage, ancestry
+from vqalab.store.workspace import Workspace
+
+
+class Ledger:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.asked: dict[str, Stage] = {}
+        """Every stage that the command has needed so far, by key."""
+        self.computed: set[str] = set()
+        self.errors: dict[str, str] = {}
+        """Why a stage failed in this command, by key."""
+        self._whole: dict[str, Artefact | None] = {}
+
+    def find(self, stage: Stage) -> Artefact | None:
+        """The stage's artefact, if it is whole."""
+        if stage.key not in self._whole:
+            artefact = stage.open(self.workspace)
+            self._whole[stage.key] = artefact if artefact.is_whole() else None
+        return self._whole[stage.key]
+
+    def result(self, stage: Stage) -> Artefact | None:
+        """The stage's artefact, if the stage succeeded."""
+        return None if self.dead_end(stage) else self.find(stage)
+
+    def dead_end(self, stage: Stage) -> str | None:
+        artefact = self.find(stage)
+        return artefact.manifest.get("dead_end") if artefact else None
+
+    def ask(self, stages: Iterable[Stage]) -> None:
+        self.asked |= ancestry(stages, stop_at=lambda stage: stage.key in self.asked)
+
+    def missing(self, stages: Iterable[Stage]) -> dict[str, Stage]:
+        """What has to run before `stages` are all there, inputs first."""
+        return ancestry(stages, stop_at=lambda stage: self.result(stage) is not None)
+
+    def failure(self, stages: Iterable[Stage]) -> Stage | None:
+        """The first failed stage that keeps `stages` from being computed."""
+        return next((stage for stage in self.missing(stages).values() if self.error(stage)), None)
+
+    def error(self, stage: Stage) -> str | None:
+        return self.errors.get(stage.key) or self.dead_end(stage)
+
+    def record(self, key: str, error: str | None = None) -> None:
+        """Note that a stage has run, here or elsewhere."""
+        self._whole.pop(key, None)
+        if error is None:
+            self.computed.add(key)
+        else:
+            self.errors[key] = error
+
+    def compute_here(self, stage: Stage) -> Artefact:
+        """Run a stage that planning itself depends on, such as reading the data."""
+        self.ask([stage])
+        for needed in self.missing([stage]).values():
+            Job.of(needed, self.workspace).run()
+            self.record(needed.key)
+        return self.find(stage) or stage.open(self.workspace)
+
+    def counts(self) -> dict[str, int]:
+        counts = {"computed": 0, "cached": 0, "failed": 0}
+        for key, stage in self.asked.items():
+            if key in self.errors or (key in self.computed and self.dead_end(stage)):
+                counts["failed"] += 1
+            elif key in self.computed:
+                counts["computed"] += 1
+            elif self.find(stage):
+                counts["cached"] += 1
+        return counts

@@ -1,0 +1,113 @@
+"""Stages: pure functions of their settings, seed and inputs."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from vqalab.store.artefact import Artefact
+from vqalab.store.keys import Keyed, derive_seed, key_of
+from vqalab.store.workspace import Workspace
+
+Kind = Literal["light", "network", "training"]
+"""What a stage needs: one CPU, a device to run a network on, or a group of workers."""
+
+
+class Input(Keyed):
+    """An argument that a stage's function receives opened, once `stages` have run."""
+
+    @property
+    def stages(self) -> Iterable["Stage"]:
+        return ()
+
+    @abstractmethod
+    def open(self, workspace: Workspace) -> Any:
+        """A light handle that can be sent to a worker. It must not read the workspace yet."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage(Input):
+    """One call of `function(run, **arguments)`, kept in the workspace under its key.
+
+    The function writes its files to `run.output` and may return a dictionary of small facts.
+    Any argument may be a stage, alone or in a list or dictionary; it arrives as an `Artefact`.
+    """
+
+    name: str
+    function: str | Callable[..., Any]
+    """A function, or `module:function` so that planning need not import torch."""
+    arguments: Mapping[str, Any]
+    version: int = 1
+    """Raised whenever our code gives other results. A user's function counts by its source."""
+    seed: int | None = None
+    kind: Kind = "light"
+    budget: int | None = None
+    """Stop training after this many epochs, and keep a checkpoint to continue from."""
+    shared: bool = False
+    """Run as a task of its own even when only one cell needs it."""
+    expected_bytes: int = 0
+    """The size of its large files, where known beforehand."""
+
+    @cached_property
+    def lineage(self) -> str:
+        """The key without the budget, which names the checkpoint that all budgets share."""
+        function = self.function
+        name = function.rpartition(":")[2] if isinstance(function, str) else function
+        return key_of([self.name, name, self.version, self.seed, self.arguments])
+
+    @cached_property
+    def key(self) -> str:
+        return self.lineage if self.budget is None else key_of([self.lineage, self.budget])
+
+    @property
+    def own_seed(self) -> int:
+        return derive_seed(self.seed, self.name)
+
+    @property
+    def stages(self) -> Iterable["Stage"]:
+        return (self,)
+
+    @cached_property
+    def needs(self) -> list["Stage"]:
+        """The stages that this one reads directly."""
+        return list({s.key: s for i in _inputs(self.arguments) for s in i.stages}.values())
+
+    def open(self, workspace: Workspace) -> Artefact:
+        return workspace.artefact(self.name, self.key)
+
+
+def opened(value: Any, workspace: Workspace) -> Any:
+    """`value` with every input in it opened."""
+    if isinstance(value, Input):
+        return value.open(workspace)
+    if isinstance(value, Mapping):
+        return {name: opened(item, workspace) for name, item in value.items()}
+    if isinstance(value, list):
+        return [opened(item, workspace) for item in value]
+    return value
+
+
+def ancestry(
+    stages: Iterable[Stage], stop_at: Callable[[Stage], bool] = lambda _: False
+) -> dict[str, Stage]:
+    """`stages` and all they read, each once, inputs first; without those that `stop_at` picks."""
+    found: dict[str, Stage] = {}
+
+    def visit(stage: Stage) -> None:
+        if stage.key not in found and not stop_at(stage):
+            for need in stage.needs:
+                visit(need)
+            found[stage.key] = stage
+
+    for stage in stages:
+        visit(stage)
+    return found
+
+
+def _inputs(value: Any) -> Iterator[Input]:
+    if isinstance(value, Input):
+        yield value
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _inputs(item)

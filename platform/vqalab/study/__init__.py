@@ -1,0 +1,1 @@
+"""The study file, its cells and its plan."""
