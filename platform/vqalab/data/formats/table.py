@@ -1,0 +1,137 @@
+"""A user's own table of questions."""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from vqalab.data.formats.records import read_records
+from vqalab.data.schema import Question, question_table
+from vqalab.errors import InputError, nearest_hint
+from vqalab.store.files import File, HashedFile, members
+from vqalab.store.job import Run
+
+_SPLITS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+}
+_TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
+# How NumPy prints an array of strings. Python would join the neighbours into one string.
+_NUMPY_LIST = re.compile(r"""\[(?:\s*(?:'[^']*'|"[^"]*")){2,}\s*\]""")
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+
+
+def find_file(path: Path) -> File:
+    if path.is_dir():
+        raise InputError(f"{path}: format table needs the table's file, not a folder")
+    if path.suffix.lower() != ".zip":
+        return File(str(path))
+    tables = [file for file in members(path) if file.name.lower().endswith(_TABLE_SUFFIXES)]
+    if len(tables) != 1:
+        raise InputError(f"{path}: expected one table in this zip, found {len(tables)}")
+    return tables[0]
+
+
+def read(run: Run, table: HashedFile) -> None:
+    problems: list[str] = []
+    questions = question_table(_questions(table.file, problems), problems)
+    if not questions.num_rows:
+        raise InputError(f"{table.file}: no questions")
+    run.output.save_table("questions", questions)
+
+
+def _questions(file: File, problems: list[str]) -> Iterator[Question]:
+    records = list(read_records(file, required=("image", "question")))
+    columns = {name for _, values in records for name, value in values.items() if value != ""}
+    if records and not (columns & {"answer", "answers"} and columns >= {"image", "question"}):
+        raise InputError(
+            f"{file}: needs values in the columns image, question, and answer or answers; "
+            f"it has them in {', '.join(sorted(columns))}"
+        )
+    id_column = next((name for name in ("id", "question_id") if name in columns), None)
+    for number, (place, values) in enumerate(records, 1):
+        record = f"{file.name}, {place}"
+        try:
+            yield Question(
+                record=record,
+                id=_text(values, id_column) if id_column else str(number),
+                image=_text(values, "image").replace("\\", "/"),
+                question=_text(values, "question"),
+                answers=_answers(values),
+                question_type=_text(values, "question_type").lower(),
+                split=_split(values) if "split" in columns else "",
+                choices=_texts(values, "choices"),
+                explanations=_texts(values, "explanations"),
+            )
+        except ValueError as error:
+            problems.append(f"{record}: {error}")
+
+
+def _answers(values: dict[str, Any]) -> list[str]:
+    if answers := _texts(values, "answers", lone_separators=",;"):
+        return answers
+    answer = values.get("answer")
+    if isinstance(answer, list) or (isinstance(answer, str) and answer.startswith(("['", '["'))):
+        return _texts(values, "answer")
+    return [_text(values, "answer")]
+
+
+def _split(values: dict[str, Any]) -> str:
+    name = _text(values, "split").lower()
+    if name not in _SPLITS:
+        raise ValueError(f"unknown split '{name}'; {nearest_hint(name, set(_SPLITS.values()))}")
+    return _SPLITS[name]
+
+
+def _text(values: dict[str, Any], column: str) -> str:
+    return _as_text(values.get(column), column)
+
+
+def _as_text(value: Any, column: str) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if not isinstance(value, str | int | float):
+        raise ValueError(f"'{column}' must be text or a number, not a {type(value).__name__}")
+    return str(value).strip().encode().decode()  # refuses half of a surrogate pair
+
+
+def _texts(values: dict[str, Any], column: str, lone_separators: str = "") -> list[str]:
+    """A list, or one cell that holds a JSON or Python list or texts joined by `|`."""
+    value = values.get(column)
+    if isinstance(value, str):
+        value = _list_in_cell(value.strip(), column, lone_separators)
+    items = value if isinstance(value, list) else [value]
+    # VQA's own records wrap each answer in an object.
+    items = [item.get("answer", item) if isinstance(item, dict) else item for item in items]
+    return [text for item in items if (text := _as_text(item, column))]
+
+
+def _list_in_cell(cell: str, column: str, lone_separators: str) -> Any:
+    if _NUMPY_LIST.fullmatch(cell):
+        return [single or double for single, double in _QUOTED.findall(cell)]
+    if cell.startswith("["):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return parse(cell)
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+        raise ValueError(f"""'{column}' is not a list such as ["a", "b"] or a|b""")
+    if "|" not in cell and any(mark in cell for mark in lone_separators):
+        raise ValueError(
+            f"'{column}' holds {cell[:60]!r}, which may be one answer or several; "
+            """write a|b or ["a", "b"]"""
+        )
+    return cell.split("|")

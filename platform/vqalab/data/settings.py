@@ -1,0 +1,53 @@
+"""The `data` and `features` blocks of a study."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from vqalab.settings import PathOrHubName, Precision, Settings, UserPath
+
+
+class DataSettings(Settings):
+    format: Literal["vqa-v1", "vqa-v2", "vqa-cp-v1", "vqa-cp-v2", "table", "shapes"]
+    name: str | None = None
+    """What results call this dataset; by default its format."""
+    path: UserPath | None = None
+    images: UserPath | None = None
+    """A folder or zip. By default, images are looked for beside the questions."""
+    resplit: Literal["changing-priors", "by-image"] | None = None
+    test_share: float = Field(1 / 3, gt=0, lt=1)
+    """Of all questions, wherever vqalab makes the test split."""
+    validation_share: float = Field(0.1, gt=0, le=0.5)
+    """Of train's questions."""
+    scenes: int = Field(2000, ge=10, le=1_000_000)
+    questions_per_scene: int = Field(8, ge=1, le=20)
+
+    @model_validator(mode="after")
+    def _fits_format(self) -> Self:
+        generated = self.format == "shapes"
+        foreign = {"path", "images"} if generated else {"scenes", "questions_per_scene"}
+        if unused := sorted(foreign & self.model_fields_set):
+            raise ValueError(f"'{unused[0]}' has no effect with format {self.format}")
+        if not generated and self.path is None:
+            raise ValueError(f"format {self.format} needs a 'path'")
+        return self
+
+    @property
+    def label(self) -> str:
+        name = self.name or self.format
+        return f"{name} (synthetic)" if self.format == "shapes" else name
+
+    @property
+    def has_changing_priors(self) -> bool:
+        if self.resplit:
+            return self.resplit == "changing-priors"
+        return self.format.startswith("vqa-cp")
+
+
+class FeatureSettings(Settings):
+    backbone: PathOrHubName = "timm/resnet18.a1_in1k"
+    size: int = Field(224, ge=16, le=2048)
+    """Images are resized to a square of this side, without cropping."""
+    layer: int = -1
+    """Which of timm's feature maps to keep; −1 is the last."""
+    precision: Precision = "auto"

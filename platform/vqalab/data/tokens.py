@@ -1,0 +1,92 @@
+"""Questions as sequences of word numbers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vqalab.data.parts import Part, Rows
+from vqalab.data.question_types import prefix_length
+from vqalab.data.text import words
+from vqalab.store.artefact import Artefact, Draft
+from vqalab.store.job import Run
+from vqalab.store.stage import Stage
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Rows of unequal length, stored end to end."""
+
+    values: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Iterable[Sequence[int]]) -> "Sequences":
+        values: list[int] = []
+        bounds = [0]
+        for row in rows:
+            values += row
+            bounds.append(len(values))
+        return cls(np.array(values, np.int32), np.array(bounds[:-1]), np.array(bounds[1:]))
+
+    @classmethod
+    def load(cls, artefact: Artefact, name: str) -> "Sequences":
+        return cls(artefact.array(name), *artefact.array(f"{name}-bounds"))
+
+    def save(self, output: Draft, name: str) -> None:
+        output.save_array(name, self.values)
+        output.save_array(f"{name}-bounds", np.stack([self.starts, self.ends]))
+
+    def __getitem__(self, row: int) -> list[int]:
+        return self.values[self.starts[row] : self.ends[row]].tolist()
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def padded(self, rows: np.ndarray, fill: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The rows as a matrix at least one wide, filled on the right; and their lengths."""
+        lengths = self.ends[rows] - self.starts[rows]
+        steps = np.arange(max(lengths.max(), 1))
+        inside = steps < lengths[:, None]
+        matrix = np.full(inside.shape, fill, np.int64)
+        matrix[inside] = self.values[(self.starts[rows, None] + steps)[inside]]
+        return matrix, lengths
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """One part's questions. Its word list is its own, so nothing is fitted across parts."""
+
+    words: list[str]
+    """Word 0 is the empty padding word."""
+    full: Sequences
+    main: Sequences
+    """Q_main: each question without its question-type prefix."""
+
+    @classmethod
+    def of(cls, questions: Iterable[str]) -> "Tokens":
+        number_of = {"": 0}
+        rows, prefixes = [], []
+        for question in questions:
+            question_words = words(question)
+            rows.append([number_of.setdefault(word, len(number_of)) for word in question_words])
+            prefixes.append(prefix_length(question_words))
+        full = Sequences.of(rows)
+        return cls(list(number_of), full, Sequences(full.values, full.starts + prefixes, full.ends))
+
+    @classmethod
+    def load(cls, artefact: Artefact) -> "Tokens":
+        full, main = (Sequences.load(artefact, name) for name in ("full", "main"))
+        return cls(artefact.json("words"), full, main)
+
+
+def tokens_stage(part: Part) -> Stage:
+    return Stage("tokens", tokenise, {"rows": part.select("question")})
+
+
+def tokenise(run: Run, rows: Rows) -> None:
+    tokens = Tokens.of(rows.read()["question"].to_pylist())
+    run.output.save_json("words", tokens.words)
+    tokens.full.save(run.output, "full")
+    tokens.main.save(run.output, "main")

@@ -1,0 +1,123 @@
+"""Pretrained word vectors, from a GloVe text file or a hub encoder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqalab.errors import InputError
+from vqalab.store.artefact import Artefact
+from vqalab.store.files import File, HashedFile, hashed, members
+from vqalab.store.job import Run
+from vqalab.store.pretrained import Pretrained
+from vqalab.store.stage import Stage
+from vqalab.store.workspace import Workspace
+
+VectorSource = HashedFile | Pretrained
+_ENCODER_BATCH = 512
+_LONGEST_WORD = 16  # in the encoder's pieces
+
+
+def resolve_vectors(name: str, workspace: Workspace) -> VectorSource:
+    path = Path(name)
+    if not path.is_absolute() or path.is_dir():
+        return Pretrained.resolve(name, workspace)
+    file = File(name)
+    if path.suffix.lower() == ".zip":
+        files = members(path)
+        if len(files) != 1:
+            raise InputError(f"{path}: holds {len(files)} files; unpack it and name one")
+        file = files[0]
+    _glove_width(file)
+    return hashed(file, workspace)
+
+
+def vectors_stage(source: VectorSource, word_list: Stage) -> Stage:
+    """Vectors for the `words` that the stage `word_list` saved."""
+    return Stage("word-vectors", embed_words, {"source": source, "word_list": word_list})
+
+
+def embed_words(run: Run, source: VectorSource, word_list: Artefact) -> dict[str, Any]:
+    words = word_list.json("words")
+    vectors = word_vectors(source, words)
+    run.output.save_array("vectors", vectors)
+    unknown = sum(bool(word) and not row.any() for word, row in zip(words, vectors, strict=True))
+    return {"words": len(words), "unknown": unknown}
+
+
+def word_vectors(source: VectorSource, words: Sequence[str]) -> np.ndarray:
+    """One row for each of the distinct `words`; zero for the empty word and for unknown ones."""
+    if isinstance(source, HashedFile):
+        return _from_glove(source.file, words)
+    return _from_encoder(source, words)
+
+
+def _glove_width(file: File) -> int:
+    with file.open_text() as lines:
+        first = lines.readline(10**5).split()
+        if len(first) == 2:  # word2vec's and fastText's text files open with their size
+            first = lines.readline(10**5).split()
+    return len(_numbers(first[1:], file, 1))
+
+
+def _from_glove(file: File, words: Sequence[str]) -> np.ndarray:
+    vectors = np.zeros((len(words), _glove_width(file)), np.float32)
+    width = vectors.shape[1]
+    waiting = {word: row for row, word in enumerate(words) if word}
+    with file.open_text() as lines:
+        for number, line in enumerate(lines, 1):
+            word = line[: line.find(" ")]
+            if word not in waiting:
+                continue
+            values = line.split()[1:]
+            # More fields: a phrase that starts with the word, as in glove.840B.
+            if len(values) > width or (number == 1 and len(values) == 1):
+                continue
+            if len(values) < width:
+                raise InputError(f"{file}, line {number}: {len(values)} numbers, not {width}")
+            vectors[waiting.pop(word)] = _numbers(values, file, number)
+    return vectors
+
+
+def _numbers(values: Sequence[str], file: File, line: int) -> np.ndarray:
+    try:
+        if len(values) > 1 and np.isfinite(numbers := np.array(values, np.float32)).all():
+            return numbers
+    except ValueError:
+        pass
+    raise InputError(f"{file}, line {line}: expected a word and its numbers, as in GloVe's files")
+
+
+def _from_encoder(model: Pretrained, words: Sequence[str]) -> np.ndarray:
+    """Each word is encoded alone, and its states averaged."""
+    import torch
+
+    tokenizer, encoder = _encoder(model)
+    pieces = tokenizer(list(words), truncation=True, max_length=_LONGEST_WORD)["input_ids"]
+    by_length = defaultdict(list)
+    for row, word in enumerate(words):
+        if word and pieces[row]:
+            by_length[len(pieces[row])].append(row)
+    vectors = np.zeros((len(words), encoder.config.hidden_size), np.float32)
+    for rows in by_length.values():
+        for start in range(0, len(rows), _ENCODER_BATCH):
+            batch = rows[start : start + _ENCODER_BATCH]
+            with torch.inference_mode():
+                states = encoder(input_ids=torch.tensor([pieces[row] for row in batch]))
+            vectors[batch] = states.last_hidden_state.mean(1).numpy()
+    return vectors
+
+
+@lru_cache(maxsize=1)
+def _encoder(model: Pretrained) -> tuple[Any, Any]:
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    folder = model.folder()
+    encoder = transformers.AutoModel.from_pretrained(folder, dtype="float32", use_safetensors=True)
+    if encoder.config.is_encoder_decoder:
+        encoder = encoder.get_encoder()
+    return transformers.AutoTokenizer.from_pretrained(folder), encoder
