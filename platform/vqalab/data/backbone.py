@@ -1,5 +1,6 @@
 """Running a timm backbone over images."""
 
+import json
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -30,11 +31,16 @@ class Backbone(nn.Module):
 
     def __init__(self, model: Pretrained, size: int, layer: int) -> None:
         super().__init__()
-        source = f"local-dir:{model.folder()}"
-        config = timm.models.load_model_config_from_path(model.folder())[0]
+        folder = model.folder()
+        config = json.loads((folder / "config.json").read_bytes())
+        config = config.get("pretrained_cfg", config)
         options = {"img_size": size} if config.get("fixed_input_size") else {}
         self.network: Any = timm.create_model(
-            source, pretrained=True, features_only=True, out_indices=(layer,), **options
+            f"local-dir:{folder}",
+            pretrained=True,
+            features_only=True,
+            out_indices=(layer,),
+            **options,
         )
         self.size = size
         self.mean = nn.Buffer(255 * torch.tensor(config["mean"]).view(3, 1, 1))

@@ -44,8 +44,7 @@ def embed_words(run: Run, source: VectorSource, word_list: Artefact) -> dict[str
     words = word_list.json("words")
     vectors = word_vectors(source, words)
     run.output.save_array("vectors", vectors)
-    unknown = sum(bool(word) and not row.any() for word, row in zip(words, vectors, strict=True))
-    return {"words": len(words), "unknown": unknown}
+    return {"width": vectors.shape[1], "known": int(vectors.any(1).sum())}
 
 
 def word_vectors(source: VectorSource, words: Sequence[str]) -> np.ndarray:

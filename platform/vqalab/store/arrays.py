@@ -41,15 +41,21 @@ class MappedRows:
         if self._bytes_read > _REMAP_AFTER_BYTES:
             self._maps.clear()
             self._bytes_read = 0
-        result = np.empty((len(rows), *self.row_shape), self._dtype)
-        files = np.searchsorted(self._starts, rows, side="right") - 1
-        offsets = rows - self._starts[files]
-        for position, (file, offset) in enumerate(zip(files.tolist(), offsets, strict=True)):
-            if file not in self._maps:
-                self._maps[file] = _mapped(self._files[file])
-            result[position] = self._maps[file][offset]
+        if len(self._files) == 1:
+            result = self._map(0)[rows]
+        else:
+            result = np.empty((len(rows), *self.row_shape), self._dtype)
+            files = np.searchsorted(self._starts, rows, side="right") - 1
+            places = zip(files.tolist(), (rows - self._starts[files]).tolist(), strict=True)
+            for position, (file, offset) in enumerate(places):
+                result[position] = self._map(file)[offset]
         self._bytes_read += result.nbytes
         return result
+
+    def _map(self, file: int) -> np.ndarray:
+        if file not in self._maps:
+            self._maps[file] = _mapped(self._files[file])
+        return self._maps[file]
 
 
 def _mapped(file: Path) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Running one stage, in this process or another."""
 
 import json
+import math
 import pkgutil
 import sys
 import time
@@ -30,7 +31,10 @@ class Run:
     """Derived from the cell's seed and the stage's name."""
     device: str
     checkpoint: Path
+    checkpoint_seconds: float
     budget: int | None
+    status: Path
+    """A line of text written here shows beside the progress bar."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +51,10 @@ class Job:
     budget: int | None
     description: dict[str, Any]
     workspace: Workspace
+    checkpoint_seconds: float
 
     @classmethod
-    def of(cls, stage: Stage, workspace: Workspace) -> "Job":
+    def of(cls, stage: Stage, workspace: Workspace, checkpoint_seconds: float = math.inf) -> "Job":
         description = {
             "stage": stage.name,
             "version": stage.version,
@@ -68,6 +73,7 @@ class Job:
             budget=stage.budget,
             description=description,
             workspace=workspace,
+            checkpoint_seconds=checkpoint_seconds,
         )
 
     @property
@@ -79,13 +85,18 @@ class Job:
         function = self.function
         call = pkgutil.resolve_name(function) if isinstance(function, str) else function
         checkpoint = self.workspace.checkpoint(self.lineage)
+        status = self.workspace.status(self.key)
         started = time.monotonic()
         with self.workspace.draft() as draft:
+            run = Run(
+                draft, self.seed, device, checkpoint, self.checkpoint_seconds, self.budget, status
+            )
             try:
-                run = Run(draft, self.seed, device, checkpoint, self.budget)
                 outcome = {"facts": call(run, **self.arguments) or {}}
             except DeadEndError as error:
                 outcome = {"facts": {}, "dead_end": str(error)}
+            finally:
+                status.unlink(missing_ok=True)
             if not publish:
                 return
             made = {

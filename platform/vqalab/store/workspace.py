@@ -54,6 +54,9 @@ class Workspace:
     def checkpoint(self, key: str) -> Path:
         return self.root / "checkpoints" / f"{key}.safetensors"
 
+    def status(self, key: str) -> Path:
+        return self.root / "scratch" / f"{key}.status"
+
     def failure_log(self, name: str, key: str) -> Path:
         return self.root / "failures" / f"{name.replace('/', '-')}-{key}.log"
 

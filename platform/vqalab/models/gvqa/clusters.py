@@ -1,0 +1,66 @@
+"""Clustering the answers by their word vectors."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.cluster import AgglomerativeClustering, KMeans
+from sklearn.metrics import pairwise_distances_argmin
+
+from vqalab.data.text import words
+from vqalab.errors import DeadEndError
+from vqalab.models.answers import BINARY
+from vqalab.store.artefact import Artefact
+from vqalab.store.job import Run
+
+_PAPER_CLUSTERS = 50
+_ANSWERS_PER_CLUSTER = 5
+
+
+def cluster_answers(
+    run: Run,
+    answers: Artefact,
+    concepts: Artefact,
+    vectors: Artefact,
+    count: int | None,
+    method: str,
+) -> dict[str, Any]:
+    """Save each answer's and concept's cluster, and the pools that the VCC's negatives come from."""
+    vector_of = dict(zip(concepts.json("words"), vectors.array("vectors"), strict=True))
+    others = answers.json("answers")[len(BINARY) :]
+    points = np.stack([_mean_vector(answer, vector_of) for answer in others])
+    if not points.any():
+        raise DeadEndError("model.word_vectors has a vector for none of train's answers")
+
+    distinct = len(np.unique(points, axis=0))
+    wanted = count or min(_PAPER_CLUSTERS, max(2, round(len(others) / _ANSWERS_PER_CLUSTER)))
+    used = min(wanted, distinct)
+    of_answer = _cluster(points, used, method, run.seed)
+    centres = np.stack([points[of_answer == cluster].mean(0) for cluster in range(used)])
+    concept_points = np.stack([vector_of[concept] for concept in concepts.json("concepts")])
+    of_concept = pairwise_distances_argmin(concept_points, centres)
+
+    run.output.save_array("of-answer", of_answer.astype(np.int64))
+    run.output.save_array("of-concept", of_concept)
+    run.output.save_array("pool-of-concept", np.where(concepts.json("is-object"), used, of_concept))
+    members = [[a for a, own in zip(others, of_answer, strict=True) if own == c] for c in range(used)]
+    run.output.save_json("members", members)
+
+    notes = []
+    if count and used < count:
+        notes.append(f"{count} were asked for, but train has only {used} distinct answers to cluster")
+    if unknown := int((~points.any(1)).sum()):
+        notes.append(f"{unknown} of {len(others)} answers have no word vector")
+    return {"clusters": used, "notes": notes}
+
+
+def _mean_vector(answer: str, vector_of: dict[str, np.ndarray]) -> np.ndarray:
+    known = [vector_of[word] for word in words(answer) if vector_of[word].any()]
+    return np.mean(known, axis=0) if known else np.zeros_like(next(iter(vector_of.values())))
+
+
+def _cluster(points: np.ndarray, count: int, method: str, seed: int) -> np.ndarray:
+    if count == 1:
+        return np.zeros(len(points), np.int64)
+    if method == "kmeans":
+        return KMeans(count, n_init=10, random_state=seed).fit_predict(points)
+    return AgglomerativeClustering(count).fit_predict(points)

@@ -1,0 +1,53 @@
+"""Stages that turn text into concepts: the VCC's vocabulary and labels, and the CE."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from vqalab.data.parts import Rows
+from vqalab.data.text import words
+from vqalab.data.tokens import Sequences, Tokens
+from vqalab.errors import DeadEndError
+from vqalab.models.gvqa.grammar import asked_about, role_of, visible_concepts
+from vqalab.store.artefact import Artefact
+from vqalab.store.job import Run
+
+
+def choose_concepts(run: Run, rows: Rows, answers: Artefact, size: int) -> dict[str, Any]:
+    """The most frequent concepts of train, and all the words that clustering needs vectors for."""
+    counts = Counter(concept for concepts in _mined(rows) for concept in concepts)
+    concepts = sorted(counts, key=lambda concept: (-counts[concept], concept))[:size]
+    if not concepts:
+        raise DeadEndError("train's questions and answers name no object or attribute")
+    answer_words = [word for answer in answers.json("answers") for word in words(answer)]
+    run.output.save_json("concepts", concepts)
+    run.output.save_json("is-object", [role_of(concept) == "object" for concept in concepts])
+    run.output.save_json("words", list(dict.fromkeys([*concepts, *answer_words])))
+    covered = sum(counts[concept] for concept in concepts) / counts.total()
+    return {"concepts": len(concepts), "coverage": round(100 * covered, 2)}
+
+
+def mine_labels(run: Run, rows: Rows, concepts: Artefact) -> None:
+    number_of = {concept: number for number, concept in enumerate(concepts.json("concepts"))}
+    positives = (
+        sorted(number_of[concept] for concept in mined if concept in number_of)
+        for mined in _mined(rows)
+    )
+    Sequences.of(positives).save(run.output, "positives")
+
+
+def extract(run: Run, tokens: Artefact) -> None:
+    """The CE: for every question, the words that it would be asking about if it were yes/no."""
+    part = Tokens.load(tokens)
+    rows = (part.full[row] for row in range(len(part.full)))
+    extracted = (
+        [row[position] for position in asked_about([part.words[number] for number in row])]
+        for row in rows
+    )
+    Sequences.of(extracted).save(run.output, "extracted")
+
+
+def _mined(rows: Rows) -> Iterator[set[str]]:
+    table = rows.read().to_pydict()
+    for question, answer in zip(table["question"], table["answer"], strict=True):
+        yield visible_concepts(words(question), words(answer))

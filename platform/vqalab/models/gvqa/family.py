@@ -1,0 +1,221 @@
+"""GVQA's settings, and which stages each of its switches asks for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from vqalab.data.parts import Part
+from vqalab.data.question_types import YES_NO
+from vqalab.data.tokens import tokens_stage
+from vqalab.data.word_vectors import vectors_stage
+from vqalab.errors import InputError
+from vqalab.models.answers import answers_stage
+from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
+from vqalab.settings import PathOrHubName, Settings
+from vqalab.store.stage import Stage
+
+_CONCEPTS = "vqalab.models.gvqa.concepts"
+_TRAINING = "vqalab.models.gvqa.training"
+_INFERENCE = "vqalab.models.gvqa.inference"
+
+
+class GvqaSizes(Settings):
+    """Widths of the hidden layers. The defaults are those of the authors' released model."""
+
+    embedding: int = Field(200, ge=1)
+    classifier: int = Field(512, ge=1)
+    acp: int = Field(256, ge=1)
+    vcc: int = Field(512, ge=1)
+    vcc_head: int = Field(1000, ge=1)
+    ap: int = Field(1000, ge=1)
+    ce: int = Field(1024, ge=1)
+    vv: int = Field(256, ge=1)
+
+
+class Gvqa(Family):
+    question: Literal["main", "full"] = "main"
+    """What the VCC reads: Q_main or the whole question."""
+    concept_extractor: Literal["rules", "lstm"] = "rules"
+    cluster_predictor: Literal["acp", "lstm"] = "acp"
+    vcc_loss: bool = True
+    """Without it, the VCC, AP and VV are trained together by the answer loss."""
+    fusion: Literal["product", "sum"] = "product"
+    clusters: Annotated[int, Field(ge=1)] | None = None
+    """By default 50, or a fifth of the answers if that is fewer."""
+    clustering: Literal["kmeans", "agglomerative"] = "kmeans"
+    answers: int = Field(1000, ge=3)
+    concepts: int = Field(2000, ge=1)
+    word_vectors: PathOrHubName = "sentence-transformers/all-MiniLM-L6-v2"
+    sizes: GvqaSizes = GvqaSizes()
+
+    def trained_stages(self) -> tuple[str, ...]:
+        acp = ("acp",) if self.cluster_predictor == "acp" else ()
+        return ("classifier", "vcc", *acp, *(("ap", "vv") if self.vcc_loss else ()))
+
+    def train(self, setup: Setup) -> dict[str, Stage]:
+        if set(setup.split.train.answer_types) == {YES_NO}:
+            raise InputError("GVQA clusters the answers other than yes and no, and train has none")
+        return _Stages(self, setup).trained()
+
+    def predict(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
+        stages = _Stages(self, setup)
+        inputs = stages.reading(part, "id", "image") | stages.extraction(part)
+        arguments = {
+            "trained": dict(trained),
+            "inputs": inputs | {"features": setup.features()},
+            "precision": setup.train["vcc"].precision,
+            "answers": stages.answers(),
+            "concepts": stages.concepts(),
+        }
+        return Stage("predict", f"{_INFERENCE}:predict_gvqa", arguments, kind="network")
+
+
+@dataclass(frozen=True)
+class _Stages:
+    """Each stage is given only the settings that it reads, so that variants share the rest."""
+
+    model: Gvqa
+    setup: Setup
+
+    def trained(self) -> dict[str, Stage]:
+        trained = {"classifier": self.classifier()}
+        if self.model.cluster_predictor == "acp":
+            trained["acp"] = self.acp()
+        if not self.model.vcc_loss:
+            return trained | {"joint": self.joint(trained.get("acp"))}
+        vcc = self.vcc()
+        return trained | {"vcc": vcc, "ap": self.ap(vcc, trained.get("acp")), "vv": self.vv(vcc)}
+
+    def vectors(self, word_list: Stage) -> Stage:
+        return vectors_stage(self.setup.word_vectors(self.model.word_vectors), word_list)
+
+    def reading(self, part: Part, *columns: str) -> Inputs:
+        tokens = tokens_stage(part)
+        return {"rows": part.select(*columns), "tokens": tokens, "vectors": self.vectors(tokens)}
+
+    def extraction(self, part: Part) -> Inputs:
+        if self.model.concept_extractor == "lstm":
+            return {}
+        return {"extracted": Stage("ce", f"{_CONCEPTS}:extract", {"tokens": tokens_stage(part)})}
+
+    def answers(self) -> Stage:
+        return answers_stage(self.setup.split.train, self.model.answers)
+
+    def concepts(self) -> Stage:
+        arguments = {
+            "rows": self.setup.split.train.select("question", "answer"),
+            "answers": self.answers(),
+            "size": self.model.concepts,
+        }
+        return Stage("concepts", f"{_CONCEPTS}:choose_concepts", arguments)
+
+    def clusters(self) -> Stage:
+        model, concepts = self.model, self.concepts()
+        arguments = {
+            "answers": self.answers(),
+            "concepts": concepts,
+            "vectors": self.vectors(concepts),
+            "count": model.clusters,
+            "method": model.clustering,
+        }
+        seed = self.setup.seed if model.clustering == "kmeans" else None
+        return Stage("clusters", "vqalab.models.gvqa.clusters:cluster_answers", arguments, seed=seed)
+
+    def classifier(self) -> Stage:
+        sizes = self.model.sizes
+        return self.setup.training_stage(
+            "classifier",
+            f"{_TRAINING}:train_classifier",
+            lambda part: self.reading(part, "answer"),
+            {"design": {"embedding": sizes.embedding, "hidden": sizes.classifier}},
+        )
+
+    def acp(self) -> Stage:
+        sizes = self.model.sizes
+        return self.setup.training_stage(
+            "acp",
+            f"{_TRAINING}:train_acp",
+            lambda part: self.reading(part, "answer"),
+            {
+                "design": {"embedding": sizes.embedding, "hidden": sizes.acp},
+                "answers": self.answers(),
+                "clusters": self.clusters(),
+            },
+        )
+
+    def vcc(self) -> Stage:
+        concepts = self.concepts()
+
+        def inputs(part: Part) -> Inputs:
+            mining = {"rows": part.select("question", "answer"), "concepts": concepts}
+            labels = Stage("vcc-labels", f"{_CONCEPTS}:mine_labels", mining)
+            return self.looking(part) | {"positives": labels}
+
+        arguments = {"design": self.vcc_design(), "clusters": self.clusters()}
+        return self.setup.training_stage("vcc", f"{_TRAINING}:train_vcc", inputs, arguments)
+
+    def ap(self, vcc: Stage, acp: Stage | None) -> Stage:
+        def inputs(part: Part) -> Inputs:
+            seen = {"vcc": self.outputs(vcc, self.looking(part))}
+            return self.reading(part, *LABEL_COLUMNS) | seen | self.acp_outputs(acp, part)
+
+        arguments = {
+            "design": self.ap_design(),
+            "answers": self.answers(),
+            "clusters": self.clusters(),
+        }
+        return self.setup.training_stage("ap", f"{_TRAINING}:train_ap", inputs, arguments)
+
+    def vv(self, vcc: Stage) -> Stage:
+        def inputs(part: Part) -> Inputs:
+            seen = {"vcc": self.outputs(vcc, self.looking(part))}
+            return self.reading(part, *LABEL_COLUMNS) | seen | self.extraction(part)
+
+        arguments = {"design": self.vv_design()}
+        return self.setup.training_stage("vv", f"{_TRAINING}:train_vv", inputs, arguments)
+
+    def joint(self, acp: Stage | None) -> Stage:
+        def inputs(part: Part) -> Inputs:
+            heads = self.acp_outputs(acp, part) | self.extraction(part)
+            return self.looking(part, *LABEL_COLUMNS) | heads
+
+        arguments = {
+            "design": {"vcc": self.vcc_design(), "ap": self.ap_design(), "vv": self.vv_design()},
+            "answers": self.answers(),
+            "clusters": self.clusters(),
+        }
+        return self.setup.training_stage("vcc", f"{_TRAINING}:train_joint", inputs, arguments)
+
+    def looking(self, part: Part, *columns: str) -> Inputs:
+        return self.reading(part, "image", *columns) | {"features": self.setup.features()}
+
+    def acp_outputs(self, acp: Stage | None, part: Part) -> Inputs:
+        return {"acp": self.outputs(acp, self.reading(part, "question"))} if acp else {}
+
+    def outputs(self, trained: Stage, inputs: Inputs) -> Stage:
+        """A frozen part's probabilities, saved once for every head that trains on them."""
+        precision = self.setup.train[trained.name].precision
+        arguments = {"trained": trained, "inputs": inputs, "precision": precision}
+        function = f"{_INFERENCE}:save_outputs"
+        return Stage(f"{trained.name}-outputs", function, arguments, kind="network")
+
+    def vcc_design(self) -> dict[str, Any]:
+        sizes = self.model.sizes
+        return {
+            "form": self.model.question,
+            "embedding": sizes.embedding,
+            "hidden": sizes.vcc,
+            "head": sizes.vcc_head,
+        }
+
+    def ap_design(self) -> dict[str, Any]:
+        model, sizes = self.model, self.model.sizes
+        lstm = [sizes.embedding, sizes.acp] if model.cluster_predictor == "lstm" else None
+        return {"fusion": model.fusion, "hidden": sizes.ap, "lstm": lstm}
+
+    def vv_design(self) -> dict[str, Any]:
+        model, sizes = self.model, self.model.sizes
+        lstm = [sizes.embedding, sizes.acp] if model.concept_extractor == "lstm" else None
+        return {"fusion": model.fusion, "hidden": sizes.vv, "ce": sizes.ce, "lstm": lstm}

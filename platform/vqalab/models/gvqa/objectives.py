@@ -1,0 +1,110 @@
+"""What each part of GVQA is trained to do, and how its best epoch is told."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vqalab.models.answers import BINARY, answer_numbers
+from vqalab.models.classifier import AnswerObjective
+from vqalab.models.questions import Batch, QuestionObjective, Questions
+
+
+def is_binary(questions: Questions) -> np.ndarray:
+    """The true class of each question."""
+    return answer_numbers(questions.table["answer"].to_pylist(), BINARY) >= 0
+
+
+class RouteObjective(QuestionObjective):
+    def __init__(self, questions: Questions) -> None:
+        self.targets = is_binary(questions)
+        every = np.ones_like(self.targets)
+        super().__init__(questions, every, every)
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        logits, targets = network(batch)[:, 0], batch.take(self.targets).float()
+        return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+    def score(self, network: nn.Module, batch: Batch) -> Tensor:
+        return (network(batch)[:, 0] > 0) == batch.take(self.targets)
+
+
+class ClusterObjective(QuestionObjective):
+    def __init__(self, questions: Questions, others: Sequence[str], cluster_of: np.ndarray) -> None:
+        answers = answer_numbers(questions.table["answer"].to_pylist(), others)
+        self.targets = cluster_of[answers]
+        super().__init__(questions, answers >= 0, answers >= 0)
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        return functional.cross_entropy(network(batch), batch.take(self.targets), reduction="none")
+
+    def score(self, network: nn.Module, batch: Batch) -> Tensor:
+        return network(batch).argmax(1) == batch.take(self.targets)
+
+
+class ConceptObjective(QuestionObjective):
+    """Mined concepts are positive, the rest of their pools negative, and other pools ignored."""
+
+    def __init__(self, questions: Questions, pool_of_concept: np.ndarray) -> None:
+        self.positives = questions.sequences("positives")
+        self.pool_of_concept = questions.tensor(pool_of_concept)
+        self.pools = int(pool_of_concept.max()) + 1
+        labelled = self.positives.ends > self.positives.starts
+        super().__init__(questions, labelled, labelled)
+
+    def labels(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Targets [questions, concepts], and which of them count."""
+        concepts = len(self.pool_of_concept)
+        positives, _ = batch.padded(self.positives, fill=concepts)
+        targets = torch.zeros(len(positives), concepts + 1, device=positives.device)
+        targets = targets.scatter_(1, positives, 1.0)[:, :concepts]
+        in_pool = targets.new_zeros(len(targets), self.pools)
+        in_pool.index_add_(1, self.pool_of_concept, targets)
+        return targets, in_pool.clamp_(max=1).index_select(1, self.pool_of_concept)
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        targets, counted = self.labels(batch)
+        logits, _ = network(batch)
+        losses = functional.binary_cross_entropy_with_logits(
+            logits, targets, weight=counted, reduction="none"
+        )
+        return losses.sum(1)
+
+    def score(self, network: nn.Module, batch: Batch) -> Tensor:
+        """F1 with probabilities for counts, which ranks epochs before any concept passes 0.5."""
+        targets, counted = self.labels(batch)
+        found = network(batch)[0].float().sigmoid() * counted
+        return 2 * (found * targets).sum(1) / (found.sum(1) + targets.sum(1))
+
+
+class PredictorObjective(AnswerObjective):
+    def __init__(self, questions: Questions, others: Sequence[str]) -> None:
+        super().__init__(questions, others, among=~is_binary(questions))
+
+    def logits(self, network: nn.Module, batch: Batch) -> Tensor:
+        return network(batch, batch.outputs("vcc"), _clusters(batch))
+
+
+class VerifierObjective(AnswerObjective):
+    def __init__(self, questions: Questions) -> None:
+        super().__init__(questions, BINARY, among=is_binary(questions))
+
+    def logits(self, network: nn.Module, batch: Batch) -> Tensor:
+        return network(batch, batch.outputs("vcc"))
+
+
+class JointObjective(AnswerObjective):
+    """Each question goes through the branch of its true class."""
+
+    def __init__(self, questions: Questions, answers: Sequence[str]) -> None:
+        super().__init__(questions, answers)
+        self.is_binary = is_binary(questions)
+
+    def logits(self, network: nn.Module, batch: Batch) -> Tensor:
+        return network(batch, batch.take(self.is_binary), _clusters(batch))[0]
+
+
+def _clusters(batch: Batch) -> Tensor | None:
+    return batch.outputs("acp") if "acp" in batch.questions.inputs else None

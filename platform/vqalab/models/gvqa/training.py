@@ -1,0 +1,110 @@
+"""The stages that train GVQA's parts. Each records the full design of its network."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import nn
+
+from vqalab.models.answers import BINARY
+from vqalab.models.family import Inputs
+from vqalab.models.gvqa import networks, objectives
+from vqalab.models.questions import Questions
+from vqalab.store.artefact import Artefact
+from vqalab.store.job import Run
+from vqalab.training.loop import Objective, fit
+from vqalab.training.settings import TrainSettings
+
+Design = dict[str, Any]
+Facts = dict[str, Any]
+
+
+def train_classifier(run: Run, design: Design, train: Inputs, **fitting: Any) -> Facts:
+    design = design | {"width": _width(train), "classes": 1}
+    return _fit(run, networks.QuestionClassifier, design, objectives.RouteObjective, train, **fitting)
+
+
+def train_acp(
+    run: Run, design: Design, answers: Artefact, clusters: Artefact, train: Inputs, **fitting: Any
+) -> Facts:
+    design = design | {"width": _width(train), "classes": clusters.facts["clusters"]}
+    others, cluster_of = _others(answers), clusters.array("of-answer")
+
+    def objective(questions: Questions) -> Objective:
+        return objectives.ClusterObjective(questions, others, cluster_of)
+
+    return _fit(run, networks.QuestionClassifier, design, objective, train, **fitting)
+
+
+def train_vcc(run: Run, design: Design, clusters: Artefact, train: Inputs, **fitting: Any) -> Facts:
+    def objective(questions: Questions) -> Objective:
+        return objectives.ConceptObjective(questions, clusters.array("pool-of-concept"))
+
+    design = _vcc_design(design, train, clusters)
+    return _fit(run, networks.VisualConceptClassifier, design, objective, train, **fitting)
+
+
+def train_ap(
+    run: Run, design: Design, answers: Artefact, clusters: Artefact, train: Inputs, **fitting: Any
+) -> Facts:
+    def objective(questions: Questions) -> Objective:
+        return objectives.PredictorObjective(questions, _others(answers))
+
+    design = _ap_design(design, train, clusters)
+    return _fit(run, networks.AnswerPredictor, design, objective, train, **fitting)
+
+
+def train_vv(run: Run, design: Design, train: Inputs, **fitting: Any) -> Facts:
+    (concepts,) = Questions(train, "cpu").outputs("vcc").row_shape
+    design = design | {"width": _width(train), "concepts": concepts}
+    return _fit(run, networks.VisualVerifier, design, objectives.VerifierObjective, train, **fitting)
+
+
+def train_joint(
+    run: Run, design: Design, answers: Artefact, clusters: Artefact, train: Inputs, **fitting: Any
+) -> Facts:
+    def objective(questions: Questions) -> Objective:
+        return objectives.JointObjective(questions, answers.json("answers"))
+
+    vcc = _vcc_design(design["vcc"], train, clusters)
+    design = {
+        "vcc": vcc,
+        "ap": _ap_design(design["ap"], train, clusters),
+        "vv": design["vv"] | {"width": vcc["width"], "concepts": vcc["concepts"]},
+    }
+    return _fit(run, networks.Answerer, design, objective, train, **fitting)
+
+
+def _fit(
+    run: Run,
+    network: Callable[..., nn.Module],
+    design: Design,
+    objective: Callable[[Questions], Objective],
+    train: Inputs,
+    validation: Sequence[Inputs],
+    settings: TrainSettings,
+) -> Facts:
+    first, *others = (objective(Questions(inputs, run.device)) for inputs in (train, *validation))
+    run.output.save_json("design", design)
+    return fit(run, settings, lambda: network(**design), first, others)
+
+
+def _vcc_design(design: Design, train: Inputs, clusters: Artefact) -> Design:
+    channels = Questions(train, "cpu").region_shape[1]
+    concepts = len(clusters.array("of-concept"))
+    return design | {"width": _width(train), "channels": channels, "concepts": concepts}
+
+
+def _ap_design(design: Design, train: Inputs, clusters: Artefact) -> Design:
+    return design | {
+        "width": _width(train),
+        "cluster_of_concept": clusters.array("of-concept").tolist(),
+        "answers": len(clusters.array("of-answer")),
+    }
+
+
+def _width(train: Inputs) -> int:
+    return train["vectors"].facts["width"]
+
+
+def _others(answers: Artefact) -> list[str]:
+    return answers.json("answers")[len(BINARY) :]

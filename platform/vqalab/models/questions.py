@@ -1,0 +1,156 @@
+"""One part's questions, opened for a network, and batches of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from vqalab.data.tokens import Sequences, Tokens
+from vqalab.metrics.accuracy import credit
+from vqalab.models.family import Inputs
+from vqalab.store.arrays import MappedRows
+from vqalab.training.batching import batches
+from vqalab.training.dropout import Dropout, Noise
+
+OUTPUTS = "outputs.npy"
+_INFERENCE_BATCH = 256
+
+
+class Questions:
+    """Loads each of `inputs` when it is first used."""
+
+    def __init__(self, inputs: Inputs, device: str) -> None:
+        self.inputs, self.device = inputs, device
+        self._sequences: dict[str, Sequences] = {}
+        self._outputs: dict[str, MappedRows] = {}
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    @cached_property
+    def table(self) -> pa.Table:
+        return self.inputs["rows"].read().combine_chunks()
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return Tokens.load(self.inputs["tokens"])
+
+    @cached_property
+    def word_vectors(self) -> Tensor:
+        return self.tensor(self.inputs["vectors"].array("vectors"))
+
+    @cached_property
+    def images(self) -> np.ndarray | None:
+        """Each row's image, numbered within this part."""
+        return self._encoded_images.indices.to_numpy() if "features" in self.inputs else None
+
+    @cached_property
+    def feature_rows(self) -> np.ndarray:
+        return self.inputs["features"].rows_of(self._encoded_images.dictionary.to_pylist())
+
+    @property
+    def region_shape(self) -> tuple[int, ...]:
+        """[regions, channels]"""
+        return self.inputs["features"].grids.row_shape
+
+    @cached_property
+    def _encoded_images(self) -> pa.DictionaryArray:
+        return self.table["image"].combine_chunks().dictionary_encode()
+
+    def sequences(self, name: str) -> Sequences:
+        """The rows of numbers that the input `name` saved under that name."""
+        if name not in self._sequences:
+            self._sequences[name] = Sequences.load(self.inputs[name], name)
+        return self._sequences[name]
+
+    def outputs(self, name: str) -> MappedRows:
+        """The saved outputs of the frozen network `name`."""
+        if name not in self._outputs:
+            self._outputs[name] = MappedRows([self.inputs[name] / OUTPUTS])
+        return self._outputs[name]
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def in_order(self) -> Iterator["Batch"]:
+        """Every row, without dropout."""
+        for rows in batches(np.arange(len(self)), _INFERENCE_BATCH):
+            yield Batch(self, rows, Noise())
+
+
+@dataclass(frozen=True)
+class Regions:
+    """A batch's images. Each appears once, however many questions ask about it."""
+
+    features: Tensor
+    """[images, regions, channels]"""
+    of_question: Tensor
+    """[questions] into the first axis of `features`."""
+    drop: Dropout
+
+
+@dataclass(frozen=True)
+class Batch:
+    questions: Questions
+    rows: np.ndarray
+    noise: Noise
+
+    @cached_property
+    def drop(self) -> Dropout:
+        """Dropout for tensors with one entry for each question."""
+        return self.noise.dropout(self.rows)
+
+    @cached_property
+    def regions(self) -> Regions:
+        questions = self.questions
+        assert questions.images is not None, "this stage was given no features"
+        images, of_question = np.unique(questions.images[self.rows], return_inverse=True)
+        stored = questions.tensor(questions.inputs["features"].grids[questions.feature_rows[images]])
+        return Regions(
+            _in_compute_type(stored), questions.tensor(of_question), self.noise.dropout(images, 1)
+        )
+
+    def words(self, form: str) -> tuple[Tensor, Tensor]:
+        """Word numbers [questions, words] of the `full` or `main` question, and their counts."""
+        return self.padded(getattr(self.questions.tokens, form))
+
+    def padded(self, sequences: Sequences, fill: int = 0) -> tuple[Tensor, Tensor]:
+        values, lengths = sequences.padded(self.rows, fill)
+        return self.questions.tensor(values), self.questions.tensor(lengths)
+
+    def take(self, per_row: Any) -> Tensor:
+        """This batch's rows of an array over the whole part."""
+        return self.questions.tensor(per_row[self.rows])
+
+    def outputs(self, name: str) -> Tensor:
+        return self.take(self.questions.outputs(name)).float()
+
+    def credits(self, answers: Sequence[str], chosen: Tensor) -> Tensor:
+        """The VQA accuracy of each row's `chosen` one of `answers`."""
+        references = self.questions.table["answers"].take(self.rows).to_pylist()
+        pairs = zip(chosen.tolist(), references, strict=True)
+        return torch.tensor([credit(answers[number], given) for number, given in pairs])
+
+
+class QuestionObjective:
+    """The start of an objective for the training loop; subclasses add `loss` and `score`."""
+
+    def __init__(self, questions: Questions, trainable: np.ndarray, scorable: np.ndarray) -> None:
+        self.questions = questions
+        self.images = questions.images
+        self.training_rows = np.flatnonzero(trainable)
+        self.validation_rows = np.flatnonzero(scorable)
+
+    def batch(self, rows: np.ndarray, noise: Noise) -> Batch:
+        return Batch(self.questions, rows, noise)
+
+
+def _in_compute_type(features: Tensor) -> Tensor:
+    kind = features.device.type
+    mixed = torch.is_autocast_enabled(kind)
+    return features.to(torch.get_autocast_dtype(kind) if mixed else torch.float32)

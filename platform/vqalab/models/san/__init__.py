@@ -1,0 +1,1 @@
+"""The stacked attention network of Yang et al. (2016)."""

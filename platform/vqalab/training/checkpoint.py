@@ -1,0 +1,60 @@
+"""A training run's state, and saving it so that the run can continue exactly."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from vqalab.store.artefact import replacing
+from vqalab.training.optimizer import Optimizer
+
+
+@dataclass
+class State:
+    network: nn.Module
+    optimizer: Optimizer
+    step: int = 0
+    epoch_loss: float = 0.0
+    """Summed over the rows that the current epoch has seen."""
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    def save(self, file: Path) -> None:
+        sections = {"network": self.network.state_dict(), "best": self.best_weights}
+        for index, moments in self.optimizer.inner.state_dict()["state"].items():
+            sections[str(index)] = moments
+        tensors = {
+            f"{section}/{name}": tensor.detach().cpu().clone()
+            for section, named in sections.items()
+            for name, tensor in named.items()
+        }
+        progress = [self.step, self.epoch_loss, self.curve, self.best_epoch]
+        metadata = {"progress": progress, "scaler": self.optimizer.scaler.state_dict()}
+        with replacing(file) as partial:
+            save_file(tensors, partial, {"state": json.dumps(metadata)})
+
+    def restore(self, file: Path, last_step: int) -> None:
+        """Continue from `file`, unless it is missing, damaged or already past `last_step`."""
+        sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        try:
+            with safe_open(file, "pt") as saved:
+                metadata = json.loads(saved.metadata()["state"])
+                if metadata["progress"][0] > last_step:
+                    return
+                for key in saved.keys():  # noqa: SIM118 (not a dictionary)
+                    section, _, name = key.partition("/")
+                    sections[section][name] = saved.get_tensor(key).clone()
+        except (FileNotFoundError, SafetensorError):
+            return
+        self.step, self.epoch_loss, self.curve, self.best_epoch = metadata["progress"]
+        self.network.load_state_dict(sections.pop("network"))
+        self.best_weights = sections.pop("best", {})
+        moments = {int(index): named for index, named in sections.items()}
+        self.optimizer.inner.load_state_dict(self.optimizer.inner.state_dict() | {"state": moments})
+        self.optimizer.scaler.load_state_dict(metadata["scaler"])

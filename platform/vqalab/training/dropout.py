@@ -1,0 +1,70 @@
+"""Dropout that is cheap on a CPU, and the same however a batch is divided among workers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Dropout = Callable[[Tensor], Tensor]
+"""Drops from a tensor whose first axis has one entry for each row it was made for."""
+
+_POOL_BITS = 20
+
+
+class MaskPool:
+    """One long random mask. A row's mask is a window of it, so no step draws random numbers.
+
+    Drawing them is otherwise a third to a half of an attention network's step on a CPU.
+    """
+
+    def __init__(self, rate: float, seed: int) -> None:
+        self.rate = rate
+        generator = torch.Generator().manual_seed(seed)
+        size = 2**_POOL_BITS
+        self._mask = (torch.randperm(size, generator=generator) >= rate * size) / (1 - rate)
+        self._repeated: dict[torch.dtype, Tensor] = {}
+
+    def windows(self, starts: np.ndarray, like: Tensor) -> Tensor:
+        size, width = len(self._mask), like[0].numel()
+        mask = self._repeated.get(like.dtype)
+        if mask is None or len(mask) < size + width:
+            mask = self._mask.to(like.dtype).repeat(2 + width // size)
+            self._repeated[like.dtype] = mask
+        # NumPy gathers from overlapping windows with one memcpy a row.
+        raw = mask.view(torch.int16 if mask.element_size() == 2 else torch.int32).numpy()
+        rows = np.lib.stride_tricks.sliding_window_view(raw, width)[starts]
+        return torch.from_numpy(rows).view(like.dtype).view(like.shape)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The source of one step's dropout. The default drops nothing, as evaluation needs."""
+
+    pool: MaskPool | None = None
+    seed: int = 0
+
+    def dropout(self, ids: np.ndarray, stream: int = 0) -> Dropout:
+        """Dropout for the rows `ids`; `stream` tells kinds of row apart, such as images."""
+        pool = self.pool
+        if pool is None or not pool.rate:
+            return lambda values: values
+        states = _scrambled(ids.astype(np.uint64) + np.uint64((self.seed << 32) ^ (stream << 30)))
+
+        def drop(values: Tensor) -> Tensor:
+            nonlocal states
+            if values.is_cuda:  # where drawing is fused and nearly free
+                return torch.nn.functional.dropout(values, pool.rate)
+            states = _scrambled(states)
+            return values * pool.windows(states >> np.uint64(64 - _POOL_BITS), values)
+
+        return drop
+
+
+def _scrambled(states: np.ndarray) -> np.ndarray:
+    """A step of SplitMix64 for each state."""
+    states = states + np.uint64(0x9E3779B97F4A7C15)
+    states = (states ^ (states >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    states = (states ^ (states >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return states ^ (states >> np.uint64(31))
