@@ -21,7 +21,9 @@ def hold_out_groups(
     held-out concepts still missing from the other side is kept for that side. A group that
     would take the total past `overshoot` times the target is passed over.
     """
-    pairs = list(zip(*questions.select(["question_type", "answer"]).to_pydict().values(), strict=True))
+    pairs = list(
+        zip(*questions.select(["question_type", "answer"]).to_pydict().values(), strict=True)
+    )
     groups = sorted(set(pairs))
     groups = [groups[i] for i in np.random.default_rng(derive_seed(seed)).permutation(len(groups))]
     position = {group: index for index, group in enumerate(groups)}

@@ -61,46 +61,6 @@ class Features(Input):
     extractor: str
     shards: Sequence[Stage]
 
-    @classmethod
-    def plan(cls, settings: FeatureSettings, images: ImageSet, ledger: Ledger) -> "Features":
-        """Reuse the shards that hold any of `images`, and add shards for the rest."""
-        backbone = {
-            "model": Pretrained.resolve(settings.backbone, ledger.workspace),
-            "size": settings.size,
-            "layer": settings.layer,
-        }
-        measure = Stage("backbone", "vqalab.data.backbone:measure", backbone)
-        image_bytes = 2 * math.prod(ledger.compute_here(measure).facts["shape"])
-        arguments = backbone | {"precision": settings.precision}
-        extractor = key_of([_VERSION, arguments])
-        name = f"features/{extractor}"
-
-        batches = []
-        missing = dict(images.files)
-        for artefact in ledger.workspace.artefacts(name):
-            digests = artefact.json("images")
-            if [missing.pop(digest) for digest in digests if digest in missing]:
-                batches.append(ImageBatch(digests))
-        new = sorted(missing)
-        size = min(max(len(new) // _SHARDS_WANTED, _SMALLEST_SHARD), _LARGEST_SHARD)
-        for start in range(0, len(new), size):
-            digests = new[start : start + size]
-            batches.append(ImageBatch(digests, [missing[digest] for digest in digests]))
-
-        shards = [
-            Stage(
-                name,
-                "vqalab.data.backbone:extract",
-                arguments | {"images": batch},
-                version=_VERSION,
-                kind="network",
-                shared=True,
-                expected_bytes=image_bytes * len(batch.digests),
-            )
-            for batch in batches
-        ]
-        return cls(extractor, shards)
-
     @property
     def key(self) -> str:
         return self.extractor
@@ -111,3 +71,53 @@ class Features(Input):
 
     def open(self, workspace: Workspace) -> FeatureReader:
         return FeatureReader([shard.open(workspace) for shard in self.shards])
+
+
+class FeaturePlanner:
+    """Gives each image one shard: one that is stored, one planned earlier, or a new one."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._batches: dict[str, list[ImageBatch]] = {}
+
+    def plan(self, settings: FeatureSettings, images: ImageSet) -> Features:
+        workspace = self._ledger.workspace
+        backbone = {
+            "model": Pretrained.resolve(settings.backbone, workspace),
+            "size": settings.size,
+            "layer": settings.layer,
+        }
+        measure = Stage("backbone", "vqalab.data.backbone:measure", backbone)
+        image_bytes = 2 * math.prod(self._ledger.compute_here(measure).facts["shape"])
+        arguments = backbone | {"precision": settings.precision}
+        extractor = key_of([_VERSION, arguments])
+        name = f"features/{extractor}"
+        if name not in self._batches:
+            self._batches[name] = [ImageBatch(a.json("images")) for a in workspace.artefacts(name)]
+        shards = [
+            Stage(
+                name,
+                "vqalab.data.backbone:extract",
+                arguments | {"images": batch},
+                version=_VERSION,
+                kind="network",
+                shared=True,
+                expected_bytes=image_bytes * len(batch.digests),
+            )
+            for batch in _covering(self._batches[name], images)
+        ]
+        return Features(extractor, shards)
+
+
+def _covering(batches: list[ImageBatch], images: ImageSet) -> list[ImageBatch]:
+    """Those of `batches` that `images` need, after adding new ones for the images left over."""
+    missing = dict(images.files)
+    used = [
+        b for b in batches if [missing.pop(digest) for digest in b.digests if digest in missing]
+    ]
+    digests = sorted(missing)
+    size = min(max(len(digests) // _SHARDS_WANTED, _SMALLEST_SHARD), _LARGEST_SHARD)
+    chunks = (digests[start : start + size] for start in range(0, len(digests), size))
+    new = [ImageBatch(chunk, [missing[digest] for digest in chunk]) for chunk in chunks]
+    batches += new
+    return used + new

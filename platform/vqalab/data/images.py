@@ -90,7 +90,9 @@ def _files_near(root: Path, depth: int = 2) -> Iterator[File]:
         return
     with os.scandir(root) as scan:
         # Plain files come before zips, and COCO 2014 before its 2017 copies.
-        entries = sorted(scan, key=lambda entry: (entry.name.endswith(".zip"), "2017" in entry.name))
+        entries = sorted(
+            scan, key=lambda entry: (entry.name.endswith(".zip"), "2017" in entry.name)
+        )
     for entry in entries:
         if entry.name.endswith(".zip"):
             yield from members(Path(entry.path))

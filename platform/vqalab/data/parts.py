@@ -29,6 +29,10 @@ class Rows(Input):
         digests = self.split.facts["parts"][self.part]["columns"]
         return key_of({column: digests[column] for column in self.columns})
 
+    @property
+    def likeness(self) -> str:
+        return f"{Part(self.split, self.part).size:.0e} rows"
+
     def open(self, workspace: Workspace) -> "Rows":
         return self
 

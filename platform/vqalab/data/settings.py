@@ -24,13 +24,16 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _fits_format(self) -> Self:
-        generated = self.format == "shapes"
-        foreign = {"path", "images"} if generated else {"scenes", "questions_per_scene"}
-        if unused := sorted(foreign & self.model_fields_set):
+        if unused := sorted(self.foreign_keys & self.model_fields_set):
             raise ValueError(f"'{unused[0]}' has no effect with format {self.format}")
-        if not generated and self.path is None:
+        if self.format != "shapes" and self.path is None:
             raise ValueError(f"format {self.format} needs a 'path'")
         return self
+
+    @property
+    def foreign_keys(self) -> set[str]:
+        """The keys that belong to other formats."""
+        return {"path", "images"} if self.format == "shapes" else {"scenes", "questions_per_scene"}
 
     @property
     def label(self) -> str:

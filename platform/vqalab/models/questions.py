@@ -110,7 +110,9 @@ class Batch:
         questions = self.questions
         assert questions.images is not None, "this stage was given no features"
         images, of_question = np.unique(questions.images[self.rows], return_inverse=True)
-        stored = questions.tensor(questions.inputs["features"].grids[questions.feature_rows[images]])
+        stored = questions.tensor(
+            questions.inputs["features"].grids[questions.feature_rows[images]]
+        )
         return Regions(
             _in_compute_type(stored), questions.tensor(of_question), self.noise.dropout(images, 1)
         )

@@ -60,6 +60,7 @@ class Job:
             "version": stage.version,
             "seed": stage.seed,
             "budget": stage.budget,
+            "likeness": stage.likeness,
             "settings": json.loads(json.dumps(stage.arguments, default=describe)),
         }
         return cls(

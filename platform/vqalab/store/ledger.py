@@ -1,5 +1,6 @@
 """One command's view of the workspace: what was there, what it computed and what failed."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from vqalab.store.artefact import Artefact
@@ -24,6 +25,10 @@ class Ledger:
             artefact = stage.open(self.workspace)
             self._whole[stage.key] = artefact if artefact.is_whole() else None
         return self._whole[stage.key]
+
+    def artefact(self, stage: Stage) -> Artefact:
+        """Of a stage that is known to have run."""
+        return self.find(stage) or stage.open(self.workspace)
 
     def result(self, stage: Stage) -> Artefact | None:
         """The stage's artefact, if the stage succeeded."""
@@ -61,15 +66,15 @@ class Ledger:
         for needed in self.missing([stage]).values():
             Job.of(needed, self.workspace).run()
             self.record(needed.key)
-        return self.find(stage) or stage.open(self.workspace)
+        return self.artefact(stage)
+
+    def state(self, key: str) -> str | None:
+        """`computed`, `cached`, `failed`, or None for a stage that has not run."""
+        stage = self.asked[key]
+        if self.error(stage):
+            return "failed"
+        return "computed" if key in self.computed else "cached" if self.find(stage) else None
 
     def counts(self) -> dict[str, int]:
-        counts = {"computed": 0, "cached": 0, "failed": 0}
-        for key, stage in self.asked.items():
-            if key in self.errors or (key in self.computed and self.dead_end(stage)):
-                counts["failed"] += 1
-            elif key in self.computed:
-                counts["computed"] += 1
-            elif self.find(stage):
-                counts["cached"] += 1
-        return counts
+        states = Counter(map(self.state, self.asked))
+        return {state: states[state] for state in ("computed", "cached", "failed")}

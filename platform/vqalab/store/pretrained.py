@@ -1,5 +1,6 @@
 """Pretrained models: from the hub by revision, or from a folder by content."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,10 +25,10 @@ class Pretrained(Keyed):
         """Pin a folder, or `owner/name[@revision]`. A cached model needs no connection."""
         if not Path(name).is_absolute():
             repository, _, revision = name.partition("@")
-            return cls(repository, _hub_commit(repository, revision or "main"))
+            return cls(repository, _snapshot(repository, revision or "main").name)
         files = sorted(file for pattern in _MODEL_FILES for file in Path(name).glob(pattern))
-        if not any(file.suffix == ".safetensors" for file in files):
-            raise InputError(f"{name}: no such folder, or it has no model.safetensors")
+        if not _has_weights(Path(name)):
+            raise InputError(f"{name}: expected a folder with config.json and model.safetensors")
         return cls(name, key_of([hashed(File(str(file)), workspace) for file in files]))
 
     @property
@@ -38,27 +39,37 @@ class Pretrained(Keyed):
         """Where this node has the model's files, downloading them if need be."""
         if self._is_folder:
             return Path(self.name)
-        from huggingface_hub import snapshot_download
-
-        return Path(
-            snapshot_download(self.name, revision=self.revision, allow_patterns=_MODEL_FILES)
-        )
+        return _snapshot(self.name, self.revision)
 
     @property
     def _is_folder(self) -> bool:
         return Path(self.name).is_absolute()
 
 
-def _hub_commit(repository: str, revision: str) -> str:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def _snapshot(repository: str, revision: str) -> Path:
+    """The hub's cache folder for a revision, named by its commit. Only a miss asks the hub."""
+    import huggingface_hub
+
+    def fetch(*, cached: bool) -> Path:
+        options = {"revision": revision, "allow_patterns": _MODEL_FILES}
+        return Path(
+            huggingface_hub.snapshot_download(repository, local_files_only=cached, **options)
+        )
 
     try:
-        config = try_to_load_from_cache(repository, "config.json", revision=revision)
-        if not isinstance(config, str):
-            config = hf_hub_download(repository, "config.json", revision=revision)
+        with suppress(FileNotFoundError):
+            if _has_weights(folder := fetch(cached=True)):
+                return folder
+        folder = fetch(cached=False)
     except Exception as error:  # the hub's client raises several unrelated kinds
         cause = str(error).strip().splitlines()[0]
         raise InputError(
             f"'{repository}' is not a folder here, nor a model that the hub could give ({cause})"
         ) from None
-    return Path(config).parent.name
+    if not _has_weights(folder):
+        raise InputError(f"{repository} has no model.safetensors, and other formats are pickles")
+    return folder
+
+
+def _has_weights(folder: Path) -> bool:
+    return (folder / "config.json").exists() and any(folder.glob("model*.safetensors"))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
 from vqalab.store.artefact import Artefact
 from vqalab.store.keys import Keyed, derive_seed, key_of
 from vqalab.store.workspace import Workspace
@@ -20,6 +22,11 @@ class Input(Keyed):
     @property
     def stages(self) -> Iterable["Stage"]:
         return ()
+
+    @property
+    def likeness(self) -> str:
+        """Equal for inputs that make a stage cost about the same."""
+        return self.key
 
     @abstractmethod
     def open(self, workspace: Workspace) -> Any:
@@ -59,6 +66,16 @@ class Stage(Input):
     @cached_property
     def key(self) -> str:
         return self.lineage if self.budget is None else key_of([self.lineage, self.budget])
+
+    @cached_property
+    def likeness(self) -> str:
+        """Equal for stages that cost about the same: they differ at most in seeds and rates."""
+        return key_of([self.name, self.budget, _outline(self.arguments)])
+
+    @property
+    def title(self) -> str:
+        """The name without the qualifier that may follow a slash."""
+        return self.name.partition("/")[0]
 
     @property
     def own_seed(self) -> int:
@@ -103,6 +120,16 @@ def ancestry(
     for stage in stages:
         visit(stage)
     return found
+
+
+def _outline(value: Any) -> Any:
+    if isinstance(value, Input):
+        return value.likeness
+    if isinstance(value, Mapping | BaseModel):
+        return {name: _outline(item) for name, item in dict(value).items()}
+    if isinstance(value, list):
+        return [_outline(item) for item in value]
+    return None if isinstance(value, float) else value
 
 
 def _inputs(value: Any) -> Iterator[Input]:

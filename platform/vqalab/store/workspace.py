@@ -57,6 +57,10 @@ class Workspace:
     def status(self, key: str) -> Path:
         return self.root / "scratch" / f"{key}.status"
 
+    def statuses(self) -> Iterator[tuple[str, Path]]:
+        """The key and status file of each stage that is running, or was killed."""
+        return ((file.stem, file) for file in sorted((self.root / "scratch").glob("*.status")))
+
     def failure_log(self, name: str, key: str) -> Path:
         return self.root / "failures" / f"{name.replace('/', '-')}-{key}.log"
 

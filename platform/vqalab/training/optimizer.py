@@ -44,7 +44,11 @@ def learning_rate(settings: TrainSettings, step: int, total_steps: int) -> float
         factor = (step + 1) / warmup_steps
     else:
         done = (step - warmup_steps) / (total_steps - warmup_steps)
-        factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        factors = {
+            "constant": 1.0,
+            "linear": 1 - done,
+            "cosine": (1 + math.cos(math.pi * done)) / 2,
+        }
         factor = factors[settings.schedule]
     return settings.lr * factor * settings.lr_decay**step
 

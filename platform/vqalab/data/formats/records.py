@@ -116,7 +116,9 @@ def _json(file: File) -> Iterator[Record]:
 def _parquet(file: File) -> Iterator[Record]:
     try:
         with file.open() as stream:
-            rows = (row for batch in pq.ParquetFile(stream).iter_batches() for row in batch.to_pylist())
+            rows = (
+                row for batch in pq.ParquetFile(stream).iter_batches() for row in batch.to_pylist()
+            )
             yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
     except pa.ArrowException as error:
         raise InputError(f"{file}: {error}") from None

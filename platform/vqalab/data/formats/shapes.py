@@ -140,7 +140,9 @@ def _colour(things: Sequence[Thing], rng: random.Random) -> _Asked | None:
     if len(_matching(things, shape)) > 1:
         return None
     question = rng.choice(_COLOUR_WORDINGS).format(shape)
-    return _Asked(question, colour, _choices(colour, list(COLOURS), rng), f"the {shape} is {colour}")
+    return _Asked(
+        question, colour, _choices(colour, list(COLOURS), rng), f"the {shape} is {colour}"
+    )
 
 
 def _shape(things: Sequence[Thing], rng: random.Random) -> _Asked | None:

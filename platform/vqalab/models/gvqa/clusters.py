@@ -42,12 +42,16 @@ def cluster_answers(
     run.output.save_array("of-answer", of_answer.astype(np.int64))
     run.output.save_array("of-concept", of_concept)
     run.output.save_array("pool-of-concept", np.where(concepts.json("is-object"), used, of_concept))
-    members = [[a for a, own in zip(others, of_answer, strict=True) if own == c] for c in range(used)]
+    members = [
+        [a for a, own in zip(others, of_answer, strict=True) if own == c] for c in range(used)
+    ]
     run.output.save_json("members", members)
 
     notes = []
     if count and used < count:
-        notes.append(f"{count} were asked for, but train has only {used} distinct answers to cluster")
+        notes.append(
+            f"{count} were asked for, but train has only {used} distinct answers to cluster"
+        )
     if unknown := int((~points.any(1)).sum()):
         notes.append(f"{unknown} of {len(others)} answers have no word vector")
     return {"clusters": used, "notes": notes}

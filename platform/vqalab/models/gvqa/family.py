@@ -121,7 +121,9 @@ class _Stages:
             "method": model.clustering,
         }
         seed = self.setup.seed if model.clustering == "kmeans" else None
-        return Stage("clusters", "vqalab.models.gvqa.clusters:cluster_answers", arguments, seed=seed)
+        return Stage(
+            "clusters", "vqalab.models.gvqa.clusters:cluster_answers", arguments, seed=seed
+        )
 
     def classifier(self) -> Stage:
         sizes = self.model.sizes

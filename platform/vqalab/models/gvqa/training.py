@@ -20,7 +20,9 @@ Facts = dict[str, Any]
 
 def train_classifier(run: Run, design: Design, train: Inputs, **fitting: Any) -> Facts:
     design = design | {"width": _width(train), "classes": 1}
-    return _fit(run, networks.QuestionClassifier, design, objectives.RouteObjective, train, **fitting)
+    return _fit(
+        run, networks.QuestionClassifier, design, objectives.RouteObjective, train, **fitting
+    )
 
 
 def train_acp(
@@ -56,7 +58,9 @@ def train_ap(
 def train_vv(run: Run, design: Design, train: Inputs, **fitting: Any) -> Facts:
     (concepts,) = Questions(train, "cpu").outputs("vcc").row_shape
     design = design | {"width": _width(train), "concepts": concepts}
-    return _fit(run, networks.VisualVerifier, design, objectives.VerifierObjective, train, **fitting)
+    return _fit(
+        run, networks.VisualVerifier, design, objectives.VerifierObjective, train, **fitting
+    )
 
 
 def train_joint(

@@ -92,5 +92,7 @@ def _in_vocabulary(inputs: Inputs, words: list[str], device: str) -> Questions:
     own = questions.tokens
     number_of = {word: number for number, word in enumerate(words)}
     values = np.array([number_of.get(word, 0) for word in own.words], np.int32)[own.full.values]
-    questions.tokens = Tokens(words, replace(own.full, values=values), replace(own.main, values=values))
+    questions.tokens = Tokens(
+        words, replace(own.full, values=values), replace(own.main, values=values)
+    )
     return questions

@@ -1,0 +1,3 @@
+from vqalab.cli.main import main
+
+main()

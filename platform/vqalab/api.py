@@ -1,0 +1,91 @@
+"""What the command line and Python users call."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from vqalab.cluster.connection import connected, is_connected
+from vqalab.cluster.hardware import Allocation, local_node, local_precision
+from vqalab.cluster.progress import Progress
+from vqalab.report.results import Results
+from vqalab.store.ledger import Ledger
+from vqalab.store.workspace import Workspace
+from vqalab.study.plan import Plan
+from vqalab.study.preview import preview
+from vqalab.study.study import Study
+
+Overrides = Mapping[str, Any] | Sequence[str]
+"""Dotted keys with their values, or texts as `--set` takes them."""
+
+DEFAULT_WORKSPACE = "workspace"
+
+
+def run(
+    study: str | Path,
+    *,
+    set: Overrides = (),
+    workspace: str | Path = DEFAULT_WORKSPACE,
+    address: str | None = None,
+    progress: bool = True,
+) -> Results:
+    """Compute what the study file lacks in the workspace, and return its results.
+
+    Ray is started, or joined at `address`, only if something is missing. A Ray that this process
+    has already initialised is used as it is. A wrong study or dataset raises `InputError`; a
+    failed cell does not raise, and is listed in the result's `failures`.
+    """
+    console = Console(stderr=True, quiet=not progress)
+    with console.status("Checking the study and its data"):
+        planned = _planned(study, set, workspace)
+    if planned.runnable():
+        resources = planned.study.outline.resources
+        elsewhere = address is not None or is_connected()
+        if not elsewhere:
+            Allocation.of(resources, [local_node()])
+        with connected(address):
+            from vqalab.cluster.executor import cluster_precision, execute
+
+            pin = _precision_file(planned.study, planned.ledger.workspace)
+            if not pin.exists():
+                if elsewhere and (precision := cluster_precision(resources)) != planned.precision:
+                    planned = Plan(planned.study, planned.ledger, precision)
+                Workspace.write_json(pin, planned.precision)
+            with Progress(planned, console).shown() as shown:
+                execute(planned, shown)
+        planned.drop_search_checkpoints()
+    return Results.write(planned)
+
+
+def plan(
+    study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
+) -> dict[str, Any]:
+    """Check the study and its data, and list its cells and stages, without starting Ray."""
+    return preview(_planned(study, set, workspace))
+
+
+def report(
+    study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
+) -> Results:
+    """The results so far, also of an unfinished study, without starting Ray."""
+    return Results.write(_planned(study, set, workspace))
+
+
+def _planned(file: str | Path, overrides: Overrides, location: str | Path) -> Plan:
+    if isinstance(overrides, Mapping):
+        overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in overrides.items()]
+    study = Study.load(file, [overrides] if isinstance(overrides, str) else overrides)
+    workspace = Workspace.open(location)
+    pin = _precision_file(study, workspace)
+    if pin.exists():
+        precision = json.loads(pin.read_bytes())
+    else:
+        precision = local_precision(use_gpu=study.outline.resources.gpus != 0)
+    return Plan(study, Ledger(workspace), precision)
+
+
+def _precision_file(study: Study, workspace: Workspace) -> Path:
+    """What `auto` meant at the study's first run, so that any machine finds the same keys."""
+    return workspace.study_folder(study.name) / "precision.json"

@@ -1,0 +1,105 @@
+"""What the commands print."""
+
+import sys
+from collections import Counter, defaultdict
+from typing import Any
+
+from rich.console import Console
+from rich.filesize import decimal
+
+from vqalab.report.formats import terminal
+from vqalab.report.results import Results
+from vqalab.report.tables import ABSENT, Table
+
+_WIDTH_IN_FILES = 160
+_STATES = {"cached": "cached", "missing": "to run", "search": "after the search"}
+
+
+def show_results(results: Results) -> None:
+    _console().print(results)
+    print("\nStages: " + ", ".join(f"{count} {state}" for state, count in results.stages.items()))
+    print(f"Report: {results.report} (with table.tex and table.csv beside it)")
+
+
+def show_failures(results: Results) -> None:
+    runs = defaultdict(list)
+    for failure in results.failures:
+        split = "" if failure["split_seed"] is None else f", split seed {failure['split_seed']}"
+        runs[failure["error"]].append(f"{failure['label']} (seed {failure['seed']}{split})")
+    for error, names in runs.items():
+        print(f"failed: {', '.join(names)}\n  {error}", file=sys.stderr)
+
+
+def show_plan(preview: dict[str, Any]) -> None:
+    stages = preview["stages"]
+    left = [stage for stage in stages if stage["missing"]]
+    tables = [
+        Table(
+            f"{preview['name']}: {len(preview['cells'])} cells",
+            ["Variant", "Seeds", "Split seeds", "Cells"],
+            _cell_rows(preview["cells"]),
+            text_columns=4,
+        ),
+        Table(
+            "Stages",
+            ["Stage", "Cached", "To run", "Disk", "Worker time"],
+            [[s["name"], str(s["cached"]), str(s["missing"]), *_cost(s)] for s in stages],
+        ),
+    ]
+    notes = [f"Automatic precision is {preview['precision']}."]
+    for search in preview["searches"]:
+        if search["done"] < search["trials"]:
+            split = "" if search["split_seed"] is None else f" on split seed {search['split_seed']}"
+            notes.append(
+                f"The search for {search['label']}{split} has finished {search['done']} of "
+                f"{search['trials']} trials; only its next rung is listed."
+            )
+    notes.append(_total(left) if left else "Nothing to run.")
+    _console().print(terminal(tables, notes))
+
+
+def _cell_rows(cells: list[dict[str, Any]]) -> list[list[str]]:
+    by_label = defaultdict(list)
+    for cell in cells:
+        by_label[cell["variant"], cell["label"]].append(cell)
+
+    def listed(own: list[dict[str, Any]], key: str) -> str:
+        values = dict.fromkeys(str(cell[key]) for cell in own if cell[key] is not None)
+        return ", ".join(values) or ABSENT
+
+    def states(own: list[dict[str, Any]]) -> str:
+        counts = Counter(cell["state"] for cell in own)
+        return ", ".join(f"{count} {_STATES[state]}" for state, count in counts.items())
+
+    return [
+        [label, listed(own, "seed"), listed(own, "split_seed"), states(own)]
+        for (_, label), own in by_label.items()
+    ]
+
+
+def _cost(stage: dict[str, Any]) -> list[str]:
+    if not stage["missing"]:
+        return ["", ""]
+    size, seconds = stage["bytes"], stage["seconds"]
+    return ["?" if size is None else decimal(int(size)), "?" if seconds is None else _time(seconds)]
+
+
+def _total(stages: list[dict[str, Any]]) -> str:
+    size = decimal(int(sum(stage["bytes"] or 0 for stage in stages)))
+    count = sum(stage["missing"] for stage in stages)
+    if any(stage["seconds"] is None for stage in stages):
+        return (
+            f"{count} stages to run, needing at least {size}. ? marks stages unlike any run so far."
+        )
+    seconds = _time(sum(stage["seconds"] for stage in stages))
+    return f"{count} stages to run, needing about {size} and {seconds} of worker time."
+
+
+def _time(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def _console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else _WIDTH_IN_FILES)

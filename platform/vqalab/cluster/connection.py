@@ -1,0 +1,135 @@
+"""Starting a private Ray on this machine, or joining a cluster.
+
+Ray reads some settings when it is imported, so this module imports it only after setting them.
+"""
+
+import logging
+import os
+import secrets
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from vqalab.errors import InputError
+
+# Unix sockets' paths are limited to about 105 bytes, and Ray adds some 70 to this.
+_LONGEST_TEMPORARY_ROOT = 16
+_CONNECT_SECONDS = 5
+_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_WORKER_ENVIRONMENT = {
+    # At the default of two seconds, every launch of Ray Train idles that long several times.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+def is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+@contextmanager
+def connected(address: str | None = None) -> Iterator[None]:
+    """Use the Ray that this process already has, else the one at `address`, else a new one."""
+    if is_connected():
+        yield
+        return
+    with _joined(address) if address else _embedded():
+        yield
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    if address != "auto":
+        host, _, port = address.rpartition(":")
+        if not port.isdecimal() or "/" in host:
+            raise InputError(f"--address {address}: expected 'auto' or the head's HOST:PORT")
+        try:  # Ray itself would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        except (OSError, OverflowError) as error:
+            raise InputError(f"--address {address}: cannot connect: {error}") from None
+    import ray
+
+    try:
+        ray.init(address=address, runtime_env={"env_vars": _WORKER_ENVIRONMENT}, **_QUIET)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"--address {address}: {error}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    """A Ray that listens on loopback, demands a token and contacts nobody."""
+    root = tempfile.gettempdir()
+    root = root if len(root) <= _LONGEST_TEMPORARY_ROOT else "/tmp"
+    with tempfile.TemporaryDirectory(
+        prefix="vqalab-", dir=root, ignore_cleanup_errors=True
+    ) as name:
+        private = Path(name)
+        (private / "token").write_text(secrets.token_hex(32))
+        # Without this file in its home, the head asks cloud metadata addresses where it runs.
+        (private / "ray_bootstrap_config.yaml").write_text("{}")
+        settings = {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # means loopback, on Linux too
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would upload the current folder
+            "RAY_TMPDIR": name,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN_PATH": str(private / "token"),
+            "GLOO_SOCKET_IFNAME": _LOOPBACK,
+            "NCCL_SOCKET_IFNAME": _LOOPBACK,
+        }
+        with environment(settings):
+            import ray
+
+            try:
+                _start(private)
+                yield
+            finally:
+                ray.shutdown()
+                ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _start(private: Path) -> None:
+    import ray
+    from ray._private import ray_constants
+
+    # Both were read at import, which the user's program may have done before we set them.
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    workers = _WORKER_ENVIRONMENT | {
+        "HOME": str(Path.home()),
+        # Ray Train frees a stopped run's workers through the dashboard; this names ours.
+        "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}",
+    }
+    with environment({"HOME": str(private)}):
+        ray.init(
+            address="local",
+            include_dashboard=True,
+            dashboard_port=port,
+            runtime_env={"env_vars": workers},
+            **_QUIET,
+        )

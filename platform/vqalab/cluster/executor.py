@@ -1,0 +1,76 @@
+"""Running a plan on the connected Ray."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import ray
+
+from vqalab.cluster.hardware import Allocation, Node, local_precision
+from vqalab.cluster.progress import Progress
+from vqalab.cluster.tasks import run_graph
+from vqalab.store.job import Job
+from vqalab.store.stage import Stage
+from vqalab.store.user_code import is_builtin, own_modules
+from vqalab.study.cells import Cell
+from vqalab.study.plan import Plan
+from vqalab.study.schema import Resources
+
+
+def cluster_allocation(resources: Resources) -> Allocation:
+    offered = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return Allocation.of(resources, [Node(r.get("CPU", 0), r.get("GPU", 0)) for r in offered])
+
+
+def cluster_precision(resources: Resources) -> str:
+    """What `auto` means on the nodes that will train."""
+    gpus = cluster_allocation(resources).gpus
+    return ray.get(ray.remote(num_gpus=gpus)(local_precision).remote(bool(gpus)))
+
+
+def execute(plan: Plan, progress: Progress) -> None:
+    """Run everything that is missing, a round of the searches at a time."""
+    allocation = cluster_allocation(plan.study.outline.resources)
+    _send_user_code_along(plan)
+    while cells := plan.runnable():
+        settled = len(plan.ledger.computed) + len(plan.ledger.errors)
+        progress.update()
+        _Wave(plan, allocation, progress).run(cells)
+        if len(plan.ledger.computed) + len(plan.ledger.errors) == settled:
+            raise RuntimeError(f"no stage finished; do all nodes see {plan.ledger.workspace.root}?")
+        plan.advance()
+
+
+def _send_user_code_along(plan: Plan) -> None:
+    """By value, workers run the very source that was hashed, and need no copy of its files."""
+    for name in {type(row.recipe.model).__module__ for row in plan.study.rows}:
+        if not is_builtin(name):
+            for module in own_modules(name):
+                ray.cloudpickle.register_pickle_by_value(module)
+
+
+class _Wave:
+    """Shared stages run first as tasks, so that no trial ever waits for another."""
+
+    def __init__(self, plan: Plan, allocation: Allocation, progress: Progress) -> None:
+        self.ledger, self.allocation, self.progress = plan.ledger, allocation, progress
+        self.checkpoint_seconds = 60 * plan.study.outline.resources.checkpoint_minutes
+
+    def run(self, cells: Sequence[Cell]) -> None:
+        ledger = self.ledger
+        needed = [stage for cell in cells for stage in ledger.missing(cell.goals).values()]
+        users = Counter(stage.key for stage in needed)
+        shared = ledger.missing(stage for stage in needed if stage.shared or users[stage.key] > 1)
+        run_graph(shared, self.job, self.allocation, self.record)
+
+        own = [ledger.missing(cell.goals) for cell in cells if not ledger.failure(cell.goals)]
+        if trials := [[self.job(stage) for stage in stages.values()] for stages in own if stages]:
+            from vqalab.cluster.trials import run_trials
+
+            run_trials(trials, self.allocation, ledger.workspace, self.record)
+
+    def job(self, stage: Stage) -> Job:
+        return Job.of(stage, self.ledger.workspace, self.checkpoint_seconds)
+
+    def record(self, key: str, error: str | None) -> None:
+        self.ledger.record(key, error)
+        self.progress.finished(key)

@@ -1,0 +1,87 @@
+"""What a machine or cluster has, and what each stage gets of it. This module needs no Ray."""
+
+import math
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from vqalab.errors import InputError
+from vqalab.study.schema import Resources
+
+_FIRST_BFLOAT16_GPU = 8.0  # compute capability: Ampere
+_MOST_CPUS_PER_GPU = 8
+
+
+class Node(NamedTuple):
+    cpus: float
+    gpus: float
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The workers of one training stage, and how many such stages fit at once."""
+
+    workers: int
+    cpus: int
+    gpus: float
+    slots: int
+
+    @classmethod
+    def of(cls, resources: Resources, nodes: Sequence[Node]) -> "Allocation":
+        """Refuse what can never fit, because Ray would wait for it forever."""
+        with_gpus = [node for node in nodes if node.gpus]
+        gpus = float(bool(with_gpus)) if resources.gpus is None else resources.gpus
+        cpus = resources.cpus or 1
+        if gpus and with_gpus and not resources.cpus:
+            # Half of a GPU's share of CPUs decodes its images; the rest runs the light stages.
+            share = gpus * min(node.cpus / node.gpus for node in with_gpus) / 2
+            cpus = min(max(int(share), 1), _MOST_CPUS_PER_GPU)
+        per_gpu = math.floor(1 / gpus + 1e-9) if gpus else 0
+        places = sum(
+            int(min(node.cpus // cpus, node.gpus * per_gpu if gpus else math.inf)) for node in nodes
+        )
+        if places < resources.workers:
+            raise InputError(
+                f"resources: {resources.workers} worker(s) with {cpus} CPU(s) and {gpus:g} GPU(s) "
+                f"each do not fit on {sum(node.cpus for node in nodes):g} CPU(s) and "
+                f"{sum(node.gpus for node in nodes):g} GPU(s); lower resources.workers, "
+                "resources.cpus or resources.gpus"
+            )
+        return cls(resources.workers, cpus, gpus, places // resources.workers)
+
+    @property
+    def in_place(self) -> bool:
+        """Whether training is cheaper where it stands than through a launch of Ray Train."""
+        return self.workers == 1 and not self.gpus
+
+
+def local_node() -> Node:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Node(cpus or 1, len(_gpu_capabilities()))
+
+
+def local_precision(use_gpu: bool) -> str:
+    """The fastest precision that this machine computes natively."""
+    if use_gpu and (capabilities := _gpu_capabilities()):
+        return "bfloat16" if min(capabilities) >= _FIRST_BFLOAT16_GPU else "float16"
+    cpu = Path("/proc/cpuinfo")
+    flags = set(cpu.read_text().split()) if cpu.exists() else set()
+    return "bfloat16" if flags & {"avx512_bf16", "amx_bf16"} else "float32"
+
+
+def _gpu_capabilities() -> list[float]:
+    """Of the visible NVIDIA GPUs. Asking torch would cost every command seconds."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    reply = subprocess.run(query, capture_output=True, text=True, check=False)
+    lines = reply.stdout.split() if reply.returncode == 0 else []
+    capabilities = [float(line) for line in lines if line.replace(".", "").isdecimal()]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return capabilities
+    return capabilities[: sum(name.strip() not in ("", "-1") for name in visible.split(","))]

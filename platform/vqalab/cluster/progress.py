@@ -1,0 +1,111 @@
+"""Showing a run's progress on standard error."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+from rich.progress import Progress as Bars
+from rich.text import Text
+
+from vqalab.study.plan import Plan
+
+_SECONDS_BETWEEN_LINES = 15
+_RUNNING_SHOWN = 8
+
+
+class Progress:
+    """A bar for all stages and one for training; in a log file, a line now and then."""
+
+    def __init__(self, plan: Plan, console: Console) -> None:
+        self._plan, self._ledger, self._console = plan, plan.ledger, console
+        self._bars = _BarsWithStatus(self, console)
+        self._groups = {name: self._bars.add_task(name, text="") for name in ("stages", "training")}
+        self._counts: dict[str, Counter[str]] = {}
+        self._left: set[str] = set()
+        self._printed_at = -float("inf")
+
+    @contextmanager
+    def shown(self) -> Iterator["Progress"]:
+        with self._bars:
+            yield self
+            self._printed_at = -float("inf")
+            self.update()
+
+    def update(self) -> None:
+        """Count afresh, as a search's new round needs."""
+        ledger = self._ledger
+        goals = (goal for cell in self._plan.runnable() for goal in cell.goals)
+        self._left = set(ledger.missing(goals))
+        self._counts = {name: Counter() for name in self._groups}
+        for key in ledger.asked:
+            self._count(key, "left" if key in self._left else ledger.state(key), 1)
+        self._show()
+
+    def finished(self, key: str) -> None:
+        if key not in self._left:
+            return
+        self._left.remove(key)
+        self._count(key, "left", -1)
+        self._count(key, self._ledger.state(key), 1)
+        stage = self._ledger.asked[key]
+        if error := self._ledger.error(stage):
+            self._console.print(Text(f"{stage.title} failed: {error}", "red"), soft_wrap=True)
+        self._show()
+
+    def running(self) -> list[str]:
+        """What each training stage last said of itself."""
+        lines = []
+        for key, file in self._ledger.workspace.statuses():
+            if key in self._left:
+                stage = self._ledger.asked[key]
+                with suppress(OSError):
+                    lines.append(f"  {stage.title}, seed {stage.seed}: {file.read_text()}")
+        return lines[:_RUNNING_SHOWN]
+
+    def _count(self, key: str, state: str | None, change: int) -> None:
+        if state is not None:
+            self._counts["stages"][state] += change
+            if self._ledger.asked[key].kind == "training":
+                self._counts["training"][state] += change
+
+    def _show(self) -> None:
+        for name, counts in self._counts.items():
+            total = counts.total()
+            self._bars.update(
+                self._groups[name],
+                total=total,
+                completed=total - counts["left"],
+                text=_said(counts),
+            )
+        due = time.monotonic() - self._printed_at > _SECONDS_BETWEEN_LINES
+        if due and not self._console.is_terminal:
+            self._console.print(f"stages: {_said(self._counts['stages'])}", highlight=False)
+            self._printed_at = time.monotonic()
+
+
+class _BarsWithStatus(Bars):
+    def __init__(self, progress: Progress, console: Console) -> None:
+        self._running = progress.running
+        super().__init__(
+            TextColumn("{task.description}"),
+            BarColumn(bar_width=20),
+            TextColumn("{task.fields[text]}"),
+            TimeElapsedColumn(),
+            console=console,
+            disable=not console.is_terminal,
+            refresh_per_second=1,
+            redirect_stdout=False,
+        )
+
+    def get_renderables(self) -> Iterable[RenderableType]:
+        yield from super().get_renderables()
+        if self.tasks:
+            yield from (Text(line, "dim") for line in self._running())
+
+
+def _said(counts: Counter[str]) -> str:
+    failed = f", {counts['failed']} failed" if counts["failed"] else ""
+    return f"{counts['computed']} done, {counts['cached']} cached, {counts['left']} left{failed}"

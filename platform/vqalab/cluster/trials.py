@@ -1,0 +1,94 @@
+"""Running each cell's own stages as a Ray Tune trial."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray import tune
+
+from vqalab.cluster.connection import environment
+from vqalab.cluster.hardware import Allocation
+from vqalab.cluster.tasks import OnOutcome, attempt, crash_message, outcome, submit
+from vqalab.store.job import Job
+from vqalab.store.workspace import Workspace
+
+# Ray wants a trial to hold something. One that held a CPU could starve its own Train workers.
+_NO_CPU = {"CPU": 0, "memory": 2**20}
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # the workspace is what a rerun resumes from
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+def run_trials(
+    cells: Sequence[Sequence[Job]],
+    allocation: Allocation,
+    workspace: Workspace,
+    on_outcome: OnOutcome,
+) -> None:
+    """Each of `cells` is a trial that runs its jobs in order, and stops at a failure."""
+    resources = {"CPU": allocation.cpus} if allocation.in_place else _NO_CPU
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    configs = [
+        {"number": number, "work": ray.put((jobs, allocation))} for number, jobs in enumerate(cells)
+    ]
+    with workspace.scratch() as storage, environment(_TUNE_SETTINGS):
+        tune.Tuner(
+            tune.with_resources(_CellTrial, tune.PlacementGroupFactory([resources])),
+            param_space={"cell": tune.grid_search(configs)},
+            tune_config=tune.TuneConfig(
+                reuse_actors=True,
+                max_concurrent_trials=allocation.slots,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="cells",
+                storage_path=str(storage),
+                verbose=0,
+                callbacks=[_Reporter(cells, on_outcome)],
+                failure_config=tune.FailureConfig(max_failures=1),
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+
+
+class _CellTrial(tune.Trainable):
+    """One step is one stage."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        jobs, self._allocation = ray.get(config["cell"]["work"])
+        self._jobs: list[Job] = list(jobs)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.setup(new_config)
+        return True
+
+    def step(self) -> dict[str, Any]:
+        job, allocation = self._jobs.pop(0), self._allocation
+        error = (
+            attempt(job, allocation) if allocation.in_place else outcome(submit(job, allocation))
+        )
+        return {"key": job.key, "error": error, "done": bool(error) or not self._jobs}
+
+
+class _Reporter(tune.Callback):
+    def __init__(self, cells: Sequence[Sequence[Job]], on_outcome: OnOutcome) -> None:
+        self._cells, self._on_outcome = cells, on_outcome
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its configuration, callbacks included
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        self._on_outcome(result["key"], result["error"])
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        for job in self._cells[trial.config["cell"]["number"]]:
+            if not job.artefact.is_whole():
+                self._on_outcome(job.key, crash_message(trial.get_error() or "no reason given"))
+                return

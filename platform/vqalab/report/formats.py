@@ -1,0 +1,131 @@
+"""Drawing tables for the terminal, Markdown, LaTeX, HTML and CSV. Labels stay text in each."""
+
+import csv
+import html
+import io
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from vqalab.report.summary import RowSummary
+from vqalab.report.tables import Table
+
+_MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def terminal(tables: Sequence[Table], notes: Sequence[str]) -> RenderableType:
+    parts: list[RenderableType] = []
+    for table in tables:
+        drawn = RichTable(
+            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+        )
+        for index, title in enumerate(table.header):
+            is_text = index < table.text_columns
+            drawn.add_column(
+                Text(title),
+                justify="left" if is_text else "right",
+                overflow="fold",
+                no_wrap=not is_text,
+            )
+        for row in table.rows:
+            drawn.add_row(*map(Text, row))
+        parts += [Text(table.title, "bold"), drawn, Text()]
+    return Group(*parts, *(Text(note, "dim") for note in notes))
+
+
+def markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    def escaped(text: str) -> str:
+        return _MARKDOWN_MARKS.sub(r"\\\g<0>", text)
+
+    lines = []
+    for table in tables:
+        rule = ["---" if i < table.text_columns else "---:" for i in range(len(table.header))]
+        header, *rows = ([escaped(cell) for cell in row] for row in (table.header, *table.rows))
+        lines += [f"## {escaped(table.title)}", ""]
+        lines += [*(f"| {' | '.join(row)} |" for row in (header, rule, *rows)), ""]
+    return "\n".join([*lines, *(f"- {escaped(note)}" for note in notes), ""])
+
+
+def latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    from pylatexenc.latexencode import unicode_to_latex
+
+    def escaped(text: str) -> str:
+        return unicode_to_latex(text, unknown_char_warning=False)
+
+    def line(cells: Sequence[str]) -> str:
+        # After a line break, LaTeX would take a leading [ or * for an argument.
+        guard = "{}" if cells[0].startswith(("[", "*")) else ""
+        return f"    {guard}{' & '.join(map(escaped, cells))} \\\\"
+
+    lines = [r"% Needs \usepackage{booktabs} and \usepackage[T1]{fontenc}."]
+    for index, table in enumerate(tables):
+        caption = " ".join([f"{table.title}.", *(notes if index == 0 else ())])
+        lines += [
+            r"\begin{table}",
+            r"  \centering",
+            rf"  \caption{{{escaped(caption)}}}",
+            rf"  \begin{{tabular}}{{{('l' * table.text_columns).ljust(len(table.header), 'r')}}}",
+            r"    \toprule",
+            line(table.header),
+            r"    \midrule",
+            *map(line, table.rows),
+            r"    \bottomrule",
+            r"  \end{tabular}",
+            r"\end{table}",
+            "",
+        ]
+    return "\n".join(lines)
+
+
+def html_fragment(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    drawn = (
+        f"<table><caption>{html.escape(table.title)}</caption>{line('th', table.header)}"
+        f"{''.join(line('td', row) for row in table.rows)}</table>"
+        for table in tables
+    )
+    return "".join([*drawn, *(f"<p>{html.escape(note)}</p>" for note in notes)])
+
+
+def summary_csv(summaries: Sequence[RowSummary]) -> str:
+    """One line for each row and metric, with every estimate."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(
+        ["variant", "label", "dataset", "metric", "runs", "runs_wanted", "mean", "half_width"]
+        + ["baseline", "difference", "difference_half_width", "difference_standard_error"]
+        + ["difference_split_standard_error", "p_holm"]
+    )
+    writer.writerows([_inert(value) for value in line] for line in _csv_lines(summaries))
+    return text.getvalue()
+
+
+def _csv_lines(summaries: Sequence[RowSummary]) -> Iterator[list[Any]]:
+    for summary in summaries:
+        row = summary.row
+        for metric in summary.test or ["accuracy"]:
+            own, gap = summary.test.get(metric), summary.differences.get(metric)
+            line: list[Any] = [row.variant, row.label, row.recipe.data.label, metric]
+            line += [len(summary.cells), summary.wanted]
+            line += [own.mean, own.half_width] if own else [None] * 2
+            if summary.baseline and gap:
+                line += [summary.baseline.label, gap.mean, gap.half_width, gap.standard_error]
+                line += [gap.split_standard_error, gap.p]
+            else:
+                line += [None] * 6
+            yield line
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that looks like a formula."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

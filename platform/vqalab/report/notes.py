@@ -1,0 +1,100 @@
+"""What a reader must know to trust the tables."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL
+from vqalab.report.summary import RowSummary
+from vqalab.store.stage import ancestry
+from vqalab.study.plan import Plan
+
+_PART_TITLES = {
+    TRAIN: "train",
+    VAL: "validation",
+    CHANGED_VAL: "changed-prior validation",
+    TEST: "test",
+}
+
+
+def notes_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[str]:
+    notes = [
+        *_method(plan, summaries),
+        *_data(summaries),
+        *_comparability(plan, summaries),
+        *_stages(plan, summaries),
+        *_gaps(plan),
+    ]
+    return list(dict.fromkeys(notes))
+
+
+def _method(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
+    splits = any(len(summary.by_split) > 1 for summary in summaries)
+    if len(plan.study.outline.seeds) == 1:
+        covered = " ± is a 95% interval over splits and test images only." if splits else ""
+        yield (
+            "With one seed, nothing is known of the variance between seeds, and no difference is "
+            f"tested.{covered}"
+        )
+        return
+    yield f"± is a 95% interval over seeds{', splits' * splits} and test images."
+    if any(summary.differences for summary in summaries):
+        yield "Δ is the paired difference from the baseline; * marks p < 0.05 after Holm's correction."
+
+
+def _data(summaries: Sequence[RowSummary]) -> Iterator[str]:
+    for cell in (cell for summary in summaries for cell in summary.cells):
+        facts = cell.split.artefact.facts
+        sizes = ", ".join(
+            f"{sum(facts['parts'][part]['answer_types'].values()):,} {title}"
+            for part, title in _PART_TITLES.items()
+            if part in facts["parts"]
+        )
+        seed = "" if cell.split_seed is None else f", split seed {cell.split_seed}"
+        note = f"Questions of {cell.recipe.data.label}{seed}: {sizes}"
+        note += f", {facts['unused']:,} unused." if facts["unused"] else "."
+        if coverage := facts.get("coverage"):
+            note += (
+                f" Train covers {coverage['question_words']}% of test's question words, and its "
+                f"top 1,000 answers {coverage['answers']}% of test's."
+            )
+        yield note
+
+
+def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
+    finished = {summary.row: summary for summary in summaries if summary.cells}
+    first_with: dict[tuple[str, ...], str] = {}
+    for row, summary in finished.items():
+        if summary.baseline in finished and not summary.differences:
+            yield f"{row.label} has no run on the baseline's test questions, so it has no Δ."
+        runs = tuple(cell.scores[TEST].key for cell in summary.cells)
+        if (twin := first_with.setdefault(runs, row.label)) != row.label:
+            yield f"{row.label} is the same computation as {twin}: no setting that it uses differs."
+    tuned = {row for search in plan.searches for row in search.rows}
+    if tuned and (untuned := [row.label for row in plan.study.rows if row not in tuned]):
+        yield f"No searched setting applies to {', '.join(untuned)}, which is therefore untuned."
+
+
+def _stages(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
+    devices = set()
+    said: dict[str, dict[str, None]] = defaultdict(dict)
+    for summary in summaries:
+        for stage in ancestry(goal for cell in summary.cells for goal in cell.goals).values():
+            if artefact := plan.ledger.find(stage):
+                if stage.kind != "light":
+                    devices.add(artefact.manifest["device"])
+                for note in artefact.facts.get("notes", ()):
+                    said[f"{stage.title}: {note}"][summary.row.label] = None
+    for note, labels in said.items():
+        yield f"Stage {note} (in {', '.join(labels)})."
+    if len(devices) > 1:
+        yield f"These results come from different kinds of device: {', '.join(sorted(devices))}."
+
+
+def _gaps(plan: Plan) -> Iterator[str]:
+    gaps = Counter(
+        plan.failure_of(slot) is None for slot in plan.slots if not plan.is_finished(slot)
+    )
+    if gaps[False]:
+        yield f"{gaps[False]} of {len(plan.slots)} runs failed; means are over the others."
+    if gaps[True]:
+        yield f"{gaps[True]} of {len(plan.slots)} runs have not finished."

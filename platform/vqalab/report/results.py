@@ -1,0 +1,136 @@
+"""A study's results: the object that Python users get, and the files in the workspace."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from rich.console import Console, RenderableType
+
+from vqalab.metrics.scoring import METRICS
+from vqalab.report import formats
+from vqalab.report.notes import notes_of
+from vqalab.report.summary import summarise
+from vqalab.report.tables import Table, tables_of
+from vqalab.store.artefact import Artefact, replacing
+from vqalab.study.document import plain
+from vqalab.study.plan import Plan
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    """Shows its tables in a notebook or when printed."""
+
+    records: list[Record]
+    """One for each finished cell and scored part."""
+    failures: list[Record]
+    searches: list[Record]
+    stages: dict[str, int]
+    report: Path
+    tables: list[Table]
+    notes: list[str]
+
+    @classmethod
+    def write(cls, plan: Plan) -> "Results":
+        """Gather what has finished, and write the report's files."""
+        summaries = summarise(plan)
+        tables, notes = tables_of(plan, summaries), notes_of(plan, summaries)
+        folder = plan.ledger.workspace.study_folder(plan.study.name)
+        results = cls(
+            records=list(_records(plan)),
+            failures=list(_failures(plan)),
+            searches=list(_searches(plan)),
+            stages=plan.ledger.counts(),
+            report=folder / "report.md",
+            tables=tables,
+            notes=notes,
+        )
+        files = {
+            results.report.name: formats.markdown(tables, notes),
+            "table.tex": formats.latex(tables, notes),
+            "table.csv": formats.summary_csv(summaries),
+            "results.json": json.dumps(results.as_json()),
+        }
+        for name, text in files.items():
+            with replacing(folder / name) as partial:
+                partial.write_text(text, encoding="utf-8")
+        return results
+
+    @cached_property
+    def table(self) -> pa.Table:
+        """The records as an Arrow table, with a column for each metric."""
+        names = ("variant", "label", "seed", "split_seed", "dataset", "split")
+        columns = {name: [record[name] for record in self.records] for name in names}
+        for metric in METRICS:
+            columns[metric] = [record["metrics"].get(metric) for record in self.records]
+        return pa.table(columns)
+
+    def predictions(self, variant: str, split: str = "test", **where: Any) -> pa.Table:
+        """One run's predictions. `where` picks it by `seed`, `split_seed` or `label`."""
+        wanted = {"variant": variant, "split": split, **where}
+        found = [r for r in self.records if all(r[key] == value for key, value in wanted.items())]
+        if len(found) != 1:
+            raise LookupError(f"{len(found)} runs match {wanted}; give a seed, split_seed or label")
+        return Artefact(Path(found[0]["predictions"]).parent).table("predictions")
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "results": self.records,
+            "stages": self.stages,
+            "report": str(self.report),
+            "failures": self.failures,
+            "searches": self.searches,
+            "notes": self.notes,
+        }
+
+    def __rich__(self) -> RenderableType:
+        return formats.terminal(self.tables, self.notes)
+
+    def __repr__(self) -> str:
+        console = Console(width=120, color_system=None, force_jupyter=False)
+        with console.capture() as captured:
+            console.print(self)
+        return captured.get()
+
+    def _repr_html_(self) -> str:
+        return formats.html_fragment(self.tables, self.notes)
+
+
+def _records(plan: Plan) -> Iterator[Record]:
+    artefact = plan.ledger.artefact
+    for slot in plan.slots:
+        if (cell := slot.cell) is None or not plan.is_finished(slot):
+            continue
+        settings = cell.recipe.as_json()
+        epochs = {name: artefact(s).facts.get("best_epoch") for name, s in cell.trained.items()}
+        for part, stage in cell.scores.items():
+            yield slot.identity | {
+                "settings": settings,
+                "dataset": cell.recipe.data.label,
+                "split": part,
+                "metrics": artefact(stage).facts["metrics"],
+                "protocol": artefact(stage).facts["protocol"],
+                "best_epochs": epochs,
+                "predictions": str(artefact(cell.predictions[part]) / "predictions.parquet"),
+            }
+
+
+def _failures(plan: Plan) -> Iterator[Record]:
+    for slot in plan.slots:
+        if error := plan.failure_of(slot):
+            yield slot.identity | {"error": error}
+
+
+def _searches(plan: Plan) -> Iterator[Record]:
+    for search in plan.searches:
+        yield {
+            "variant": search.rows[0].variant,
+            "split_seed": search.split_seed,
+            "winner": search.winner.number if search.winner else None,
+            "trials": [plain(vars(trial)) for trial in search.trials],
+        }

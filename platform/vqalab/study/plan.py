@@ -1,0 +1,98 @@
+"""A study's plan: its cells, as far as its searches have decided them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from vqalab.store.ledger import Ledger
+from vqalab.study.cells import Cell, CellBuilder
+from vqalab.study.document import plain
+from vqalab.study.search import Search, searches_of
+from vqalab.study.study import Row, Study
+
+
+@dataclass
+class Slot:
+    """A place in the table. It has a cell once its search, if any, has a winner."""
+
+    row: Row
+    seed: int
+    split_seed: int | None
+    search: Search | None
+    cell: Cell | None = None
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        row = self.row
+        names = {"variant": row.variant, "label": row.label, "grid": plain(row.point)}
+        return names | {"seed": self.seed, "split_seed": self.split_seed}
+
+
+class Plan:
+    def __init__(self, study: Study, ledger: Ledger, precision: str) -> None:
+        self.study, self.ledger, self.precision = study, ledger, precision
+        self._builder = CellBuilder(ledger, precision)
+        self.searches = searches_of(study, self._builder)
+        search_of = {(row, s.split_seed): s for s in self.searches for row in s.rows}
+        self.slots = [
+            Slot(row, seed, split_seed, search_of.get((row, split_seed)))
+            for row in study.rows
+            for split_seed, seed in product(study.split_seeds(row), study.outline.seeds)
+        ]
+        for row, split_seed in search_of:  # so that bad input shows before the search has run
+            self._builder.cell(row, row.recipe, 0, split_seed)
+        self.advance()
+
+    def advance(self) -> None:
+        """Take in what has been computed since."""
+        for search in self.searches:
+            search.advance()
+        for slot in self.slots:
+            winner = slot.search.winner if slot.search else None
+            if slot.cell is None and (winner or not slot.search):
+                recipe = self.study.tuned(slot.row, winner.values if winner else {})
+                slot.cell = self._builder.cell(slot.row, recipe, slot.seed, slot.split_seed)
+                self.ledger.ask(slot.cell.goals)
+
+    def known_cells(self) -> Iterator[Cell]:
+        """The trials that searches are waiting for, and the table's cells."""
+        for search in self.searches:
+            yield from search.waiting_for
+        yield from (slot.cell for slot in self.slots if slot.cell)
+
+    def runnable(self) -> list[Cell]:
+        """The cells that lack a result and that no failure blocks."""
+        ledger = self.ledger
+        return [
+            cell
+            for cell in self.known_cells()
+            if ledger.missing(cell.goals) and not ledger.failure(cell.goals)
+        ]
+
+    def is_finished(self, slot: Slot) -> bool:
+        return slot.cell is not None and not self.ledger.missing(slot.cell.goals)
+
+    def failure_of(self, slot: Slot) -> str | None:
+        """Why the slot cannot be filled, if it cannot."""
+        if slot.cell:
+            return self._cause(slot.cell)
+        assert slot.search is not None
+        if not slot.search.waiting_for:
+            return "every trial of its search diverged"
+        causes = (self._cause(cell, crashes_only=True) for cell in slot.search.waiting_for)
+        cause = next(filter(None, causes), None)
+        return cause and f"its search stopped at {cause}"
+
+    def drop_search_checkpoints(self) -> None:
+        """A finished search has nothing left to continue."""
+        for search in self.searches:
+            if not search.waiting_for:
+                for lineage in search.lineages:
+                    self.ledger.workspace.checkpoint(lineage).unlink(missing_ok=True)
+
+    def _cause(self, cell: Cell, *, crashes_only: bool = False) -> str | None:
+        stage = self.ledger.failure(cell.goals)
+        if stage is None or (crashes_only and self.ledger.dead_end(stage)):
+            return None
+        return f"stage {stage.title}: {self.ledger.error(stage)}"

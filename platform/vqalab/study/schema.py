@@ -1,0 +1,105 @@
+"""The keys of a study file that shape the study, as against those that set up one model."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from vqalab.metrics.scoring import METRICS
+from vqalab.settings import Settings
+
+MAX_CELLS = 100_000
+
+
+def _safe(name: str) -> str:
+    safe = name.isascii() and name[:1].isalnum() and len(name) <= 100
+    if not (safe and all(letter.isalnum() or letter in "-_" for letter in name)):
+        raise ValueError("use up to 100 letters, digits, - and _; free text belongs in a label")
+    return name
+
+
+def _listed(value: Any) -> Any:
+    if not isinstance(value, list):
+        raise ValueError("expected a list, such as [0, 1, 2]")
+    if not value:
+        raise ValueError("the list is empty")
+    if len({repr(item) for item in value}) < len(value):
+        raise ValueError("a value is listed twice")
+    return value
+
+
+Id = Annotated[str, AfterValidator(_safe)]
+Values = Annotated[list[Any], BeforeValidator(_listed)]
+Seeds = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], BeforeValidator(_listed)]
+
+
+class Resources(Settings):
+    """What each stage that runs a network gets. None of it enters a key."""
+
+    workers: int = Field(1, ge=1)
+    gpus: float | None = Field(None, ge=0, le=1)
+    """For each worker. `auto` is 1 where the cluster has any."""
+    cpus: int | None = Field(None, ge=1)
+    """For each worker."""
+    checkpoint_minutes: float = Field(5, ge=0)
+
+    @field_validator("gpus", "cpus", mode="before")
+    @classmethod
+    def _auto(cls, value: Any) -> Any:
+        return None if value == "auto" else value
+
+    @model_validator(mode="after")
+    def _whole_gpus_for_groups(self) -> Self:
+        if self.workers > 1 and self.gpus not in (None, 0, 1):
+            raise ValueError("the workers of one model cannot share a GPU; set gpus to 1")
+        return self
+
+
+class Range(Settings):
+    """The values that a search may try for one setting."""
+
+    choice: Values | None = None
+    uniform: tuple[float, float] | None = None
+    loguniform: tuple[float, float] | None = None
+    randint: tuple[int, int] | None = None
+    """Both ends included."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_list(cls, value: Any) -> Any:
+        return {"choice": value} if isinstance(value, list) else value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(value is not None for _, value in self) != 1:
+            raise ValueError("give one of choice, uniform, loguniform and randint")
+        if self.choice is None and self.extremes[0] >= self.extremes[1]:
+            raise ValueError("the lower end comes first")
+        if self.loguniform and self.loguniform[0] <= 0:
+            raise ValueError("loguniform needs ends above zero")
+        return self
+
+    @property
+    def extremes(self) -> list[Any]:
+        return list(self.choice or self.uniform or self.loguniform or self.randint or ())
+
+
+class SearchSettings(Settings):
+    space: dict[str, Range] = Field(min_length=1)
+    trials: int = Field(20, ge=1, le=10_000)
+    metric: Literal[METRICS] = "accuracy"  # type: ignore[valid-type]
+    per_variant: bool = False
+    round_size: int = Field(8, ge=1)
+    rungs: int = Field(3, ge=1, le=10)
+    """How many times a round's settings are compared; 1 trains them all in full."""
+    halving_factor: int = Field(2, ge=2)
+    seed: int = Field(0, ge=0, lt=2**32)
+
+
+class Outline(Settings):
+    name: Id
+    variants: dict[Id, dict[str, Any] | None] = Field(default_factory=dict)
+    grid: dict[str, Values] = Field(default_factory=dict)
+    seeds: Seeds = Field(default_factory=lambda: [0])
+    split_seeds: Seeds | None = None
+    search: SearchSettings | None = None
+    resources: Resources = Resources()

@@ -1,0 +1,147 @@
+"""A search: rounds of Optuna's suggestions, each thinned by successive halving.
+
+It keeps no state of its own. Replaying it over the workspace brings it back to where it was.
+"""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vqalab.errors import InputError
+from vqalab.study.cells import Cell, CellBuilder
+from vqalab.study.document import Document
+from vqalab.study.schema import Range, SearchSettings
+from vqalab.study.study import Row, Study
+
+
+@dataclass
+class Trial:
+    number: int
+    values: Document
+    rung: int = 0
+    """The last that it reached, from 0."""
+    score: float | None = None
+    """At that rung; None if training diverged."""
+
+
+class Search:
+    """Tunes the first of `rows`, on one split and the first seed, for all of them."""
+
+    def __init__(
+        self,
+        study: Study,
+        settings: SearchSettings,
+        rows: Sequence[Row],
+        split_seed: int | None,
+        builder: CellBuilder,
+    ) -> None:
+        self.study, self.settings, self.builder = study, settings, builder
+        self.rows, self.split_seed = rows, split_seed
+        self.space = {key: s for key, s in settings.space.items() if rows[0].is_open_to(key)}
+        self.trials: list[Trial] = []
+        self.winner: Trial | None = None
+        self.lineages: set[str] = set()
+        """Of the checkpoints that its early rungs leave."""
+        self._steps = self._rounds()
+        self.waiting_for: list[Cell] = next(self._steps)
+
+    def advance(self) -> None:
+        """Go as far as the finished trials allow."""
+        while self.waiting_for and all(map(self._is_settled, self.waiting_for)):
+            self.waiting_for = next(self._steps, [])
+
+    def _is_settled(self, cell: Cell) -> bool:
+        """Scored, or diverged. After a crash the search waits, so that its result never varies."""
+        ledger = self.builder.ledger
+        missing = ledger.missing(cell.goals).values()
+        return not missing or any(map(ledger.dead_end, missing))
+
+    def _rounds(self) -> Iterator[list[Cell]]:
+        import optuna
+        from optuna.trial import TrialState
+
+        settings = self.settings
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        sampler = optuna.samplers.TPESampler(
+            seed=settings.seed, n_startup_trials=settings.round_size
+        )
+        optimiser = optuna.create_study(direction="maximize", sampler=sampler)
+        finalists = []
+        while left := settings.trials - len(self.trials):
+            asked = [optimiser.ask() for _ in range(min(left, settings.round_size))]
+            trials = [
+                Trial(ask.number, {key: _suggest(ask, key, s) for key, s in self.space.items()})
+                for ask in asked
+            ]
+            yield from self._halve(trials)
+            for ask, trial in zip(asked, trials, strict=True):
+                if trial.score is not None and trial.rung == settings.rungs - 1:
+                    optimiser.tell(ask, trial.score)
+                    finalists.append(trial)
+                else:
+                    # A diverged trial ranks last; as a failed one it would teach nothing.
+                    ask.report(-1.0 if trial.score is None else trial.score, trial.rung)
+                    optimiser.tell(ask, state=TrialState.PRUNED)
+            self.trials += trials
+        self.winner = max(finalists, key=lambda trial: trial.score or 0.0, default=None)
+
+    def _halve(self, trials: list[Trial]) -> Generator[list[Cell], None, None]:
+        settings, row = self.settings, self.rows[0]
+        # A repeated suggestion must not take two of the places in the next rung.
+        alike: dict[str, list[Trial]] = {}
+        for trial in trials:
+            alike.setdefault(repr(trial.values), []).append(trial)
+        groups = list(alike.values())
+        seed = self.study.outline.seeds[0]
+        for rung in range(settings.rungs):
+            divisor = settings.halving_factor ** (settings.rungs - 1 - rung)
+            recipes = [self.study.tuned(row, group[0].values) for group in groups]
+            cells = [self.builder.trial(row, r, seed, self.split_seed, divisor) for r in recipes]
+            if not cells:
+                return
+            self.builder.ledger.ask(goal for cell in cells for goal in cell.goals)
+            self.lineages |= {s.lineage for c in cells for s in c.trained.values() if s.budget}
+            yield cells
+            for group, cell in zip(groups, cells, strict=True):
+                for trial in group:
+                    trial.rung, trial.score = rung, self._score(cell)
+            scored = [group for group in groups if group[0].score is not None]
+            scored.sort(key=lambda group: -(group[0].score or 0.0))
+            groups = scored[: math.ceil(len(groups) / settings.halving_factor)]
+
+    def _score(self, cell: Cell) -> float | None:
+        (goal,) = cell.goals
+        artefact = self.builder.ledger.result(goal)
+        if artefact is None:
+            return None
+        if self.settings.metric not in artefact.facts["metrics"]:
+            raise InputError(
+                f"search.metric: no validation question counts for {self.settings.metric}"
+            )
+        return artefact.facts["metrics"][self.settings.metric]
+
+
+def searches_of(study: Study, builder: CellBuilder) -> list[Search]:
+    """One for each family, or variant, on each split: one split's train overlaps another's test."""
+    settings = study.outline.search
+    if settings is None:
+        return []
+    groups: dict[Any, list[Row]] = {}
+    for row in study.rows:
+        if any(map(row.is_open_to, settings.space)):
+            owner = row.variant if settings.per_variant else None
+            groups.setdefault((owner, row.recipe.family, row.recipe.data), []).append(row)
+    return [
+        Search(study, settings, rows, split_seed, builder)
+        for rows in groups.values()
+        for split_seed in study.split_seeds(rows[0])
+    ]
+
+
+def _suggest(trial: Any, key: str, space: Range) -> Any:
+    if space.choice:  # by position, since a choice may be a whole block
+        return space.choice[trial.suggest_categorical(key, range(len(space.choice)))]
+    if space.randint:
+        return trial.suggest_int(key, *space.randint)
+    return trial.suggest_float(key, *space.extremes, log=space.loguniform is not None)

@@ -1,0 +1,199 @@
+"""A study: its file read, checked and expanded into the rows of a table."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from vqalab.models.families import FAMILIES
+from vqalab.study.document import Document, has, overlaid, parse_override, plain, read_document
+from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader, stage_blocks
+from vqalab.study.schema import MAX_CELLS, Outline
+from vqalab.study.validation import Checker
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One variant at one point of the grid."""
+
+    variant: str
+    variant_label: str
+    own: Document
+    """What the variant sets itself, which neither the grid nor a search changes."""
+    point: Document
+    recipe: Recipe
+
+    @property
+    def label(self) -> str:
+        return f"{self.variant_label} ({spelled(self.point)})" if self.point else self.variant_label
+
+    def is_open_to(self, key: str) -> bool:
+        return self.recipe.offers(key) and not has(self.own, key)
+
+
+@dataclass(frozen=True)
+class Study:
+    outline: Outline
+    rows: list[Row]
+    reader: RecipeReader
+
+    @classmethod
+    def load(cls, file: str | Path, overrides: Sequence[str] = ()) -> "Study":
+        document = read_document(Path(file).expanduser())
+        for override in map(parse_override, overrides):
+            document = _without_axes(overlaid(document, override), override)
+        checker = Checker(document, str(file))
+        shape = {key: value for key, value in document.items() if key not in BLOCKS}
+        shape = {key: value for key, value in shape.items() if value is not None}
+        default_name = re.sub(r"[^A-Za-z0-9_]+", "-", Path(file).stem).strip("-_") or "study"
+        outline = checker.validate(
+            Outline, {"name": default_name} | shape, also_valid=[*BLOCKS, "extends"]
+        )
+        reader = RecipeReader(str(file))
+        rows = list(_variant_rows(checker, reader))
+        study = cls(outline, _crossed_with_grid(rows, outline, checker, reader), reader)
+        study._check(checker)
+        return study
+
+    @property
+    def name(self) -> str:
+        return self.outline.name
+
+    def split_seeds(self, row: Row) -> Sequence[int | None]:
+        return (self.outline.split_seeds or [0]) if row.recipe.data.resplit else [None]
+
+    def tuned(self, row: Row, values: Document) -> Recipe:
+        """The row's recipe with those of a search's `values` that it is open to."""
+        values = {key: value for key, value in values.items() if row.is_open_to(key)}
+        return self.reader.read(overlaid(row.recipe.document, values)) if values else row.recipe
+
+    def baseline_of(self, row: Row) -> Row | None:
+        """The first variant at the same grid point. Its own other points face the first row."""
+        first = self.rows[0]
+        if row.variant == first.variant:
+            return None if row is first else first
+        return next(
+            (
+                other
+                for other in self.rows
+                if other.variant == first.variant
+                and all(row.point.get(key, value) == value for key, value in other.point.items())
+            ),
+            first,
+        )
+
+    def _check(self, checker: Checker) -> None:
+        outline = self.outline
+        if outline.split_seeds and not any(row.recipe.data.resplit for row in self.rows):
+            raise checker.error(["split_seeds"], "has no effect without data.resplit")
+        stages = {name for row in self.rows for name in row.recipe.train}
+        stages |= {name for family in FAMILIES.values() for name in family().trained_stages()}
+        for row in self.rows:
+            for name in stage_blocks(row.recipe.document):
+                valid = row.recipe.train if has(row.own, f"train.{name}") else stages
+                if name not in valid:
+                    raise Checker(row.recipe.document, checker.source).unknown(
+                        ["train", name], valid
+                    )
+        if outline.search:
+            for key in checker.document["search"]["space"]:
+                self._check_searched(key, outline.search.space[key].extremes, checker)
+
+    def _check_searched(self, key: str, values: Sequence[Any], checker: Checker) -> None:
+        path = ["search", "space", key]
+        if key in self.outline.grid:
+            raise checker.error(path, "is also an axis of the grid")
+        if key.partition(".")[0] == "data" or key in ("model", "model.family"):
+            raise checker.error(path, "a search tunes one family on one dataset; use the grid")
+        _require_offered(key, self.rows, checker, path)
+        for row in self.rows:
+            for value in values:
+                self.tuned(row, {key: value})
+
+
+def spelled(values: Document) -> str:
+    """Settings as `key=value, …`, each key as short as tells it apart."""
+    short = [key.removeprefix("model.").removeprefix("train.") for key in values]
+    keys = short if len(set(short)) == len(short) else list(values)
+    return ", ".join(f"{k}={_spelled(v)}" for k, v in zip(keys, values.values(), strict=True))
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False)
+
+
+def _without_axes(document: Document, override: Document) -> Document:
+    """Setting a key by hand fixes it, so that the grid or the search cannot undo that."""
+    (key,) = override
+    if isinstance(grid := document.get("grid"), dict) and key in grid:
+        document = document | {"grid": {axis: grid[axis] for axis in grid if axis != key}}
+    search = document.get("search")
+    if isinstance(search, dict) and isinstance(space := search.get("space"), dict) and key in space:
+        space = {other: space[other] for other in space if other != key}
+        document = document | {"search": search | {"space": space} if space else None}
+    return document
+
+
+def _variant_rows(checker: Checker, reader: RecipeReader) -> Iterator[Row]:
+    base = {key: value for key, value in checker.document.items() if key in BLOCKS}
+    variants = checker.document.get("variants")
+    if not variants:
+        recipe = reader.read(base)
+        name = recipe.family.rpartition(":")[2]
+        yield Row(name, name, {}, {}, recipe)
+        return
+    for variant, entries in variants.items():
+        changes = dict(entries or {})
+        label = changes.pop("label", variant)
+        if not isinstance(label, str | int | float):
+            raise checker.error(["variants", variant, "label"], "expected text")
+        recipe = reader.read(overlaid(base, changes))
+        yield Row(str(variant), " ".join(str(label).split()), overlaid({}, changes), {}, recipe)
+
+
+def _crossed_with_grid(
+    rows: list[Row], outline: Outline, checker: Checker, reader: RecipeReader
+) -> list[Row]:
+    grid = checker.document.get("grid") or {}
+    replicates = len(outline.seeds) * len(outline.split_seeds or [0])
+    # The model decides which other settings exist, and its family which of the model's do.
+    axes = sorted(grid, key=lambda key: (key not in ("model", "model.family"), key[:5] != "model"))
+    size = replicates * len(rows)
+    for key in axes:
+        size *= len(grid[key])
+    if size > MAX_CELLS:
+        raise checker.error(["grid"], f"{size:,} cells are more than the limit of {MAX_CELLS:,}")
+
+    def crossed(row: Row, key: str) -> Iterator[Row]:
+        if not row.is_open_to(key):
+            yield row
+            return
+        for value in grid[key]:
+            recipe = reader.read(overlaid(row.recipe.document, {key: value}))
+            yield replace(row, point=row.point | {key: value}, recipe=recipe)
+
+    for key in axes:
+        _require_offered(key, rows, checker, ["grid", key])
+        rows = [new for row in rows for new in crossed(row, key)]
+    return rows
+
+
+def _require_offered(key: str, rows: Sequence[Row], checker: Checker, path: list[str]) -> None:
+    if any(row.is_open_to(key) for row in rows):
+        return
+    if any(row.recipe.offers(key) for row in rows):
+        raise checker.error(path, "has no effect, because every variant that has it sets it")
+    steps = key.split(".")
+    valid = {
+        ".".join([*steps[:depth], name, *steps[depth + 1 :]])
+        for row in rows
+        for depth in range(len(steps))
+        for name in row.recipe.keys_at(steps[:depth])
+    }
+    raise checker.unknown(
+        path, [k for k in valid if any(r.recipe.offers(k) for r in rows)] or BLOCKS
+    )
