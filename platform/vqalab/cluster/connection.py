@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from vqalab.errors import InputError
 
@@ -19,7 +20,7 @@ from vqalab.errors import InputError
 _LONGEST_TEMPORARY_ROOT = 16
 _CONNECT_SECONDS = 5
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _WORKER_ENVIRONMENT = {
     # At the default of two seconds, every launch of Ray Train idles that long several times.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
@@ -107,7 +108,7 @@ def _embedded() -> Iterator[None]:
                 yield
             finally:
                 ray.shutdown()
-                ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+                _forget_token()
 
 
 def _start(private: Path) -> None:
@@ -117,7 +118,7 @@ def _start(private: Path) -> None:
     # Both were read at import, which the user's program may have done before we set them.
     ray_constants.ENABLE_RAY_CLUSTER = False
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+    _forget_token()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     workers = _WORKER_ENVIRONMENT | {
@@ -133,3 +134,8 @@ def _start(private: Path) -> None:
             runtime_env={"env_vars": workers},
             **_QUIET,
         )
+
+
+def _forget_token() -> None:
+    """Ray reads the token once per process, and each embedded Ray has its own."""
+    sys.modules["ray._raylet"].AuthenticationTokenLoader.instance().reset_cache()

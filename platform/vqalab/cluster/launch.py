@@ -44,7 +44,7 @@ def launch_training(job: Job, allocation: Allocation) -> None:
 class _LoopbackAwareBackend(ray_torch._TorchBackend):
     """On a loopback Ray, workers meet through a file: torch's own store opens a port to all."""
 
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         if not ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
             super().on_start(worker_group, backend_config)
             return

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
 import ray
@@ -31,12 +32,13 @@ def run_trials(
     on_outcome: OnOutcome,
 ) -> None:
     """Each of `cells` is a trial that runs its jobs in order, and stops at a failure."""
-    resources = {"CPU": allocation.cpus} if allocation.in_place else _NO_CPU
+    resources: dict[str, Any] = {"CPU": allocation.cpus} if allocation.in_place else _NO_CPU
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     configs = [
         {"number": number, "work": ray.put((jobs, allocation))} for number, jobs in enumerate(cells)
     ]
-    with workspace.scratch() as storage, environment(_TUNE_SETTINGS):
+    # Tune prints its banner whatever the verbosity.
+    with workspace.scratch() as storage, environment(_TUNE_SETTINGS), redirect_stdout(None):
         tune.Tuner(
             tune.with_resources(_CellTrial, tune.PlacementGroupFactory([resources])),
             param_space={"cell": tune.grid_search(configs)},

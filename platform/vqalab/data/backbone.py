@@ -34,7 +34,7 @@ class Backbone(nn.Module):
         folder = model.folder()
         config = json.loads((folder / "config.json").read_bytes())
         config = config.get("pretrained_cfg", config)
-        options = {"img_size": size} if config.get("fixed_input_size") else {}
+        options: dict[str, Any] = {"img_size": size} if config.get("fixed_input_size") else {}
         self.network: Any = timm.create_model(
             f"local-dir:{folder}",
             pretrained=True,

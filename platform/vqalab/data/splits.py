@@ -15,9 +15,6 @@ from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
 from vqalab.store.keys import derive_seed
 
-# Below this, taking a group for validation would leave its answer type too little to learn from.
-_FEWEST_GROUPS = 3
-
 
 def make_parts(
     run: Run,
@@ -86,11 +83,10 @@ def hold_out_validation(
         for answer_type in pc.unique(train["answer_type"]):
             of_type = pc.equal(train["answer_type"], answer_type).to_numpy()
             questions = train.select(["question_type", "answer"]).filter(of_type)
-            if questions.group_by(questions.column_names).aggregate([]).num_rows >= _FEWEST_GROUPS:
-                changed[of_type] = hold_out_groups(questions, share / 2, seed, overshoot=2)
+            changed[of_type] = hold_out_groups(questions, share / 2, seed, sparingly=True)
     held_out = hold_out_images(train, share, seed, preferred=changed)
     parts = {VAL: train.filter(held_out & ~changed), TRAIN: train.filter(~held_out & ~changed)}
-    return {CHANGED_VAL: train.filter(held_out & changed), **parts} if changing_priors else parts
+    return {CHANGED_VAL: train.filter(held_out & changed), **parts} if changed.any() else parts
 
 
 def hold_out_images(

@@ -7,6 +7,19 @@ from vqalab.models.questions import Batch, Regions
 from vqalab.training.dropout import Dropout
 
 
+def linear(inputs: int, outputs: int, *, tanh: bool = False, bias: bool = True) -> nn.Linear:
+    """A layer with Glorot's initialisation, scaled up if a `tanh` follows it.
+
+    Torch's default shrinks the signal at each layer. Under it, GVQA's deepest path, from the
+    answer loss back to the attention, never leaves chance.
+    """
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.xavier_uniform_(layer.weight, nn.init.calculate_gain("tanh" if tanh else "linear"))
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
 class LastState(nn.LSTM):
     """An LSTM's state after each sequence's last word. An empty one reads one padding word."""
 
@@ -27,7 +40,7 @@ class StackedAttention(nn.Module):
 
     def __init__(self, channels: int, size: int) -> None:
         super().__init__()
-        self.embed = nn.Linear(channels, size)
+        self.embed = linear(channels, size, tanh=True)
         self.first, self.second = _Hop(size), _Hop(size)
 
     def forward(self, question: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
@@ -43,9 +56,9 @@ class StackedAttention(nn.Module):
 class _Hop(nn.Module):
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.regions = nn.Linear(size, size, bias=False)
-        self.query = nn.Linear(size, size)
-        self.score = nn.Linear(size, 1, bias=False)  # a bias would cancel in the softmax
+        self.regions = linear(size, size, tanh=True, bias=False)
+        self.query = linear(size, size, tanh=True)
+        self.score = linear(size, 1, bias=False)  # a bias would cancel in the softmax
 
     def forward(
         self, embedded: Tensor, of_question: Tensor, query: Tensor, drop: Dropout

@@ -16,6 +16,11 @@ from vqalab.report.summary import RowSummary
 from vqalab.report.tables import Table
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$]")
+_CSV_HEADER = (
+    "variant", "label", "dataset", "metric", "runs", "runs_wanted", "mean", "half_width",
+    "baseline", "difference", "difference_half_width", "difference_standard_error",
+    "difference_split_standard_error", "p_holm",
+)  # fmt: skip
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -99,11 +104,7 @@ def summary_csv(summaries: Sequence[RowSummary]) -> str:
     """One line for each row and metric, with every estimate."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(
-        ["variant", "label", "dataset", "metric", "runs", "runs_wanted", "mean", "half_width"]
-        + ["baseline", "difference", "difference_half_width", "difference_standard_error"]
-        + ["difference_split_standard_error", "p_holm"]
-    )
+    writer.writerow(_CSV_HEADER)
     writer.writerows([_inert(value) for value in line] for line in _csv_lines(summaries))
     return text.getvalue()
 

@@ -38,7 +38,7 @@ def _method(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
         return
     yield f"± is a 95% interval over seeds{', splits' * splits} and test images."
     if any(summary.differences for summary in summaries):
-        yield "Δ is the paired difference from the baseline; * marks p < 0.05 after Holm's correction."
+        yield "Δ is the paired difference from the baseline; * marks Holm-corrected p < 0.05."
 
 
 def _data(summaries: Sequence[RowSummary]) -> Iterator[str]:
@@ -57,6 +57,8 @@ def _data(summaries: Sequence[RowSummary]) -> Iterator[str]:
                 f" Train covers {coverage['question_words']}% of test's question words, and its "
                 f"top 1,000 answers {coverage['answers']}% of test's."
             )
+            if CHANGED_VAL not in facts["parts"]:
+                note += " Train had no group to spare, so ordinary validation made the choices."
         yield note
 
 

@@ -91,7 +91,7 @@ def members(archive: Path) -> list[File]:
 
 def file_digest(file: File) -> str:
     with file.open() as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
 
 
 def hashed(file: File, workspace: Workspace) -> HashedFile:

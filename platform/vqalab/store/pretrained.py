@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from vqalab.errors import InputError
 from vqalab.store.files import File, hashed
@@ -51,7 +52,7 @@ def _snapshot(repository: str, revision: str) -> Path:
     import huggingface_hub
 
     def fetch(*, cached: bool) -> Path:
-        options = {"revision": revision, "allow_patterns": _MODEL_FILES}
+        options: dict[str, Any] = {"revision": revision, "allow_patterns": _MODEL_FILES}
         return Path(
             huggingface_hub.snapshot_download(repository, local_files_only=cached, **options)
         )

@@ -24,7 +24,7 @@ def cluster_answers(
     count: int | None,
     method: str,
 ) -> dict[str, Any]:
-    """Save each answer's and concept's cluster, and the pools that the VCC's negatives come from."""
+    """Save each answer's and concept's cluster, and the pools of the VCC's negatives."""
     vector_of = dict(zip(concepts.json("words"), vectors.array("vectors"), strict=True))
     others = answers.json("answers")[len(BINARY) :]
     points = np.stack([_mean_vector(answer, vector_of) for answer in others])

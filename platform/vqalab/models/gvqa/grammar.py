@@ -18,7 +18,11 @@ _ABSTRACT = _PICTURE | {
     "color", "colour", "shape", "kind", "type", "sort", "number", "name", "object", "thing", "item",
 }  # fmt: skip
 _DIGITS = {word: str(number) for number, word in enumerate(NUMBER_WORDS)}
-_EMPTY = STOP_WORDS | {"visible", "shown", "pictured", "seen", "present", "yes", "no"}
+# The tagger sees each word alone, and takes several of these verbs for nouns.
+_EMPTY = STOP_WORDS | {
+    "yes", "no", "visible", "shown", "pictured", "seen", "present", "show", "shows", "showing",
+    "look", "looks", "appear", "appears", "seem", "seems", "depict", "depicts", "count",
+}  # fmt: skip
 
 
 @lru_cache(maxsize=2**17)

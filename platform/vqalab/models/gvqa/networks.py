@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vqalab.models.layers import LastState, StackedAttention
+from vqalab.models.layers import LastState, StackedAttention, linear
 from vqalab.models.questions import Batch
 
 
 class QuestionEncoder(nn.Module):
     def __init__(self, width: int, embedding: int, hidden: int) -> None:
         super().__init__()
-        self.embed = nn.Linear(width, embedding)
+        self.embed = linear(width, embedding, tanh=True)
         self.lstm = LastState(embedding, hidden)
 
     def forward(self, batch: Batch, form: str = "full", *, squash: bool = True) -> Tensor:
@@ -31,7 +31,7 @@ class QuestionClassifier(nn.Module):
     def __init__(self, width: int, embedding: int, hidden: int, classes: int) -> None:
         super().__init__()
         self.encode = QuestionEncoder(width, embedding, hidden)
-        self.classify = nn.Linear(hidden, classes)
+        self.classify = linear(hidden, classes)
 
     def forward(self, batch: Batch) -> Tensor:
         return self.classify(batch.drop(self.encode(batch)))
@@ -58,8 +58,8 @@ class VisualConceptClassifier(nn.Module):
         self.form = form
         self.encode = QuestionEncoder(width, embedding, hidden)
         self.attention = StackedAttention(channels, hidden)
-        self.hidden = nn.Linear(hidden, head)
-        self.classify = nn.Linear(head, concepts)
+        self.hidden = linear(hidden, head, tanh=True)
+        self.classify = linear(head, concepts)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """A logit for each concept, and the last hop's attention."""
@@ -88,8 +88,9 @@ class AnswerPredictor(nn.Module):
         concepts = len(cluster_of_concept)
         self.cluster_of_concept = nn.Buffer(torch.tensor(cluster_of_concept), persistent=False)
         self.lstm = QuestionClassifier(width, lstm[0], lstm[1], concepts) if lstm else None
-        self.first, self.second = nn.Linear(concepts, hidden), nn.Linear(hidden, hidden)
-        self.classify = nn.Linear(hidden, answers)
+        self.first = linear(concepts, hidden, tanh=True)
+        self.second = linear(hidden, hidden, tanh=True)
+        self.classify = linear(hidden, answers)
 
     def forward(self, batch: Batch, concepts: Tensor, clusters: Tensor | None) -> Tensor:
         if self.lstm is not None:
@@ -117,10 +118,10 @@ class VisualVerifier(nn.Module):
         super().__init__()
         self.fusion = fusion
         self.lstm = QuestionEncoder(width, lstm[0], lstm[1]) if lstm else None
-        self.embed = nn.Linear(lstm[1] if lstm else width, ce)
-        self.to_concepts = nn.Linear(ce, concepts)
-        self.hidden = nn.Linear(concepts, hidden)
-        self.classify = nn.Linear(hidden, 2)
+        self.embed = linear(lstm[1] if lstm else width, ce, tanh=True)
+        self.to_concepts = linear(ce, concepts, tanh=True)
+        self.hidden = linear(concepts, hidden, tanh=True)
+        self.classify = linear(hidden, 2)
 
     def forward(self, batch: Batch, concepts: Tensor) -> Tensor:
         asked = _extracted_vector(batch) if self.lstm is None else self.lstm(batch)

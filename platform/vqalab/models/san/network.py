@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from vqalab.data.tokens import Tokens
 from vqalab.models.classifier import AnswerObjective, Details, lists, load_weights, save_predictions
 from vqalab.models.family import Inputs
-from vqalab.models.layers import LastState, StackedAttention
+from vqalab.models.layers import LastState, StackedAttention, linear
 from vqalab.models.questions import Batch, Questions
 from vqalab.models.san.family import SanSizes
 from vqalab.store.artefact import Artefact
@@ -26,7 +26,7 @@ class SanNetwork(nn.Module):
         self.embed = nn.Embedding(words, sizes.embedding, padding_idx=0)
         self.lstm = LastState(sizes.embedding, sizes.hidden)
         self.attention = StackedAttention(channels, sizes.hidden)
-        self.classify = nn.Linear(sizes.hidden, answers)
+        self.classify = linear(sizes.hidden, answers)
 
     def forward(self, batch: Batch) -> Tensor:
         return self.look(batch)[0]
