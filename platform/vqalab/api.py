@@ -39,7 +39,7 @@ def run(
     """
     console = Console(stderr=True, quiet=not progress)
     with console.status("Checking the study and its data"):
-        planned = _planned(study, set, workspace)
+        planned = load_plan(study, set, workspace)
     if planned.runnable():
         resources = planned.study.outline.resources
         elsewhere = address is not None or is_connected()
@@ -63,17 +63,18 @@ def plan(
     study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
 ) -> dict[str, Any]:
     """Check the study and its data, and list its cells and stages, without starting Ray."""
-    return preview(_planned(study, set, workspace))
+    return preview(load_plan(study, set, workspace))
 
 
 def report(
     study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
 ) -> Results:
     """The results so far, also of an unfinished study, without starting Ray."""
-    return Results.write(_planned(study, set, workspace))
+    return Results.write(load_plan(study, set, workspace))
 
 
-def _planned(file: str | Path, overrides: Overrides, location: str | Path) -> Plan:
+def load_plan(file: str | Path, overrides: Overrides, location: str | Path) -> Plan:
+    """Read the study and its data, and see what the workspace already has."""
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in overrides.items()]
     study = Study.load(file, [overrides] if isinstance(overrides, str) else overrides)

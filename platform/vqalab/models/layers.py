@@ -1,5 +1,7 @@
 """Layers that several families share."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +20,28 @@ def linear(inputs: int, outputs: int, *, tanh: bool = False, bias: bool = True) 
     if bias:
         nn.init.zeros_(layer.bias)
     return layer
+
+
+def large_tanh(values: Tensor) -> Tensor:
+    """`tanh`, by oneDNN where it can: torch's own CPU kernel is three to five times slower."""
+    supported = values.dtype == torch.float32 or (
+        values.dtype == torch.bfloat16 and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    )
+    if values.is_cpu and supported and torch.backends.mkldnn.is_available():
+        return _OneDnnTanh.apply(values)
+    return values.tanh()
+
+
+class _OneDnnTanh(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        result = values.to_mkldnn().tanh_().to_dense()
+        context.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
 
 
 class LastState(nn.LSTM):
@@ -46,7 +70,7 @@ class StackedAttention(nn.Module):
     def forward(self, question: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The second hop's image vector, its query, and its weights [questions, regions]."""
         regions: Regions = batch.regions
-        embedded = regions.drop(self.embed(regions.features).tanh_())  # [images, regions, size]
+        embedded = regions.drop(large_tanh(self.embed(regions.features)))  # [images, regions, size]
         seen, _ = self.first(embedded, regions.of_question, question, batch.drop)
         query = seen + question
         seen, weights = self.second(embedded, regions.of_question, query, batch.drop)
@@ -64,6 +88,6 @@ class _Hop(nn.Module):
         self, embedded: Tensor, of_question: Tensor, query: Tensor, drop: Dropout
     ) -> tuple[Tensor, Tensor]:
         joint = self.regions(embedded).index_select(0, of_question)  # [questions, regions, size]
-        joint = drop(joint.add_(self.query(query)[:, None]).tanh_())
+        joint = drop(large_tanh(joint.add_(self.query(query)[:, None])))
         weights = self.score(joint).squeeze(2).softmax(1)
         return (weights[:, None] @ embedded.index_select(0, of_question)).squeeze(1), weights

@@ -41,7 +41,7 @@ class Questions:
         return Tokens.load(self.inputs["tokens"])
 
     @cached_property
-    def word_vectors(self) -> Tensor:
+    def _word_vectors(self) -> Tensor:
         return self.tensor(self.inputs["vectors"].array("vectors"))
 
     @cached_property
@@ -61,6 +61,9 @@ class Questions:
     @cached_property
     def _encoded_images(self) -> pa.DictionaryArray:
         return self.table["image"].combine_chunks().dictionary_encode()
+
+    def vectors_of(self, words: Tensor) -> Tensor:
+        return torch.nn.functional.embedding(words, self._word_vectors)
 
     def sequences(self, name: str) -> Sequences:
         """The rows of numbers that the input `name` saved under that name."""

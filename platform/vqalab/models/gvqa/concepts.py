@@ -1,7 +1,7 @@
 """Stages that turn text into concepts: the VCC's vocabulary and labels, and the CE."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from vqalab.data.parts import Rows
@@ -28,12 +28,13 @@ def choose_concepts(run: Run, rows: Rows, answers: Artefact, size: int) -> dict[
 
 
 def mine_labels(run: Run, rows: Rows, concepts: Artefact) -> None:
-    number_of = {concept: number for number, concept in enumerate(concepts.json("concepts"))}
-    positives = (
-        sorted(number_of[concept] for concept in mined if concept in number_of)
-        for mined in _mined(rows)
-    )
-    Sequences.of(positives).save(run.output, "positives")
+    Sequences.of(mined_positives(rows, concepts.json("concepts"))).save(run.output, "positives")
+
+
+def mined_positives(rows: Rows, concepts: Sequence[str]) -> Iterator[list[int]]:
+    number_of = {concept: number for number, concept in enumerate(concepts)}
+    for mined in _mined(rows):
+        yield sorted(number_of[concept] for concept in mined if concept in number_of)
 
 
 def extract(run: Run, tokens: Artefact) -> None:

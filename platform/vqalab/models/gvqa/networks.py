@@ -21,7 +21,7 @@ class QuestionEncoder(nn.Module):
 
     def forward(self, batch: Batch, form: str = "full", *, squash: bool = True) -> Tensor:
         words, lengths = batch.words(form)
-        embedded = batch.drop(self.embed(batch.questions.word_vectors[words]))
+        embedded = batch.drop(self.embed(batch.questions.vectors_of(words)))
         return self.lstm.read(embedded.tanh() if squash else embedded, lengths)
 
 
@@ -156,6 +156,6 @@ def _fused(concepts: Tensor, question: Tensor, fusion: str) -> Tensor:
 
 def _extracted_vector(batch: Batch) -> Tensor:
     words, _ = batch.padded(batch.questions.sequences("extracted"))
-    vectors = batch.questions.word_vectors[words]
+    vectors = batch.questions.vectors_of(words)
     known = vectors.any(2).sum(1, keepdim=True)
     return vectors.sum(1) / known.clamp(min=1)

@@ -1,0 +1,172 @@
+"""The grid as a competent user would write it: Tune on reused actors, one trial per cell.
+
+It has the same layers, initialisation, precision, optimiser, schedule and choice of epoch as
+vqalab. Features sit in memory, and the heads train on saved outputs of the frozen parts.
+"""
+
+import copy
+import math
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ray import tune
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmarks.ablation import baseline_networks as networks
+from vqalab.precision import autocast
+
+Data = dict[str, Tensor]
+PerRow = Callable[[Data, Tensor], Tensor]
+PARTS = ("train", "val", "test")
+
+
+def run_grid(cells: list[dict[str, Any]], folder: Path) -> list[tuple[str, float]]:
+    results = tune.Tuner(
+        tune.with_resources(_trial, {"cpu": 1}),
+        param_space={"cell": tune.grid_search(cells), "folder": str(folder)},
+        tune_config=tune.TuneConfig(reuse_actors=True),
+        run_config=tune.RunConfig(storage_path=str(folder / "tune"), verbose=0),
+    ).fit()
+    if results.errors:
+        raise results.errors[0]
+    return [(result.config["cell"]["variant"], result.metrics["accuracy"]) for result in results]
+
+
+def _trial(config: dict[str, Any]) -> None:
+    cell, folder = config["cell"], Path(config["folder"])
+    torch.manual_seed(cell["seed"])
+    precision = next(iter(cell["train"].values()))["precision"]
+    parts = [dict(_load(folder / f"{name}.npz", precision)) for name in PARTS]
+    if cell["model"]["family"] == "san":
+        predicted = _san(cell, parts)
+    else:
+        predicted = _gvqa(cell, parts, _load(folder / f"clusters-{cell['seed']}.npz", precision))
+    tune.report({"accuracy": 100 * (predicted == parts[2]["answer"]).float().mean().item()})
+
+
+@cache
+def _load(file: Path, precision: str) -> Data:
+    data = {name: torch.from_numpy(array) for name, array in np.load(file).items()}
+    if "features" in data:
+        data["features"] = data["features"].to(getattr(torch, precision))
+    return data
+
+
+def _san(cell: dict[str, Any], parts: list[Data]) -> Tensor:
+    settings = cell["train"]["san"]
+    network = networks.San(cell["model"], parts[0], settings["dropout"])
+    _classify(network, settings, parts, lambda data: data["answer"])
+    return _outputs(network, settings, parts[2]).argmax(1)
+
+
+def _gvqa(cell: dict[str, Any], parts: list[Data], clusters: Data) -> Tensor:
+    model, train, test = cell["model"], cell["train"], parts[2]
+    sizes, rate = model["sizes"], train["vcc"]["dropout"]
+
+    router = networks.QuestionClassifier(parts[0], sizes["embedding"], sizes["classifier"], 2, rate)
+    _classify(router, train["classifier"], parts, lambda data: _is_binary(data).long())
+    if model["cluster_predictor"] == "acp":
+        count = int(clusters["of-answer"].max()) + 1
+        acp = networks.QuestionClassifier(parts[0], sizes["embedding"], sizes["acp"], count, rate)
+        cluster_of = torch.cat([torch.tensor([-1, -1]), clusters["of-answer"], torch.tensor([-1])])
+        _classify(acp, train["acp"], parts, lambda data: cluster_of[data["answer"]])
+        for data in parts:
+            data["wanted"] = _outputs(acp, train["acp"], data).softmax(1)[:, clusters["of-concept"]]
+
+    vcc = networks.Vcc(model, parts[0], rate)
+    ap = networks.Ap(model, parts[0], len(clusters["of-answer"]), rate)
+    vv = networks.Vv(model, parts[0], rate)
+    whole = networks.Gvqa(vcc, ap, vv)
+    for data in parts[:2]:
+        data["route"] = _is_binary(data)
+    if model["vcc_loss"]:
+        _train_vcc(vcc, train["vcc"], parts, clusters["pool-of-concept"])
+        for data in parts[:2]:
+            data["concepts"] = _outputs(vcc, train["vcc"], data).sigmoid()
+        _classify(ap, train["ap"], parts, lambda data: data["answer"] - 2)
+        _classify(vv, train["vv"], parts, lambda data: data["answer"].where(data["route"], -1))
+    else:
+        _classify(whole, train["vcc"], parts, lambda data: data["answer"])
+    test["route"] = _outputs(router, train["classifier"], test).argmax(1).bool()
+    return _outputs(whole, train["vcc"], test).argmax(1)
+
+
+def _is_binary(data: Data) -> Tensor:
+    return (data["answer"] == 0) | (data["answer"] == 1)
+
+
+def _classify(
+    network: nn.Module, settings: Any, parts: list[Data], target: Callable[[Data], Tensor]
+) -> None:
+    """Rows with a negative target are left out."""
+    train, val = (data | {"target": target(data)} for data in parts[:2])
+    _fit(
+        network,
+        settings,
+        [(data, (data["target"] >= 0).nonzero()[:, 0]) for data in (train, val)],
+        lambda data, rows: functional.cross_entropy(network(data, rows), data["target"][rows]),
+        lambda data, rows: network(data, rows).argmax(1) == data["target"][rows],
+    )
+
+
+def _train_vcc(vcc: nn.Module, settings: Any, parts: list[Data], pools: Tensor) -> None:
+    same_pool = (pools[:, None] == pools).float()
+    for data in parts[:2]:
+        data["counted"] = (data["labels"] @ same_pool).clamp(max=1)
+
+    def loss(data: Data, rows: Tensor) -> Tensor:
+        total = functional.binary_cross_entropy_with_logits(
+            vcc(data, rows), data["labels"][rows], data["counted"][rows], reduction="sum"
+        )
+        return total / len(rows)
+
+    def score(data: Data, rows: Tensor) -> Tensor:
+        found, labels = vcc(data, rows).sigmoid() * data["counted"][rows], data["labels"][rows]
+        return 2 * (found * labels).sum(1) / (found.sum(1) + labels.sum(1))
+
+    _fit(vcc, settings, [(d, d["labels"].any(1).nonzero()[:, 0]) for d in parts[:2]], loss, score)
+
+
+def _fit(
+    network: nn.Module, settings: Any, parts: list[tuple[Data, Tensor]], loss: PerRow, score: PerRow
+) -> None:
+    (train, train_rows), (val, val_rows) = parts
+    size = settings["batch_size"]
+    steps = settings["epochs"] * math.ceil(len(train_rows) / size)
+    warmup = int(settings["warmup"] * steps)
+
+    def factor(step: int) -> float:
+        if step < warmup:
+            return (step + 1) / warmup
+        return (1 + math.cos(math.pi * (step - warmup) / (steps - warmup))) / 2
+
+    optimizer = torch.optim.Adam(network.parameters(), settings["lr"], fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+    best, best_weights = -1.0, {}
+    for _ in range(settings["epochs"]):
+        network.train()
+        for rows in train_rows[torch.randperm(len(train_rows))].split(size):
+            with autocast("cpu", settings["precision"]):
+                value = loss(train, rows)
+            optimizer.zero_grad()
+            value.backward()
+            optimizer.step()
+            schedule.step()
+        network.eval()
+        with torch.no_grad(), autocast("cpu", settings["precision"]):
+            mean = torch.cat([score(val, rows) for rows in val_rows.split(size)]).float().mean()
+        if mean >= best:
+            best, best_weights = mean.item(), copy.deepcopy(network.state_dict())
+    network.load_state_dict(best_weights)
+
+
+def _outputs(network: nn.Module, settings: Any, data: Data) -> Tensor:
+    network.eval()
+    with torch.no_grad(), autocast("cpu", settings["precision"]):
+        batches = torch.arange(len(data["answer"])).split(256)
+        return torch.cat([network(data, rows).float() for rows in batches])

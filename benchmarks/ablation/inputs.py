@@ -1,0 +1,75 @@
+"""The untimed preparation that both sides start from: features, tokens, labels and clusters."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vqalab.api import load_plan
+from vqalab.data.parts import Part
+from vqalab.data.tokens import Sequences, Tokens, tokens_stage
+from vqalab.data.word_vectors import vectors_stage
+from vqalab.models.answers import answer_numbers
+from vqalab.models.gvqa.concepts import mined_positives
+from vqalab.models.gvqa.grammar import asked_about
+from vqalab.store.ledger import Ledger
+from vqalab.store.stage import Stage, ancestry
+
+
+def prepare(study: Path, overrides: Sequence[str], folder: Path) -> list[dict[str, Any]]:
+    """Compute all that precedes training, save it as the baseline's arrays, and list the cells."""
+    plan = load_plan(study, overrides, folder / "workspace")
+    ledger, cells = plan.ledger, list(plan.known_cells())
+    for stage in list(ledger.asked.values()):
+        if all(upstream.kind != "training" for upstream in ancestry([stage]).values()):
+            ledger.compute_here(stage)
+
+    first = cells[0]
+    vcc = first.trained["vcc"].arguments
+    train, (val,), test = first.split.train, first.split.validation, first.split.test
+    for part in (train, val, test):
+        np.savez(folder / f"{part.name}.npz", **_arrays(part, train, vcc, ledger))
+    for cell in cells:
+        if "vcc" in cell.trained:
+            clusters = ledger.artefact(cell.trained["vcc"].arguments["clusters"])
+            names = ("of-answer", "of-concept", "pool-of-concept")
+            np.savez(folder / f"clusters-{cell.seed}.npz", **{n: clusters.array(n) for n in names})
+    return [{"variant": c.row.variant, "seed": c.seed, **c.recipe.as_json()} for c in cells]
+
+
+def _arrays(part: Part, train: Part, vcc: Any, ledger: Ledger) -> dict[str, np.ndarray]:
+    rows = part.select("image", "question", "answer")
+    table = rows.read().to_pydict()
+    every = np.arange(len(table["image"]))
+    tokens = Tokens.load(ledger.artefact(tokens_stage(part)))
+    source = vcc["train"]["vectors"].arguments["source"]
+    upstream: dict[str, Stage] = vcc["clusters"].arguments
+    concepts = ledger.artefact(upstream["concepts"]).json("concepts")
+    answers = ledger.artefact(upstream["answers"]).json("answers")
+    train_words = ledger.artefact(tokens_stage(train)).json("words")
+    features = vcc["train"]["features"].open(ledger.workspace)
+    images, image_of = np.unique(table["image"], return_inverse=True)
+
+    labels = np.zeros((len(every), len(concepts)), np.float32)
+    for row, positives in enumerate(mined_positives(rows, concepts)):
+        labels[row, positives] = 1
+    vectors = ledger.artefact(vectors_stage(source, tokens_stage(part))).array("vectors")
+    asked = Sequences.of(
+        [numbers[position] for position in asked_about([tokens.words[n] for n in numbers])]
+        for numbers in (tokens.full[row] for row in every)
+    )
+    arrays = {
+        "features": features.grids[features.rows_of(images)],
+        "image": image_of,
+        "vectors": vectors,
+        "in_train": np.array(
+            [train_words.index(w) if w in train_words else 0 for w in tokens.words]
+        ),
+        "asked": np.stack([vectors[asked[row]].mean(0) for row in every]),
+        "labels": labels,
+        "answer": answer_numbers(table["answer"], answers),
+    }
+    for form in ("full", "main"):
+        arrays[form], arrays[f"{form}_length"] = getattr(tokens, form).padded(every)
+    return arrays
