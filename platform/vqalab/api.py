@@ -48,11 +48,8 @@ def run(
         with connected(address):
             from vqalab.cluster.executor import cluster_precision, execute
 
-            pin = _precision_file(planned.study, planned.ledger.workspace)
-            if not pin.exists():
-                if elsewhere and (precision := cluster_precision(resources)) != planned.precision:
-                    planned = Plan(planned.study, planned.ledger, precision)
-                Workspace.write_json(pin, planned.precision)
+            native = cluster_precision(resources) if elsewhere else _native_precision(planned.study)
+            planned = _with_pinned_precision(planned, native, console)
             with Progress(planned, console).shown() as shown:
                 execute(planned, shown)
         planned.drop_search_checkpoints()
@@ -80,11 +77,28 @@ def load_plan(file: str | Path, overrides: Overrides, location: str | Path) -> P
     study = Study.load(file, [overrides] if isinstance(overrides, str) else overrides)
     workspace = Workspace.open(location)
     pin = _precision_file(study, workspace)
-    if pin.exists():
-        precision = json.loads(pin.read_bytes())
-    else:
-        precision = local_precision(use_gpu=study.outline.resources.gpus != 0)
+    precision = json.loads(pin.read_bytes()) if pin.exists() else _native_precision(study)
     return Plan(study, Ledger(workspace), precision)
+
+
+def _native_precision(study: Study) -> str:
+    return local_precision(use_gpu=study.outline.resources.gpus != 0)
+
+
+def _with_pinned_precision(planned: Plan, native: str, console: Console) -> Plan:
+    pin = _precision_file(planned.study, planned.ledger.workspace)
+    if not pin.exists():
+        Workspace.write_json(pin, native)
+        return (
+            planned if native == planned.precision else Plan(planned.study, planned.ledger, native)
+        )
+    if native != planned.precision:
+        console.print(
+            f"This study began in {planned.precision} and stays in it, though this hardware is "
+            f"fastest in {native}. To switch, which computes everything again, delete {pin}",
+            markup=False,
+        )
+    return planned
 
 
 def _precision_file(study: Study, workspace: Workspace) -> Path:

@@ -1,9 +1,10 @@
 """What all blocks of settings share."""
 
+import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
@@ -14,6 +15,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
     )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_not_one(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[info.field_name or ""].annotation
+        if isinstance(value, bool) and not {bool, Any} & {kind, *get_args(kind)}:
+            raise ValueError(f"cannot be {str(value).lower()}")
+        return value
 
 
 class Written(str):
@@ -34,15 +43,18 @@ def folder_of(text: Any) -> Path:
     return text.folder if isinstance(text, Written) else Path.cwd()
 
 
+def absolute(path: str | Path) -> Path:
+    # Unlike Path's, this expanduser does not raise on a slip such as `~data`.
+    return (folder_of(path) / os.path.expanduser(path)).resolve()  # noqa: PTH111
+
+
 def _absolute(value: Any) -> Any:
-    if not isinstance(value, str | Path):
-        return value
-    return (folder_of(value) / Path(value).expanduser()).resolve()
+    return absolute(value) if isinstance(value, str | Path) else value
 
 
 def _path_or_hub_name(value: Any) -> Any:
     if isinstance(value, str | Path):
-        path = _absolute(value)
+        path = absolute(value)
         if path.exists() or str(value).startswith((".", "~", "/")) or path.suffix == ".txt":
             return str(path)
     return value

@@ -89,7 +89,7 @@ def _total(stages: list[dict[str, Any]]) -> str:
     count = sum(stage["missing"] for stage in stages)
     if any(stage["seconds"] is None for stage in stages):
         return (
-            f"{count} stages to run, needing at least {size}. ? marks stages unlike any run so far."
+            f"{count} stages to run, needing roughly {size}. ? marks stages unlike any run so far."
         )
     seconds = _time(sum(stage["seconds"] for stage in stages))
     return f"{count} stages to run, needing about {size} and {seconds} of worker time."

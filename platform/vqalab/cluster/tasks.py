@@ -2,22 +2,22 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from graphlib import TopologicalSorter
 from typing import Any
 
 import ray
 
 from vqalab.cluster.hardware import Allocation
 from vqalab.errors import InputError
-from vqalab.store.artefact import Artefact
 from vqalab.store.job import Job
 from vqalab.store.stage import Stage
 
 OnOutcome = Callable[[str, str | None], None]
 """Called with a stage's key, and why it failed or None."""
 
-SKIPPED = "skipped"
 _CRASH_RETRIES = 1
 
 
@@ -31,16 +31,22 @@ def attempt(job: Job, allocation: Allocation) -> str | None:
         return _explained(error, job)
 
 
-def submit(job: Job, allocation: Allocation, inputs: Sequence[Artefact] = (), *after: Any) -> Any:
-    """Start `job` as a task with the resources that its kind needs, once `after` have ended."""
-    if job.kind == "light":
-        resources: dict[str, Any] = {"num_cpus": 1}
-    elif is_launched(job, allocation):
+_task: Any = ray.remote(attempt)
+# A process keeps the GPU that it first used, and that GPU's memory, so it must not be reused.
+_gpu_task: Any = ray.remote(max_calls=1)(attempt)
+
+
+def submit(job: Job, allocation: Allocation) -> Any:
+    """Start `job` as a task with the resources that its kind needs."""
+    task, resources = _task, {"num_cpus": 1.0}
+    if is_launched(job, allocation):
         resources = {"num_cpus": 0}  # it only waits for Ray Train's workers
-    else:
+    elif job.kind != "light":
+        task = _gpu_task if allocation.gpus else _task
         resources = {"num_cpus": allocation.cpus, "num_gpus": allocation.gpus}
-    task = _task.options(name=job.name, max_retries=_CRASH_RETRIES, **resources)
-    return task.remote(job, allocation, inputs, *after)
+    # Without a strategy, a trial's tasks would be confined to the trial's own reservation.
+    options = {"name": job.name, "max_retries": _CRASH_RETRIES, "scheduling_strategy": "DEFAULT"}
+    return task.options(**options, **resources).remote(job, allocation)
 
 
 def outcome(task: Any) -> str | None:
@@ -64,33 +70,32 @@ def run_graph(
     allocation: Allocation,
     on_outcome: OnOutcome,
 ) -> None:
-    """Run `stages`, which come inputs first, each as soon as its inputs are there."""
-    tasks: dict[str, Any] = {}
-    launches: list[Any] = []
-    for key, stage in stages.items():
-        job = job_of(stage)
-        needs = [need for need in stage.needs if need.key in tasks]
-        after = [tasks[need.key] for need in needs]
-        launched = is_launched(job, allocation)
-        # Launches hold no CPU, so nothing else keeps hundreds of them from starting at once.
-        if launched and len(launches) >= allocation.slots:
-            after.append(launches[-allocation.slots])
-        tasks[key] = submit(job, allocation, [need.open(job.workspace) for need in needs], *after)
-        if launched:
-            launches.append(tasks[key])
-    key_of = {task: key for key, task in tasks.items()}
-    waiting = list(key_of)
-    while waiting:
-        (done,), waiting = ray.wait(waiting)
-        if (error := outcome(done)) != SKIPPED:
-            on_outcome(key_of[done], error)
-
-
-@ray.remote
-def _task(job: Job, allocation: Allocation, inputs: Sequence[Artefact], *_after: Any) -> str | None:
-    if not all(needed.is_whole() and "dead_end" not in needed.manifest for needed in inputs):
-        return SKIPPED
-    return attempt(job, allocation)
+    """Hand each of `stages` to Ray once its inputs are there. A failure's dependants never go."""
+    graph = TopologicalSorter(
+        {key: [n.key for n in stage.needs if n.key in stages] for key, stage in stages.items()}
+    )
+    graph.prepare()
+    running: dict[Any, Job] = {}
+    # Launches hold no CPU, so nothing else keeps hundreds of them from starting at once.
+    launches: deque[Job] = deque()
+    free_slots = allocation.slots
+    while True:
+        for job in (job_of(stages[key]) for key in graph.get_ready()):
+            if is_launched(job, allocation):
+                launches.append(job)
+            else:
+                running[submit(job, allocation)] = job
+        while launches and free_slots:
+            job, free_slots = launches.popleft(), free_slots - 1
+            running[submit(job, allocation)] = job
+        if not running:
+            return
+        (done,), _ = ray.wait(list(running))
+        job, error = running.pop(done), outcome(done)
+        free_slots += is_launched(job, allocation)
+        on_outcome(job.key, error)
+        if error is None:
+            graph.done(job.key)
 
 
 def _run(job: Job, allocation: Allocation) -> None:

@@ -1,11 +1,11 @@
 """The VQA-CP split of Agrawal et al. (2018), and its coverage figures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from vqalab.data.question_types import BINARY, answer_type_of
 from vqalab.data.text import STOP_WORDS, words
 from vqalab.store.keys import derive_seed
 
@@ -13,51 +13,71 @@ _TOP_ANSWERS = 1000
 _OVERSHOOT = 2
 
 
-def hold_out_groups(
-    questions: pa.Table, share: float, seed: int, *, sparingly: bool = False
-) -> np.ndarray:
+def hold_out_test(questions: pa.Table, share: float, seed: int) -> np.ndarray:
     """Mark about `share` of the questions, in whole groups of one question type and answer.
 
     Groups are held out in a seeded order. After each, the free group that covers most of the
     held-out concepts still missing from the other side is kept for that side.
-
-    `sparingly` passes over the last group of a question type or an answer, and any that would
-    far overshoot the share. Validation must not cost a model what it needs on test.
     """
-    columns = questions.select(["question_type", "answer"]).to_pydict().values()
-    pairs = list(zip(*columns, strict=True))
-    groups = sorted(set(pairs))
-    groups = [groups[i] for i in np.random.default_rng(derive_seed(seed)).permutation(len(groups))]
-    position = {group: index for index, group in enumerate(groups)}
-    group_of = np.fromiter((position[pair] for pair in pairs), np.int64, len(pairs))
-    sizes = np.bincount(group_of, minlength=len(groups))
-    walk = _Walk([{*words(question_type), *words(answer)} for question_type, answer in groups])
-
-    types_left, answers_left = (Counter(column) for column in zip(*groups, strict=True))
-
-    def is_spare(group: int) -> bool:
-        question_type, answer = groups[group]
-        return types_left[question_type] > 1 and answers_left[answer] > 1
-
-    target, limit, total = share * len(pairs), len(pairs) - 1.0, 0
-    if sparingly:
-        smallest = min((size for group, size in enumerate(sizes) if is_spare(group)), default=0)
-        limit = max(_OVERSHOOT * target, smallest)
-    for group, size in enumerate(sizes):
-        if total >= target:
+    walk = _Walk(questions, seed)
+    total = 0
+    for group, size in enumerate(walk.sizes):
+        if total >= share * questions.num_rows:
             break
-        if walk.free[group] and total + size <= limit and (not sparingly or is_spare(group)):
+        if walk.free[group] and total + size < questions.num_rows:
             walk.hold_out(group)
             total += size
-            types_left[groups[group][0]] -= 1
-            answers_left[groups[group][1]] -= 1
-    return walk.held_out[group_of]
+    return walk.held_out[walk.group_of]
+
+
+def hold_out_spare_groups(train: pa.Table, share: float, seed: int) -> np.ndarray:
+    """The same walk for validation, taking `share` each of yes, no, number and other answers.
+
+    It passes over the last group of a question type or an answer, and any that would far
+    overshoot the share: validation must not cost a model what it needs on test.
+    """
+    walk = _Walk(train, seed)
+    types_left, answers_left = (Counter(column) for column in zip(*walk.groups, strict=True))
+    kinds = np.array([a if a in BINARY else answer_type_of(a) for _, a in walk.groups])
+
+    def is_spare(group: int) -> bool:
+        question_type, answer = walk.groups[group]
+        return walk.free[group] and types_left[question_type] > 1 and answers_left[answer] > 1
+
+    for kind in np.unique(kinds):
+        candidates = np.flatnonzero(kinds == kind)
+        target, total = share * walk.sizes[candidates].sum(), 0
+        smallest = min((walk.sizes[group] for group in candidates if is_spare(group)), default=0)
+        for group in candidates:
+            if total >= target:
+                break
+            if is_spare(group) and total + walk.sizes[group] <= _OVERSHOOT * max(target, smallest):
+                walk.hold_out(group)
+                total += walk.sizes[group]
+                types_left[walk.groups[group][0]] -= 1
+                answers_left[walk.groups[group][1]] -= 1
+    # One of yes and no alone would reward the model that always says it.
+    if not all(walk.held_out[kinds == answer].any() for answer in BINARY):
+        walk.held_out[np.isin(kinds, BINARY)] = False
+    return walk.held_out[walk.group_of]
 
 
 class _Walk:
     """Tracks how many uncovered concepts each group has, so that no step rescans them all."""
 
-    def __init__(self, concepts: Sequence[set[str]]) -> None:
+    def __init__(self, questions: pa.Table, seed: int) -> None:
+        columns = questions.select(["question_type", "answer"]).to_pydict().values()
+        pairs = list(zip(*columns, strict=True))
+        distinct = sorted(set(pairs))
+        order = np.random.default_rng(derive_seed(seed)).permutation(len(distinct))
+        self.groups = [distinct[index] for index in order]
+        position = {group: index for index, group in enumerate(self.groups)}
+        self.group_of = np.fromiter((position[pair] for pair in pairs), np.int64, len(pairs))
+        self.sizes = np.bincount(self.group_of)
+
+        concepts = [
+            {*words(question_type), *words(answer)} for question_type, answer in self.groups
+        ]
         lists = defaultdict(list)
         for group, own in enumerate(concepts):
             for concept in own:

@@ -66,9 +66,12 @@ class Dataset:
             "split_seed": seed,
         }
         try:
-            return Split(ledger.compute_here(Stage("split", make_parts, arguments)))
+            artefact = ledger.compute_here(Stage("split", make_parts, arguments))
+            for key in settings.model_fields_set.intersection(artefact.facts["idle_settings"]):
+                raise InputError(f"data.{key} has no effect, since the data has that split already")
         except InputError as error:
             raise InputError(f"{settings.path or settings.format}: {error}") from None
+        return Split(artefact)
 
 
 def _reading_stage(settings: DataSettings, workspace: Workspace) -> Stage:

@@ -54,6 +54,10 @@ class Part:
         return sum(self.answer_types.values())
 
     @property
+    def distinct_answers(self) -> int:
+        return self.split.facts["parts"][self.name]["answers"]
+
+    @property
     def answer_types(self) -> dict[str, int]:
         return self.split.facts["parts"][self.name]["answer_types"]
 
@@ -63,6 +67,7 @@ def save_part(output: Draft, name: str, questions: pa.Table) -> dict[str, Any]:
     counts = pc.value_counts(questions["answer_type"]).to_pylist()
     return {
         "images": pc.count_distinct(questions["image"]).as_py(),
+        "answers": pc.count_distinct(questions["answer"]).as_py(),
         "answer_types": {count["values"]: count["counts"] for count in counts},
         "columns": {column: _column_digest(questions[column]) for column in questions.column_names},
     }

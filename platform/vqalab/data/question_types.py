@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from vqalab.data.text import NUMBER_WORDS, words
 
 NO_TYPE = "none of the above"
-YES_NO, NUMBER, OTHER = ANSWER_TYPES = ("yes/no", "number", "other")
+YES_NO, NUMBER, OTHER = "yes/no", "number", "other"
+BINARY = ("yes", "no")
 
 QUESTION_TYPES = frozenset({
     "are", "are the", "are there", "are there any", "are these", "are they", "can you", "could",
@@ -35,7 +36,7 @@ def question_type_of(question: str) -> str:
 
 
 def answer_type_of(answer: str) -> str:
-    if answer in ("yes", "no"):
+    if answer in BINARY:
         return YES_NO
     is_number = answer in NUMBER_WORDS or answer.replace(",", "").replace(".", "", 1).isdecimal()
     return NUMBER if is_number else OTHER

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqalab.data.changing_priors import coverage, hold_out_groups
+from vqalab.data.changing_priors import coverage, hold_out_spare_groups, hold_out_test
 from vqalab.data.images import ImageSet
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL, save_part
+from vqalab.data.question_types import BINARY
 from vqalab.data.text import clean_answer
 from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
@@ -32,12 +33,17 @@ def make_parts(
     if clean_answers:
         questions = _with_clean_answers(questions)
 
-    train, val, test = _divide(questions, resplit, test_share, split_seed)
+    given = None if resplit else _given_parts(questions)
+    train, val, test = given or _divided(questions, resplit, test_share, split_seed)
     facts: dict[str, Any] = {"coverage": coverage(train, test)} if changing_priors else {}
+    facts["idle_settings"] = ["test_share"] * bool(given) + ["validation_share"] * (val is not None)
     if val is None:
         parts = hold_out_validation(train, validation_share, split_seed, changing_priors)
     else:
         parts = {TRAIN: train, VAL: val}
+        facts["val_images_in_train"] = pc.sum(
+            pc.is_in(pc.unique(val["image"]), train["image"])
+        ).as_py()
     parts = {TEST: test, **parts}
     if empty := [name for name, part in parts.items() if not part.num_rows]:
         raise InputError(
@@ -50,22 +56,24 @@ def make_parts(
     }
 
 
-def _divide(
-    questions: pa.Table, resplit: str | None, test_share: float, seed: int
-) -> tuple[pa.Table, pa.Table | None, pa.Table]:
-    """Train, the dataset's own validation set if it has one besides test, and test."""
-    given = {name: pc.equal(questions["split"], name) for name in (TRAIN, VAL, TEST)}
-    given = {name: questions.filter(mask) for name, mask in given.items() if pc.any(mask).as_py()}
-    if resplit is None and given.keys() - {TRAIN}:
-        if TRAIN not in given:
-            raise InputError("no question is in split 'train'; add some, or set 'resplit'")
-        if TEST in given:
-            return given[TRAIN], given.get(VAL), given[TEST]
-        return given[TRAIN], None, given[VAL]
-    if resplit == "changing-priors":
-        in_test = hold_out_groups(questions, test_share, derive_seed(seed, TEST))
-    else:
-        in_test = hold_out_images(questions, test_share, derive_seed(seed, TEST))
+def _given_parts(questions: pa.Table) -> tuple[pa.Table, pa.Table | None, pa.Table] | None:
+    """The dataset's own train, validation and test. Without a test split, its val is the test."""
+    masks = {name: pc.equal(questions["split"], name) for name in (TRAIN, VAL, TEST)}
+    given = {name: questions.filter(mask) for name, mask in masks.items() if pc.any(mask).as_py()}
+    if not given.keys() - {TRAIN}:
+        return None
+    if TRAIN not in given:
+        raise InputError("no question is in split 'train'; add some, or set 'resplit'")
+    if TEST in given:
+        return given[TRAIN], given.get(VAL), given[TEST]
+    return given[TRAIN], None, given[VAL]
+
+
+def _divided(
+    questions: pa.Table, resplit: str | None, share: float, seed: int
+) -> tuple[pa.Table, None, pa.Table]:
+    hold_out = hold_out_test if resplit == "changing-priors" else hold_out_images
+    in_test = hold_out(questions, share, derive_seed(seed, TEST))
     return questions.filter(~in_test), None, questions.filter(in_test)
 
 
@@ -79,14 +87,22 @@ def hold_out_validation(
     """
     seed = derive_seed(seed, VAL)
     changed = np.zeros(train.num_rows, bool)
-    if changing_priors:
-        for answer_type in pc.unique(train["answer_type"]):
-            of_type = pc.equal(train["answer_type"], answer_type).to_numpy()
-            questions = train.select(["question_type", "answer"]).filter(of_type)
-            changed[of_type] = hold_out_groups(questions, share / 2, seed, sparingly=True)
+    if changing_priors and train.num_rows:
+        changed = hold_out_spare_groups(train, share / 2, seed)
     held_out = hold_out_images(train, share, seed, preferred=changed)
     parts = {VAL: train.filter(held_out & ~changed), TRAIN: train.filter(~held_out & ~changed)}
-    return {CHANGED_VAL: train.filter(held_out & changed), **parts} if changed.any() else parts
+    changed_val = _balanced(train.filter(held_out & changed), seed)
+    return {CHANGED_VAL: changed_val, **parts} if changed_val.num_rows else parts
+
+
+def _balanced(questions: pa.Table, seed: int) -> pa.Table:
+    """With as many yes answers as no, so that leaning either way gains nothing."""
+    answers = questions["answer"].to_numpy()
+    sides = [np.flatnonzero(answers == answer) for answer in BINARY]
+    keep = np.ones(questions.num_rows, bool)
+    for rows in sides:
+        keep[np.random.default_rng(seed).permutation(rows)[min(map(len, sides)) :]] = False
+    return questions.filter(keep)
 
 
 def hold_out_images(

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from vqalab.data.dataset import Split
@@ -11,6 +12,7 @@ from vqalab.data.features import Features
 from vqalab.data.parts import Part
 from vqalab.data.word_vectors import VectorSource
 from vqalab.settings import Settings
+from vqalab.store.files import HashedFile
 from vqalab.store.stage import Stage
 from vqalab.training.settings import TrainSettings
 
@@ -33,6 +35,8 @@ class Setup:
     features: Callable[[], Features]
     """Planned on demand, so that a blind model extracts nothing."""
     word_vectors: Callable[[str], VectorSource]
+    file: Callable[[Path], HashedFile]
+    """Makes a user's file a stage's argument, keyed by its content."""
 
     def training_stage(
         self,

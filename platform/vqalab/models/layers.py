@@ -52,8 +52,15 @@ class LastState(nn.LSTM):
 
     def read(self, words: Tensor, lengths: Tensor) -> Tensor:
         # Padding is on the right, so it cannot reach the state that we pick.
-        states, _ = self(words)
+        states = self._states(words)
         return states[torch.arange(len(states), device=states.device), (lengths - 1).clamp(min=0)]
+
+    def _states(self, words: Tensor) -> Tensor:
+        if not words.is_cuda:
+            return self(words)[0]
+        # Under autocast cuDNN runs in float16 even for bfloat16, where no loss scaling guards it.
+        with torch.autocast("cuda", enabled=False):
+            return self(words.float())[0].to(words.dtype)
 
 
 class StackedAttention(nn.Module):

@@ -54,11 +54,13 @@ def _data(summaries: Sequence[RowSummary]) -> Iterator[str]:
         note += f", {facts['unused']:,} unused." if facts["unused"] else "."
         if coverage := facts.get("coverage"):
             note += (
-                f" Train covers {coverage['question_words']}% of test's question words, and its "
-                f"top 1,000 answers {coverage['answers']}% of test's."
+                f" Train with validation covers {coverage['question_words']}% of test's "
+                f"question words, and its top 1,000 answers {coverage['answers']}% of test's."
             )
             if CHANGED_VAL not in facts["parts"]:
                 note += " Train had no group to spare, so ordinary validation made the choices."
+        if overlap := facts.get("val_images_in_train"):
+            note += f" {overlap:,} images of the data's own validation split are also in train."
         yield note
 
 
@@ -71,9 +73,14 @@ def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]
         runs = tuple(cell.scores[TEST].key for cell in summary.cells)
         if (twin := first_with.setdefault(runs, row.label)) != row.label:
             yield f"{row.label} is the same computation as {twin}: no setting that it uses differs."
-    tuned = {row for search in plan.searches for row in search.rows}
-    if tuned and (untuned := [row.label for row in plan.study.rows if row not in tuned]):
-        yield f"No searched setting applies to {', '.join(untuned)}, which is therefore untuned."
+    if (settings := plan.study.outline.search) is None:
+        return
+    searched = {row: search.space for search in plan.searches for row in search.rows}
+    for row in plan.study.rows:
+        if row not in searched:
+            yield f"No searched setting applies to {row.label}, which is therefore untuned."
+        elif left := [k for k in settings.space if row.is_open_to(k) and k not in searched[row]]:
+            yield f"{', '.join(left)} is untuned in {row.label}; search.per_variant would tune it."
 
 
 def _stages(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:

@@ -107,7 +107,8 @@ def _records(plan: Plan) -> Iterator[Record]:
         if (cell := slot.cell) is None or not plan.is_finished(slot):
             continue
         settings = cell.recipe.as_json()
-        epochs = {name: artefact(s).facts.get("best_epoch") for name, s in cell.trained.items()}
+        models = {name: plan.ledger.find(stage) for name, stage in cell.trained.items()}
+        epochs = {name: model and model.facts.get("best_epoch") for name, model in models.items()}
         for part, stage in cell.scores.items():
             yield slot.identity | {
                 "settings": settings,

@@ -19,7 +19,7 @@ from vqalab.errors import InputError
 from vqalab.store.keys import Keyed, key_of
 from vqalab.store.workspace import Workspace
 
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, NotImplementedError, EOFError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError)
 # A file edited within the same tick of the file system's clock would keep its stamp.
 _SETTLED_AFTER_NS = 2 * 10**9
 

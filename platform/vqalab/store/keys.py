@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from vqalab.errors import InputError
 from vqalab.store.user_code import is_builtin, source_digest
 
 
@@ -42,5 +43,10 @@ def describe(value: Any) -> Any:
     if inspect.isclass(value) or inspect.isfunction(value):
         if is_builtin(value.__module__):
             return value.__qualname__
-        return [value.__qualname__, source_digest(value.__module__)]
-    raise TypeError(f"a {type(value).__name__} cannot be part of a stage's key")
+        if "<" in value.__qualname__:  # what it captured would be missing from the key
+            raise InputError(f"{value.__qualname__}: define it at the top level of its module")
+        return [value.__module__, value.__qualname__, source_digest(value.__module__)]
+    raise InputError(
+        f"a stage's argument cannot be a {type(value).__name__}; pass numbers, text, settings, "
+        "stages, selected rows, or a file as setup.file(path)"
+    )

@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
 from vqalab.store.keys import Keyed, derive_seed, key_of
+from vqalab.store.user_code import is_builtin
 from vqalab.store.workspace import Workspace
 
 Kind = Literal["light", "network", "training"]
@@ -43,7 +45,7 @@ class Stage(Input):
 
     name: str
     function: str | Callable[..., Any]
-    """A function, or `module:function` so that planning need not import torch."""
+    """A function. Ours may be `module:function`, so that planning need not import torch."""
     arguments: Mapping[str, Any]
     version: int = 1
     """Raised whenever our code gives other results. A user's function counts by its source."""
@@ -60,8 +62,12 @@ class Stage(Input):
     def lineage(self) -> str:
         """The key without the budget, which names the checkpoint that all budgets share."""
         function = self.function
-        name = function.rpartition(":")[2] if isinstance(function, str) else function
-        return key_of([self.name, name, self.version, self.seed, self.arguments])
+        if isinstance(function, str):
+            module, _, name = function.partition(":")
+            if not is_builtin(module):
+                raise InputError(f"{function}: pass the function itself, so that its source counts")
+            function = name
+        return key_of([self.name, function, self.version, self.seed, self.arguments])
 
     @cached_property
     def key(self) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from vqalab.errors import InputError
+from vqalab.settings import absolute
 from vqalab.store.artefact import MANIFEST, Artefact, Draft, replacing
 
 FORMAT_VERSION = 1
@@ -25,7 +26,7 @@ class Workspace:
         """Open the workspace at `location`, creating it if need be."""
         if "://" in str(location):
             raise InputError(f"{location}: a workspace is a folder on a local or shared disk")
-        workspace = cls(Path(location).expanduser().resolve())
+        workspace = cls(absolute(location))
         marker = workspace.root / _MARKER
         try:
             if not marker.exists():

@@ -12,6 +12,7 @@ from vqalab.data.settings import DataSettings, FeatureSettings
 from vqalab.data.word_vectors import resolve_vectors
 from vqalab.metrics.scoring import score_stage
 from vqalab.models.family import Setup
+from vqalab.store.files import File, hashed
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
 from vqalab.study.recipe import Recipe
@@ -47,6 +48,7 @@ class CellBuilder:
         self.ledger, self.precision = ledger, precision
         self._feature_planner = FeaturePlanner(ledger)
         self._word_vectors = cache(partial(resolve_vectors, workspace=ledger.workspace))
+        self._file = cache(lambda path: hashed(File(str(path)), ledger.workspace))
         self._dataset = cache(partial(Dataset.read, ledger=ledger))
         self._split = cache(self._new_split)
         self._features = cache(self._new_features)
@@ -76,7 +78,9 @@ class CellBuilder:
         )
         split = self._split(recipe.data, split_seed or 0)
         features = partial(self._features, recipe.data, recipe.features)
-        setup = Setup(split, seed, recipe.train, epoch_divisor, features, self._word_vectors)
+        setup = Setup(
+            split, seed, recipe.train, epoch_divisor, features, self._word_vectors, self._file
+        )
         trained = recipe.model.train(setup)
         parts = scored(split)
         predictions = {part.name: recipe.model.predict(setup, trained, part) for part in parts}

@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
 
 from vqalab.errors import InputError
-from vqalab.settings import Written, folder_of
+from vqalab.settings import Written, absolute
 from vqalab.store.files import File
 
 Document = dict[str, Any]
@@ -29,10 +29,10 @@ def read_document(file: Path, _children: Sequence[Path] = ()) -> Document:
     document: Document = {}
     if "extends" in own:
         place, name = place_of(own, ["extends"]), own.pop("extends")
-        parent = folder_of(name) / Path(str(name)).expanduser()
+        parent = absolute(name if isinstance(name, str) else str(name))
         if not parent.is_file():
             raise InputError(f"{place}: extends: {parent} is not a file")
-        if parent.resolve() in (chain := [*_children, file.resolve()]):
+        if parent in (chain := [*_children, file.resolve()]):
             raise InputError(f"{place}: extends: {parent} in turn extends this file")
         document = read_document(parent, chain)
         document.pop("name", None)  # or the child's report would overwrite its parent's

@@ -1,6 +1,7 @@
 """A study: its file read, checked and expanded into the rows of a table."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +31,17 @@ class Row:
         return f"{self.variant_label} ({spelled(self.point)})" if self.point else self.variant_label
 
     def is_open_to(self, key: str) -> bool:
-        return self.recipe.offers(key) and not has(self.own, key)
+        above = {own: value for own, value in self.own.items() if not own.startswith(f"{key}.")}
+        # A variant's `train.lr` would be hidden by an axis `train.vcc.lr`.
+        general = re.sub(r"^train\.[^.]+\.", "train.", key)
+        fixed = overlaid({}, above)
+        return self.recipe.offers(key) and not has(fixed, key) and not has(fixed, general)
+
+    def document_with(self, values: Document) -> Document:
+        """The row's settings with `values`. What it sets inside a replaced block stays."""
+        blocks = tuple(f"{key}." for key in values)
+        inside = {own: value for own, value in self.own.items() if own.startswith(blocks)}
+        return overlaid(self.recipe.document, values | inside)
 
 
 @dataclass(frozen=True)
@@ -41,7 +52,7 @@ class Study:
 
     @classmethod
     def load(cls, file: str | Path, overrides: Sequence[str] = ()) -> "Study":
-        document = read_document(Path(file).expanduser())
+        document = read_document(Path(os.path.expanduser(file)))  # noqa: PTH111
         for override in map(parse_override, overrides):
             document = _without_axes(overlaid(document, override), override)
         checker = Checker(document, str(file))
@@ -67,7 +78,7 @@ class Study:
     def tuned(self, row: Row, values: Document) -> Recipe:
         """The row's recipe with those of a search's `values` that it is open to."""
         values = {key: value for key, value in values.items() if row.is_open_to(key)}
-        return self.reader.read(overlaid(row.recipe.document, values)) if values else row.recipe
+        return self.reader.read(row.document_with(values)) if values else row.recipe
 
     def baseline_of(self, row: Row) -> Row | None:
         """The first variant at the same grid point. Its own other points face the first row."""
@@ -92,7 +103,7 @@ class Study:
         stages |= {name for family in FAMILIES.values() for name in family().trained_stages()}
         for row in self.rows:
             for name in stage_blocks(row.recipe.document):
-                valid = row.recipe.train if has(row.own, f"train.{name}") else stages
+                valid = row.recipe.train if has(overlaid({}, row.own), f"train.{name}") else stages
                 if name not in valid:
                     raise Checker(row.recipe.document, checker.source).unknown(
                         ["train", name], valid
@@ -146,13 +157,19 @@ def _variant_rows(checker: Checker, reader: RecipeReader) -> Iterator[Row]:
         name = recipe.family.rpartition(":")[2]
         yield Row(name, name, {}, {}, recipe)
         return
+    labels = set()
     for variant, entries in variants.items():
         changes = dict(entries or {})
         label = changes.pop("label", variant)
         if not isinstance(label, str | int | float):
             raise checker.error(["variants", variant, "label"], "expected text")
+        if label in labels:
+            raise checker.error(
+                ["variants", variant, "label"], f"another variant is also '{label}'"
+            )
+        labels.add(label)
         recipe = reader.read(overlaid(base, changes))
-        yield Row(str(variant), " ".join(str(label).split()), overlaid({}, changes), {}, recipe)
+        yield Row(str(variant), " ".join(str(label).split()), changes, {}, recipe)
 
 
 def _crossed_with_grid(
@@ -173,7 +190,7 @@ def _crossed_with_grid(
             yield row
             return
         for value in grid[key]:
-            recipe = reader.read(overlaid(row.recipe.document, {key: value}))
+            recipe = reader.read(row.document_with({key: value}))
             yield replace(row, point=row.point | {key: value}, recipe=recipe)
 
     for key in axes:

@@ -1,4 +1,4 @@
-"""Dropout that is cheap on a CPU, and the same however a batch is divided among workers."""
+"""Dropout that on a CPU is cheap, and the same however a batch is divided among workers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

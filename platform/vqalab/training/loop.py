@@ -67,6 +67,8 @@ def fit(
     judge = next((objective for objective in validation if len(objective.validation_rows)), None)
     epochs = (run.budget or settings.epochs) if trainer.steps_per_epoch else 0
     state.restore(run.checkpoint, last_step=epochs * trainer.steps_per_epoch)
+    if trainer.workers.total(state.step) != state.step * trainer.workers.count:
+        raise RuntimeError("the workers found different checkpoints")
 
     notes = []
     for epoch in range(len(state.curve) + 1, epochs + 1):
@@ -85,7 +87,12 @@ def fit(
     if not epochs:
         notes.append("train has no question for it, so it is untrained")
     save_file(state.best_weights or _copied_weights(state.network), run.output / WEIGHTS)
-    return {"best_epoch": state.best_epoch, "curve": state.curve, "notes": notes}
+    return {
+        "best_epoch": state.best_epoch,
+        "curve": state.curve,
+        "workers": trainer.workers.count,
+        "notes": notes,
+    }
 
 
 class _Loss(nn.Module):

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.metrics import pairwise_distances_argmin
 
+from vqalab.data.question_types import BINARY
 from vqalab.data.text import words
 from vqalab.errors import DeadEndError
-from vqalab.models.answers import BINARY
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
 

@@ -11,7 +11,7 @@ from vqalab.data.question_types import YES_NO
 from vqalab.data.tokens import tokens_stage
 from vqalab.data.word_vectors import vectors_stage
 from vqalab.errors import InputError
-from vqalab.models.answers import answers_stage
+from vqalab.models.answers import answers_stage, prediction_bytes
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
 from vqalab.settings import PathOrHubName, Settings
 from vqalab.store.stage import Stage
@@ -69,7 +69,9 @@ class Gvqa(Family):
             "answers": stages.answers(),
             "concepts": stages.concepts(),
         }
-        return Stage("predict", f"{_INFERENCE}:predict_gvqa", arguments, kind="network")
+        size = prediction_bytes(setup.split.train, part, self.answers)
+        function = f"{_INFERENCE}:predict_gvqa"
+        return Stage("predict", function, arguments, kind="network", expected_bytes=size)
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,7 @@ class _Stages:
 
     def ap(self, vcc: Stage, acp: Stage | None) -> Stage:
         def inputs(part: Part) -> Inputs:
-            seen = {"vcc": self.outputs(vcc, self.looking(part))}
+            seen = self.vcc_outputs(vcc, part)
             return self.reading(part, *LABEL_COLUMNS) | seen | self.acp_outputs(acp, part)
 
         arguments = {
@@ -172,7 +174,7 @@ class _Stages:
 
     def vv(self, vcc: Stage) -> Stage:
         def inputs(part: Part) -> Inputs:
-            seen = {"vcc": self.outputs(vcc, self.looking(part))}
+            seen = self.vcc_outputs(vcc, part)
             return self.reading(part, *LABEL_COLUMNS) | seen | self.extraction(part)
 
         arguments = {"design": self.vv_design()}
@@ -193,15 +195,20 @@ class _Stages:
     def looking(self, part: Part, *columns: str) -> Inputs:
         return self.reading(part, "image", *columns) | {"features": self.setup.features()}
 
+    def vcc_outputs(self, vcc: Stage, part: Part) -> Inputs:
+        concepts = min(self.model.concepts, 2 * self.setup.split.train.distinct_answers)  # a guess
+        return {"vcc": self.outputs(vcc, self.looking(part), 2 * part.size * concepts)}
+
     def acp_outputs(self, acp: Stage | None, part: Part) -> Inputs:
         return {"acp": self.outputs(acp, self.reading(part, "question"))} if acp else {}
 
-    def outputs(self, trained: Stage, inputs: Inputs) -> Stage:
+    def outputs(self, trained: Stage, inputs: Inputs, size: int = 0) -> Stage:
         """A frozen part's probabilities, saved once for every head that trains on them."""
         precision = self.setup.train[trained.name].precision
         arguments = {"trained": trained, "inputs": inputs, "precision": precision}
         function = f"{_INFERENCE}:save_outputs"
-        return Stage(f"{trained.name}-outputs", function, arguments, kind="network")
+        name = f"{trained.name}-outputs"
+        return Stage(name, function, arguments, kind="network", expected_bytes=size)
 
     def vcc_design(self) -> dict[str, Any]:
         sizes = self.model.sizes

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqalab.models.answers import BINARY, answer_numbers
+from vqalab.data.question_types import BINARY
+from vqalab.models.answers import answer_numbers
 from vqalab.models.classifier import AnswerObjective
 from vqalab.models.questions import Batch, QuestionObjective, Questions
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from vqalab.models.answers import BINARY
+from vqalab.data.question_types import BINARY
 from vqalab.models.family import Inputs
 from vqalab.models.gvqa import networks, objectives
 from vqalab.models.questions import Questions

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from vqalab.data.parts import Part
 from vqalab.data.tokens import tokens_stage
-from vqalab.models.answers import answers_stage
+from vqalab.models.answers import answers_stage, prediction_bytes
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
 from vqalab.settings import Settings
 from vqalab.store.stage import Stage
@@ -39,7 +39,9 @@ class San(Family):
             "inputs": _inputs(setup, part, "id"),
             "precision": setup.train["san"].precision,
         }
-        return Stage("predict", "vqalab.models.san.network:predict_san", arguments, kind="network")
+        size = prediction_bytes(setup.split.train, part, self.answers)
+        function = "vqalab.models.san.network:predict_san"
+        return Stage("predict", function, arguments, kind="network", expected_bytes=size)
 
     def _design(self, setup: Setup) -> Inputs:
         return {

@@ -1,0 +1,118 @@
+"""Reading, splitting and training at VQA v2's size: time and peak memory, with no baseline.
+
+The questions are synthetic, with VQA's 65 types, ten answers each and a long tail of answers.
+"""
+
+import json
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from vqalab.api import load_plan
+from vqalab.data.dataset import Dataset
+from vqalab.data.question_types import QUESTION_TYPES
+from vqalab.data.settings import DataSettings
+from vqalab.store.ledger import Ledger
+from vqalab.store.workspace import Workspace
+
+QUESTIONS = {"small": 66_000, "large": 660_000}
+SCENES = {"small": 3_000, "large": 30_000}
+_QUESTIONS_PER_IMAGE = 5.4
+_STUDY = """
+data: {{format: shapes, scenes: {scenes}, questions_per_scene: 1}}
+features: {{size: 112, layer: 2}}
+model: {{family: san, sizes: {{embedding: 16, hidden: 32}}}}
+train: {{epochs: 2}}
+"""
+
+
+def measure(size: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "study.yaml").write_text(_STUDY.format(scenes=SCENES[size]))
+        _alone(_write_dataset, folder, QUESTIONS[size])
+        figures: dict[str, Any] = {"questions": QUESTIONS[size]}
+        figures["read"] = _alone(_read, folder)
+        figures["split"] = _alone(_split, folder)
+        figures["unchanged"] = _alone(_split, folder)
+        _alone(_train, folder, "network")
+        figures["train"] = _alone(_train, folder, "training") | {"images": SCENES[size]}
+    return figures
+
+
+def _alone(work: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_measured, work, *arguments).result()
+
+
+def _measured(work: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    started = time.perf_counter()
+    facts = work(*arguments) or {}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {"seconds": round(time.perf_counter() - started, 1), "peak_mb": peak // 1024, **facts}
+
+
+def _settings(folder: Path) -> DataSettings:
+    return DataSettings(format="vqa-v2", path=folder / "vqa", resplit="changing-priors")
+
+
+def _read(folder: Path) -> None:
+    Dataset.read(_settings(folder), Ledger(Workspace.open(folder / "workspace")))
+
+
+def _split(folder: Path) -> dict[str, int]:
+    ledger = Ledger(Workspace.open(folder / "workspace"))
+    split = Dataset.read(_settings(folder), ledger).split(_settings(folder), 0, ledger)
+    return {"train": split.train.size, "test": split.test.size}
+
+
+def _train(folder: Path, kind: str) -> dict[str, int]:
+    plan = load_plan(folder / "study.yaml", (), folder / "workspace")
+    stages = list(plan.ledger.asked.values())
+    for stage in stages:
+        if stage.kind == kind and stage.title != "predict":
+            plan.ledger.compute_here(stage)
+    return {"features_mb": sum(stage.expected_bytes for stage in stages) // 2**20}
+
+
+def _write_dataset(folder: Path, count: int) -> None:
+    rng = np.random.default_rng(0)
+    root = folder / "vqa"
+    (root / "images").mkdir(parents=True)
+    images = int(count / _QUESTIONS_PER_IMAGE)
+    for image in range(images):
+        pixels = rng.integers(256, size=(8, 8, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(root / "images" / f"{image:012}.jpg")
+    types = sorted(QUESTION_TYPES)
+    for split, ids in (("train", range(count * 2 // 3)), ("val", range(count * 2 // 3, count))):
+        questions, annotations = [], []
+        for id in ids:
+            kind, image = types[rng.integers(len(types))], id * images // count
+            binary = not kind.startswith(("wh", "how"))
+            pool = ["yes", "no"] if binary else [f"answer{n % 30_000}" for n in rng.zipf(1.25, 2)]
+            given = [pool[int(n == 0)] for n in rng.integers(4, size=10)]
+            rest = " ".join(f"word{n % 15_000}" for n in rng.zipf(1.2, 4))
+            questions.append({"image_id": image, "question": f"{kind} {rest}?", "question_id": id})
+            answers = [
+                {"answer": answer, "answer_confidence": "yes", "answer_id": number}
+                for number, answer in enumerate(given, 1)
+            ]
+            annotations.append(
+                {"question_type": kind, "multiple_choice_answer": pool[0], "answers": answers}
+                | {"image_id": image, "answer_type": "yes/no" if binary else "other"}
+                | {"question_id": id}
+            )
+        files = {
+            f"v2_OpenEnded_mscoco_{split}2014_questions.json": {"questions": questions},
+            f"v2_mscoco_{split}2014_annotations.json": {"annotations": annotations},
+        }
+        for name, content in files.items():
+            (root / name).write_text(json.dumps(content))

@@ -1,0 +1,72 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.lab import SAN
+
+IMPORTS = ("-X", "importtime")
+
+
+def imported(finished):
+    return set(re.findall(r"^import time:.*\| +(\w+)$", finished.stderr, re.MULTILINE))
+
+
+def test_a_run_on_embedded_ray_then_a_rerun_without_it(lab):
+    lab.add(f"variants: {{san: {{model: {SAN}}}, nan: {{model: {SAN}, train.lr: 1e38}}}}")
+    lab.add("train.optimizer: sgd")
+    first = lab.command("run", "study.yaml", "--json")
+    output = json.loads(first.stdout)
+    assert first.returncode == 1, "pitfall 17: a failed cell must not exit with 0"
+    assert "failed: nan (seed 0)" in first.stderr and "Traceback" not in first.stderr
+    assert re.search(r"\d+ done, \d+ cached, \d+ left", first.stderr)
+    assert output["stages"]["failed"] == 1 and Path(output["report"]).is_file()
+    promised = {
+        "variant",
+        "seed",
+        "split_seed",
+        "settings",
+        "dataset",
+        "split",
+        "metrics",
+        "protocol",
+    }
+    assert output["results"][0].keys() >= promised
+
+    only_san = f"variants={{san: {{model: {SAN}}}}}"
+    again = lab.command("run", "study.yaml", "--set", only_san, python=IMPORTS)
+    assert again.returncode == 0 and "Stages: 0 computed" in again.stdout
+    assert f"{output['results'][0]['metrics']['accuracy']:.2f}" in again.stdout
+    assert "pyarrow" in imported(again) and not imported(again) & {"ray", "torch"}
+
+
+def test_plan_starts_no_ray(lab):
+    planned = lab.command("plan", "study.yaml", "--set", "seeds=[3, 4]", python=IMPORTS)
+    assert planned.returncode == 0 and re.search(r"gvqa +3, 4 +– +2 to run", planned.stdout)
+    assert "ray" not in imported(planned)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.yaml"], "missing.yaml: No such file"),
+        (["study.yaml", "--set", "train.epoch=1"], "did you mean 'epochs'"),
+        (["study.yaml", "--set", "data.path=vectors.txt"], "vectors.txt: no header row"),
+        (["study.yaml", "--set", "resources={gpus: 1, workers: 999}"], "do not fit"),
+        (["study.yaml", "--address", "http://head"], "HOST:PORT"),
+        (["study.yaml", "--workspace", "vectors.txt"], "cannot be a workspace"),
+    ],
+)
+def test_bad_input_exits_with_2_before_ray_starts(lab, arguments, message):
+    finished = lab.command("run", *arguments, "--json", python=IMPORTS)
+    assert finished.returncode == 2 and message in json.loads(finished.stdout)["error"]
+    assert "Traceback" not in finished.stderr and "ray" not in imported(finished)
+
+
+def test_init_writes_the_examples_and_overwrites_nothing(lab):
+    assert lab.command("init", "new").returncode == 0
+    quickstart = lab.folder / "new" / "ablations" / "quickstart.yaml"
+    assert "name: quickstart" in quickstart.read_text()
+    quickstart.write_text("mine")
+    assert "kept" in lab.command("init", "new").stdout and quickstart.read_text() == "mine"

@@ -1,0 +1,80 @@
+import json
+import zipfile
+
+import pytest
+
+from tests.lab import read_dataset
+from vqalab import InputError
+from vqalab.data.question_types import NO_TYPE, QUESTION_TYPES
+
+
+def official(real_data, split):
+    folder = real_data / "mini" / "vqa_v2"
+    questions = json.loads((folder / f"v2_OpenEnded_mscoco_{split}2014_questions.json").read_text())
+    annotations = json.loads((folder / f"v2_mscoco_{split}2014_annotations.json").read_text())
+    return questions, annotations
+
+
+def write_layout(real_data, folder, format, edit=lambda questions, annotations: None):
+    folder.mkdir()
+    for split in ("train", "val"):
+        questions, annotations = official(real_data, split)
+        edit(questions["questions"], annotations["annotations"])
+        if format.startswith("vqa-cp"):
+            stem = f"vqacp_{format[-2:]}_{'test' if split == 'val' else split}"
+            (folder / f"{stem}_questions.json").write_text(json.dumps(questions["questions"]))
+            (folder / f"{stem}_annotations.json").write_text(json.dumps(annotations["annotations"]))
+            continue
+        prefix = "v2_" * (format == "vqa-v2")
+        with zipfile.ZipFile(folder / f"{prefix}{split}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            name = f"mscoco_{split}2014"
+            archive.writestr(f"{prefix}OpenEnded_{name}_questions.json", json.dumps(questions))
+            archive.writestr(f"{prefix}{name}_annotations.json", json.dumps(annotations))
+
+
+@pytest.mark.parametrize("format", ["vqa-v1", "vqa-v2", "vqa-cp-v1", "vqa-cp-v2"])
+def test_official_layouts(real_data, tmp_path, format):
+    write_layout(real_data, tmp_path / "vqa", format)
+    images = real_data / "mini" / "coco"
+    _, split = read_dataset(tmp_path, format=format, path=tmp_path / "vqa", images=images)
+    test = split().test.select("id", "answers").read().to_pydict()
+    expected = {
+        str(record["question_id"]): [given["answer"] for given in record["answers"]]
+        for record in official(real_data, "val")[1]["annotations"]
+    }
+    assert dict(zip(test["id"], test["answers"], strict=True)) == expected
+    assert (len(split().validation) == 2) == format.startswith("vqa-cp")
+
+
+def test_zipped_photos_and_annotations_give_the_same_keys(real_data, tmp_path):
+    mini = real_data / "mini"
+    write_layout(real_data, tmp_path / "vqa", "vqa-v2")
+    ids = {q["image_id"] for s in ("train", "val") for q in official(real_data, s)[0]["questions"]}
+    with zipfile.ZipFile(tmp_path / "vqa" / "train2014.zip", "w") as archive:
+        for photo in (mini / "coco").glob("*2014/*.jpg"):
+            if int(photo.stem[-12:]) in ids:
+                archive.write(photo, photo.relative_to(mini / "coco"))
+    _, zipped = read_dataset(tmp_path, format="vqa-v2", path=tmp_path / "vqa")
+    _, loose = read_dataset(tmp_path, format="vqa-v2", path=mini / "vqa_v2", images=mini / "coco")
+    assert zipped().artefact.facts == loose().artefact.facts
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda q, a: q.append(q[0]), r"record 562: duplicate id '124580008'"),
+        (lambda q, a: a.pop(0), r"record 1: question 124580008 is not in"),
+        (lambda q, a: a[3].pop("answers"), r"annotations.json: .*`answers`.*\[3\]"),
+        (lambda q, a: q[2].update(image_id=7), r"record 3: image 7 is not in"),
+    ],
+)
+def test_bad_records_are_named(real_data, tmp_path, edit, message):
+    write_layout(real_data, tmp_path / "vqa", "vqa-cp-v2", edit)
+    with pytest.raises(InputError, match=message):
+        images = real_data / "mini" / "coco"
+        read_dataset(tmp_path, format="vqa-cp-v2", path=tmp_path / "vqa", images=images)
+
+
+def test_the_question_types_are_the_official_list(real_data):
+    listed = real_data / "full" / "vqa_v2" / "QuestionTypes" / "mscoco_question_types.txt"
+    assert QUESTION_TYPES | {NO_TYPE} == set(listed.read_text().strip().splitlines())

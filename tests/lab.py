@@ -1,0 +1,141 @@
+"""A small study in a temporary folder: a table of scenes, a tiny backbone and word vectors."""
+
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from safetensors.torch import load_file
+
+import vqalab
+from vqalab.api import load_plan
+from vqalab.data.dataset import Dataset
+from vqalab.data.settings import DataSettings
+from vqalab.data.text import words
+from vqalab.report.results import Results
+from vqalab.store.ledger import Ledger
+from vqalab.store.workspace import Workspace
+
+STUDY = """\
+name: tiny
+data: {format: table, path: data/questions.jsonl}
+features: {backbone: ./backbone, size: 48, layer: 3, precision: float32}
+model:
+  family: gvqa
+  word_vectors: vectors.txt
+  sizes: {embedding: 8, classifier: 8, acp: 8, vcc: 16, vcc_head: 16, ap: 8, ce: 8, vv: 8}
+train: {epochs: 2, batch_size: 32, lr: 1e-2, dropout: 0.2, precision: float32}
+resources: {gpus: 0}
+"""
+SAN = "{family: san, sizes: {embedding: 8, hidden: 16}}"
+
+
+def read_dataset(folder, **settings):
+    """The dataset, and a function from a seed to its split."""
+    ledger, data = Ledger(Workspace.open(folder / "workspace")), DataSettings(**settings)
+    dataset = Dataset.read(data, ledger)
+    return ledger.artefact(dataset.questions), lambda seed=0: dataset.split(data, seed, ledger)
+
+
+def write_backbone(folder, seed=0):
+    model = timm.create_model("test_resnet", num_classes=0)
+    rng = np.random.default_rng(seed)
+    for weight in model.parameters():
+        if weight.dim() > 1:
+            values = rng.normal(0, (2 / weight[0].numel()) ** 0.5, weight.shape)
+            weight.data = torch.from_numpy(values).float()
+    timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+
+
+def write_fixtures(folder):
+    shapes, _ = read_dataset(folder, format="shapes", scenes=60)
+    (folder / "data").mkdir()
+    (shapes / "images").rename(folder / "data" / "images")
+    rows = shapes.table("questions", ["id", "image", "question", "answer"]).to_pylist()
+    for number, row in enumerate(rows):
+        row["split"] = "train" if number < 320 else "val" if number < 384 else "test"
+    Lab(folder).save_rows(rows)
+    shutil.rmtree(folder / "workspace")
+    vocabulary = sorted({w for row in rows for w in words(f"{row['question']} {row['answer']}")})
+    vectors = np.random.default_rng(0).normal(size=(len(vocabulary), 12)).round(4)
+    lines = (
+        " ".join([word, *map(str, row)]) for word, row in zip(vocabulary, vectors, strict=True)
+    )
+    (folder / "vectors.txt").write_text("\n".join(lines))
+    write_backbone(folder / "backbone")
+    (folder / "study.yaml").write_text(STUDY)
+
+
+@dataclass
+class Lab:
+    folder: Path
+    workspace_name: str = "workspace"
+
+    @property
+    def study(self):
+        return self.folder / "study.yaml"
+
+    @property
+    def workspace(self):
+        return self.folder / self.workspace_name
+
+    def twin(self):
+        """The same study with an empty workspace."""
+        return Lab(self.folder, "twin")
+
+    def add(self, text):
+        self.study.write_text(self.study.read_text() + text + "\n")
+
+    def rows(self):
+        lines = (self.folder / "data" / "questions.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
+    def save_rows(self, rows):
+        (self.folder / "data" / "questions.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    def plan(self, *overrides):
+        return load_plan(self.study, overrides, self.workspace)
+
+    def compute(self, *overrides):
+        """Run the study in this process, which is all that a test of its numbers needs."""
+        plan = self.plan(*overrides)
+        while cells := plan.runnable():
+            for cell in cells:
+                for stage in plan.ledger.missing(cell.goals).values():
+                    if not plan.ledger.failure([stage]):
+                        plan.ledger.compute_here(stage)
+            plan.advance()
+        return plan
+
+    def results(self, *overrides):
+        return Results.write(self.compute(*overrides))
+
+    def run(self, *overrides):
+        return vqalab.run(self.study, set=overrides, workspace=self.workspace, progress=False)
+
+    def command(self, *arguments, python=()):
+        command = [sys.executable, *python, "-m", "vqalab", *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=600)
+
+
+def computed(plan):
+    return Counter(plan.ledger.asked[key].title for key in plan.ledger.computed)
+
+
+def trained(plan, name, cell=0):
+    return plan.ledger.artefact(plan.slots[cell].cell.trained[name])
+
+
+def weights(artefact):
+    return load_file(artefact / "weights.safetensors")
+
+
+def accuracies(results, split="test"):
+    chosen = [record for record in results.records if record["split"] == split]
+    return {(record["label"], record["seed"]): record["metrics"]["accuracy"] for record in chosen}

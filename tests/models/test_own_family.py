@@ -1,0 +1,46 @@
+import pytest
+
+from tests.lab import accuracies
+from vqalab import InputError
+
+FAMILY = """
+import pyarrow as pa
+from vocabulary import WORD
+
+from vqalab.models.family import Family
+from vqalab.store.stage import Stage
+
+
+def answer_all(run, rows):
+    ids = rows.read()["id"]
+    run.output.save_table("predictions", pa.table({"id": ids, "answer": [WORD] * len(ids)}))
+
+
+class Constant(Family):
+    def trained_stages(self):
+        return ()
+
+    def train(self, setup):
+        return {}
+
+    def predict(self, setup, trained, part):
+        return Stage("predict", answer_all, {"rows": part.select("id")})
+"""
+
+
+def test_a_users_family_runs_on_ray_and_is_keyed_by_its_source(ray_running, lab):
+    (lab.folder / "constant.py").write_text(FAMILY)
+    lab.add("variants: {mine: {model: {family: 'constant:Constant'}}}")
+    answers = [row["answer"] for row in lab.rows() if row["split"] == "test"]
+    for word in ("yes", "red"):
+        (lab.folder / "vocabulary.py").write_text(f"WORD = '{word}'")
+        expected = 100 * answers.count(word) / len(answers)
+        assert accuracies(lab.run())["mine", 0] == pytest.approx(expected, abs=0.01)
+    assert lab.run().stages["computed"] == 0
+
+
+def test_an_error_in_a_users_module_names_its_line(lab):
+    (lab.folder / "broken.py").write_text("\n1 / 0")
+    lab.add("variants: {mine: {model: {family: 'broken:Family'}}}")
+    with pytest.raises(InputError, match=r"line 10: .*ZeroDivisionError.*broken\.py, line 2"):
+        lab.plan()

@@ -1,0 +1,70 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from tests.lab import SAN, accuracies
+from vqalab.report.results import Results
+
+LABEL = "=[b]CE→LSTM_1 & <i>50%|"
+
+
+def test_every_format_shows_the_same_numbers_and_keeps_labels_as_text(lab):
+    lab.add(f"variants: {{gvqa: {{}}, san: {{label: '{LABEL}', model: {SAN}}}}}\nseeds: [0, 1, 2]")
+    results = lab.results()
+    scores = accuracies(results)
+    san, gvqa = (np.mean([scores[name, seed] for seed in range(3)]) for name in (LABEL, "gvqa"))
+    folder = results.report.parent
+    with (folder / "table.csv").open(encoding="utf-8") as file:
+        line = next(line for line in csv.DictReader(file) if line["variant"] == "san")
+    assert line["label"] == f"'{LABEL}"
+    assert float(line["mean"]) == pytest.approx(san, abs=0.01)
+    assert float(line["difference"]) == pytest.approx(san - gvqa, abs=0.01)
+    shown = {
+        repr(results): LABEL,
+        results.report.read_text(): r"=\[b\]CE→LSTM\_1 \& \<i\>50%\|",
+        (folder / "table.tex").read_text(): r"CE{\textrightarrow}LSTM{\_}1 {\&}",
+        results._repr_html_(): "&amp; &lt;i&gt;",
+    }
+    for text, label in shown.items():
+        assert label in text and f"{float(line['mean']):.2f}" in text
+
+
+def test_one_seed_has_no_interval_and_no_test(lab):
+    lab.add(f"variants: {{gvqa: {{}}, san: {{model: {SAN}}}}}")
+    results = lab.results()
+    assert not {"±", "*"} & set(str([table.rows for table in results.tables]))
+    assert results.notes[0].startswith("With one seed")
+
+
+def test_split_seeds_give_the_mean_gain_and_its_standard_error(lab):
+    lab.add(f"variants: {{san: {{model: {SAN}}}, gvqa: {{}}}}\nsplit_seeds: [0, 1, 2]")
+    results = lab.results("data.resplit=changing-priors")
+    tested = [r["metrics"]["accuracy"] for r in results.records if r["split"] == "test"]
+    gains = np.subtract(tested[3:], tested[:3])
+    differences = results.tables[1]
+    shown = dict(zip(differences.header, differences.rows[0], strict=True))
+    assert float(shown["Δ"].split()[0].replace("−", "-")) == pytest.approx(gains.mean(), abs=0.02)
+    assert float(shown["s.e. of splits"]) == pytest.approx(gains.std(ddof=1) / 3**0.5, abs=0.02)
+    assert {r["split"] for r in results.records} == {"test", "val", "val-changed-priors"}
+
+
+def test_rows_on_other_test_questions_are_not_compared(lab):
+    lab.add("variants: {given: {}, other: {data.resplit: by-image}, twin: {}}")
+    results = lab.results()
+    assert [row[-1] for row in results.tables[0].rows] == ["", "–", "+0.00"]
+    assert any("other has no run on the baseline's test" in note for note in results.notes)
+    assert any("twin is the same computation as given" in note for note in results.notes)
+
+
+def test_an_unfinished_study_and_mixed_devices_are_said(lab):
+    plan = lab.compute()
+    manifest = plan.ledger.artefact(plan.slots[0].cell.trained["vcc"]) / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"device": "NVIDIA H100"}))
+    results = Results.write(lab.plan("seeds=[0, 1]"))
+    assert results.tables[0].rows[0][1] == "1/2"
+    assert results.notes[-2:] == [
+        "These results come from different kinds of device: NVIDIA H100, cpu.",
+        "1 of 2 runs have not finished.",
+    ]

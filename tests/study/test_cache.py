@@ -1,0 +1,87 @@
+"""Pitfall 10: an edit recomputes exactly what depends on it."""
+
+import shutil
+
+import huggingface_hub.constants
+import pytest
+from PIL import Image
+
+from tests.lab import SAN, computed, write_backbone
+
+TRAINING = {"classifier", "acp", "vcc", "ap", "vv"}
+
+
+@pytest.fixture
+def done(lab):
+    lab.compute()
+    return lab
+
+
+def edit_answer(lab, split):
+    rows = lab.rows()
+    next(row for row in rows if row["split"] == split and row["answer"] == "red")["answer"] = "blue"
+    lab.save_rows(rows)
+
+
+def edit_image(lab, split):
+    name = next(row["image"] for row in lab.rows() if row["split"] == split)
+    Image.new("RGB", (20, 20), "pink").save(lab.folder / "data" / name)
+
+
+def test_names_paths_and_resources_are_not_in_keys(done):
+    shutil.move(done.folder / "data", done.folder / "moved")
+    shutil.move(done.folder / "vectors.txt", done.folder / "glove.txt")
+    done.add("data.path: moved/questions.jsonl\nmodel.word_vectors: glove.txt")
+    assert not computed(done.compute("name=other", "variants.new.label=X", "resources.workers=2"))
+
+
+def test_a_moved_workspace_is_still_whole(done):
+    shutil.copytree(done.folder, done.folder / "copy", ignore=shutil.ignore_patterns("copy"))
+    assert not computed(type(done)(done.folder / "copy").compute())
+
+
+def test_editing_a_test_answer_only_rescores(done):
+    edit_answer(done, "test")
+    assert computed(done.compute()) == {"read-table": 1, "split": 1, "score": 1}
+
+
+def test_editing_a_train_answer_retrains_but_extracts_nothing(done):
+    edit_answer(done, "train")
+    redone = computed(done.compute())
+    assert redone.keys() >= TRAINING and not redone.keys() & {"features", "tokens"}
+
+
+def test_editing_a_test_image_extracts_and_predicts_only_that(done):
+    edit_image(done, "test")
+    plan = done.compute()
+    assert computed(plan) == {"split": 1, "features": 1, "predict": 1, "score": 1}
+    (shard,) = (s for k, s in plan.ledger.asked.items() if k in plan.ledger.computed and s.shared)
+    assert len(plan.ledger.artefact(shard).json("images")) == 1
+
+
+def test_editing_a_train_image_retrains_only_what_sees(done):
+    edit_image(done, "train")
+    assert computed(done.compute()).keys() & TRAINING == {"vcc", "ap", "vv"}
+
+
+def test_a_new_seed_computes_only_that_seed(done):
+    plan = done.compute("seeds=[0, 1]")
+    assert {name: computed(plan)[name] for name in TRAINING} == dict.fromkeys(TRAINING, 1)
+    assert {plan.ledger.asked[key].seed for key in plan.ledger.computed} == {1, None}
+
+
+def test_a_new_variant_computes_only_its_own_stages(done):
+    done.add(f"variants: {{gvqa: {{}}, san: {{model: {SAN}}}}}")
+    assert computed(done.compute()) == {"san": 1, "predict": 2, "score": 2}
+
+
+def test_a_new_hub_revision_extracts_again(lab, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(lab.folder / "hub"))
+    repository = lab.folder / "hub" / "models--someone--tiny"
+    (repository / "refs").mkdir(parents=True)
+    for seed, commit in enumerate(["a" * 40, "b" * 40]):
+        write_backbone(repository / "snapshots" / commit, seed)
+        (repository / "refs" / "main").write_text(commit)
+        redone = computed(lab.compute("features.backbone=someone/tiny"))
+        assert redone["features"] == redone["vcc"] == 1 and redone["acp"] == 1 - seed
+    assert not computed(lab.compute(f"features.backbone=someone/tiny@{'a' * 40}"))

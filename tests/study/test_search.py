@@ -1,0 +1,119 @@
+import random
+
+import pytest
+
+from tests.lab import SAN, accuracies, computed
+from vqalab.report.results import Results
+from vqalab.study.preview import preview
+
+SEARCH = "search: {space: {train.lr: {loguniform: [1e-4, 1e-1]}}, trials: 8, round_size: 4}"
+
+
+@pytest.fixture
+def san(lab):
+    lab.add(f"variants: {{san: {{model: {SAN}}}}}\ntrain.epochs: 4")
+    return lab
+
+
+def history(plan):
+    return [vars(trial) for trial in plan.searches[0].trials]
+
+
+def test_halving_keeps_the_best_and_the_winner_runs_on_every_seed(san):
+    san.add(f"{SEARCH}\nseeds: [0, 1]")
+    plan = san.compute()
+    (search,) = plan.searches
+    assert sorted(trial.rung for trial in search.trials) == [0, 0, 0, 0, 1, 1, 2, 2]
+    assert search.winner.score == max(trial.score for trial in search.trials if trial.rung == 2)
+    assert {slot.cell.recipe.train["san"].lr for slot in plan.slots} == {
+        search.winner.values["train.lr"]
+    }
+    assert computed(plan)["san"] == 8 + 4 + 2 + 1  # the winner's first seed is its last rung
+    assert accuracies(Results.write(plan), "val")["san", 0] == search.winner.score
+
+
+def test_a_survivor_equals_a_run_that_was_never_paused(san):
+    san.add(SEARCH)
+    plan = san.compute()
+    paused = Results.write(plan).predictions("san")
+    straight = san.twin().results(f"train.lr={plan.searches[0].winner.values['train.lr']!r}")
+    assert not straight.searches and straight.predictions("san") == paused
+
+
+def test_a_search_replays_from_the_cache_and_can_be_extended(san):
+    san.add(SEARCH)
+    first = san.compute("search.trials=4")
+    assert not computed(san.compute("search.trials=4"))
+    longer = san.compute()
+    assert history(longer)[:4] == history(first) and computed(longer)["san"] == 4 + 2 + 1
+
+
+def test_test_labels_choose_nothing(san):
+    """Pitfall 1."""
+    san.add(SEARCH)
+    before = san.results()
+    rows = san.rows()
+    tested = [row for row in rows if row["split"] == "test"]
+    answers = random.Random(0).sample([row["answer"] for row in tested], len(tested))
+    for row, answer in zip(tested, answers, strict=True):
+        row["answer"] = answer
+    san.save_rows(rows)
+    after = san.twin().results()
+    assert accuracies(after) != accuracies(before)
+    assert after.searches == before.searches
+    assert after.records[0]["best_epochs"] == before.records[0]["best_epochs"]
+    assert after.predictions("san") == before.predictions("san")
+
+
+def test_twenty_suggestions_over_six_settings_train_at_most_six(san):
+    """Pitfall 14."""
+    san.add("search: {space: {train.lr: [0.01, 0.003], train.dropout: [0, 0.1, 0.2]}, trials: 20}")
+    plan = san.compute()
+    trainings = [stage for stage in plan.ledger.asked.values() if stage.kind == "training"]
+    assert len(history(plan)) == 20 and len({stage.lineage for stage in trainings}) <= 6
+
+
+def test_plan_lists_the_cells_and_what_is_cached(san):
+    """Pitfall 14."""
+    san.add("grid: {train.lr: [0.01, 0.003]}")
+    san.compute()
+    listed = preview(san.plan("seeds=[0, 1]"))
+    assert [
+        (cell["grid"]["train.lr"], cell["seed"], cell["state"]) for cell in listed["cells"]
+    ] == [
+        (0.01, 0, "cached"),
+        (0.01, 1, "missing"),
+        (0.003, 0, "cached"),
+        (0.003, 1, "missing"),
+    ]
+    (training,) = (stage for stage in listed["stages"] if stage["name"] == "san")
+    assert (training["cached"], training["missing"]) == (2, 2)
+    assert training["bytes"] > 0 and training["seconds"] is not None
+
+
+def test_a_nan_trial_never_wins(san):
+    """Pitfall 4."""
+    san.add("search: {space: {train.lr: [1e38, 0.01]}, trials: 6}\ntrain.optimizer: sgd")
+    plan = san.compute()
+    scores = {trial["values"]["train.lr"]: trial["score"] for trial in history(plan)}
+    assert scores[1e38] is None and plan.searches[0].winner.values == {"train.lr": 0.01}
+    assert not Results.write(plan).failures and not computed(san.compute())
+
+
+def test_searches_go_by_family_or_variant_and_by_split_seed(lab):
+    lab.add(
+        f"""data.resplit: changing-priors
+variants: {{gvqa: {{}}, full: {{model.question: full}}, san: {{model: {SAN}}}}}
+split_seeds: [0, 1]
+{SEARCH}"""
+    )
+
+    def owners(*overrides):
+        searches = lab.plan(*overrides).searches
+        assert all(
+            list(c.scores) == ["val-changed-priors"] for s in searches for c in s.waiting_for
+        )
+        return [("+".join(row.variant for row in s.rows), s.split_seed) for s in searches]
+
+    assert owners() == [("gvqa+full", 0), ("gvqa+full", 1), ("san", 0), ("san", 1)]
+    assert len(owners("search.per_variant=true")) == 6

@@ -1,0 +1,158 @@
+from pathlib import Path
+
+import pytest
+
+from vqalab import InputError
+from vqalab.study.study import Study
+
+BASE = "data: {format: shapes}\nmodel: {family: gvqa}\n"
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, *overrides, name="study.yaml"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        return Study.load(tmp_path / name, overrides)
+
+    return load
+
+
+def test_a_dotted_key_changes_one_value_and_a_mapping_replaces_its_block(load):
+    study = load(
+        BASE
+        + """train: {epochs: 7, lr: 1e-4, vcc: {lr: 1e-2}}
+variants:
+  no:
+  dotted: {train.epochs: 3, model.vcc_loss: no}
+  block: {train: {epochs: 3}, model: {family: san}}"""
+    )
+    base, dotted, block = (row.recipe for row in study.rows)
+    assert study.rows[0].variant == "no"
+    assert (base.train["ap"].lr, base.train["vcc"].lr, base.train["vcc"].epochs) == (1e-4, 1e-2, 7)
+    assert (dotted.train["acp"].lr, dotted.train["acp"].epochs) == (1e-4, 3)
+    assert not dotted.model.vcc_loss
+    assert (block.family, block.train["san"].lr) == ("san", 1e-3)
+
+
+def test_the_grid_crosses_only_variants_that_have_its_setting_and_leave_it_open(load):
+    study = load(
+        BASE
+        + """variants:
+  gvqa: {}
+  full: {model.question: full}
+  fixed: {model.clusters: 7}
+  san: {model: {family: san}}
+grid: {model.clusters: [25, 50]}"""
+    )
+    faced = {row.label: (b := study.baseline_of(row)) and b.label for row in study.rows}
+    assert faced == {
+        "gvqa (clusters=25)": None,
+        "gvqa (clusters=50)": "gvqa (clusters=25)",
+        "full (clusters=25)": "gvqa (clusters=25)",
+        "full (clusters=50)": "gvqa (clusters=50)",
+        "fixed": "gvqa (clusters=25)",
+        "san": "gvqa (clusters=25)",
+    }
+
+
+def test_an_axis_never_hides_what_a_variant_sets(load):
+    variants = "variants: {a: {}, b: {train.lr: 0.5, features.size: 64}}\n"
+    study = load(
+        BASE + variants + "grid: {train.vcc.lr: [0.1], features: [{layer: 1}, {layer: 2}]}"
+    )
+    recipes = [row.recipe for row in study.rows if row.variant == "b"]
+    settings = [(r.train["vcc"].lr, r.features.size, r.features.layer) for r in recipes]
+    assert settings == [(0.5, 64, 1), (0.5, 64, 2)]
+
+
+def test_overrides_reach_variants_and_fix_an_axis(load):
+    text = BASE + "variants: {a: {model.question: full}, b: {}}\ngrid: {train.lr: [0.1, 0.2]}"
+    study = load(text, "train.lr=0.5", "variants.a.model.question=main", "seeds=[4, 5]")
+    assert [row.recipe.train["vcc"].lr for row in study.rows] == [0.5, 0.5]
+    assert (study.rows[0].recipe.model.question, study.outline.seeds) == ("main", [4, 5])
+
+
+def test_paths_are_relative_to_where_they_were_written(load, tmp_path, monkeypatch):
+    parent = "name: parent\ndata: {format: table, path: q.csv}\nmodel: {family: san}"
+    load(parent, name="base/parent.yaml")
+    child = "extends: base/parent.yaml\ndata.images: photos"
+    study = load(child, name="child.yaml")
+    data = study.rows[0].recipe.data
+    assert (data.path, data.images) == (tmp_path / "base" / "q.csv", tmp_path / "photos")
+    assert study.name == "child"
+    monkeypatch.chdir(tmp_path.parent)
+    assert load(child, "data.path=x.csv").rows[0].recipe.data.path == tmp_path.parent / "x.csv"
+
+
+BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
+    f"{new}: &{new} [{', '.join([f'*{old}'] * 8)}]\n"
+    for old, new in zip("abcdefgh", "bcdefghi", strict=True)
+)
+
+
+@pytest.mark.parametrize(
+    ("addition", "message"),
+    [
+        ("seed: [1]", "line 3: seed: unknown key; did you mean 'seeds'"),
+        ("Train: {}", "line 3: Train: unknown key; did you mean 'train'"),
+        ("train:\n  epoch: 3", "line 4: train.epoch: unknown key; did you mean 'epochs'"),
+        ("train: {vvc: {lr: 1}}", "line 3: train.vvc: unknown key; did you mean 'v"),
+        ("train:\n  vcc:\n    lr: -1", "line 5: train.vcc.lr: should be greater than 0, not -1"),
+        ("train: {lr: true}", "line 3: train.lr: cannot be true"),
+        ("variants:\n  a: {}\n  b: {label: a}", "line 5: .*another variant is also 'a'"),
+        ("train: 3", "line 3: train: expected keys and values"),
+        ("variants:\n  a:\n    model.questoin: full", "line 5: .*did you mean 'question'"),
+        ("variants:\n  a: {model.question: all}", "line 4: .*'main' or 'full', not 'all'"),
+        ("variants:\n  a: {model.family: sam}", "line 4: .*did you mean 'san'"),
+        ("variants:\n  a: {model.sizes.vc: 3}", "line 4: .*did you mean 'vcc'"),
+        ("variants:\n  a: {lable: A}", "line 4: .*did you mean 'label'"),
+        ("variants:\n  a: {model: {family: san}, train.vcc.lr: 1}", "line 4: train.vcc: unknown"),
+        ("variants:\n  ../a: {}", "line 4: .*free text belongs in a label"),
+        ("variants:\n  a: {}\n  a: {}", "line 5: 'a' is given twice"),
+        ("grid: {model.cluster: [1]}", "line 3: .*did you mean 'model.clusters'"),
+        ("grid: {model.clusters: 5}", "line 3: .*expected a list"),
+        ("grid: {model.clusters: [5, 0]}", "line 3: model.clusters: should be greater"),
+        ("seeds: [1, 1]", "line 3: seeds: a value is listed twice"),
+        ("seeds: 3", "line 3: seeds: expected a list"),
+        ("split_seeds: [0, 1]", "line 3: split_seeds: has no effect without data.resplit"),
+        ("search:\n  space: {train.lr: {uniform: [0, 1]}}", "line 4: train.lr: should be greater"),
+        ("search:\n  space: {train.lr: {log: [1, 2]}}", "line 4: .*unknown key"),
+        ("search:\n  space: {train.epochs: {uniform: [1, 5]}}", "line 4: train.epochs: .*integer"),
+        ("search:\n  space: {data.scenes: [10, 20]}", "line 4: .*use the grid"),
+        ("data.path: here", "line 1: data: 'path' has no effect with format shapes"),
+        ("resources: {workers: 2, gpus: 0.5}", "line 3: .*cannot share a GPU"),
+        ("extends: study.yaml", "line 3: extends: .*in turn extends this file"),
+        ("train:\n\tlr: 1", "line 4: not valid YAML: a tab"),
+        ("name: !!python/object/apply:os.system [ls]", "line 3: name: should be a valid string"),
+        (BOMB, "100,000 values"),
+    ],
+    ids=lambda value: value[:25],
+)
+def test_mistakes_are_named_with_their_line(load, addition, message):
+    with pytest.raises(InputError, match=message):
+        load(BASE + addition)
+
+
+def test_a_wrong_override_is_named(load):
+    with pytest.raises(
+        InputError, match=r"--set train\.l=1: train\.l: unknown key; did you mean 'lr'"
+    ):
+        load(BASE, "train.l=1")
+
+
+@pytest.mark.parametrize(
+    "file",
+    sorted([*ROOT.glob("ablations/*.yaml"), *ROOT.glob("experiments/*.yaml")]),
+    ids=lambda f: f.stem,
+)
+def test_every_shipped_study_can_be_planned(lab, file):
+    lab.study.write_text(
+        f"""extends: {file}
+data: {{format: shapes, scenes: 60, resplit: changing-priors}}
+features: {{backbone: ./backbone, size: 32}}
+model.word_vectors: vectors.txt"""
+    )
+    plan = lab.plan()
+    assert len(plan.slots) >= 6 and plan.runnable()

@@ -1,0 +1,38 @@
+import ast
+from pathlib import Path
+
+import vqalab
+
+# Each may import only those after it.
+ORDER = [
+    "cli",
+    "api",
+    "cluster",
+    "report",
+    "study",
+    "models",
+    "training",
+    "metrics",
+    "data",
+    "store",
+]
+PACKAGE = Path(vqalab.__file__).parent
+
+
+def imports(file):
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_point_down_and_only_the_cluster_imports_ray():
+    wrong = []
+    for rank, layer in enumerate(ORDER):
+        for file in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
+            for top, *rest in imports(file):
+                upward = top == "vqalab" and rest and rest[0] in ORDER[:rank]
+                if upward or (top == "ray" and layer != "cluster"):
+                    wrong.append((file.relative_to(PACKAGE), top, *rest))
+    assert not wrong
