@@ -76,7 +76,7 @@ def plain_walk(ordered, sizes, share):
         test.append(group)
         uncovered = concepts(test) - concepts(train)
         free = [g for g in ordered if g not in train + test]
-        best = max(free, key=lambda g: len(concepts([g]) & uncovered))
+        best = max(free, key=lambda g: len(concepts([g]) & uncovered), default=())
         if concepts([best]) & uncovered:
             train.append(best)
     return set(test)

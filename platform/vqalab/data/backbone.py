@@ -54,7 +54,7 @@ class Backbone(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """[images, height, width, 3] bytes to [images, regions, channels]."""
         (grid,) = self.network((pixels.permute(0, 3, 1, 2) - self.mean) / self.deviation)
-        if str(getattr(self.network, "output_fmt", "NCHW")) != "NHWC":
+        if getattr(self.network, "output_fmt", "NCHW") != "NHWC":
             grid = grid.permute(0, 2, 3, 1)
         regions = grid.flatten(1, 2).float()
         # Backbones differ a hundredfold in scale, which would saturate a model's first tanh.

@@ -55,7 +55,7 @@ def word_vectors(source: VectorSource, words: Sequence[str]) -> np.ndarray:
 
 
 def _glove_width(file: File) -> int:
-    with file.open_text() as lines:
+    with file.open() as lines:
         first = lines.readline(10**5).split()
         if len(first) == 2:  # word2vec's and fastText's text files open with their size
             first = lines.readline(10**5).split()
@@ -65,10 +65,10 @@ def _glove_width(file: File) -> int:
 def _from_glove(file: File, words: Sequence[str]) -> np.ndarray:
     vectors = np.zeros((len(words), _glove_width(file)), np.float32)
     width = vectors.shape[1]
-    waiting = {word: row for row, word in enumerate(words) if word}
-    with file.open_text() as lines:
+    waiting = {word.encode(): row for row, word in enumerate(words) if word}
+    with file.open() as lines:
         for number, line in enumerate(lines, 1):
-            word = line[: line.find(" ")]
+            word = line[: line.find(b" ")]
             if word not in waiting:
                 continue
             values = line.split()[1:]
@@ -81,7 +81,7 @@ def _from_glove(file: File, words: Sequence[str]) -> np.ndarray:
     return vectors
 
 
-def _numbers(values: Sequence[str], file: File, line: int) -> np.ndarray:
+def _numbers(values: Sequence[bytes], file: File, line: int) -> np.ndarray:
     try:
         if len(values) > 1 and np.isfinite(numbers := np.array(values, np.float32)).all():
             return numbers

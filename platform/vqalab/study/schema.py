@@ -1,5 +1,6 @@
 """The keys of a study file that shape the study, as against those that set up one model."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -77,6 +78,12 @@ class Range(Settings):
         if self.loguniform and self.loguniform[0] <= 0:
             raise ValueError("loguniform needs ends above zero")
         return self
+
+    @property
+    def examples(self) -> list[Any]:
+        """Values that a setting must accept for the whole range to suit it."""
+        ends = self.uniform or self.loguniform
+        return [*ends, ends[0] + (ends[1] - ends[0]) / math.pi] if ends else self.extremes
 
     @property
     def extremes(self) -> list[Any]:

@@ -110,7 +110,7 @@ class Study:
                     )
         if outline.search:
             for key in checker.document["search"]["space"]:
-                self._check_searched(key, outline.search.space[key].extremes, checker)
+                self._check_searched(key, outline.search.space[key].examples, checker)
 
     def _check_searched(self, key: str, values: Sequence[Any], checker: Checker) -> None:
         path = ["search", "space", key]
