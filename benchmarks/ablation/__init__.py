@@ -15,8 +15,8 @@ from vqalab.cluster.connection import connected
 STUDY = Path(__file__).with_name("study.yaml")
 SIZES: dict[str, list[str]] = {
     "small": [],
-    # Twice the questions and 64 regions instead of 36, for half the epochs.
-    "large": ["data.scenes=4000", "features.size=128", "train.epochs=10"],
+    # The paper's 196 regions. To finish on a CPU it has few epochs, so not every model converges.
+    "large": ["features.size=224", "train.epochs=5"],
 }
 
 

@@ -5,8 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vqalab.models.questions import Batch, Regions
-from vqalab.training.dropout import Dropout
+from vqalab.models.questions import Batch
 
 
 def linear(inputs: int, outputs: int, *, tanh: bool = False, bias: bool = True) -> nn.Linear:
@@ -76,11 +75,11 @@ class StackedAttention(nn.Module):
 
     def forward(self, question: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The second hop's image vector, its query, and its weights [questions, regions]."""
-        regions: Regions = batch.regions
+        regions = batch.regions
         embedded = regions.drop(large_tanh(self.embed(regions.features)))  # [images, regions, size]
-        seen, _ = self.first(embedded, regions.of_question, question, batch.drop)
+        seen, _ = self.first(embedded, question, batch)
         query = seen + question
-        seen, weights = self.second(embedded, regions.of_question, query, batch.drop)
+        seen, weights = self.second(embedded, query, batch)
         return seen, query, weights
 
 
@@ -91,10 +90,8 @@ class _Hop(nn.Module):
         self.query = linear(size, size, tanh=True)
         self.score = linear(size, 1, bias=False)  # a bias would cancel in the softmax
 
-    def forward(
-        self, embedded: Tensor, of_question: Tensor, query: Tensor, drop: Dropout
-    ) -> tuple[Tensor, Tensor]:
-        joint = self.regions(embedded).index_select(0, of_question)  # [questions, regions, size]
-        joint = drop(large_tanh(joint.add_(self.query(query)[:, None])))
-        weights = self.score(joint).squeeze(2).softmax(1)
-        return (weights[:, None] @ embedded.index_select(0, of_question)).squeeze(1), weights
+    def forward(self, embedded: Tensor, query: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        joint = self.regions(embedded).index_select(0, batch.regions.of_question)
+        joint = large_tanh(joint.add_(self.query(query)[:, None]))  # [questions, regions, size]
+        weights = self.score(batch.drop(joint)).squeeze(2).softmax(1)
+        return batch.regions.weighted_sums(embedded, weights), weights

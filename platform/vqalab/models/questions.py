@@ -14,7 +14,7 @@ from vqalab.data.tokens import Sequences, Tokens
 from vqalab.metrics.accuracy import credit
 from vqalab.models.family import Inputs
 from vqalab.store.arrays import MappedRows
-from vqalab.training.batching import batches
+from vqalab.training.batching import batches, places_in_runs
 from vqalab.training.dropout import Dropout, Noise
 
 OUTPUTS = "outputs.npy"
@@ -94,7 +94,16 @@ class Regions:
     """[images, regions, channels]"""
     of_question: Tensor
     """[questions] into the first axis of `features`."""
+    seats: Tensor
+    """[questions] into a flat [images, seats per image] layout, one seat for each question."""
+    seats_per_image: int
     drop: Dropout
+
+    def weighted_sums(self, values: Tensor, weights: Tensor) -> Tensor:
+        """Each question's `weights` over its image's `values`, without copying those for it."""
+        seated = weights.new_zeros(len(values) * self.seats_per_image, weights.shape[1])
+        seated = seated.index_copy_(0, self.seats, weights).unflatten(0, (len(values), -1))
+        return (seated @ values).flatten(0, 1).index_select(0, self.seats)
 
 
 @dataclass(frozen=True)
@@ -113,12 +122,25 @@ class Batch:
         questions = self.questions
         assert questions.images is not None, "this stage was given no features"
         images, of_question = np.unique(questions.images[self.rows], return_inverse=True)
-        stored = questions.tensor(
-            questions.inputs["features"].grids[questions.feature_rows[images]]
-        )
+        order = np.argsort(of_question, kind="stable")
+        turn = np.empty_like(order)
+        turn[order] = places_in_runs(of_question[order])
+        seats_per_image = int(turn.max()) + 1
+        stored = questions.inputs["features"].grids[questions.feature_rows[images]]
         return Regions(
-            _in_compute_type(stored), questions.tensor(of_question), self.noise.dropout(images, 1)
+            features=questions.tensor(stored).float(),
+            of_question=questions.tensor(of_question),
+            seats=questions.tensor(of_question * seats_per_image + turn),
+            seats_per_image=seats_per_image,
+            drop=self.noise.dropout(images, stream=1),
         )
+
+    def distinct_words(self, form: str) -> tuple[Tensor, Tensor, Tensor]:
+        """The vectors of the batch's distinct words; then as `words`, but numbered by those."""
+        words, lengths = getattr(self.questions.tokens, form).padded(self.rows)
+        distinct, numbers = np.unique(words, return_inverse=True)
+        tensor = self.questions.tensor
+        return self.questions.vectors_of(tensor(distinct)), tensor(numbers), tensor(lengths)
 
     def words(self, form: str) -> tuple[Tensor, Tensor]:
         """Word numbers [questions, words] of the `full` or `main` question, and their counts."""
@@ -153,9 +175,3 @@ class QuestionObjective:
 
     def batch(self, rows: np.ndarray, noise: Noise) -> Batch:
         return Batch(self.questions, rows, noise)
-
-
-def _in_compute_type(features: Tensor) -> Tensor:
-    kind = features.device.type
-    mixed = torch.is_autocast_enabled(kind)
-    return features.to(torch.get_autocast_dtype(kind) if mixed else torch.float32)

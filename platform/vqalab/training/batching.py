@@ -11,10 +11,13 @@ def shuffled(
     if images is None or per_image == 1:
         return rows
     rows = by_image(rows, images)
-    shown = images[rows]
-    position = np.arange(len(rows)) - np.searchsorted(shown, shown)
-    run_of = np.cumsum(position % per_image == 0) - 1
+    run_of = np.cumsum(places_in_runs(images[rows]) % per_image == 0) - 1
     return rows[np.argsort(rng.permutation(len(rows))[run_of], kind="stable")]
+
+
+def places_in_runs(ordered: np.ndarray) -> np.ndarray:
+    """For each of the sorted values, how many equal ones precede it."""
+    return np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
 
 
 def by_image(rows: np.ndarray, images: np.ndarray | None) -> np.ndarray:

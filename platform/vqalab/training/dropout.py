@@ -11,6 +11,7 @@ Dropout = Callable[[Tensor], Tensor]
 """Drops from a tensor whose first axis has one entry for each row it was made for."""
 
 _POOL_BITS = 20
+_MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 
 
 class MaskPool:
@@ -24,17 +25,17 @@ class MaskPool:
         generator = torch.Generator().manual_seed(seed)
         size = 2**_POOL_BITS
         self._mask = (torch.randperm(size, generator=generator) >= rate * size) / (1 - rate)
-        self._repeated: dict[torch.dtype, Tensor] = {}
+        self._repeated: dict[torch.dtype, np.ndarray] = {}
 
     def windows(self, starts: np.ndarray, like: Tensor) -> Tensor:
-        size, width = len(self._mask), like[0].numel()
-        mask = self._repeated.get(like.dtype)
-        if mask is None or len(mask) < size + width:
+        size, width = len(self._mask), like.numel() // len(like)
+        raw = self._repeated.get(like.dtype)
+        if raw is None or len(raw) < size + width:
             mask = self._mask.to(like.dtype).repeat(2 + width // size)
-            self._repeated[like.dtype] = mask
+            raw = mask.view(torch.int16 if mask.element_size() == 2 else torch.int32).numpy()
+            self._repeated[like.dtype] = raw
         # NumPy gathers from overlapping windows with one memcpy a row.
-        raw = mask.view(torch.int16 if mask.element_size() == 2 else torch.int32).numpy()
-        rows = np.lib.stride_tricks.sliding_window_view(raw, width)[starts]
+        rows = np.ndarray((size, width), raw.dtype, raw, strides=raw.strides * 2)[starts]
         return torch.from_numpy(rows).view(like.dtype).view(like.shape)
 
 
@@ -56,8 +57,8 @@ class Noise:
             nonlocal states
             if values.is_cuda:  # where drawing is fused and nearly free
                 return torch.nn.functional.dropout(values, pool.rate)
-            states = _scrambled(states)
-            return values * pool.windows(states >> np.uint64(64 - _POOL_BITS), values)
+            states = states * _MULTIPLIER + _INCREMENT  # a step of Knuth's MMIX generator
+            return values * pool.windows(states >> (64 - _POOL_BITS), values)
 
         return drop
 

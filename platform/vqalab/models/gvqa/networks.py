@@ -20,8 +20,8 @@ class QuestionEncoder(nn.Module):
         self.lstm = LastState(embedding, hidden)
 
     def forward(self, batch: Batch, form: str = "full", *, squash: bool = True) -> Tensor:
-        words, lengths = batch.words(form)
-        embedded = batch.drop(self.embed(batch.questions.vectors_of(words)))
+        vectors, words, lengths = batch.distinct_words(form)
+        embedded = batch.drop(nn.functional.embedding(words, self.embed(vectors)))
         return self.lstm.read(embedded.tanh() if squash else embedded, lengths)
 
 
