@@ -6,7 +6,7 @@ import json
 import sys
 from contextlib import redirect_stdout
 
-NAMES = ("ablation", "data")
+NAMES = ("ablation", "data", "scoring")
 
 
 def main() -> None:

@@ -7,9 +7,14 @@ from hypothesis import settings
 
 from tests.lab import Lab, write_fixtures
 from vqalab.cluster.connection import connected
+from vqalab.metrics.text.java import what_is_missing
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
@@ -17,9 +22,26 @@ def real_data():
     default = Path(__file__).parents[2] / "shared" / "data"
     folder = Path(os.environ.get("VQALAB_TEST_DATA", default)).resolve()
     if not folder.is_dir():
-        reason = f"no real test data at {folder}; set VQALAB_TEST_DATA"
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+        unavailable(f"no real test data at {folder}; set VQALAB_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def with_java():
+    if reason := what_is_missing(for_spice=False):
+        unavailable(reason)
+
+
+@pytest.fixture(scope="session")
+def with_spice():
+    if reason := what_is_missing(for_spice=True):
+        unavailable(f"SPICE {reason}")
+
+
+@pytest.fixture
+def without_java(monkeypatch, tmp_path):
+    for name in ("PATH", "JAVA_HOME", "VQALAB_CACHE"):
+        monkeypatch.setenv(name, str(tmp_path / "empty"))
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import vqalab
 ORDER = [
     "cli",
     "api",
+    "score_api",
     "cluster",
     "report",
     "study",

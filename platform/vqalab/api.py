@@ -41,6 +41,7 @@ def run(
     with console.status("Checking the study and its data"):
         planned = load_plan(study, set, workspace)
     if planned.runnable():
+        planned.require_scorers()
         resources = planned.study.outline.resources
         elsewhere = address is not None or is_connected()
         if not elsewhere:
@@ -60,7 +61,9 @@ def plan(
     study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
 ) -> dict[str, Any]:
     """Check the study and its data, and list its cells and stages, without starting Ray."""
-    return preview(load_plan(study, set, workspace))
+    planned = load_plan(study, set, workspace)
+    planned.require_scorers()
+    return preview(planned)
 
 
 def report(

@@ -52,7 +52,7 @@ def _absolute(value: Any) -> Any:
     return absolute(value) if isinstance(value, str | Path) else value
 
 
-def _path_or_hub_name(value: Any) -> Any:
+def path_or_hub_name(value: Any) -> Any:
     if isinstance(value, str | Path):
         path = absolute(value)
         if path.exists() or str(value).startswith((".", "~", "/")) or path.suffix == ".txt":
@@ -63,5 +63,12 @@ def _path_or_hub_name(value: Any) -> Any:
 UserPath = Annotated[Path, BeforeValidator(_absolute)]
 """A path, relative to the study file that holds it."""
 
-PathOrHubName = Annotated[str, BeforeValidator(_path_or_hub_name)]
+PathOrHubName = Annotated[str, BeforeValidator(path_or_hub_name)]
 """An absolute path once validated, or else `owner/name` with an optional `@revision`."""
+
+
+def cache_folder() -> Path:
+    """Where this user's downloaded tools live."""
+    if chosen := os.environ.get("VQALAB_CACHE"):
+        return absolute(chosen)
+    return absolute(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vqalab"

@@ -4,20 +4,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import vqalab
 from tests.lab import read_dataset
 from vqalab import InputError
 from vqalab.data.changing_priors import coverage, hold_out_test
-from vqalab.data.formats import vqa
 from vqalab.data.question_types import answer_type_of, question_type_of
-from vqalab.data.schema import question_table
 from vqalab.data.splits import hold_out_validation
 from vqalab.store.keys import derive_seed
 
 
 @pytest.fixture(scope="module")
 def real_questions(real_data):
-    files = vqa.find_files("vqa-v2", real_data / "full" / "vqa_v2")["train"]
-    questions = question_table(vqa._joined("train", files["questions"], files["annotations"], []))
+    questions = vqalab.read("vqa-v2", real_data / "full" / "vqa_v2", "train")
     assert questions.num_rows == 60_000
     return questions
 

@@ -62,9 +62,9 @@ def test_zipped_photos_and_annotations_give_the_same_keys(real_data, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda q, a: q.append(q[0]), r"record 562: duplicate id '124580008'"),
+        (lambda q, a: q.append(q[0]), r"record 562: duplicate id '124580008', .*record 1"),
         (lambda q, a: a.pop(0), r"record 1: question 124580008 is not in"),
-        (lambda q, a: a[3].pop("answers"), r"annotations.json: .*`answers`.*\[3\]"),
+        (lambda q, a: a[3].pop("answers"), r"annotations.json, record 4: .*`answers`"),
         (lambda q, a: q[2].update(image_id=7), r"record 3: image 7 is not in"),
     ],
 )

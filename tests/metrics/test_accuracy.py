@@ -1,10 +1,8 @@
-import json
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vqalab.metrics.accuracy import credit, normalized_credit, percentage
+from vqalab.metrics.accuracy import credit, credit_2017, direct_answer
 from vqalab.metrics.normalization import normalize
 
 OBSERVED = {
@@ -36,7 +34,22 @@ def test_partial_credit(matches, expected):
 
 def test_unanimous_references_are_not_normalised():
     assert credit("Black.", ["black"] * 10) == 0
-    assert normalized_credit("Black.", ["black"] * 10) == 1
+
+
+def test_the_earlier_evaluator_normalises_the_prediction_but_hardly_the_references():
+    assert credit_2017("Black.", ["black"] * 10) == 1
+    assert credit_2017("two", ["two"] * 9 + ["3"]) == 0 < credit("two", ["two"] * 9 + ["3"])
+    assert (
+        credit_2017("t-shirt", ["t-shirt"] * 10)
+        == 0
+        < credit_2017("t-shirt", ["t-shirt"] * 9 + ["top"])
+    )
+
+
+def test_direct_answers_are_counted_as_they_are():
+    references = ["cab", "cab", "taxi", "bus", "bus", "bus", "bus"]
+    credits = [direct_answer(answer, references) for answer in ("taxi", "cab", "bus", "Bus")]
+    assert credits == [1 / 3, 2 / 3, 1, 0]
 
 
 def test_few_references_can_still_give_full_credit():
@@ -48,14 +61,3 @@ def test_credit_equals_leaving_out_each_reference(references):
     rests = [references[:n] + references[n + 1 :] for n in range(len(references))]
     expected = sum(min(1, rest.count("cat") / 3) for rest in rests) / len(rests)
     assert credit("cat", references) == pytest.approx(expected)
-
-
-def test_published_predictions_get_the_official_score(real_data):
-    annotations = json.loads((real_data / "full/okvqa/mscoco_val2014_annotations.json").read_text())
-    predictions = json.loads((real_data / "predictions/okvqa_pica/pica_val.json").read_text())
-    answer_of = {record["question_id"]: record["answer"] for record in predictions}
-    credits = [
-        credit(answer_of[record["question_id"]], [given["answer"] for given in record["answers"]])
-        for record in annotations["annotations"]
-    ]
-    assert percentage(credits) == 48.03

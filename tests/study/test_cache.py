@@ -42,7 +42,7 @@ def test_a_moved_workspace_is_still_whole(done):
 
 def test_editing_a_test_answer_only_rescores(done):
     edit_answer(done, "test")
-    assert computed(done.compute()) == {"read-table": 1, "split": 1, "score": 1}
+    assert computed(done.compute()) == {"read": 1, "split": 1, "score": 1}
 
 
 def test_editing_a_train_answer_retrains_but_extracts_nothing(done):

@@ -59,7 +59,7 @@ def test_test_labels_choose_nothing(san):
         row["answer"] = answer
     san.save_rows(rows)
     after = san.twin().results()
-    assert accuracies(after) != accuracies(before)
+    assert after.records[0]["metrics"] != before.records[0]["metrics"]
     assert after.searches == before.searches
     assert after.records[0]["best_epochs"] == before.records[0]["best_epochs"]
     assert after.predictions("san") == before.predictions("san")

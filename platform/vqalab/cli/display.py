@@ -2,26 +2,38 @@
 
 import sys
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.filesize import decimal
 
 from vqalab.report.formats import terminal
-from vqalab.report.results import Results
-from vqalab.report.tables import ABSENT, Table
+from vqalab.report.tables import ABSENT, METRIC_TITLES, Table, number
+
+if TYPE_CHECKING:
+    from vqalab.report.results import Results
 
 _WIDTH_IN_FILES = 160
 _STATES = {"cached": "cached", "missing": "to run", "search": "after the search"}
 
 
-def show_results(results: Results) -> None:
-    _console().print(results)
+def show(tables: Sequence[Table], notes: Sequence[str]) -> None:
+    console = Console(width=None if sys.stdout.isatty() else _WIDTH_IN_FILES)
+    console.print(terminal(tables, ()))
+    for note in notes:  # unwrapped, so that a command in one can be copied
+        console.print(note, style="dim", markup=False, highlight=False, soft_wrap=True)
+
+
+def show_results(results: "Results") -> None:
+    show(results.tables, results.notes)
     print("\nStages: " + ", ".join(f"{count} {state}" for state, count in results.stages.items()))
     print(f"Report: {results.report} (with table.tex and table.csv beside it)")
+    if results.leaderboard:
+        print(f"Leaderboard files: {results.report.with_name('leaderboard')}")
 
 
-def show_failures(results: Results) -> None:
+def show_failures(results: "Results") -> None:
     runs = defaultdict(list)
     for failure in results.failures:
         split = "" if failure["split_seed"] is None else f", split seed {failure['split_seed']}"
@@ -55,7 +67,44 @@ def show_plan(preview: dict[str, Any]) -> None:
                 f"{search['trials']} trials; only its next rung is listed."
             )
     notes.append(_total(left) if left else "Nothing to run.")
-    _console().print(terminal(tables, notes))
+    show(tables, notes)
+
+
+def show_check(report: dict[str, Any]) -> None:
+    counted = ("questions", "images", "labelled", "with_choices", "with_explanations")
+    splits = [
+        [s["dataset"], s["split"], *(f"{s[key]:,}" for key in counted)] for s in report["splits"]
+    ]
+    header = ["Dataset", "Split", "Questions", "Images", "Labelled", "Choices", "Explained"]
+    tables = [Table("Counts", header, splits, text_columns=2)]
+    notes = []
+    if overlaps := report["overlaps"]:
+        rows = [
+            [o["first"], o["second"], f"{o['images']:,}", f"{o['questions']:,}"] for o in overlaps
+        ]
+        tables.append(
+            Table("Shared", ["Between", "And", "Images", "Questions"], rows, text_columns=2)
+        )
+    else:
+        notes.append("No two splits share an image.")
+    if not all(split["images_checked"] for split in report["splits"]):
+        notes.append("COCO photos were not checked; give their folder with --images.")
+    quirks = defaultdict(list)
+    for place, _, quirk in (line.rpartition(": ") for line in report["quirks"]):
+        quirks[quirk].append(place)
+    notes += [
+        f"In {len(own):,} records {quirk}; the first is {own[0]}." for quirk, own in quirks.items()
+    ]
+    show(tables, [*notes, f"{len(report['problems']) or 'No'} bad record(s)."])
+
+
+def show_agreement(table: dict[str, dict[str, float]]) -> None:
+    header = ["Reference", *(METRIC_TITLES[metric] for metric in table)]
+    rows = [
+        [pick.replace("_", " ").capitalize(), *(number(own[pick]) for own in table.values())]
+        for pick in table["accuracy"]
+    ]
+    show([Table("One annotator's answer against the rest", header, rows)], ())
 
 
 def _cell_rows(cells: list[dict[str, Any]]) -> list[list[str]]:
@@ -99,7 +148,3 @@ def _time(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
-def _console() -> Console:
-    return Console(width=None if sys.stdout.isatty() else _WIDTH_IN_FILES)

@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vqalab.data.formats import shapes, table, vqa
-from vqalab.data.images import ImageSet, Locator, coco_locator, path_locator
-from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL, Part
+import pyarrow.compute as pc
+
+from vqalab.data.formats import shapes
+from vqalab.data.images import ImageSet, path_locator
+from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, Part
 from vqalab.data.settings import DataSettings
+from vqalab.data.source import Source, read_questions
 from vqalab.data.splits import make_parts
 from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
-from vqalab.store.files import hashed
+from vqalab.store.files import HashedFile, hashed
+from vqalab.store.job import Run
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
@@ -36,22 +40,44 @@ class Split:
     def test(self) -> Part:
         return Part(self.artefact, TEST)
 
+    @property
+    def unlabelled(self) -> Part | None:
+        """The dataset's own test split, where only a leaderboard has its answers."""
+        return (
+            Part(self.artefact, UNLABELLED) if UNLABELLED in self.artefact.facts["parts"] else None
+        )
+
 
 @dataclass(frozen=True)
 class Dataset:
     questions: Stage
     images: ImageSet
+    with_unlabelled: bool
 
     @classmethod
     def read(cls, settings: DataSettings, ledger: Ledger) -> "Dataset":
-        for path in (settings.path, settings.images):
-            if path is not None and not path.exists():
-                raise InputError(f"{path}: no such file or folder")
-        stage = _reading_stage(settings, ledger.workspace)
-        artefact = ledger.compute_here(stage)
-        root, locate = _image_source(settings, artefact)
-        questions = artefact.table("questions", ["record", "image"])
-        return cls(stage, ImageSet.check(questions, root, locate, ledger.workspace))
+        if settings.path is None:
+            size = {"scenes": settings.scenes, "questions_per_scene": settings.questions_per_scene}
+            stage = Stage("shapes", shapes.generate, size)
+            root = ledger.compute_here(stage).folder
+            locate = path_locator(root)
+        else:
+            source = Source.find(settings.format, settings.path)
+            stage = _reading_stage(source, ledger.workspace)
+            root, locate = source.images(settings.images)
+        questions = ledger.compute_here(stage).table("questions", ["record", "image", "answer"])
+        labelled = pc.not_equal(questions["answer"], "")
+        others = pc.unique(questions["image"].filter(pc.invert(labelled))).to_pylist()
+        seen = set(pc.unique(questions["image"].filter(labelled)).to_pylist()) if others else set()
+        own = [name for name in others if name not in seen]
+        # An unlabelled split often comes with the questions, and its photos only on request.
+        at_hand = not own or any(file and Path(file.path).exists() for file in map(locate, own))
+        with_unlabelled = settings.leaderboard and at_hand
+        questions = questions if with_unlabelled else questions.filter(labelled)
+        problems: list[str] = []
+        images = ImageSet.check(questions, root, locate, ledger.workspace, problems)
+        InputError.raise_for(problems)
+        return cls(stage, images, with_unlabelled)
 
     def split(self, settings: DataSettings, seed: int, ledger: Ledger) -> Split:
         arguments = {
@@ -59,6 +85,7 @@ class Dataset:
             "images": self.images,
             # A table has no official evaluator to match, and "Yes" in it means "yes".
             "clean_answers": settings.format == "table",
+            "with_unlabelled": self.with_unlabelled,
             "resplit": settings.resplit,
             "changing_priors": settings.has_changing_priors,
             "test_share": settings.test_share,
@@ -74,26 +101,15 @@ class Dataset:
         return Split(artefact)
 
 
-def _reading_stage(settings: DataSettings, workspace: Workspace) -> Stage:
-    if settings.path is None:
-        size = {"scenes": settings.scenes, "questions_per_scene": settings.questions_per_scene}
-        return Stage("shapes", shapes.generate, size)
-    if settings.format == "table":
-        file = table.find_file(settings.path)
-        return Stage("read-table", table.read, {"table": hashed(file, workspace)})
+def _reading_stage(source: Source, workspace: Workspace) -> Stage:
+    source.require(*source.layout.needed_to_train)
     files = {
-        split: {role: hashed(file, workspace) for role, file in pair.items()}
-        for split, pair in vqa.find_files(settings.format, settings.path).items()
+        split: {role: hashed(file, workspace) for role, file in own.items()}
+        for split, own in source.files.items()
     }
-    return Stage("read-vqa", vqa.read, {"files": files})
+    return Stage("read", read_files, {"format": source.format, "files": files})
 
 
-def _image_source(settings: DataSettings, questions: Artefact) -> tuple[Path, Locator]:
-    if settings.path is None:
-        return questions.folder, path_locator(questions.folder)
-    if settings.format != "table":
-        root = settings.images or settings.path
-        return root, coco_locator(root)
-    zipped = settings.path.suffix.lower() == ".zip"
-    root = settings.images or (settings.path if zipped else settings.path.parent)
-    return root, path_locator(root)
+def read_files(run: Run, format: str, files: dict[str, dict[str, HashedFile]]) -> None:
+    plain = {split: {role: f.file for role, f in own.items()} for split, own in files.items()}
+    run.output.save_table("questions", read_questions(format, plain))

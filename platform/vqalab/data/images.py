@@ -36,9 +36,14 @@ class ImageSet(Keyed):
 
     @classmethod
     def check(
-        cls, questions: pa.Table, root: Path, locate: Locator, workspace: Workspace
+        cls,
+        questions: pa.Table,
+        root: Path,
+        locate: Locator,
+        workspace: Workspace | None,
+        problems: list[str],
     ) -> "ImageSet":
-        """Hash and test-decode every new or changed image; name each bad one by its record."""
+        """Hash and test-decode every new or changed image. Each bad one is added to `problems`."""
         names = pc.unique(questions["image"]).to_pylist()
         located = {name: file for name in names if (file := locate(name))}
         results = digests(list(located.values()), workspace, f"images {root}", _checked_digest)
@@ -47,12 +52,10 @@ class ImageSet(Keyed):
         if bad := [name for name in names if name not in good]:
             first_rows = pc.index_in(pa.array(bad), questions["image"].combine_chunks())
             records = questions["record"].take(first_rows).to_pylist()
-            InputError.raise_for(
-                [
-                    f"{record}: image {outcomes.get(name, f'{name} is not in {root}')}"
-                    for record, name in zip(records, bad, strict=True)
-                ]
-            )
+            problems += [
+                f"{record}: image {outcomes.get(name, f'{name} is not in {root}')}"
+                for record, name in zip(records, bad, strict=True)
+            ]
         return cls(good, {result: located[name] for name, result in good.items()})
 
     @cached_property
@@ -75,12 +78,18 @@ def path_locator(root: Path) -> Locator:
     return lambda name: files.get(name := name.removeprefix("./")) or files.get(prefix + name)
 
 
+def coco_id(name: str) -> str | None:
+    """A COCO photo's identity, from its file's name in 2014, 2015 or 2017."""
+    match = _COCO_NAME.fullmatch(name.rpartition("/")[2])
+    return match and str(int(match[1]))
+
+
 def coco_locator(root: Path) -> Locator:
     """For photos named by COCO id, in `root`, its subfolders or its zips."""
     files: dict[str, File] = {}
     for file in _files_near(root):
-        if match := _COCO_NAME.fullmatch(file.name):
-            files.setdefault(str(int(match[1])), file)
+        if id := coco_id(file.name):
+            files.setdefault(id, file)
     return files.get
 
 

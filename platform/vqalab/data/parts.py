@@ -14,6 +14,7 @@ from vqalab.store.stage import Input
 from vqalab.store.workspace import Workspace
 
 TRAIN, VAL, CHANGED_VAL, TEST = "train", "val", "val-changed-priors", "test"
+UNLABELLED = "unlabelled"
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class Part:
         return sum(self.answer_types.values())
 
     @property
+    def has_explanations(self) -> bool:
+        return self.split.facts["parts"][self.name]["explained"] > 0
+
+    @property
     def distinct_answers(self) -> int:
         return self.split.facts["parts"][self.name]["answers"]
 
@@ -67,6 +72,7 @@ def save_part(output: Draft, name: str, questions: pa.Table) -> dict[str, Any]:
     counts = pc.value_counts(questions["answer_type"]).to_pylist()
     return {
         "images": pc.count_distinct(questions["image"]).as_py(),
+        "explained": pc.sum(pc.greater(pc.list_value_length(questions["explanations"]), 0)).as_py(),
         "answers": pc.count_distinct(questions["answer"]).as_py(),
         "answer_types": {count["values"]: count["counts"] for count in counts},
         "columns": {column: _column_digest(questions[column]) for column in questions.column_names},
@@ -80,6 +86,7 @@ def _column_digest(column: pa.ChunkedArray) -> str:
     if pa.types.is_list(values.type):
         hasher.update(pc.list_value_length(values).to_numpy().tobytes())
         values = values.flatten()
+    values = values.cast(pa.string())
     hasher.update(pc.binary_length(values).to_numpy().tobytes())
     joined = pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), "")
     hasher.update(joined[0].as_buffer())

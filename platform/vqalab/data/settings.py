@@ -8,7 +8,10 @@ from vqalab.settings import PathOrHubName, Precision, Settings, UserPath
 
 
 class DataSettings(Settings):
-    format: Literal["vqa-v1", "vqa-v2", "vqa-cp-v1", "vqa-cp-v2", "table", "shapes"]
+    format: Literal[
+        "vqa-v1", "vqa-v2", "vqa-cp-v1", "vqa-cp-v2", "okvqa", "aokvqa", "vqa-x", "vcr",
+        "table", "shapes",
+    ]  # fmt: skip
     name: str | None = None
     """What results call this dataset; by default its format."""
     path: UserPath | None = None
@@ -19,6 +22,8 @@ class DataSettings(Settings):
     """Of all questions, wherever vqalab makes the test split."""
     validation_share: float = Field(0.1, gt=0, le=0.5)
     """Of train's questions."""
+    leaderboard: bool = True
+    """Also answer an unlabelled test split, if it and its images are there."""
     scenes: int = Field(2000, ge=10, le=1_000_000)
     questions_per_scene: int = Field(8, ge=1, le=20)
 

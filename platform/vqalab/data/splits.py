@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 
 from vqalab.data.changing_priors import coverage, hold_out_spare_groups, hold_out_test
 from vqalab.data.images import ImageSet
-from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL, save_part
+from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, save_part
 from vqalab.data.question_types import BINARY
+from vqalab.data.schema import is_labelled
 from vqalab.data.text import clean_answer
 from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
@@ -22,6 +23,7 @@ def make_parts(
     source: Artefact,
     images: ImageSet,
     clean_answers: bool,
+    with_unlabelled: bool,
     resplit: str | None,
     changing_priors: bool,
     test_share: float,
@@ -30,6 +32,8 @@ def make_parts(
 ) -> dict[str, Any]:
     questions = source.table("questions").drop_columns("record").sort_by("id")
     questions = _with_column(questions, "image", images.digests_of(questions["image"]))
+    unlabelled = questions.filter(pc.invert(is_labelled(questions)))
+    questions = questions.filter(is_labelled(questions)).combine_chunks()
     if clean_answers:
         questions = _with_clean_answers(questions)
 
@@ -50,10 +54,12 @@ def make_parts(
             f"{questions.num_rows:,} questions on {len(images.files):,} images are too few or too "
             f"alike to split: nothing is left for '{empty[0]}'"
         )
-    return facts | {
-        "parts": {name: save_part(run.output, name, part) for name, part in parts.items()},
-        "unused": questions.num_rows - sum(part.num_rows for part in parts.values()),
-    }
+    facts["unused"] = questions.num_rows - sum(part.num_rows for part in parts.values())
+    if with_unlabelled and unlabelled.num_rows:
+        parts[UNLABELLED] = unlabelled
+    else:
+        facts["unanswered"] = unlabelled.num_rows
+    return facts | {"parts": {name: save_part(run.output, name, p) for name, p in parts.items()}}
 
 
 def _given_parts(questions: pa.Table) -> tuple[pa.Table, pa.Table | None, pa.Table] | None:

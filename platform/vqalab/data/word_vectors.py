@@ -17,11 +17,12 @@ from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
 
 VectorSource = HashedFile | Pretrained
+DEFAULT_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"
 _ENCODER_BATCH = 512
 _LONGEST_WORD = 16  # in the encoder's pieces
 
 
-def resolve_vectors(name: str, workspace: Workspace) -> VectorSource:
+def resolve_vectors(name: str, workspace: Workspace | None = None) -> VectorSource:
     path = Path(name)
     if not path.is_absolute() or path.is_dir():
         return Pretrained.resolve(name, workspace)

@@ -1,27 +1,32 @@
-"""VQA accuracy."""
+"""Each dataset's own rule for one answer's credit, from 0 to 1."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import ROUND_HALF_UP, Decimal
+from typing import NamedTuple
 
-from vqalab.metrics.normalization import normalize, trim
+from vqalab.metrics.normalization import normalize, trim, without_punctuation
 
-EVALUATOR = "vqa-2021"
 _ENOUGH_MATCHES = 3
 
 
 def credit(prediction: str, references: Sequence[str]) -> float:
-    """One question's score, from 0 to 1. Only references that disagree are normalised."""
-    trimmed = [trim(reference) for reference in references]
-    if len(set(trimmed)) > 1:
-        return normalized_credit(prediction, trimmed)
-    return float(trim(prediction) == trimmed[0])
+    """VQA's evaluator since 2021, which normalises only where the references disagree."""
+    distinct = set(map(trim, set(references)))
+    if len(distinct) > 1:
+        return left_one_out(normalize(prediction), list(map(normalize, references)))
+    return float(trim(prediction) in distinct)
 
 
-def normalized_credit(prediction: str, references: Sequence[str]) -> float:
-    """Like `credit`, but the prediction and the references are always normalised."""
-    count = len(references)
-    matches = list(map(normalize, references)).count(normalize(prediction))
+def credit_2017(prediction: str, references: Sequence[str]) -> float:
+    """VQA's earlier evaluator. References lose only punctuation, and only where they disagree."""
+    if len(set(references)) > 1:
+        references = list(map(without_punctuation, references))
+    return left_one_out(normalize(prediction), references)
+
+
+def left_one_out(prediction: str, references: Sequence[str]) -> float:
+    count, matches = len(references), references.count(prediction)
     # Leaving one out of so few would put a full score out of reach.
     if count <= _ENOUGH_MATCHES:
         return matches / count
@@ -29,6 +34,24 @@ def normalized_credit(prediction: str, references: Sequence[str]) -> float:
     total = matches * min(matches - 1, _ENOUGH_MATCHES)
     total += (count - matches) * min(matches, _ENOUGH_MATCHES)
     return total / (_ENOUGH_MATCHES * count)
+
+
+def direct_answer(prediction: str, references: Sequence[str]) -> float:
+    """A-OKVQA's, which leaves nothing out and normalises nothing, not even case."""
+    return min(1.0, references.count(prediction) / _ENOUGH_MATCHES)
+
+
+class Evaluator(NamedTuple):
+    official: Callable[[str, Sequence[str]], float]
+    counting: Callable[[str, Sequence[str]], float]
+    """Its way of counting matches alone, for texts that are normalised already."""
+
+
+EVALUATORS = {
+    "vqa-2021": Evaluator(credit, left_one_out),
+    "vqa-2017": Evaluator(credit_2017, left_one_out),
+    "aokvqa": Evaluator(direct_answer, direct_answer),
+}
 
 
 def percentage(credits: Sequence[float]) -> float:

@@ -47,13 +47,16 @@ def trim(answer: str) -> str:
 
 
 @lru_cache(maxsize=2**18)
-def normalize(answer: str) -> str:
-    original = text = trim(answer)
-    holds_number = _COMMA_IN_NUMBER.search(original)
+def without_punctuation(answer: str) -> str:
+    holds_number, text = _COMMA_IN_NUMBER.search(answer), answer
     for mark in _MARKS:
         if mark in text:
-            deleted = holds_number or f"{mark} " in original or f" {mark}" in original
+            deleted = holds_number or f"{mark} " in answer or f" {mark}" in answer
             text = text.replace(mark, "" if deleted else " ")
-    text = _FULL_STOP.sub("", text, count=_FULL_STOPS_REMOVED)
-    words = (_DIGITS.get(word, word) for word in text.lower().split())
+    return _FULL_STOP.sub("", text, count=_FULL_STOPS_REMOVED)
+
+
+@lru_cache(maxsize=2**18)
+def normalize(answer: str) -> str:
+    words = (_DIGITS.get(w, w) for w in without_punctuation(trim(answer)).lower().split())
     return " ".join(_CONTRACTIONS.get(word, word) for word in words if word not in _ARTICLES)

@@ -1,57 +1,116 @@
-"""The stage that scores saved predictions."""
+"""The stages that score a model's saved predictions, or write them for a leaderboard."""
 
+from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from vqalab.data.parts import Part, Rows
-from vqalab.data.question_types import NUMBER, OTHER, YES_NO
-from vqalab.errors import DeadEndError
-from vqalab.metrics.accuracy import EVALUATOR, credit, normalized_credit, percentage
+from vqalab.data.word_vectors import VectorSource
+from vqalab.errors import DeadEndError, InputError
+from vqalab.metrics.answers import LABEL_COLUMNS
+from vqalab.metrics.evaluation import (
+    COLUMNS,
+    Predictions,
+    add_explanation_scores,
+    chosen_by,
+    evaluate_answers,
+)
+from vqalab.metrics.leaderboard import leaderboard_file
+from vqalab.metrics.settings import ScoreSettings
+from vqalab.metrics.text.scorers import TextProtocol, missing_components
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
+from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
 
-ANSWER_TYPE_METRICS = {
-    "accuracy_yes_no": YES_NO,
-    "accuracy_number": NUMBER,
-    "accuracy_other": OTHER,
-}
-METRICS = ("accuracy", "accuracy_normalized", *ANSWER_TYPE_METRICS)
+
+@dataclass(frozen=True)
+class Scoring:
+    """How one cell's predictions are scored."""
+
+    format: str
+    settings: ScoreSettings
+    vectors: VectorSource | None
+    explains: bool
+
+    def score_stage(self, predictions: Stage, part: Part) -> Stage:
+        arguments = {
+            "predictions": predictions,
+            "labels": part.select(*LABEL_COLUMNS),
+            "evaluator": self.settings.evaluator_for(self.format),
+            "vectors": self.vectors,
+        }
+        if not (self.explains and part.has_explanations and self.settings.metrics):
+            return Stage("score", score_predictions, arguments)
+        settings = self.settings
+        model = (
+            Pretrained.resolve(settings.bertscore_model)
+            if "bertscore" in settings.metrics
+            else None
+        )
+        arguments["explanations"] = {
+            "references": part.select("explanations"),
+            "metrics": sorted(settings.metrics),
+            "tokenizer": settings.tokenizer,
+            "model": model,
+            "subset": settings.explanations,
+        }
+        return Stage("score", score_predictions, arguments, kind="network" if model else "light")
+
+    def leaderboard_stage(self, predictions: Stage, part: Part) -> Stage:
+        arguments = {
+            "predictions": predictions,
+            "rows": part.select("id", "choices"),
+            "format": self.format,
+            "vectors": self.vectors,
+        }
+        return Stage("leaderboard", write_for_leaderboard, arguments)
 
 
-def score_stage(predictions: Stage, part: Part) -> Stage:
-    labels = part.select("id", "image", "answers", "question_type", "answer_type")
-    return Stage("score", score_predictions, {"predictions": predictions, "labels": labels})
+def require_components(settings: ScoreSettings) -> None:
+    """So that a missing one shows before training, not after."""
+    if missing := missing_components(settings):
+        reasons = [f"score: {metric}: {reason}" for metric, reason in missing.items()]
+        raise InputError("\n".join([*reasons, "or leave these out of score.metrics"]))
 
 
-def score_predictions(run: Run, predictions: Artefact, labels: Rows) -> dict[str, Any]:
+def score_predictions(
+    run: Run,
+    predictions: Artefact,
+    labels: Rows,
+    evaluator: str,
+    vectors: VectorSource | None,
+    explanations: dict[str, Any] | None = None,
+) -> dict[str, Any]:
     questions = labels.read()
-    predicted = predictions.table("predictions", ["id", "answer"]).sort_by("id")
-    if not predicted["id"].equals(questions["id"]):
-        raise DeadEndError("the predictions must have each question's id exactly once")
-    answers = iter(predicted["answer"].to_pylist())
-    official, normalized = [], []
-    for batch in questions.select(["answers"]).to_batches(10_000):
-        for references, answer in zip(batch["answers"].to_pylist(), answers, strict=False):
-            official.append(credit(answer, references))
-            normalized.append(normalized_credit(answer, references))
-    scores = questions.drop_columns("answers")
-    scores = scores.append_column("credit", pa.array(official))
-    scores = scores.append_column("credit_normalized", pa.array(normalized))
-    run.output.save_table("scores", scores)
-
-    metrics = {}
-    for metric in METRICS:
-        if credits := credits_of(scores, metric)["credit"].to_pylist():
-            metrics[metric] = percentage(credits)
-    return {"metrics": metrics, "protocol": {"evaluator": EVALUATOR}}
+    predicted = _saved(predictions, questions)
+    evaluation = evaluate_answers(questions, predicted, evaluator, vectors)
+    if explanations:
+        if predicted.explanation is None:
+            raise DeadEndError("the family explains, but its predictions have no 'explanation'")
+        references = explanations["references"].read()["explanations"].to_pylist()
+        protocol = TextProtocol(*(explanations[name] for name in ("metrics", "tokenizer", "model")))
+        subset, texts = explanations["subset"], [predicted.explanation]
+        add_explanation_scores([evaluation], texts, references, protocol, subset, run.device)
+    run.output.save_table("scores", evaluation.questions)
+    return evaluation.as_json()
 
 
-def credits_of(scores: pa.Table, metric: str) -> pa.Table:
-    """The `image` and `credit` of each question that `metric` averages over."""
-    if metric in ANSWER_TYPE_METRICS:
-        scores = scores.filter(pc.equal(scores["answer_type"], ANSWER_TYPE_METRICS[metric]))
-    column = "credit_normalized" if metric == "accuracy_normalized" else "credit"
-    return pa.table({"image": scores["image"], "credit": scores[column]})
+def write_for_leaderboard(
+    run: Run, predictions: Artefact, rows: Rows, format: str, vectors: VectorSource | None
+) -> dict[str, Any]:
+    questions = rows.read()
+    predicted = _saved(predictions, questions)
+    chosen, _ = chosen_by(predicted, questions["choices"], vectors)
+    name, text = leaderboard_file(format, questions, predicted.answer or [], chosen)
+    (run.output / name).write_text(text, encoding="utf-8")
+    return {"file": name}
+
+
+def _saved(predictions: Artefact, questions: Any) -> Predictions:
+    present = [name for name in COLUMNS if name in predictions.columns("predictions")]
+    table = predictions.table("predictions", ["id", *present]).sort_by("id")
+    if "answer" not in present or not table["id"].equals(questions["id"]):
+        raise DeadEndError(
+            "the predictions must have an answer for each question's id, exactly once"
+        )
+    return Predictions(**{name: table[name].to_pylist() for name in present})

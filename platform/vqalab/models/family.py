@@ -75,6 +75,10 @@ class Family(Settings, ABC):
     def trained_stages(self) -> tuple[str, ...]:
         """The names that a study's `train` block can address."""
 
+    def explains(self) -> bool:
+        """Whether its predictions also have an `explanation`."""
+        return False
+
     @abstractmethod
     def train(self, setup: Setup) -> dict[str, Stage]:
         """The stages that make up the trained model."""

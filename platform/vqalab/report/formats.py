@@ -4,16 +4,21 @@ import csv
 import html
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from vqalab.errors import InputError
 from vqalab.report.summary import RowSummary
 from vqalab.report.tables import Table
+from vqalab.store.artefact import replacing
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$]")
 _CSV_HEADER = (
@@ -22,6 +27,25 @@ _CSV_HEADER = (
     "difference_split_standard_error", "p_holm",
 )  # fmt: skip
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Displayed:
+    """Shows its `tables` and `notes` in a terminal, in a notebook and when printed."""
+
+    tables: list[Table]
+    notes: list[str]
+
+    def __rich__(self) -> RenderableType:
+        return terminal(self.tables, self.notes)
+
+    def __repr__(self) -> str:
+        console = Console(width=120, color_system=None, force_jupyter=False)
+        with console.capture() as captured:
+            console.print(self)
+        return captured.get()
+
+    def _repr_html_(self) -> str:
+        return html_fragment(self.tables, self.notes)
 
 
 def terminal(tables: Sequence[Table], notes: Sequence[str]) -> RenderableType:
@@ -102,10 +126,31 @@ def html_fragment(tables: Sequence[Table], notes: Sequence[str]) -> str:
 
 def summary_csv(summaries: Sequence[RowSummary]) -> str:
     """One line for each row and metric, with every estimate."""
+    return _csv(_CSV_HEADER, _csv_lines(summaries))
+
+
+def table_writer(file: Path) -> Callable[[pa.Table], None]:
+    """Checks the file's name now, so that a wrong one costs no work."""
+    if file.suffix not in (".csv", ".parquet"):
+        raise InputError(f"{file}: the name must end in .csv or .parquet")
+    if file.exists():
+        raise InputError(f"{file}: already exists")
+
+    def write(table: pa.Table) -> None:
+        with replacing(file) as partial:
+            if file.suffix == ".parquet":
+                pq.write_table(table, partial)
+            else:
+                rows = zip(*table.to_pydict().values(), strict=True)
+                partial.write_text(_csv(table.column_names, rows), encoding="utf-8")
+
+    return write
+
+
+def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_CSV_HEADER)
-    writer.writerows([_inert(value) for value in line] for line in _csv_lines(summaries))
+    lines = ([_inert(value) for value in row] for row in rows)
+    csv.writer(text, lineterminator="\n").writerows([header, *lines])
     return text.getvalue()
 
 

@@ -62,6 +62,8 @@ def _data(summaries: Sequence[RowSummary]) -> Iterator[str]:
         if overlap := facts.get("val_images_in_train"):
             note += f" {overlap:,} images of the data's own validation split are also in train."
         yield note
+        if facts.get("unanswered") and cell.recipe.data.leaderboard:
+            yield "No leaderboard file was written: the unlabelled split's images were not found."
 
 
 def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
@@ -93,6 +95,12 @@ def _stages(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
                     devices.add(artefact.manifest["device"])
                 for note in artefact.facts.get("notes", ()):
                     said[f"{stage.title}: {note}"][summary.row.label] = None
+        for cell in summary.cells:
+            scored = plan.ledger.artefact(cell.scores[TEST]).facts
+            if scored["explanations"]:
+                counted = f"explanations count for: {scored['protocol']['explanations']}"
+                for note in (counted, *(f"no {m}: {why}" for m, why in scored["absent"].items())):
+                    said[f"score: {note}"][summary.row.label] = None
     for note, labels in said.items():
         yield f"Stage {note} (in {', '.join(labels)})."
     if len(devices) > 1:

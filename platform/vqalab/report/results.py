@@ -1,6 +1,7 @@
 """A study's results: the object that Python users get, and the files in the workspace."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from rich.console import Console, RenderableType
 
-from vqalab.metrics.scoring import METRICS
 from vqalab.report import formats
 from vqalab.report.notes import notes_of
 from vqalab.report.summary import summarise
@@ -23,13 +22,15 @@ Record = dict[str, Any]
 
 
 @dataclass(frozen=True, repr=False)
-class Results:
+class Results(formats.Displayed):
     """Shows its tables in a notebook or when printed."""
 
     records: list[Record]
     """One for each finished cell and scored part."""
     failures: list[Record]
     searches: list[Record]
+    leaderboard: list[Record]
+    """Each finished cell's file for the unlabelled split."""
     stages: dict[str, int]
     report: Path
     tables: list[Table]
@@ -45,6 +46,7 @@ class Results:
             records=list(_records(plan)),
             failures=list(_failures(plan)),
             searches=list(_searches(plan)),
+            leaderboard=list(_leaderboard_files(plan, folder / "leaderboard")),
             stages=plan.ledger.counts(),
             report=folder / "report.md",
             tables=tables,
@@ -66,7 +68,7 @@ class Results:
         """The records as an Arrow table, with a column for each metric."""
         names = ("variant", "label", "seed", "split_seed", "dataset", "split")
         columns = {name: [record[name] for record in self.records] for name in names}
-        for metric in METRICS:
+        for metric in dict.fromkeys(name for record in self.records for name in record["metrics"]):
             columns[metric] = [record["metrics"].get(metric) for record in self.records]
         return pa.table(columns)
 
@@ -85,20 +87,9 @@ class Results:
             "report": str(self.report),
             "failures": self.failures,
             "searches": self.searches,
+            "leaderboard": self.leaderboard,
             "notes": self.notes,
         }
-
-    def __rich__(self) -> RenderableType:
-        return formats.terminal(self.tables, self.notes)
-
-    def __repr__(self) -> str:
-        console = Console(width=120, color_system=None, force_jupyter=False)
-        with console.capture() as captured:
-            console.print(self)
-        return captured.get()
-
-    def _repr_html_(self) -> str:
-        return formats.html_fragment(self.tables, self.notes)
 
 
 def _records(plan: Plan) -> Iterator[Record]:
@@ -114,11 +105,25 @@ def _records(plan: Plan) -> Iterator[Record]:
                 "settings": settings,
                 "dataset": cell.recipe.data.label,
                 "split": part,
-                "metrics": artefact(stage).facts["metrics"],
-                "protocol": artefact(stage).facts["protocol"],
+                **artefact(stage).facts,
                 "best_epochs": epochs,
                 "predictions": str(artefact(cell.predictions[part]) / "predictions.parquet"),
             }
+
+
+def _leaderboard_files(plan: Plan, folder: Path) -> Iterator[Record]:
+    """Copied out of the stages under readable names. Those of earlier settings must not linger."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for slot in plan.slots:
+        if slot.cell and slot.cell.leaderboard and plan.is_finished(slot):
+            artefact, row = plan.ledger.artefact(slot.cell.leaderboard), slot.row
+            siblings = [other for other in plan.study.rows if other.variant == row.variant]
+            name = row.variant + f"-point{siblings.index(row) + 1}" * bool(row.point)
+            name += f"-split{slot.split_seed}" * (slot.split_seed is not None)
+            copy = folder / f"{name}-seed{slot.seed}{Path(artefact.facts['file']).suffix}"
+            with replacing(copy) as partial:
+                shutil.copyfile(artefact / artefact.facts["file"], partial)
+            yield slot.identity | {"file": str(copy)}
 
 
 def _failures(plan: Plan) -> Iterator[Record]:

@@ -77,6 +77,16 @@ def estimate(samples: Sequence[Sample]) -> Estimate:
     )
 
 
+def estimate_over_images(sample: Sample) -> Estimate:
+    """For fixed predictions, where only the choice of test images can vary."""
+    if (images := _image_source([[sample]])) is None:
+        return Estimate(sample.mean)
+    error = math.sqrt(images.variance)
+    return Estimate(
+        sample.mean, _half_width([images], ALPHA), error, _p_value(sample.mean, [images])
+    )
+
+
 def paired(samples: Sequence[Sample], baseline: Sequence[Sample]) -> list[Sample]:
     """The differences between runs with the same test questions and seed."""
     partner = {(sample.split, sample.seed): sample for sample in baseline}

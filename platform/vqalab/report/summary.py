@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vqalab.data.parts import TEST
-from vqalab.metrics.scoring import METRICS, credits_of
+from vqalab.metrics.answers import METRICS, credits_of
+from vqalab.metrics.explanations import ORDER
 from vqalab.report.statistics import Estimate, Sample, estimate, holm, paired
 from vqalab.study.cells import Cell
 from vqalab.study.plan import Plan
@@ -27,6 +28,8 @@ class RowSummary:
     differences: dict[str, Estimate] = field(default_factory=dict)
     validation: dict[str, float] = field(default_factory=dict)
     """Mean accuracy, by the part's name."""
+    explanations: dict[str, float] = field(default_factory=dict)
+    """Mean test scores, of the metrics that every run has."""
     by_split: dict[int | None, float] = field(default_factory=dict)
     """Mean test accuracy, by split seed."""
 
@@ -47,7 +50,9 @@ def summarise(plan: Plan) -> list[RowSummary]:
         samples = reader.samples(summary.cells)
         if row in baselines:
             kept[row] = samples
-        summary.test = {metric: estimate(own) for metric, own in samples.items()}
+        summary.test = {
+            metric: estimate(samples[metric]) for metric in METRICS if metric in samples
+        }
         for metric, other in kept[summary.baseline].items() if summary.baseline else ():
             if pairs := paired(samples.get(metric, []), other):
                 summary.differences[metric] = estimate(pairs)
@@ -70,6 +75,10 @@ def _add_means(summary: RowSummary, plan: Plan) -> None:
         for part, stage in cell.scores.items():
             accuracy = plan.ledger.artefact(stage).facts["metrics"]["accuracy"]
             scores[part][cell.split_seed].append(accuracy)
+    tested = [plan.ledger.artefact(cell.scores[TEST]).facts["metrics"] for cell in summary.cells]
+    for name in ORDER if tested else ():
+        if all(name in metrics for metrics in tested):
+            summary.explanations[name] = float(np.mean([metrics[name] for metrics in tested]))
     for part, by_split in scores.items():
         means = {split: float(np.mean(values)) for split, values in by_split.items()}
         if part == TEST:
@@ -90,7 +99,7 @@ class _SampleReader:
             stage = cell.scores[TEST]
             artefact = self._ledger.artefact(stage)
             scores, questions = artefact.table("scores"), stage.arguments["labels"].key
-            for metric in artefact.facts["metrics"]:
+            for metric in artefact.facts["metrics"].keys() & METRICS:
                 credits = credits_of(scores, metric)
                 if (questions, metric) not in self._layouts:
                     numbers = self._image_numbers

@@ -5,13 +5,22 @@ from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Decimal
 
 from vqalab.data.parts import CHANGED_VAL, VAL
+from vqalab.metrics.answers import ANSWER_TYPE_METRICS, METRICS
+from vqalab.metrics.explanations import ORDER
 from vqalab.report.statistics import ALPHA, Estimate
 from vqalab.report.summary import RowSummary
 from vqalab.study.plan import Plan
 from vqalab.study.study import spelled
 
 ABSENT = "–"
-_BY_TYPE = {"accuracy_yes_no": "Yes/no", "accuracy_number": "Number", "accuracy_other": "Other"}
+METRIC_TITLES = {
+    "accuracy": "Accuracy", "accuracy_normalized": "Normalized", "accuracy_yes_no": "Yes/no",
+    "accuracy_number": "Number", "accuracy_other": "Other", "multiple_choice": "Choice",
+    "answer_bertscore": "BERTScore", "questions": "Questions", "bleu1": "BLEU-1", "bleu2": "BLEU-2",
+    "bleu3": "BLEU-3", "bleu4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L",
+    "cider": "CIDEr", "spice": "SPICE", "bertscore": "BERTScore",
+    "s_t": "S_T", "s_e": "S_E", "s_o": "S_O",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ def tables_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[Table]:
     tables = [
         _accuracy(plan, summaries),
         _differences(summaries),
+        _explanations(summaries),
         _by_split(summaries),
         _validation(summaries),
         _searches(plan),
@@ -35,23 +45,28 @@ def tables_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[Table]:
 
 
 def _accuracy(plan: Plan, summaries: Sequence[RowSummary]) -> Table:
-    columns = {
-        name: title for name, title in _BY_TYPE.items() if any(name in s.test for s in summaries)
-    }
-    if any(
-        _mean(s.test.get("accuracy")) != _mean(s.test.get("accuracy_normalized")) for s in summaries
-    ):
-        columns = {"accuracy_normalized": "Normalized"} | columns
+    columns = [name for name in METRICS[1:] if any(name in summary.test for summary in summaries)]
+    if len(ANSWER_TYPE_METRICS.keys() & columns) < 2:
+        columns = [name for name in columns if name not in ANSWER_TYPE_METRICS]
+    for name in {"accuracy_normalized", "multiple_choice"}.intersection(columns):
+        if all(_mean(s.test.get("accuracy")) == _mean(s.test.get(name)) for s in summaries):
+            columns.remove(name)
     compared = any(summary.differences for summary in summaries)
     datasets = dict.fromkeys(summary.row.recipe.data.label for summary in summaries)
     return Table(
         f"{plan.study.name}: test accuracy on {', '.join(datasets)}",
-        ["Variant", "Seeds", "Accuracy", *columns.values(), *["Δ"] * compared],
+        [
+            "Variant",
+            "Seeds",
+            "Accuracy",
+            *(METRIC_TITLES[name] for name in columns),
+            *["Δ"] * compared,
+        ],
         [
             [
                 summary.row.label,
                 _runs(plan, summary),
-                _with_interval(summary.test.get("accuracy")),
+                with_interval(summary.test.get("accuracy")),
                 *(_mean(summary.test.get(name)) for name in columns),
                 *[_marked(summary.differences.get("accuracy")) if summary.baseline else ""]
                 * compared,
@@ -84,14 +99,27 @@ def _differences(summaries: Sequence[RowSummary]) -> Table:
             [
                 row.label,
                 baseline.label,
-                _with_interval(difference, sign="+"),
+                with_interval(difference, sign="+"),
                 number(difference.standard_error),
                 *[number(difference.split_standard_error)] * split,
-                _p(difference.p),
+                p_value(difference.p),
             ]
             for row, baseline, difference in compared
         ],
         text_columns=2,
+    )
+
+
+def _explanations(summaries: Sequence[RowSummary]) -> Table:
+    columns = [name for name in ORDER[3:] if any(name in s.explanations for s in summaries)]
+    return Table(
+        "Test explanation scores",
+        ["Variant", *(METRIC_TITLES[name] for name in columns)],
+        [
+            [summary.row.label, *(number(summary.explanations.get(name)) for name in columns)]
+            for summary in summaries
+            if summary.explanations
+        ],
     )
 
 
@@ -152,7 +180,7 @@ def _mean(estimate: Estimate | None) -> str:
     return number(estimate.mean if estimate else None)
 
 
-def _with_interval(estimate: Estimate | None, sign: str = "") -> str:
+def with_interval(estimate: Estimate | None, sign: str = "") -> str:
     if estimate is None or estimate.half_width is None:
         return _mean(estimate)
     return f"{number(estimate.mean, sign)} ± {number(estimate.half_width)}"
@@ -164,7 +192,7 @@ def _marked(difference: Estimate | None) -> str:
     return number(difference.mean, "+") + "*" * (difference.p is not None and difference.p < ALPHA)
 
 
-def _p(p: float | None) -> str:
+def p_value(p: float | None) -> str:
     if p is None:
         return ABSENT
     return "< 0.001" if p < 0.001 else f"{p:.3f}"

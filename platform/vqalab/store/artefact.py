@@ -47,6 +47,9 @@ class Artefact:
         with pq.ParquetFile(self / f"{name}.parquet") as file:
             return file.read(columns)
 
+    def columns(self, name: str) -> list[str]:
+        return pq.read_schema(self / f"{name}.parquet").names
+
     def array(self, name: str) -> np.ndarray:
         return np.load(self / f"{name}.npy")
 

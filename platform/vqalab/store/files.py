@@ -19,7 +19,7 @@ from vqalab.errors import InputError
 from vqalab.store.keys import Keyed, key_of
 from vqalab.store.workspace import Workspace
 
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError)
+_ZIP_ERRORS = (zipfile.BadZipFile, KeyError, zlib.error, RuntimeError, EOFError)
 # A file edited within the same tick of the file system's clock would keep its stamp.
 _SETTLED_AFTER_NS = 2 * 10**9
 
@@ -94,7 +94,7 @@ def file_digest(file: File) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
 
 
-def hashed(file: File, workspace: Workspace) -> HashedFile:
+def hashed(file: File, workspace: Workspace | None) -> HashedFile:
     (result,) = digests([file], workspace, str(file))
     if isinstance(result, InputError):
         raise result
@@ -103,13 +103,13 @@ def hashed(file: File, workspace: Workspace) -> HashedFile:
 
 def digests(
     files: Sequence[File],
-    workspace: Workspace,
+    workspace: Workspace | None,
     group: str,
     read: Callable[[File], str] = file_digest,
 ) -> list[str | InputError]:
     """Each file's digest or why it has none. Only new and changed files of `group` are read."""
-    memo_file = workspace.root / "digests" / f"{key_of(group)}.json"
-    memo = json.loads(memo_file.read_bytes()) if memo_file.exists() else {}
+    memo_file = workspace and workspace.root / "digests" / f"{key_of(group)}.json"
+    memo = json.loads(memo_file.read_bytes()) if memo_file and memo_file.exists() else {}
     fresh = {}
 
     def recalled(file: File) -> str | None:
@@ -136,8 +136,8 @@ def digests(
     with ThreadPoolExecutor() as pool:
         new = pool.map(computed, unknown)
         results = [result or next(new) for result in known]
-    if fresh:
-        workspace.write_json(memo_file, memo | fresh)
+    if fresh and memo_file:
+        Workspace.write_json(memo_file, memo | fresh)
     return results
 
 

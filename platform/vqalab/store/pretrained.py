@@ -22,7 +22,7 @@ class Pretrained(Keyed):
     """The hub's commit, or a hash of the folder's files."""
 
     @classmethod
-    def resolve(cls, name: str, workspace: Workspace) -> "Pretrained":
+    def resolve(cls, name: str, workspace: Workspace | None = None) -> "Pretrained":
         """Pin a folder, or `owner/name[@revision]`. A cached model needs no connection."""
         if not Path(name).is_absolute():
             repository, _, revision = name.partition("@")

@@ -1,16 +1,15 @@
 """Cells, and the stages that each asks for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import TypeVar
 
 from vqalab.data.dataset import Dataset, Split
 from vqalab.data.features import FeaturePlanner, Features
-from vqalab.data.parts import Part
 from vqalab.data.settings import DataSettings, FeatureSettings
-from vqalab.data.word_vectors import resolve_vectors
-from vqalab.metrics.scoring import score_stage
+from vqalab.data.word_vectors import DEFAULT_VECTORS, resolve_vectors
+from vqalab.metrics.scoring import Scoring
 from vqalab.models.family import Setup
 from vqalab.store.files import File, hashed
 from vqalab.store.ledger import Ledger
@@ -35,10 +34,11 @@ class Cell:
     predictions: dict[str, Stage]
     """By the part's name, as are the scores."""
     scores: dict[str, Stage]
+    leaderboard: Stage | None
 
     @property
     def goals(self) -> Sequence[Stage]:
-        return list(self.scores.values())
+        return [*self.scores.values(), *filter(None, [self.leaderboard])]
 
 
 class CellBuilder:
@@ -54,22 +54,16 @@ class CellBuilder:
         self._features = cache(self._new_features)
 
     def cell(self, row: Row, recipe: Recipe, seed: int, split_seed: int | None) -> Cell:
-        return self._build(row, recipe, seed, split_seed, 1, lambda s: [s.test, *s.validation])
+        return self._build(row, recipe, seed, split_seed, None)
 
     def trial(
         self, row: Row, recipe: Recipe, seed: int, split_seed: int | None, epoch_divisor: int
     ) -> Cell:
         """A cell that never sees test: it is scored on the validation set that chooses."""
-        return self._build(row, recipe, seed, split_seed, epoch_divisor, lambda s: s.validation[:1])
+        return self._build(row, recipe, seed, split_seed, epoch_divisor)
 
     def _build(
-        self,
-        row: Row,
-        recipe: Recipe,
-        seed: int,
-        split_seed: int | None,
-        epoch_divisor: int,
-        scored: Callable[[Split], Sequence[Part]],
+        self, row: Row, recipe: Recipe, seed: int, split_seed: int | None, epoch_divisor: int | None
     ) -> Cell:
         recipe = replace(
             recipe,
@@ -79,13 +73,26 @@ class CellBuilder:
         split = self._split(recipe.data, split_seed or 0)
         features = partial(self._features, recipe.data, recipe.features)
         setup = Setup(
-            split, seed, recipe.train, epoch_divisor, features, self._word_vectors, self._file
+            split, seed, recipe.train, epoch_divisor or 1, features, self._word_vectors, self._file
         )
         trained = recipe.model.train(setup)
-        parts = scored(split)
+        parts = split.validation[:1] if epoch_divisor else [split.test, *split.validation]
         predictions = {part.name: recipe.model.predict(setup, trained, part) for part in parts}
-        scores = {part.name: score_stage(predictions[part.name], part) for part in parts}
-        return Cell(row, recipe, seed, split_seed, split, trained, predictions, scores)
+        scoring = self._scoring(recipe)
+        scores = {part.name: scoring.score_stage(predictions[part.name], part) for part in parts}
+        leaderboard = None
+        if not epoch_divisor and (part := split.unlabelled):
+            leaderboard = scoring.leaderboard_stage(
+                recipe.model.predict(setup, trained, part), part
+            )
+        return Cell(row, recipe, seed, split_seed, split, trained, predictions, scores, leaderboard)
+
+    def _scoring(self, recipe: Recipe) -> Scoring:
+        format, name = recipe.data.format, recipe.score.word_vectors
+        if format in ("aokvqa", "vcr"):  # which are judged by their choices
+            name = name or DEFAULT_VECTORS
+        vectors = self._word_vectors(name) if name else None
+        return Scoring(format, recipe.score, vectors, recipe.model.explains())
 
     def _resolved(self, settings: _WithPrecision) -> _WithPrecision:
         if settings.precision != "auto":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from vqalab.metrics.scoring import require_components
 from vqalab.store.ledger import Ledger
 from vqalab.study.cells import Cell, CellBuilder
 from vqalab.study.document import plain
@@ -69,6 +70,12 @@ class Plan:
             for cell in self.known_cells()
             if ledger.missing(cell.goals) and not ledger.failure(cell.goals)
         ]
+
+    def require_scorers(self) -> None:
+        """Refuse to start what could be trained but then not scored."""
+        cells = (cell for cell in self.runnable() if cell.split.test.has_explanations)
+        for settings in {cell.recipe.score for cell in cells if cell.recipe.model.explains()}:
+            require_components(settings)
 
     def is_finished(self, slot: Slot) -> bool:
         return slot.cell is not None and not self.ledger.missing(slot.cell.goals)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vqalab.data.settings import DataSettings, FeatureSettings
+from vqalab.metrics.settings import ScoreSettings
 from vqalab.models.families import FAMILIES, find_family
 from vqalab.models.family import Family
 from vqalab.settings import folder_of
@@ -12,7 +13,7 @@ from vqalab.study.document import Document
 from vqalab.study.validation import Checker, fields_at
 from vqalab.training.settings import TrainSettings
 
-BLOCKS = ("data", "features", "model", "train")
+BLOCKS = ("data", "features", "model", "train", "score")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Recipe:
     data: DataSettings
     features: FeatureSettings
     model: Family
+    score: ScoreSettings
     train: dict[str, TrainSettings]
     """For each of the model's trained stages."""
 
@@ -50,6 +52,7 @@ class Recipe:
             "data": self.data.model_dump(mode="json", exclude=self.data.foreign_keys),
             "features": self.features.model_dump(mode="json"),
             "model": {"family": self.family, **self.model.model_dump(mode="json")},
+            "score": self.score.model_dump(mode="json"),
             "train": {name: stage.model_dump(mode="json") for name, stage in self.train.items()},
         }
 
@@ -76,6 +79,7 @@ class RecipeReader:
             data=checker.validate(DataSettings, document["data"], ["data"]),
             features=checker.validate(FeatureSettings, document.get("features"), ["features"]),
             model=model,
+            score=checker.validate(ScoreSettings, document.get("score"), ["score"]),
             train=_train(checker, model.trained_stages()),
         )
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from vqalab.metrics.scoring import METRICS
+from vqalab.metrics.answers import METRICS
 from vqalab.settings import Settings
 
 MAX_CELLS = 100_000

@@ -116,7 +116,7 @@ class Study:
         path = ["search", "space", key]
         if key in self.outline.grid:
             raise checker.error(path, "is also an axis of the grid")
-        if key.partition(".")[0] == "data" or key in ("model", "model.family"):
+        if key.partition(".")[0] in ("data", "score") or key in ("model", "model.family"):
             raise checker.error(path, "a search tunes one family on one dataset; use the grid")
         _require_offered(key, self.rows, checker, path)
         for row in self.rows:

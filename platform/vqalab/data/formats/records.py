@@ -3,8 +3,9 @@
 import csv
 import io
 import json
+import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,14 @@ from vqalab.store.files import File
 Record = tuple[str, dict[str, Any]]
 """A record's place, such as `line 3`, and its values by column."""
 
+Required = Sequence[Sequence[str]]
+"""The columns that a table must have, each by all of its accepted names."""
+
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 
 
-def read_records(file: File, required: Collection[str]) -> Iterator[Record]:
+def read_records(file: File, required: Required) -> Iterator[Record]:
     """Column names come in lower case. The header is the first row with all `required` ones."""
     suffix = Path(file.name).suffix.lower()
     if suffix in (".csv", ".tsv", ".txt"):
@@ -35,16 +39,28 @@ def read_records(file: File, required: Collection[str]) -> Iterator[Record]:
         )
     for place, values in records:
         if not isinstance(values, dict):
-            raise InputError(f"{file}, {place}: expected an object with {', '.join(required)}")
+            raise InputError(f"{file}, {place}: expected an object with {_named(required)}")
         if any(value not in (None, "") for value in values.values()):
             yield place, {_column_name(name): value for name, value in values.items()}
+
+
+def as_text(value: Any, column: str) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if not isinstance(value, str | int | float):
+        raise ValueError(f"'{column}' must be text or a number, not a {type(value).__name__}")
+    return str(value).strip().encode().decode()  # refuses half of a surrogate pair
 
 
 def _column_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
-def _delimited(file: File, required: Collection[str]) -> Iterator[Record]:
+def _delimited(file: File, required: Required) -> Iterator[Record]:
     text = file.read_text()
     separator, header_row = _find_header(file, text, required)
     reader = _csv_reader(text, separator, strict=True)
@@ -73,22 +89,26 @@ def _csv_reader(text: str, separator: str, *, strict: bool = False) -> Any:
     return csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _find_header(file: File, text: str, required: Collection[str]) -> tuple[str, int]:
+def _find_header(file: File, text: str, required: Required) -> tuple[str, int]:
     opening = text[: csv.field_size_limit()]
     for separator in _SEPARATORS:
         for number, row in enumerate(islice(_csv_reader(opening, separator), _HEADER_WITHIN_ROWS)):
-            if {_column_name(cell) for cell in row} >= set(required):
+            names = {_column_name(cell) for cell in row}
+            if all(names.intersection(column) for column in required):
                 return separator, number
     first_line = opening.strip().partition("\n")[0].strip()[:100]
     raise InputError(
-        f"{file}: no header row with the columns {' and '.join(required)}; "
-        f"the file begins {first_line!r}"
+        f"{file}: no header row with the columns {_named(required)}; the file begins {first_line!r}"
     )
 
 
-def _parsed(text: str, file: File, first_line: int = 1) -> Any:
+def _named(required: Required) -> str:
+    return " and ".join(" or ".join(column) for column in required)
+
+
+def _parsed(text: str, file: File, first_line: int = 1, **options: Any) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, **options)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise InputError(f"{file}, line {line}: not valid JSON: {error.msg}") from None
@@ -103,14 +123,33 @@ def _json_lines(file: File) -> Iterator[Record]:
                 yield f"line {number}", _parsed(line.strip(), file, number)
 
 
+class _Pairs(dict[str, Any]):
+    """A JSON object that remembers a repeated key, which `json` would drop in silence."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs if len(pairs) > len(self) else self.items()
+
+
 def _json(file: File) -> Iterator[Record]:
-    content = _parsed(file.read_text(), file)
-    if isinstance(content, dict):
-        lists = [value for value in content.values() if isinstance(value, list)]
-        content = lists[0] if len(lists) == 1 else None
+    """A list of records, an object that wraps one, or an object from ids to records or texts."""
+    content = _parsed(file.read_text(), file, object_pairs_hook=_Pairs)
+    if isinstance(content, _Pairs):
+        lists = [
+            v for v in content.values() if isinstance(v, list) and v and isinstance(v[0], dict)
+        ]
+        if len(lists) != 1:
+            return ((f"id {id}", _keyed(id, value)) for id, value in content.pairs)
+        content = lists[0]
     if not isinstance(content, list):
         raise InputError(f"{file}: expected a list of records")
     return ((f"record {number}", values) for number, values in enumerate(content, 1))
+
+
+def _keyed(id: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, list) and len(value) == 1:  # as pycocoevalcap takes its candidates
+        (value,) = value
+    return (value if isinstance(value, dict) else {"text": value}) | {"id": id}
 
 
 def _parquet(file: File) -> Iterator[Record]:

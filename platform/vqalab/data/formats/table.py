@@ -2,17 +2,15 @@
 
 import ast
 import json
-import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from vqalab.data.formats.records import read_records
-from vqalab.data.schema import Question, question_table
+from vqalab.data.formats.records import as_text, read_records
+from vqalab.data.schema import Question
 from vqalab.errors import InputError, nearest_hint
-from vqalab.store.files import File, HashedFile, members
-from vqalab.store.job import Run
+from vqalab.store.files import File, members
 
 _SPLITS = {
     "train": "train",
@@ -41,16 +39,9 @@ def find_file(path: Path) -> File:
     return tables[0]
 
 
-def read(run: Run, table: HashedFile) -> None:
-    problems: list[str] = []
-    questions = question_table(_questions(table.file, problems), problems)
-    if not questions.num_rows:
-        raise InputError(f"{table.file}: no questions")
-    run.output.save_table("questions", questions)
-
-
-def _questions(file: File, problems: list[str]) -> Iterator[Question]:
-    records = list(read_records(file, required=("image", "question")))
+def questions(split: str, files: Mapping[str, File], problems: list[str]) -> Iterator[Question]:
+    file = files["table"]
+    records = list(read_records(file, [["image"], ["question"]]))
     columns = {name for _, values in records for name, value in values.items() if value != ""}
     if records and not (columns & {"answer", "answers"} and columns >= {"image", "question"}):
         raise InputError(
@@ -93,19 +84,7 @@ def _split(values: dict[str, Any]) -> str:
 
 
 def _text(values: dict[str, Any], column: str) -> str:
-    return _as_text(values.get(column), column)
-
-
-def _as_text(value: Any, column: str) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    if not isinstance(value, str | int | float):
-        raise ValueError(f"'{column}' must be text or a number, not a {type(value).__name__}")
-    return str(value).strip().encode().decode()  # refuses half of a surrogate pair
+    return as_text(values.get(column), column)
 
 
 def _texts(values: dict[str, Any], column: str, lone_separators: str = "") -> list[str]:
@@ -116,7 +95,7 @@ def _texts(values: dict[str, Any], column: str, lone_separators: str = "") -> li
     items = value if isinstance(value, list) else [value]
     # VQA's own records wrap each answer in an object.
     items = [item.get("answer", item) if isinstance(item, dict) else item for item in items]
-    return [text for item in items if (text := _as_text(item, column))]
+    return [text for item in items if (text := as_text(item, column))]
 
 
 def _list_in_cell(cell: str, column: str, lone_separators: str) -> Any:

@@ -9,7 +9,7 @@ from pydantic import Field
 from vqalab.data.parts import Part
 from vqalab.data.question_types import YES_NO
 from vqalab.data.tokens import tokens_stage
-from vqalab.data.word_vectors import vectors_stage
+from vqalab.data.word_vectors import DEFAULT_VECTORS, vectors_stage
 from vqalab.errors import InputError
 from vqalab.models.answers import answers_stage, prediction_bytes
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
@@ -47,7 +47,7 @@ class Gvqa(Family):
     clustering: Literal["kmeans", "agglomerative"] = "kmeans"
     answers: int = Field(1000, ge=3)
     concepts: int = Field(2000, ge=1)
-    word_vectors: PathOrHubName = "sentence-transformers/all-MiniLM-L6-v2"
+    word_vectors: PathOrHubName = DEFAULT_VECTORS
     sizes: GvqaSizes = GvqaSizes()
 
     def trained_stages(self) -> tuple[str, ...]:

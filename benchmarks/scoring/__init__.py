@@ -1,0 +1,81 @@
+"""Thirty sets of explanations for VQA-X test, on every metric.
+
+It reads VQA-X and NLX-GPT's predictions from `VQALAB_TEST_DATA`, and needs SPICE installed.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks.scoring.inputs import write_inputs
+from vqalab.metrics.text import java
+from vqalab.store.pretrained import Pretrained
+
+QUESTIONS = {"small": 200, "large": 1968}
+SETS = 30
+
+
+def measure(size: str) -> dict[str, Any]:
+    """Each side is a new process with an empty cache of parses, timed from start to end."""
+    java_folder = Path(java.command(for_spice=True)[0]).parent
+    model = Pretrained.resolve("distilbert/distilbert-base-uncased").folder()
+    environment = os.environ | {"PATH": f"{java_folder}{os.pathsep}{os.environ['PATH']}"}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        files, distinct = write_inputs(folder, QUESTIONS[size], SETS)
+        one_file, _ = _vqalab(files[:1], folder, environment)
+        seconds, output = _vqalab(files, folder, environment)
+
+        # pycocoevalcap writes into its own folder, and looks for CoreNLP there.
+        package = shutil.copytree(java.package_file(), folder / "pycocoevalcap")
+        _link_corenlp(package / "spice" / "lib")
+        script = Path(__file__).with_name("baseline.py")
+        command = [script, folder / "vqaX_test.json", model, folder / "baseline.json", *files]
+        started = time.time()
+        baseline_seconds, _ = _timed(command, environment | {"PYTHONPATH": name})
+        baseline = json.loads((folder / "baseline.json").read_bytes())
+
+    ours = [own["explanations"]["all"]["unrounded"] for own in json.loads(output)["files"]]
+    gaps = (
+        abs(own[metric] / 100 - value)
+        for own, theirs in zip(ours, baseline["scores"], strict=True)
+        for metric, value in theirs.items()
+    )
+    return {
+        "ratio": round(baseline_seconds / seconds, 2),
+        "seconds": round(seconds, 1),
+        "baseline_seconds": round(baseline_seconds, 1),
+        "baseline_seconds_by_metric": baseline["seconds"],
+        "one_file_seconds": round(one_file, 1),
+        "baseline_one_file_seconds": round(baseline["first_done"] - started, 1),
+        "largest_difference": max(gaps),
+        "explanations": QUESTIONS[size] * SETS,
+        "distinct_explanations": distinct,
+    }
+
+
+def _vqalab(files: list[Path], folder: Path, environment: dict[str, str]) -> tuple[float, str]:
+    cache = Path(tempfile.mkdtemp(dir=folder))
+    _link_corenlp(cache / "spice")
+    command = ["-m", "vqalab", "score", *files, "--format", "vqa-x", "--path", folder]
+    command += ["--split", "test", "--text", "explanation", "--json"]
+    return _timed(command, environment | {"VQALAB_CACHE": str(cache)})
+
+
+def _link_corenlp(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    for jar in java.corenlp_jars():
+        (folder / jar.name).symlink_to(jar)
+
+
+def _timed(arguments: list[Any], environment: dict[str, str]) -> tuple[float, str]:
+    started = time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    output = subprocess.check_output(command, env=environment, text=True)
+    return time.perf_counter() - started, output

@@ -1,0 +1,136 @@
+"""The `data` commands."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from vqalab.cli.guard import EXIT_BAD_INPUT, AsJson, DataPath, Format, WordVectors, guarded, new_app
+from vqalab.errors import InputError
+
+app = new_app("Get, check and re-split datasets.")
+Images = Annotated[Path | None, Option(help="The images' folder or zip.")]
+
+
+@app.command()
+def fetch(
+    name: Annotated[
+        str,
+        Argument(
+            help="vqa-v1, vqa-v2, vqa-cp-v1, vqa-cp-v2, okvqa, aokvqa, vqa-x, vcr, coco, "
+            "coco-test2015, coco-test2017, glove or spice."
+        ),
+    ],
+    folder: Annotated[Path | None, Argument(metavar="[DIR]", help="By default data/NAME.")] = None,
+    mirror: Annotated[
+        str | None, Option(metavar="URL", help="Another server with the same file names.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Download a public dataset or tool. An interrupted download continues."""
+    from vqalab.data.fetch import download
+
+    with guarded(as_json):
+        files = [str(file) for file in download.fetch(name, folder, mirror)]
+    print(json.dumps({"files": files}) if as_json else "\n".join(files))
+
+
+@app.command()
+def check(
+    formats: Annotated[
+        list[str], Option("--format", help="Repeat it and --path to compare datasets.")
+    ],
+    paths: Annotated[list[str], Option("--path", help="The dataset's folder, zip or table.")],
+    images: Images = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count questions, find overlaps between splits and datasets, and list every bad record."""
+    from vqalab.cli.display import show_check
+    from vqalab.data.check import check_datasets
+    from vqalab.data.source import Source
+
+    with guarded(as_json):
+        if len(formats) != len(paths):
+            raise InputError("give one --path for each --format")
+        sources = [Source.find(format, path) for format, path in zip(formats, paths, strict=True)]
+        report = check_datasets(sources, images)
+    if as_json:
+        print(json.dumps(report))
+    else:
+        show_check(report)
+    for problem in report["problems"]:
+        print(f"error: {problem}", file=sys.stderr)
+    raise Exit(EXIT_BAD_INPUT if report["problems"] else 0)
+
+
+@app.command()
+def split(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to write the four files.")],
+    format: Annotated[str, Option("--format", help="vqa-v1 or vqa-v2.")],
+    path: DataPath,
+    seed: Annotated[int, Option(min=0, help="As a study's split seed.")] = 0,
+    test_share: Annotated[float, Option(min=0.01, max=0.99, show_default="1/3")] = 1 / 3,
+    as_json: AsJson = False,
+) -> None:
+    """Write a changing-priors split of VQA as VQA-CP's files."""
+    from vqalab.data.source import Source
+    from vqalab.data.vqa_cp import write_vqa_cp
+
+    with guarded(as_json):
+        made = write_vqa_cp(Source.find(format, path), folder, seed, test_share)
+    counts, coverage = made["counts"], made["coverage"]
+    summary = (
+        f"{counts['train']:,} train and {counts['test']:,} test questions, in format "
+        f"{made['format']}. Train covers {coverage['question_words']}% of test's question words, "
+        f"and its top 1,000 answers {coverage['answers']}% of test's."
+    )
+    print(json.dumps(made) if as_json else "\n".join([*made["files"], summary]))
+
+
+@app.command()
+def agreement(
+    format: Format,
+    path: DataPath,
+    split: Annotated[str | None, Option(help="By default, all that have answers.")] = None,
+    word_vectors: WordVectors = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score the annotators' own answers against each other."""
+    from vqalab.cli.display import show_agreement
+    from vqalab.data.source import Source
+    from vqalab.data.word_vectors import resolve_vectors
+    from vqalab.metrics.agreement import human_agreement
+    from vqalab.settings import path_or_hub_name
+
+    with guarded(as_json):
+        vectors = resolve_vectors(path_or_hub_name(word_vectors)) if word_vectors else None
+        table = human_agreement(Source.find(format, path).read(split), vectors)
+    if as_json:
+        print(json.dumps(table))
+    else:
+        show_agreement(table)
+
+
+@app.command()
+def show(
+    id: Annotated[str, Argument(help="A question's id.")],
+    format: Format,
+    path: DataPath,
+    images: Images = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE", help="Save its image as a PNG, with VCR's highlights.")
+    ] = None,
+) -> None:
+    """Print one question as vqalab reads it."""
+    from vqalab.data.source import Source
+
+    with guarded():
+        source = Source.find(format, path)
+        question = source.question(id)
+        if save:
+            image = source.picture(question, images)
+            with save.open("xb") as file:
+                image.save(file, "PNG")
+    print(json.dumps(question, indent=2, ensure_ascii=False))

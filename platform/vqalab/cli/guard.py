@@ -1,0 +1,56 @@
+"""What every command shares: exit codes, and a clean standard output."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Annotated
+
+import typer
+
+from vqalab.errors import InputError
+
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Format = Annotated[
+    str,
+    typer.Option(
+        "--format",
+        help="vqa-v1, vqa-v2, vqa-cp-v1, vqa-cp-v2, okvqa, aokvqa, vqa-x, vcr or table.",
+    ),
+]
+DataPath = Annotated[str, typer.Option("--path", help="The dataset's folder, zip or table.")]
+WordVectors = Annotated[
+    str | None,
+    typer.Option(help="A GloVe file or hub encoder that maps answers to the nearest choice."),
+]
+
+
+def new_app(help: str) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+@contextmanager
+def guarded(as_json: bool = False) -> Iterator[None]:
+    """Keep libraries' chatter off standard output, and turn known errors into exit codes."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+        return
+    except InputError as error:
+        message, code = str(error), EXIT_BAD_INPUT
+    except OSError as error:
+        message, code = str(error), EXIT_FAILED
+    except KeyboardInterrupt:
+        message, code = "interrupted; the same command continues from here", EXIT_INTERRUPTED
+    print(f"error: {message}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"error": message}))
+    raise typer.Exit(code)

@@ -1,0 +1,1 @@
+"""Downloading public datasets and tools."""

@@ -1,0 +1,129 @@
+"""Resumable downloads, and taking named files out of archives."""
+
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from http import HTTPStatus
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import requests
+from rich.console import Console
+from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
+
+from vqalab.data.fetch.catalog import CATALOG, VCR_BY_HAND, Download
+from vqalab.errors import InputError, nearest_hint
+from vqalab.settings import absolute, cache_folder
+from vqalab.store.artefact import replacing
+
+MAX_UNPACKED_BYTES = 4 * 2**30
+_CHUNK_BYTES = 2**16
+_TIMEOUT_SECONDS = 60
+_ATTEMPTS = 3
+
+
+def fetch(name: str, folder: str | Path | None = None, mirror: str | None = None) -> list[Path]:
+    """Get what `folder` lacks of the download `name`, and return all of its files."""
+    if name == "vcr":
+        raise InputError(VCR_BY_HAND)
+    if name not in CATALOG:
+        raise InputError(f"unknown download '{name}'; {nearest_hint(name, CATALOG)}")
+    target = _target(name, folder)
+    target.mkdir(parents=True, exist_ok=True)
+    columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
+    files = []
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        for download in CATALOG[name]:
+            if mirror:
+                download = replace(download, url=f"{mirror.rstrip('/')}/{download.name}")
+            wanted = [target / file for file in download.unpack or [download.name]]
+            if not all(file.exists() for file in wanted):
+                _get(download, target, progress)
+            files += wanted
+    return files
+
+
+def _target(name: str, folder: str | Path | None) -> Path:
+    if name == "spice":
+        if folder is not None:
+            raise InputError("SPICE's files go into vqalab's cache; set VQALAB_CACHE to move that")
+        return cache_folder() / "spice"
+    default = name.removesuffix("-test2015").removesuffix("-test2017")
+    return absolute(folder if folder is not None else Path("data") / default)
+
+
+def _get(download: Download, folder: Path, progress: Progress) -> None:
+    file = folder / download.name
+    ours = not file.exists()
+    for attempts_left in reversed(range(_ATTEMPTS * ours)):
+        try:
+            _transfer(download.url, file, progress)
+            break
+        except requests.RequestException as error:
+            if not attempts_left or isinstance(error, requests.HTTPError):
+                advice = "the same command continues it"
+                raise OSError(f"{download.url}: {error}; {advice}") from None
+    if download.unpack:
+        _unpack(file, download.unpack)
+        if ours:
+            file.unlink()
+
+
+def _transfer(url: str, file: Path, progress: Progress) -> None:
+    partial, version = (file.with_name(f"{file.name}.{end}") for end in ("part", "part-version"))
+    headers = {"Accept-Encoding": "identity"}
+    if partial.exists() and version.exists() and version.read_text():
+        # If-Range makes the server start over if its file has changed since.
+        headers |= {"Range": f"bytes={partial.stat().st_size}-", "If-Range": version.read_text()}
+    with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
+        if reply.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and "Range" in headers:
+            partial.unlink()
+            return _transfer(url, file, progress)
+        reply.raise_for_status()
+        if reply.headers.get("Content-Type", "").startswith("text/html"):
+            raise OSError(f"{url} gave a web page; save the file from a browser as {file}")
+        resumed = reply.status_code == HTTPStatus.PARTIAL_CONTENT
+        with partial.open("ab" if resumed else "wb") as stream:
+            version.write_text(reply.headers.get("ETag") or reply.headers.get("Last-Modified", ""))
+            left = reply.headers.get("Content-Length")
+            total = stream.tell() + int(left) if left else None
+            bar = progress.add_task(file.name, total=total, completed=stream.tell())
+            for chunk in reply.iter_content(_CHUNK_BYTES):
+                progress.advance(bar, stream.write(chunk))
+    partial.rename(file)
+    version.unlink()
+    return None
+
+
+def _unpack(archive: Path, names: Sequence[str]) -> None:
+    """Only regular files with our own names are written, so no entry can choose its path."""
+    left = set(names)
+    try:
+        for name, size, stream in _entries(archive):
+            if (name := PurePosixPath(name).name) in left:
+                if size > MAX_UNPACKED_BYTES:
+                    raise InputError(f"{archive}: {name} is over {MAX_UNPACKED_BYTES:,} bytes")
+                with replacing(archive.with_name(name)) as partial, partial.open("wb") as copy:
+                    shutil.copyfileobj(stream, copy)
+                left.remove(name)
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
+        raise InputError(f"{archive} is damaged ({error}); delete it and fetch again") from None
+    if left:
+        raise InputError(f"{archive} has no file named {', '.join(sorted(left))}")
+
+
+def _entries(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    if archive.suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            for info in zipped.infolist():
+                if not info.is_dir():
+                    with zipped.open(info) as stream:
+                        yield info.filename, info.file_size, stream
+        return
+    with tarfile.open(archive) as tarred:
+        for member in tarred:
+            if member.isfile() and (content := tarred.extractfile(member)):
+                yield member.name, member.size, content

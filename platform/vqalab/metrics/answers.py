@@ -1,0 +1,118 @@
+"""Scores of answers: one row for each question, and their means."""
+
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vqalab.data.question_types import NUMBER, OTHER, YES_NO
+from vqalab.metrics.accuracy import EVALUATORS, percentage
+from vqalab.metrics.normalization import normalize
+from vqalab.metrics.stemming import stemmer
+
+LABEL_COLUMNS = (
+    "id", "image", "question_type", "answer_type", "difficult",
+    "answers", "answer", "raw_answers", "choices", "correct_choice",
+)  # fmt: skip
+ANSWER_TYPE_METRICS = {
+    "accuracy_yes_no": YES_NO,
+    "accuracy_number": NUMBER,
+    "accuracy_other": OTHER,
+}
+_COLUMNS = {
+    "accuracy": "credit",
+    "accuracy_normalized": "credit_normalized",
+    **dict.fromkeys(ANSWER_TYPE_METRICS, "credit"),
+    "multiple_choice": "choice_credit",
+}
+METRICS = tuple(_COLUMNS)
+Texts = Sequence[str | None]
+"""One for each question; None where a file gave none, which scores 0."""
+
+
+def answer_scores(
+    labels: pa.Table, answers: Texts | None, chosen: Texts | None, evaluator: str
+) -> pa.Table:
+    """Each question's `credit` and `credit_normalized` for `answers`, and `choice_credit`."""
+    columns = {name: labels[name] for name in LABEL_COLUMNS[:5]}
+    if chosen is not None:
+        triples = zip(
+            chosen, *labels.select(["choices", "correct_choice"]).to_pydict().values(), strict=True
+        )
+        credits = [None if right < 0 else float(pick == own[right]) for pick, own, right in triples]
+        columns["choice_credit"] = pa.array(credits, pa.float64())
+    if evaluator == "vcr":  # whose own accuracy is that of the choice
+        columns |= {"credit": columns["choice_credit"]} if chosen is not None else {}
+    elif answers is not None:
+        columns |= _direct_credits(labels, answers, evaluator)
+    return pa.table(columns)
+
+
+def _direct_credits(labels: pa.Table, answers: Texts, evaluator: str) -> dict[str, pa.Array]:
+    official, counting = EVALUATORS[evaluator]
+    alike = normalizer(labels)
+    credits, normalized, majority = [], [], []
+    given = iter(answers)
+    for batch in labels.select(["answers", "answer"]).to_batches(10_000):
+        for references, top, answer in zip(*batch.to_pydict().values(), given, strict=False):
+            is_given = answer is not None
+            credits.append(official(answer, references) if is_given else 0.0)
+            normalized.append(
+                counting(alike(answer), [*map(alike, references)]) if is_given else 0.0
+            )
+            majority.append(is_given and alike(answer) == alike(top))
+    columns = {"credit": credits, "credit_normalized": normalized, "is_majority": majority}
+    return {name: pa.array(values) for name, values in columns.items()}
+
+
+def is_stemmed(labels: pa.Table) -> bool:
+    lengths = [pc.list_value_length(labels[name]) for name in ("answers", "raw_answers")]
+    return pc.all(pc.equal(*lengths)).as_py()
+
+
+def normalizer(labels: pa.Table) -> Callable[[str], str]:
+    """What `accuracy_normalized` does to predictions and references alike."""
+    if not is_stemmed(labels):
+        return normalize
+    return stemmer(
+        *(pc.list_flatten(labels[name]).to_pylist() for name in ("raw_answers", "answers"))
+    )
+
+
+def credits_of(scores: pa.Table, metric: str) -> pa.Table:
+    """The `image` and `credit` of each question that `metric` averages over."""
+    column = _COLUMNS[metric]
+    if column not in scores.column_names:
+        return pa.table({"image": [], "credit": []})
+    counted = pc.is_valid(scores[column])
+    if metric != "multiple_choice":
+        counted = pc.and_not(counted, scores["difficult"])
+    if metric in ANSWER_TYPE_METRICS:
+        counted = pc.and_(counted, pc.equal(scores["answer_type"], ANSWER_TYPE_METRICS[metric]))
+    return pa.table({"image": scores["image"], "credit": scores[column]}).filter(counted)
+
+
+def answer_metrics(scores: pa.Table) -> dict[str, float]:
+    credits = {metric: credits_of(scores, metric)["credit"].to_pylist() for metric in METRICS}
+    return {metric: percentage(own) for metric, own in credits.items() if own}
+
+
+def accuracy_by_question_type(scores: pa.Table) -> dict[str, float]:
+    if "credit" not in scores.column_names:
+        return {}
+    groups = scores.filter(pc.invert(scores["difficult"])).group_by("question_type")
+    lists = groups.aggregate([("credit", "list")]).sort_by("question_type").to_pydict()
+    return dict(zip(lists["question_type"], map(percentage, lists["credit_list"]), strict=True))
+
+
+def task_credits(scores: pa.Table, evaluator: str) -> pa.Table | None:
+    """What decides whether a question's explanation counts: its `credit` and `is_majority`.
+
+    On A-OKVQA and VCR that is the choice, as in e-ViL and UMAE, wherever one was made.
+    """
+    columns = scores.column_names
+    by_choice = evaluator in ("aokvqa", "vcr") or "credit" not in columns
+    if by_choice and "choice_credit" in columns:
+        credit = scores["choice_credit"].fill_null(0.0)
+        return pa.table({"credit": credit, "is_majority": pc.greater(credit, 0)})
+    return scores.select(["credit", "is_majority"]) if "credit" in columns else None

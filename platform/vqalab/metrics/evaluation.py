@@ -1,0 +1,154 @@
+"""Scoring several models' predictions on one split, for `vqalab score` and for studies alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vqalab.data.word_vectors import VectorSource
+from vqalab.metrics import answers as answer_scoring
+from vqalab.metrics.accuracy import percentage
+from vqalab.metrics.answers import Texts
+from vqalab.metrics.choices import nearest_choices
+from vqalab.metrics.explanations import Explained, SubsetScores, score_explanations
+from vqalab.metrics.text.corpus import Corpus
+from vqalab.metrics.text.scorers import TextProtocol, text_scorer
+from vqalab.store.pretrained import Pretrained
+
+COLUMNS = ("answer", "choice", "explanation")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One model's, in the order of the questions. A field is None if the model never gave it."""
+
+    answer: Texts | None = None
+    choice: Texts | None = None
+    explanation: Texts | None = None
+
+
+@dataclass
+class Evaluation:
+    questions: pa.Table
+    """Each question's own values."""
+    metrics: dict[str, float]
+    protocol: dict[str, Any]
+    counts: dict[str, int]
+    absent: dict[str, str] = field(default_factory=dict)
+    """Why a metric that one might expect is not there."""
+    subsets: dict[str, SubsetScores] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        subsets = {
+            name: {"count": len(own.questions), "metrics": own.metrics, "unrounded": own.unrounded}
+            for name, own in self.subsets.items()
+        }
+        return {
+            "metrics": self.metrics,
+            "protocol": self.protocol,
+            "counts": self.counts,
+            "absent": self.absent,
+            "explanations": subsets,
+            "accuracy_by_question_type": answer_scoring.accuracy_by_question_type(self.questions),
+        }
+
+
+def chosen_by(
+    predictions: Predictions, choices: pa.ChunkedArray, vectors: VectorSource | None
+) -> tuple[Texts | None, str | None]:
+    """The choice that the model made or that its answer maps to, and how; or why there is none."""
+    texts = predictions.choice or predictions.answer
+    if texts is None or not pc.max(pc.list_value_length(choices)).as_py():
+        return None, None
+    lists = choices.to_pylist()
+    pairs = zip(texts, lists, strict=True)
+    others = sum(text is not None and bool(own) and text not in own for text, own in pairs)
+    if not others or (predictions.choice and vectors is None):
+        return texts, "given"
+    if vectors is None:
+        return None, f"{others:,} answers are not among their choices; word vectors would map them"
+    name = vectors.name if isinstance(vectors, Pretrained) else vectors.file.name
+    return nearest_choices(texts, lists, vectors), f"word vectors ({name})"
+
+
+def evaluate_answers(
+    labels: pa.Table, predictions: Predictions, evaluator: str, vectors: VectorSource | None
+) -> Evaluation:
+    chosen, how = chosen_by(predictions, labels["choices"], vectors)
+    scores = answer_scoring.answer_scores(labels, predictions.answer, chosen, evaluator)
+    metrics = answer_scoring.answer_metrics(scores)
+    evaluation = Evaluation(
+        scores, metrics, {"evaluator": evaluator}, {"questions": labels.num_rows}
+    )
+    for metric in metrics.keys() & {"accuracy", "multiple_choice"}:
+        evaluation.counts[metric] = answer_scoring.credits_of(scores, metric).num_rows
+    if chosen is not None:
+        evaluation.protocol["choice_mapping"] = how
+        evaluation.questions = scores.append_column("choice", pa.array(chosen, pa.string()))
+    elif how:
+        evaluation.absent["multiple_choice"] = how
+    if "accuracy_normalized" in metrics and answer_scoring.is_stemmed(labels):
+        evaluation.protocol["stemming"] = "in accuracy_normalized, by this split's raw answers"
+    return evaluation
+
+
+def add_explanation_scores(
+    evaluations: Sequence[Evaluation],
+    explanations: Sequence[Texts],
+    references: Sequence[Sequence[str]],
+    protocol: TextProtocol,
+    subset: str,
+    device: str | None = None,
+) -> None:
+    """`subset` gives the headline metrics; a model without answers gets those of `all`."""
+    models = [
+        Explained(
+            [text or "" for text in texts],
+            answer_scoring.task_credits(evaluation.questions, evaluation.protocol["evaluator"]),
+        )
+        for evaluation, texts in zip(evaluations, explanations, strict=True)
+    ]
+    right = "majority" if subset == "majority" else "right"
+    results = score_explanations(references, models, protocol, right, device)
+    for evaluation, subsets in zip(evaluations, results, strict=True):
+        headline = subset if subset in subsets else "all"
+        evaluation.subsets = subsets
+        evaluation.metrics |= subsets[headline].metrics
+        evaluation.absent |= subsets[headline].absent
+        evaluation.counts["explanations"] = len(subsets[headline].questions)
+        evaluation.protocol |= {"explanations": headline, "tokenizer": protocol.tokenizer}
+        if model := protocol.bertscore_model:
+            evaluation.protocol["bertscore_model"] = model.name
+        for metric, values in subsets["all"].each.items():
+            _add_column(evaluation, metric, subsets["all"].questions, values)
+
+
+def add_answer_bertscore(
+    evaluations: Sequence[Evaluation],
+    answers: Sequence[Texts],
+    labels: pa.Table,
+    model: Pretrained,
+    device: str | None = None,
+) -> None:
+    """For answers that are sentences, which almost never match exactly."""
+    references = [list(dict.fromkeys(own)) for own in labels["answers"].to_pylist()]
+    every = np.arange(len(references))
+    texts = [text or "" for own in answers for text in own]
+    corpus = Corpus(references, np.tile(every, len(answers)).tolist(), texts)
+    with text_scorer(corpus, TextProtocol(("bertscore",), "none", model), device) as scorer:
+        for number, evaluation in enumerate(evaluations):
+            overall, each = scorer((every + number * len(every)).tolist())["bertscore"]
+            evaluation.metrics["answer_bertscore"] = percentage([overall])
+            evaluation.protocol["bertscore_model"] = model.name
+            _add_column(evaluation, "answer_bertscore", every, 100 * np.asarray(each))
+
+
+def _add_column(evaluation: Evaluation, name: str, rows: np.ndarray, values: np.ndarray) -> None:
+    column = np.full(evaluation.questions.num_rows, np.nan)
+    column[rows] = values
+    evaluation.questions = evaluation.questions.append_column(
+        name, pa.array(column, from_pandas=True)
+    )

@@ -1,0 +1,44 @@
+"""Predictions in the layout that each dataset's leaderboard takes."""
+
+import csv
+import io
+import json
+
+import pyarrow as pa
+
+from vqalab.metrics.answers import Texts
+
+_VCR_CHOICES = 4
+
+
+def leaderboard_file(
+    format: str, questions: pa.Table, answers: Texts, chosen: Texts | None
+) -> tuple[str, str]:
+    """The file's name and text."""
+    ids = questions["id"].to_pylist()
+    if format == "aokvqa" and chosen:
+        triples = zip(ids, chosen, answers, strict=True)
+        entries = {id: {"multiple_choice": c, "direct_answer": answer} for id, c, answer in triples}
+        return "predictions.json", json.dumps(entries)
+    if format == "vcr" and chosen:
+        return "submission.csv", _vcr(ids, questions["choices"].to_pylist(), chosen)
+    numeric = format != "table"  # VQA's server wants its ids as numbers
+    records = [
+        {"question_id": int(id) if numeric and id.isdecimal() else id, "answer": answer}
+        for id, answer in zip(ids, answers, strict=True)
+    ]
+    return "results.json", json.dumps(records)
+
+
+def _vcr(ids: list[str], choices: list[list[str]], chosen: Texts) -> str:
+    """It must also rank rationales, which we do not choose among; they get equal probabilities."""
+    numbers = range(_VCR_CHOICES)
+    groups = ["answer", *(f"rationale_conditioned_on_a{number}" for number in numbers)]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["annot_id", *(f"{group}_{number}" for group in groups for number in numbers)])
+    for id, own, choice in zip(ids, choices, chosen, strict=True):
+        picked = own.index(choice) if choice in own else None
+        answer = [float(number == picked) for number in numbers]
+        writer.writerow([id, *answer, *[1 / _VCR_CHOICES] * _VCR_CHOICES**2])
+    return text.getvalue()

@@ -1,0 +1,83 @@
+"""BERTScore's F1, with bert-score's model and layer, without IDF weights or rescaling.
+
+The library embeds the references again for every file; here each sentence is embedded once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from bert_score.utils import get_model, get_tokenizer, model2layers, sent_encode
+
+from vqalab.errors import InputError
+from vqalab.metrics.text.corpus import Corpus, Scorer, averaging
+from vqalab.store.pretrained import Pretrained
+
+_TOKENS_PER_BATCH = 2048
+_QUESTIONS_AT_ONCE = 4096  # bounds the references' vectors in memory
+
+_Embedded = tuple[np.ndarray, np.ndarray]
+"""A sentence's unit vectors, and each token's weight in its mean."""
+
+
+def layer_of(model: Pretrained) -> int:
+    """bert-score's tuned layer. A folder is known by its name."""
+    for name in (model.name, Path(model.name).name):
+        if name in model2layers:
+            return model2layers[name]
+    raise InputError(f"bert-score has no tuned layer for {model.name}; try roberta-large")
+
+
+def bertscore(corpus: Corpus, model: Pretrained, device: str | None = None) -> Scorer:
+    """The best F1 over a candidate's references; 0 for an empty candidate."""
+    embedder = _Embedder(model, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    groups: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for candidate, text in enumerate(corpus.candidates):
+        groups[corpus.questions[candidate] // _QUESTIONS_AT_ONCE][text].append(candidate)
+    values = np.zeros(len(corpus.candidates))
+    for saying in groups.values():
+        wanted = {r for own in saying.values() for c in own for r in corpus.references_of(c)}
+        references = dict(embedder.embed(wanted))
+        for text, embedded in embedder.embed(saying):
+            for candidate in saying[text]:
+                own = (references[r] for r in corpus.references_of(candidate) if r in references)
+                values[candidate] = max((_f1(embedded, other) for other in own), default=0.0)
+    return averaging("bertscore", values)
+
+
+def _f1(candidate: _Embedded, reference: _Embedded) -> float:
+    similarity = candidate[0] @ reference[0].T
+    precision, recall = similarity.max(1) @ candidate[1], similarity.max(0) @ reference[1]
+    return float(2 * precision * recall / (precision + recall))
+
+
+class _Embedder:
+    def __init__(self, model: Pretrained, device: str) -> None:
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        folder = str(model.folder())
+        self.device = device
+        self.tokenizer = get_tokenizer(folder, use_fast=True)
+        self.network = get_model(folder, layer_of(model)).float().to(device)
+        self.unweighted = [self.tokenizer.cls_token_id, self.tokenizer.sep_token_id]
+
+    def embed(self, texts: Iterable[str]) -> Iterator[tuple[str, _Embedded]]:
+        """Texts of equal length go together, so nothing is padded. Empty ones are left out."""
+        by_length = defaultdict(list)
+        for text in sorted(texts):
+            tokens = sent_encode(self.tokenizer, text) if text.strip() else []
+            if any(token not in self.unweighted for token in tokens):
+                by_length[len(tokens)].append((text, tokens))
+        for length, group in by_length.items():
+            size = max(_TOKENS_PER_BATCH // length, 1)
+            for start in range(0, len(group), size):
+                batch, rows = zip(*group[start : start + size], strict=True)
+                with torch.inference_mode():
+                    states = self.network(torch.tensor(rows, device=self.device))[0]
+                    vectors = torch.nn.functional.normalize(states, dim=2).cpu().numpy()
+                counted = ~np.isin(rows, self.unweighted)
+                weights = counted / counted.sum(1, keepdims=True)
+                yield from zip(batch, zip(vectors, weights, strict=True), strict=True)
