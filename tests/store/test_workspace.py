@@ -64,8 +64,9 @@ def test_a_newer_workspace_is_refused(tmp_path):
         Workspace.open(tmp_path)
 
 
-def test_rows_are_read_across_files_and_remaps(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "_REMAP_AFTER_BYTES", 50)
+def test_rows_are_read_across_files_and_after_their_pages_are_released(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "_LARGEST_KEPT_MAPPED", 50)
+    monkeypatch.setattr(arrays, "_RELEASE_AFTER_BYTES", 50)
     whole = np.arange(60, dtype=np.float16).reshape(10, 3, 2)
     for name, pieces in (("a", [whole[:1], whole[1:4]]), ("b", [whole[4:]])):
         writer = arrays.ArrayWriter(tmp_path / f"{name}.npy", sum(map(len, pieces)))

@@ -1,13 +1,15 @@
 """Arrays too large for memory: written in pieces, read by row."""
 
+import mmap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-# Pages read through a map stay in the process's resident size until the map is closed.
-_REMAP_AFTER_BYTES = 256 * 2**20
+# Pages read through a map count as the process's memory, and the kernel maps far more than is
+# read. So all but small arrays hand theirs back as they go; the page cache still keeps them.
+_LARGEST_KEPT_MAPPED = 256 * 2**20
+_RELEASE_AFTER_BYTES = 8 * 2**20
 
 
 class ArrayWriter:
@@ -29,35 +31,26 @@ class MappedRows:
     """The rows of several `.npy` files, memory-mapped, as one array."""
 
     def __init__(self, files: Sequence[Path]) -> None:
-        self._files = files
-        self._maps: dict[int, np.ndarray] = {}
+        maps = [np.load(file, mmap_mode="r") for file in files]
+        self._pages = [mapped.base for mapped in maps]
+        self._arrays = [mapped.view(np.ndarray) for mapped in maps]  # which index faster
+        self._starts = np.cumsum([0, *map(len, maps)])
+        self._is_large = sum(mapped.nbytes for mapped in maps) > _LARGEST_KEPT_MAPPED
         self._bytes_read = 0
-        self._starts = np.cumsum([0, *(len(_mapped(file)) for file in files)])
-        first = _mapped(files[0])
-        self.row_shape: tuple[int, ...] = first.shape[1:]
-        self._dtype: np.dtype[Any] = first.dtype
+        self.row_shape: tuple[int, ...] = maps[0].shape[1:]
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        if self._bytes_read > _REMAP_AFTER_BYTES:
-            self._maps.clear()
-            self._bytes_read = 0
-        if len(self._files) == 1:
-            result = self._map(0)[rows]
+        if len(self._arrays) == 1:
+            result = self._arrays[0][rows]
         else:
-            result = np.empty((len(rows), *self.row_shape), self._dtype)
+            result = np.empty((len(rows), *self.row_shape), self._arrays[0].dtype)
             files = np.searchsorted(self._starts, rows, side="right") - 1
             places = zip(files.tolist(), (rows - self._starts[files]).tolist(), strict=True)
             for position, (file, offset) in enumerate(places):
-                result[position] = self._map(file)[offset]
+                result[position] = self._arrays[file][offset]
         self._bytes_read += result.nbytes
+        if self._is_large and self._bytes_read > _RELEASE_AFTER_BYTES:
+            for pages in self._pages:
+                pages.madvise(mmap.MADV_DONTNEED)
+            self._bytes_read = 0
         return result
-
-    def _map(self, file: int) -> np.ndarray:
-        if file not in self._maps:
-            self._maps[file] = _mapped(self._files[file])
-        return self._maps[file]
-
-
-def _mapped(file: Path) -> np.ndarray:
-    # A plain view skips np.memmap's Python-level indexing.
-    return np.load(file, mmap_mode="r").view(np.ndarray)

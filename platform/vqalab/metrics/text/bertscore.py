@@ -5,6 +5,7 @@ The library embeds the references again for every file; here each sentence is em
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,11 @@ def _f1(candidate: _Embedded, reference: _Embedded) -> float:
     return float(2 * precision * recall / (precision + recall))
 
 
+def _onednn_linear(layer: torch.nn.Linear, values: torch.Tensor) -> torch.Tensor:
+    """Still float32. On AMD's CPUs, torch's default library reaches half of this speed."""
+    return torch.ops.mkldnn._linear_pointwise(values, layer.weight, layer.bias, "none", [], "")
+
+
 class _Embedder:
     def __init__(self, model: Pretrained, device: str) -> None:
         transformers.logging.set_verbosity_error()
@@ -62,6 +68,10 @@ class _Embedder:
         self.device = device
         self.tokenizer = get_tokenizer(folder, use_fast=True)
         self.network = get_model(folder, layer_of(model)).float().to(device)
+        if device == "cpu" and torch.backends.mkldnn.is_available():
+            for module in self.network.modules():
+                if type(module) is torch.nn.Linear:
+                    module.forward = partial(_onednn_linear, module)  # type: ignore[method-assign]
         self.unweighted = [self.tokenizer.cls_token_id, self.tokenizer.sep_token_id]
 
     def embed(self, texts: Iterable[str]) -> Iterator[tuple[str, _Embedded]]:
