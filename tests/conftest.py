@@ -3,12 +3,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from tests.lab import Lab, write_fixtures
 from vqalab.cluster.connection import connected
 from vqalab.metrics.text.java import what_is_missing
 
+# On tiny networks more threads gain nothing, and on a busy machine they crawl.
+torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 _SHOWN_PROBLEMS = 20
+_SHOWN_NAMES = 5
 
 
 class InputError(Exception):
@@ -22,6 +23,12 @@ class InputError(Exception):
 
 class DeadEndError(Exception):
     """A stage failed in a way that its settings decide, so trying again would change nothing."""
+
+
+def named(names: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - _SHOWN_NAMES:,} more" if len(names) > _SHOWN_NAMES else ""
+    return f"{', '.join(names[:_SHOWN_NAMES])}{more}"
 
 
 def nearest_hint(word: str, valid: Iterable[str]) -> str:

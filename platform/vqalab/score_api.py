@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqalab.data.schema import is_labelled
+from vqalab.data.schema import is_labelled, with_clean_answers
 from vqalab.data.source import Source
-from vqalab.data.word_vectors import resolve_vectors
-from vqalab.errors import InputError
+from vqalab.data.text import clean_answer
+from vqalab.data.word_vectors import VectorSource, resolve_vectors
+from vqalab.errors import InputError, named
 from vqalab.metrics.evaluation import (
     Evaluation,
     Predictions,
@@ -19,7 +21,8 @@ from vqalab.metrics.evaluation import (
     add_explanation_scores,
     evaluate_answers,
 )
-from vqalab.metrics.prediction_files import TEXT_KINDS, PredictionFile, named
+from vqalab.metrics.predictions.file import PredictionFile
+from vqalab.metrics.predictions.texts import TEXT_KINDS
 from vqalab.metrics.settings import ScoreSettings
 from vqalab.metrics.text.scorers import TextProtocol, missing_components
 from vqalab.report.scores import Scores
@@ -43,6 +46,7 @@ def score(
     split: str | None = None,
     *,
     text: str | None = None,
+    column: str | None = None,
     missing: str = "error",
     ignore_extra: bool = False,
     answer_bertscore: bool = False,
@@ -50,9 +54,10 @@ def score(
 ) -> Scores:
     """Score one prediction file or several against a split of the dataset at `path`.
 
-    `text` says what a file's bare texts are, where that is not plain. `missing` is what becomes of
-    questions without a prediction: an `error`, `wrong`, or `skip`ped in every file. `settings` are
-    the keys of a study's `score` block. Bad input raises `InputError`.
+    `column` and `text` say where a file's predictions are and what they are, where that is not
+    plain. `missing` is what becomes of questions without a prediction: an `error`, `wrong`, or
+    `skip`ped in every file. `settings` are the keys of a study's `score` block. Bad input raises
+    `InputError`.
     """
     for name, value, valid in (
         ("text", text, (None, *TEXT_KINDS)),
@@ -69,15 +74,18 @@ def score(
     ]
     if not paths:
         raise InputError("no prediction file was given")
-    files = [PredictionFile.read(File(str(file)), labels, format, text) for file in paths]
+    files = [PredictionFile.read(File(str(file)), labels, format, text, column) for file in paths]
     labels, gaps = _matched(labels, files, missing, ignore_extra)
 
     vectors = resolve_vectors(chosen.word_vectors) if chosen.word_vectors else None
     aligned = [file.aligned(labels, format) for file in files]
-    evaluations = [evaluate_answers(labels, own, evaluator, vectors) for own in aligned]
+    evaluations = [
+        _evaluated(file.name, labels, own, format, evaluator, vectors)
+        for file, own in zip(files, aligned, strict=True)
+    ]
     for file, evaluation, own, counts in zip(files, evaluations, aligned, gaps, strict=True):
         evaluation.counts |= counts
-        evaluation.protocol |= {"text": file.read_as} if file.read_as else {}
+        evaluation.protocol |= file.protocol
         for name in ("answer", "explanation"):
             if (texts := getattr(own, name)) is not None:
                 evaluation.questions = evaluation.questions.append_column(
@@ -91,6 +99,28 @@ def score(
             reasons = "".join(f"\n{name}: {why}" for name, why in evaluation.absent.items())
             raise InputError(f"{file.name}: nothing in it can be scored on this dataset{reasons}")
     return Scores(f"{format} {split or ''}".strip(), _short_names(paths), evaluations)
+
+
+def _evaluated(
+    name: str,
+    labels: pa.Table,
+    own: Predictions,
+    format: str,
+    evaluator: str,
+    vectors: VectorSource | None,
+) -> Evaluation:
+    if format == "table" and own.answer:
+        # References are cleaned as in a study; an answer spelled just as one of them goes along.
+        pairs = zip(own.answer, labels["answers"].to_pylist(), strict=True)
+        answers = [clean_answer(a) if a and a in typed else a for a, typed in pairs]
+        labels, own = with_clean_answers(labels), replace(own, answer=answers)
+    evaluation = evaluate_answers(labels, own, evaluator, vectors)
+    if 2 * (outside := evaluation.counts.get("outside_choices", 0)) > labels.num_rows:
+        raise InputError(
+            f"{name}: {outside:,} of its choices are not among the questions' own; give the "
+            "choices' texts, or map them with --word-vectors"
+        )
+    return evaluation
 
 
 def _labelled(source: Source, split: str | None) -> pa.Table:
@@ -164,13 +194,12 @@ def _score_explanations(
     wanted = [(evaluation, own.explanation) for evaluation, own in pairs if own.explanation]
     references = labels["explanations"].to_pylist() if wanted else []
     absent = missing_components(settings) if any(references) else {}
-    if "metrics" in settings.model_fields_set:
+    asked = settings.model_fields_set
+    if "metrics" in asked or ("bertscore_model" in asked and "bertscore" in absent):
         InputError.raise_for([f"{metric}: {reason}" for metric, reason in absent.items()])
     if not any(references):
         absent = {"explanation scores": "this split has no reference explanations"}
-    elif metrics := tuple(metric for metric in settings.metrics if metric not in absent):
-        model = Pretrained.resolve(settings.bertscore_model) if "bertscore" in metrics else None
-        protocol = TextProtocol(metrics, settings.tokenizer, model)
+    elif (protocol := TextProtocol.of(settings, without=absent)).metrics:
         evaluations, texts = [e for e, _ in wanted], [own for _, own in wanted]
         add_explanation_scores(evaluations, texts, references, protocol, settings.explanations)
     for evaluation, _ in wanted:

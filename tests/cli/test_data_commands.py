@@ -87,6 +87,34 @@ def test_split_writes_the_split_that_a_study_makes(real_data, tmp_path):
     assert data(*arguments)[0] == 2, "it must not overwrite"
 
 
+def test_a_dataset_is_never_taken_from_another_file_than_was_meant(tmp_path):
+    for version in ("1.0", "1.1"):
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "vqaX_val.json").write_text("{}")
+    with pytest.raises(vqalab.InputError, match=r"has both .*1\.0.* and .*1\.1"):
+        vqalab.read("vqa-x", tmp_path, "val")
+    (corrected := tmp_path / "1.0" / "vqaX_val_corrected.json").write_text("{}")
+    with pytest.raises(vqalab.InputError, match="files with its own names"):
+        vqalab.read("vqa-x", corrected, "val")
+
+
+def test_check_names_half_a_split_and_spares_absent_leaderboard_photos(real_data, tmp_path):
+    files = [
+        *(real_data / "mini/okvqa").glob("*s.json"),
+        real_data / "full/aokvqa/aokvqa_v1p0_test.json",
+    ]
+    for file in files:
+        if file.name != "mscoco_val2014_annotations.json":
+            (tmp_path / file.name).symlink_to(file)
+    (tmp_path / "unrelated.zip").write_text("broken")
+    both = [
+        word for format in ("okvqa", "aokvqa") for word in ("--format", format, "--path", tmp_path)
+    ]
+    _, report = data("check", *both, "--images", real_data / "mini/coco")
+    (problem,) = report["problems"]
+    assert "needs mscoco_val2014_annotations.json" in problem and "are absent" in report["notes"][0]
+
+
 def test_an_unlabelled_split_cannot_be_scored(real_data):
     with pytest.raises(vqalab.InputError, match="only a leaderboard scores it"):
         vqalab.score("any.json", "aokvqa", real_data / "full" / "aokvqa", "test")

@@ -41,6 +41,7 @@ def score(tmp_path):
         "\ufeffRun 7\r\n\r\n"
         + CLEAN.replace(",", ";").replace("\n", "\r\n\r\n").replace("question_id", "Question ID"),
         "id,answer,prediction\n1.0,NA,NA\n2.0,2,2\n3.0,none,none\n4.0,black,white\n",
+        "id,answer,explanation,response\n1,NA,so,NA\n2,2,so,2\n3,none,so,none\n4,black,so,white\n",
         ",qid,pred\n0,4,white\n1,3,none\n2,2,2\n3,1,NA\n",
         [
             {"question_id": int(id), "answer": a}
@@ -99,6 +100,9 @@ def test_our_models_never_lose_a_point_to_case_or_a_full_stop(lab):
         (ANSWERS | {"3": "x" * 60_000}, None, "id 3: .*longer than 50,000"),
         ("id,guess\n1,cat", None, "needs an id .* and a prediction .*; it has guess, id"),
         ("1,cat\n2,dog", None, "no header row"),
+        ("id,answer,text\n1,NA,cat", None, "which of 'answer' and 'text'"),
+        ({id: {"choice": 1} for id in ANSWERS}, None, "count from 0 or 1"),
+        ({id: {"choice": "cat"} for id in ANSWERS}, None, "4 of its choices are not among"),
         ([], None, "no predictions"),
         (
             dict.fromkeys(ANSWERS, "the man is very wet today because it rains"),
@@ -133,6 +137,63 @@ def test_answers_are_mapped_to_choices_only_by_word_vectors(score, tmp_path):
     assert (mapped.metrics["multiple_choice"], mapped.protocol["choice_mapping"]) == (
         75,
         "word vectors (vectors.txt)",
+    )
+
+
+@pytest.mark.parametrize(
+    "picks", [[1, 1, 1, 0], [2.0, 2.0, 2.0, 1.0], "BBBA", ["(b)", "b.", "b", "a"]]
+)
+def test_choices_by_number_or_letter(score, picks):
+    scores = score({id: {"choice": pick} for id, pick in zip(ANSWERS, picks, strict=True)})
+    assert scores.metrics == {"multiple_choice": 75}
+
+
+def test_answer_because_explanation(score):
+    joined = {id: {"answer": f"the answer is {a} because it is so"} for id, a in ANSWERS.items()}
+    metrics = score(joined, text="both", metrics="ROUGE-L", tokenizer="none").metrics
+    assert (metrics["accuracy"], metrics["rouge_l"]) == (100, 100)
+
+
+def test_a_copied_reference_column_is_not_scored_as_a_prediction(lab):
+    table, file = lab.folder / "data/questions.jsonl", lab.folder / "p.json"
+    file.write_text(json.dumps([row | {"my_model": "yes"} for row in lab.rows()]))
+    with pytest.raises(InputError, match=r"looks like the reference.*my_model"):
+        vqalab.score(file, "table", table)
+    yes = 100 * sum(row["answer"] == "yes" for row in lab.rows()) / len(lab.rows())
+    for typed in (str.lower, str.upper):  # a table's case costs nothing, as in a study
+        lab.save_rows([row | {"answer": typed(row["answer"])} for row in lab.rows()])
+        scores = vqalab.score(file, "table", table, column="My Model")
+        assert scores.metrics["accuracy"] == pytest.approx(yes, abs=0.01)
+
+
+def test_aokvqa_files_share_one_rule_for_right_answers(real_data, tmp_path):
+    folder = real_data / "mini" / "aokvqa"
+    rows = vqalab.read("aokvqa", folder, "val").to_pylist()
+
+    def score(*answer_sets):
+        paths = [tmp_path / f"{number}.json" for number in range(len(answer_sets))]
+        for path, answers in zip(paths, answer_sets, strict=True):
+            path.write_text(
+                json.dumps({id: {"answer": a, "explanation": "so"} for id, a in answers.items()})
+            )
+        return vqalab.score(paths, "aokvqa", folder, "val", metrics="rouge_l", tokenizer="none")
+
+    right = {row["id"]: row["choices"][row["correct_choice"]] for row in rows}
+    assert (score(right).metrics["s_t"], score(right).protocol["right_by"]) == (
+        100,
+        "multiple_choice",
+    )
+    for own in score(right, right | {rows[0]["id"]: "unheard of"}):
+        assert (own.metrics["s_t"], own.protocol["right_by"]) == (
+            own.metrics["accuracy"],
+            "accuracy",
+        )
+    (tmp_path / "easy.json").write_text(
+        json.dumps({r["id"]: right[r["id"]] for r in rows if not r["difficult"]})
+    )
+    assert (
+        "difficult"
+        in vqalab.score(tmp_path / "easy.json", "aokvqa", folder, "val").absent["multiple_choice"]
     )
 
 

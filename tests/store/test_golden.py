@@ -15,7 +15,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests.lab import SAN
-from vqalab.store.stage import ancestry
+from vqalab.metrics.scoring import Scoring
+from vqalab.metrics.settings import ScoreSettings
+from vqalab.store.stage import Stage, ancestry
 
 GOLDEN = Path(__file__).with_name("golden.json")
 
@@ -44,6 +46,12 @@ def fingerprint(artefact, exact):
     return {"sizes": sizes, "hash": zlib.crc32(repr(others).encode()) if exact else None}
 
 
+def answer_in_turn(run, rows):
+    ids = rows.read()["id"]
+    answers = [("yes", "Red.", "two", "star", "no")[n % 5] for n in range(len(ids))]
+    run.output.save_table("predictions", pa.table({"id": ids, "answer": answers}))
+
+
 def test_no_stage_changes_its_output_without_its_version(lab):
     lab.add(
         f"""variants:
@@ -52,6 +60,11 @@ def test_no_stage_changes_its_output_without_its_version(lab):
   san: {{model: {SAN}, data: {{format: shapes, scenes: 100, resplit: changing-priors}}}}"""
     )
     plan = lab.compute()
+    # Fixed answers, so that the score stage is held exactly as well.
+    test = plan.slots[0].cell.split.test
+    fixed = Stage("fixed", answer_in_turn, {"rows": test.select("id")})
+    scoring = Scoring("table", ScoreSettings(), None, explains=False)
+    plan.ledger.compute_here(scoring.score_stage(fixed, test))
     now = {}
     for stage in plan.ledger.asked.values():
         history = ancestry([stage]).values()
@@ -72,5 +85,7 @@ def test_no_stage_changes_its_output_without_its_version(lab):
             assert record["versions"] == expected["versions"], "a version rose: update golden.json"
             advice = f"stage {title} gives other results: raise its version"
             assert record["hash"] == expected["hash"], advice
-            tolerance = 0.1 if title == "score" else 2e-3  # a near tie may fall either way
+            tolerance = 2e-3
+            if title == "score" and record["hash"] is None:
+                tolerance = 0.1  # a trained model's near tie may fall either way
             assert record["sizes"] == pytest.approx(expected["sizes"], rel=tolerance), advice

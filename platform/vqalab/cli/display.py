@@ -77,7 +77,7 @@ def show_check(report: dict[str, Any]) -> None:
     ]
     header = ["Dataset", "Split", "Questions", "Images", "Labelled", "Choices", "Explained"]
     tables = [Table("Counts", header, splits, text_columns=2)]
-    notes = []
+    notes = list(report["notes"])
     if overlaps := report["overlaps"]:
         rows = [
             [o["first"], o["second"], f"{o['images']:,}", f"{o['questions']:,}"] for o in overlaps

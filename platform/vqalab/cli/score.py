@@ -20,6 +20,7 @@ def score(
         str | None,
         Option(help="What bare texts are: answer, choice, explanation, or both ('A because E')."),
     ] = None,
+    column: Annotated[str | None, Option(help="The one column that holds the predictions.")] = None,
     missing: Annotated[
         str, Option(help="Questions without a prediction: error, wrong (score 0) or skip.")
     ] = "error",
@@ -60,12 +61,13 @@ def score(
             path,
             split,
             text=text,
+            column=column,
             missing=missing,
             ignore_extra=ignore_extra,
             answer_bertscore=answer_bertscore,
             evaluator=evaluator,
             word_vectors=word_vectors,
-            metrics=metrics and [name.strip().lower() for name in metrics.split(",")],
+            metrics=metrics,
             explanations=explanations,
             tokenizer=tokenizer,
             bertscore_model=bertscore_model,

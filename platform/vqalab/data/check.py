@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqalab.data.entities import read_boxes
-from vqalab.data.images import ImageSet, coco_id
+from vqalab.data.images import ImageSet, coco_id, with_images_at_hand
 from vqalab.data.schema import is_labelled
 from vqalab.data.source import Source, read_questions
 from vqalab.data.text import words
@@ -27,14 +27,17 @@ class _Contents:
 
 def check_datasets(sources: Sequence[Source], images: Path | None) -> dict[str, Any]:
     """COCO photos are checked only if `images` is given; other images always."""
-    report: dict[str, Any] = {"splits": [], "overlaps": [], "problems": [], "quirks": []}
+    report: dict[str, Any] = {
+        key: [] for key in ("splits", "overlaps", "problems", "quirks", "notes")
+    }
     contents = []
     formats = [source.format for source in sources]
     for source in sources:
         dataset = source.format if formats.count(source.format) == 1 else str(source.path)
         questions = read_questions(source.format, source.files, report["problems"])
+        report["problems"] += [source.gaps[split] for split in source.incomplete]
         checked = images is not None or not source.layout.coco
-        digests = _image_digests(source, questions, images, report["problems"]) if checked else {}
+        digests = _image_digests(source, questions, images, report) if checked else {}
         report["quirks"] += _quirks(questions)
         for split in pc.unique(questions["split"]).to_pylist():
             own = questions.filter(pc.equal(questions["split"], split))
@@ -60,9 +63,15 @@ def _identity(name: str, digests: dict[str, str]) -> str:
 
 
 def _image_digests(
-    source: Source, questions: pa.Table, images: Path | None, problems: list[str]
+    source: Source, questions: pa.Table, images: Path | None, report: dict[str, Any]
 ) -> dict[str, str]:
     root, locate = source.images(images)
+    problems, count = report["problems"], questions.num_rows
+    questions = with_images_at_hand(questions, locate)
+    if questions.num_rows < count:
+        report["notes"].append(
+            f"Some images of {source.format} test, which is unlabelled, are absent."
+        )
     found = ImageSet.check(questions, root, locate, None, problems)
     tagged = questions.filter(pc.greater(pc.list_value_length(questions["entities"]), 0))
     for row in tagged.select(["record", "image", "entities"]).to_pylist():

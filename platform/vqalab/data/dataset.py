@@ -1,12 +1,9 @@
 """From a study's `data` block to checked, split parts. All of this runs before Ray starts."""
 
 from dataclasses import dataclass
-from pathlib import Path
-
-import pyarrow.compute as pc
 
 from vqalab.data.formats import shapes
-from vqalab.data.images import ImageSet, path_locator
+from vqalab.data.images import ImageSet, path_locator, with_images_at_hand
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, Part
 from vqalab.data.settings import DataSettings
 from vqalab.data.source import Source, read_questions
@@ -66,24 +63,19 @@ class Dataset:
             stage = _reading_stage(source, ledger.workspace)
             root, locate = source.images(settings.images)
         questions = ledger.compute_here(stage).table("questions", ["record", "image", "answer"])
-        labelled = pc.not_equal(questions["answer"], "")
-        others = pc.unique(questions["image"].filter(pc.invert(labelled))).to_pylist()
-        seen = set(pc.unique(questions["image"].filter(labelled)).to_pylist()) if others else set()
-        own = [name for name in others if name not in seen]
-        # An unlabelled split often comes with the questions, and its photos only on request.
-        at_hand = not own or any(file and Path(file.path).exists() for file in map(locate, own))
-        with_unlabelled = settings.leaderboard and at_hand
-        questions = questions if with_unlabelled else questions.filter(labelled)
+        count = questions.num_rows
+        questions = with_images_at_hand(
+            questions, locate if settings.leaderboard else lambda _: None
+        )
         problems: list[str] = []
         images = ImageSet.check(questions, root, locate, ledger.workspace, problems)
         InputError.raise_for(problems)
-        return cls(stage, images, with_unlabelled)
+        return cls(stage, images, with_unlabelled=questions.num_rows == count)
 
     def split(self, settings: DataSettings, seed: int, ledger: Ledger) -> Split:
         arguments = {
             "source": self.questions,
             "images": self.images,
-            # A table has no official evaluator to match, and "Yes" in it means "yes".
             "clean_answers": settings.format == "table",
             "with_unlabelled": self.with_unlabelled,
             "resplit": settings.resplit,

@@ -67,6 +67,14 @@ class ImageSet(Keyed):
         return pa.array(list(self.digests.values())).take(rows)
 
 
+def with_images_at_hand(questions: pa.Table, locate: Locator) -> pa.Table:
+    """Without the unlabelled questions if any lacks its image: those photos come separately."""
+    labelled = pc.not_equal(questions["answer"], "")
+    names = pc.unique(questions["image"].filter(pc.invert(labelled))).to_pylist()
+    at_hand = all(file and Path(file.path).exists() for file in map(locate, names))
+    return questions if at_hand else questions.filter(labelled)
+
+
 def path_locator(root: Path) -> Locator:
     """For images named by their path inside the folder or zip `root`."""
     if root.is_dir():

@@ -87,6 +87,19 @@ def is_labelled(questions: pa.Table) -> pa.ChunkedArray:
     return pc.greater(pc.list_value_length(questions["answers"]), 0)
 
 
+def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    return table.set_column(table.schema.get_field_index(name), name, values)
+
+
+def with_clean_answers(questions: pa.Table) -> pa.Table:
+    """A table has no official evaluator to match, and "Yes" in it means "yes"."""
+    answers = questions["answers"].combine_chunks()
+    encoded = answers.values.dictionary_encode()
+    cleaned = pa.array(map(clean_answer, encoded.dictionary.to_pylist()), pa.string())
+    lists = pa.ListArray.from_arrays(answers.offsets, cleaned.take(encoded.indices))
+    return with_column(questions, "answers", lists)
+
+
 def _batch(rows: Sequence[Question]) -> pa.RecordBatch:
     return pa.record_batch([list(column) for column in zip(*rows, strict=True)], schema=SCHEMA)
 

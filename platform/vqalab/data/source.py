@@ -1,7 +1,7 @@
 """Where each format keeps its splits and images, and reading them without a workspace."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,10 @@ class Source:
     format: str
     path: Path
     files: Files
+    gaps: Mapping[str, str] = field(default_factory=dict)
+    """What each of the other splits lacks."""
+    incomplete: Sequence[str] = ()
+    """Those of them that have some of their files."""
 
     @classmethod
     def find(cls, format: str, path: str | Path) -> "Source":
@@ -85,32 +89,31 @@ class Source:
         if format == "table":
             return cls(format, path, {"": {"table": table.find_file(path)}})
         names = LAYOUTS[format].names
-        found: dict[str, File] = {}
-        for file in _candidates(path):
-            found.setdefault(file.name.lower(), file)
-        files = {
-            split: {role: found[name.lower()] for role, name in own.items()}
-            for split, own in names.items()
-            if all(name.lower() in found for name in own.values())
-        }
-        source = cls(format, path, files)
+        official = {name.lower() for own in names.values() for name in own.values()}
+        if path.is_file() and path.suffix.lower() != ".zip" and path.name.lower() not in official:
+            example = next(iter(names["train"].values()))
+            raise InputError(
+                f"{path}: {format} is read from files with its own names, like {example}"
+            )
+        found, unreadable = _official_files(path, official)
+        files, gaps = {}, {}
+        for split, own in names.items():
+            if lacking := [name for name in own.values() if name.lower() not in found]:
+                gaps[split] = f"{path}: split {split} of {format} needs {' and '.join(lacking)}"
+                gaps[split] += "".join([", plain or in a zip", *(f"; {e}" for e in unreadable)])
+            else:
+                files[split] = {role: found[name.lower()] for role, name in own.items()}
         if not files:
-            source.require(*names)
-        return source
+            InputError.raise_for(list(gaps.values()))
+        begun = [split for split in gaps if any(n.lower() in found for n in names[split].values())]
+        return cls(format, path, files, gaps, begun)
 
     @property
     def layout(self) -> Layout:
         return LAYOUTS[self.format]
 
     def require(self, *splits: str) -> None:
-        InputError.raise_for(
-            [
-                f"{self.path}: split {split} of {self.format} needs "
-                f"{' and '.join(self.layout.names[split].values())}, plain or in a zip"
-                for split in splits
-                if split not in self.files
-            ]
-        )
+        InputError.raise_for([self.gaps[split] for split in splits if split in self.gaps])
 
     def read(self, split: str | None = None) -> pa.Table:
         """One split, or all that were found."""
@@ -167,20 +170,30 @@ def read_questions(format: str, files: Files, problems: list[str] | None = None)
     return questions
 
 
-def _candidates(path: Path) -> Iterator[File]:
-    if path.is_file():
-        zipped = path.suffix.lower() == ".zip"
-        yield from members(path) if zipped else _candidates(path.parent)
-        return
+def _official_files(path: Path, names: set[str]) -> tuple[dict[str, File], list[InputError]]:
+    """By lower-case name: from the folder itself, else a subfolder, else a zip. And bad zips."""
+    folder = path if path.is_dir() else path.parent
     # Folders and zips of photos are large, and hold no questions.
-    folders = [f for f in sorted(path.iterdir()) if f.is_dir() and not _holds_photos(f)]
-    for folder in (path, *folders):
-        yield from (
-            File(str(file)) for file in sorted(folder.glob("*.json*")) if file.suffix != ".zip"
-        )
-    for archive in sorted(path.glob("*.zip")):
-        if not _holds_photos(archive):
-            yield from members(archive)
+    entries = [entry for entry in sorted(folder.iterdir()) if not _holds_photos(entry)]
+    zips = [entry for entry in entries if entry.suffix.lower() == ".zip"]
+    if path.suffix.lower() == ".zip":
+        entries, zips = [], [path]
+    zipped, unreadable = [], []
+    for archive in zips:
+        try:
+            zipped += members(archive)
+        except InputError as error:
+            unreadable.append(error)
+    nested = [File(str(file)) for entry in entries for file in sorted(entry.glob("*.json*"))]
+    found: dict[str, File] = {}
+    for level in ([File(str(entry)) for entry in entries], nested, zipped):
+        new: dict[str, File] = {}
+        for file in level:
+            name = file.name.lower()
+            if name in names - found.keys() and new.setdefault(name, file) is not file:
+                raise InputError(f"{path} has both {new[name]} and {file}; name the one to use")
+        found |= new
+    return found, unreadable
 
 
 def _holds_photos(path: Path) -> bool:

@@ -10,8 +10,7 @@ from vqalab.data.changing_priors import coverage, hold_out_spare_groups, hold_ou
 from vqalab.data.images import ImageSet
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, save_part
 from vqalab.data.question_types import BINARY
-from vqalab.data.schema import is_labelled
-from vqalab.data.text import clean_answer
+from vqalab.data.schema import is_labelled, with_clean_answers, with_column
 from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
@@ -31,11 +30,11 @@ def make_parts(
     split_seed: int,
 ) -> dict[str, Any]:
     questions = source.table("questions").drop_columns("record").sort_by("id")
-    questions = _with_column(questions, "image", images.digests_of(questions["image"]))
+    questions = with_column(questions, "image", images.digests_of(questions["image"]))
     unlabelled = questions.filter(pc.invert(is_labelled(questions)))
     questions = questions.filter(is_labelled(questions)).combine_chunks()
     if clean_answers:
-        questions = _with_clean_answers(questions)
+        questions = with_clean_answers(questions)
 
     given = None if resplit else _given_parts(questions)
     train, val, test = given or _divided(questions, resplit, test_share, split_seed)
@@ -138,15 +137,3 @@ def hold_out_images(
 def _first(order: np.ndarray, sizes: np.ndarray, target: float) -> np.ndarray:
     """The shortest start of `order` whose sizes reach `target`."""
     return order[: np.searchsorted(np.cumsum(sizes[order]), target) + 1]
-
-
-def _with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
-    return table.set_column(table.schema.get_field_index(name), name, values)
-
-
-def _with_clean_answers(questions: pa.Table) -> pa.Table:
-    answers = questions["answers"].combine_chunks()
-    encoded = answers.values.dictionary_encode()
-    cleaned = pa.array(map(clean_answer, encoded.dictionary.to_pylist()), pa.string())
-    lists = pa.ListArray.from_arrays(answers.offsets, cleaned.take(encoded.indices))
-    return _with_column(questions, "answers", lists)

@@ -105,14 +105,30 @@ def accuracy_by_question_type(scores: pa.Table) -> dict[str, float]:
     return dict(zip(lists["question_type"], map(percentage, lists["credit_list"]), strict=True))
 
 
-def task_credits(scores: pa.Table, evaluator: str) -> pa.Table | None:
-    """What decides whether a question's explanation counts: its `credit` and `is_majority`.
+def task_metric(tables: Sequence[pa.Table], evaluator: str) -> str:
+    """Which metric is S_T, and decides whose explanation counts. One rule serves all `tables`.
 
-    On A-OKVQA and VCR that is the choice, as in e-ViL and UMAE, wherever one was made.
+    On A-OKVQA and VCR that is the choice, as in e-ViL and UMAE, if every model made one.
     """
-    columns = scores.column_names
-    by_choice = evaluator in ("aokvqa", "vcr") or "credit" not in columns
-    if by_choice and "choice_credit" in columns:
-        credit = scores["choice_credit"].fill_null(0.0)
-        return pa.table({"credit": credit, "is_majority": pc.greater(credit, 0)})
-    return scores.select(["credit", "is_majority"]) if "credit" in columns else None
+    answered = [
+        own.column_names for own in tables if {"credit", "choice_credit"} & {*own.column_names}
+    ]
+    all_chose = all("choice_credit" in columns for columns in answered)
+    prefers_choice = evaluator in ("aokvqa", "vcr") or not all("credit" in c for c in answered)
+    return "multiple_choice" if all_chose and prefers_choice else "accuracy"
+
+
+def task_credits(scores: pa.Table, metric: str) -> pa.Table | None:
+    """Each question's `credit`, which is null where `metric` leaves it out, and `is_majority`."""
+    if _COLUMNS[metric] not in scores.column_names:
+        return None
+    credit = scores[_COLUMNS[metric]]
+    if metric == "multiple_choice" or "is_majority" not in scores.column_names:
+        return pa.table({"credit": credit, "is_majority": pc.greater(credit.fill_null(0), 0)})
+    hard = scores["difficult"]
+    return pa.table(
+        {
+            "credit": pc.if_else(hard, None, credit),
+            "is_majority": pc.and_not(scores["is_majority"], hard),
+        }
+    )

@@ -4,8 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vqalab.data.text import STOP_WORDS, words
+from vqalab.data.text import STOP_WORDS, clean_answer, words
 from vqalab.data.word_vectors import VectorSource, word_vectors
+
+
+def as_spelled(answer: str | None, choices: Sequence[str]) -> str | None:
+    """The choice that differs from `answer` only by case or a full stop, if there is one."""
+    if answer is None or answer in choices:
+        return answer
+    return next((own for own in choices if clean_answer(own) == clean_answer(answer)), answer)
+
+
+def count_outside(answers: Sequence[str | None], choices: Sequence[Sequence[str]]) -> int:
+    pairs = zip(answers, choices, strict=True)
+    return sum(answer is not None and bool(own) and answer not in own for answer, own in pairs)
 
 
 def nearest_choices(

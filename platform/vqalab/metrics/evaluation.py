@@ -12,7 +12,7 @@ from vqalab.data.word_vectors import VectorSource
 from vqalab.metrics import answers as answer_scoring
 from vqalab.metrics.accuracy import percentage
 from vqalab.metrics.answers import Texts
-from vqalab.metrics.choices import nearest_choices
+from vqalab.metrics.choices import as_spelled, count_outside, nearest_choices
 from vqalab.metrics.explanations import Explained, SubsetScores, score_explanations
 from vqalab.metrics.text.corpus import Corpus
 from vqalab.metrics.text.scorers import TextProtocol, text_scorer
@@ -64,8 +64,9 @@ def chosen_by(
     if texts is None or not pc.max(pc.list_value_length(choices)).as_py():
         return None, None
     lists = choices.to_pylist()
-    pairs = zip(texts, lists, strict=True)
-    others = sum(text is not None and bool(own) and text not in own for text, own in pairs)
+    if not predictions.choice:  # a stated choice is compared as it is, as A-OKVQA's evaluator does
+        texts = list(map(as_spelled, texts, lists))
+    others = count_outside(texts, lists)
     if not others or (predictions.choice and vectors is None):
         return texts, "given"
     if vectors is None:
@@ -78,6 +79,10 @@ def evaluate_answers(
     labels: pa.Table, predictions: Predictions, evaluator: str, vectors: VectorSource | None
 ) -> Evaluation:
     chosen, how = chosen_by(predictions, labels["choices"], vectors)
+    if chosen and not predictions.choice:
+        hard = labels["difficult"].to_pylist()
+        if any(text is None and left_out for text, left_out in zip(chosen, hard, strict=True)):
+            chosen, how = None, "the difficult questions, which it counts, have no answer"
     scores = answer_scoring.answer_scores(labels, predictions.answer, chosen, evaluator)
     metrics = answer_scoring.answer_metrics(scores)
     evaluation = Evaluation(
@@ -87,6 +92,8 @@ def evaluate_answers(
         evaluation.counts[metric] = answer_scoring.credits_of(scores, metric).num_rows
     if chosen is not None:
         evaluation.protocol["choice_mapping"] = how
+        if outside := count_outside(chosen, labels["choices"].to_pylist()):
+            evaluation.counts["outside_choices"] = outside
         evaluation.questions = scores.append_column("choice", pa.array(chosen, pa.string()))
     elif how:
         evaluation.absent["multiple_choice"] = how
@@ -104,12 +111,11 @@ def add_explanation_scores(
     device: str | None = None,
 ) -> None:
     """`subset` gives the headline metrics; a model without answers gets those of `all`."""
+    tables = [evaluation.questions for evaluation in evaluations]
+    task = answer_scoring.task_metric(tables, evaluations[0].protocol["evaluator"])
     models = [
-        Explained(
-            [text or "" for text in texts],
-            answer_scoring.task_credits(evaluation.questions, evaluation.protocol["evaluator"]),
-        )
-        for evaluation, texts in zip(evaluations, explanations, strict=True)
+        Explained([text or "" for text in texts], answer_scoring.task_credits(table, task))
+        for table, texts in zip(tables, explanations, strict=True)
     ]
     right = "majority" if subset == "majority" else "right"
     results = score_explanations(references, models, protocol, right, device)
@@ -120,6 +126,10 @@ def add_explanation_scores(
         evaluation.absent |= subsets[headline].absent
         evaluation.counts["explanations"] = len(subsets[headline].questions)
         evaluation.protocol |= {"explanations": headline, "tokenizer": protocol.tokenizer}
+        if right in subsets:
+            evaluation.protocol["right_by"] = task
+        if headline == "all":
+            evaluation.absent["s_o"] = "it is defined over rightly answered questions only"
         if model := protocol.bertscore_model:
             evaluation.protocol["bertscore_model"] = model.name
         for metric, values in subsets["all"].each.items():
@@ -138,7 +148,11 @@ def add_answer_bertscore(
     every = np.arange(len(references))
     texts = [text or "" for own in answers for text in own]
     corpus = Corpus(references, np.tile(every, len(answers)).tolist(), texts)
-    with text_scorer(corpus, TextProtocol(("bertscore",), "none", model), device) as scorer:
+    with text_scorer(
+        corpus,
+        TextProtocol(metrics=("bertscore",), tokenizer="none", bertscore_model=model),
+        device,
+    ) as scorer:
         for number, evaluation in enumerate(evaluations):
             overall, each = scorer((every + number * len(every)).tolist())["bertscore"]
             evaluation.metrics["answer_bertscore"] = percentage([overall])

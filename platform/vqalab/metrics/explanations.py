@@ -106,7 +106,7 @@ def _summary(
     else:
         values["s_e"] = explanation_score(values)
     if task is not None:
-        values["s_t"] = float(task["credit"].to_numpy().mean())
+        values["s_t"] = float(np.nanmean(task["credit"].to_numpy()))
         if "s_e" in values:
             values["s_o"] = values["s_t"] * values["s_e"]
         else:

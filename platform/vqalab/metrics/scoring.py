@@ -14,13 +14,12 @@ from vqalab.metrics.evaluation import (
     chosen_by,
     evaluate_answers,
 )
-from vqalab.metrics.leaderboard import leaderboard_file
+from vqalab.metrics.predictions.leaderboard import leaderboard_file
 from vqalab.metrics.settings import ScoreSettings
 from vqalab.metrics.text.scorers import TextProtocol, missing_components
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
-from vqalab.store.pretrained import Pretrained
-from vqalab.store.stage import Stage
+from vqalab.store.stage import Kind, Stage
 
 
 @dataclass(frozen=True)
@@ -41,20 +40,14 @@ class Scoring:
         }
         if not (self.explains and part.has_explanations and self.settings.metrics):
             return Stage("score", score_predictions, arguments)
-        settings = self.settings
-        model = (
-            Pretrained.resolve(settings.bertscore_model)
-            if "bertscore" in settings.metrics
-            else None
-        )
+        protocol = TextProtocol.of(self.settings)
         arguments["explanations"] = {
             "references": part.select("explanations"),
-            "metrics": sorted(settings.metrics),
-            "tokenizer": settings.tokenizer,
-            "model": model,
-            "subset": settings.explanations,
+            "protocol": protocol,
+            "subset": self.settings.explanations,
         }
-        return Stage("score", score_predictions, arguments, kind="network" if model else "light")
+        kind: Kind = "network" if protocol.bertscore_model else "light"
+        return Stage("score", score_predictions, arguments, kind=kind)
 
     def leaderboard_stage(self, predictions: Stage, part: Part) -> Stage:
         arguments = {
@@ -88,7 +81,7 @@ def score_predictions(
         if predicted.explanation is None:
             raise DeadEndError("the family explains, but its predictions have no 'explanation'")
         references = explanations["references"].read()["explanations"].to_pylist()
-        protocol = TextProtocol(*(explanations[name] for name in ("metrics", "tokenizer", "model")))
+        protocol = explanations["protocol"]
         subset, texts = explanations["subset"], [predicted.explanation]
         add_explanation_scores([evaluation], texts, references, protocol, subset, run.device)
     run.output.save_table("scores", evaluation.questions)

@@ -1,6 +1,9 @@
 """The `score` block of a study, which the options of `vqalab score` mirror."""
 
-from typing import Literal, get_args
+import re
+from typing import Any, Literal, get_args
+
+from pydantic import field_validator
 
 from vqalab.errors import InputError
 from vqalab.settings import PathOrHubName, Settings
@@ -21,6 +24,15 @@ class ScoreSettings(Settings):
     """Whose explanations count: any credit, every question, or the majority's answer."""
     tokenizer: Literal["ptb", "none"] = "ptb"
     bertscore_model: PathOrHubName = "distilbert/distilbert-base-uncased"
+
+    @field_validator("metrics", mode="before")
+    @classmethod
+    def _as_results_name_them(cls, value: Any) -> Any:
+        names = value.split(",") if isinstance(value, str) else value
+        if not isinstance(names, list | tuple):
+            return value
+        spelled = (str(name).strip().lower().replace("-", "_") for name in names)
+        return [re.sub(r"^bleu_?[1-4]$", "bleu", name) for name in spelled]
 
     def evaluator_for(self, format: str) -> str:
         if format not in ("aokvqa", "vcr"):

@@ -63,7 +63,7 @@ def _data(summaries: Sequence[RowSummary]) -> Iterator[str]:
             note += f" {overlap:,} images of the data's own validation split are also in train."
         yield note
         if facts.get("unanswered") and cell.recipe.data.leaderboard:
-            yield "No leaderboard file was written: the unlabelled split's images were not found."
+            yield "No leaderboard file: some of the unlabelled split's images were not found."
 
 
 def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:

@@ -100,6 +100,10 @@ class Scores(Displayed):
                 for k in ("missing", "extra")
                 if own.counts.get(k)
             ]
+            if outside := own.counts.get("outside_choices"):
+                notes.append(
+                    f"{name}: {outside:,} choices are not among the given ones, and score 0."
+                )
         if self.comparisons:
             notes.append("± and p count the choice of test images only, not seeds.")
         return list(dict.fromkeys(notes))

@@ -1,5 +1,6 @@
 """Resumable downloads, and taking named files out of archives."""
 
+import os
 import shutil
 import tarfile
 import zipfile
@@ -63,9 +64,12 @@ def _get(download: Download, folder: Path, progress: Progress) -> None:
             _transfer(download.url, file, progress)
             break
         except requests.RequestException as error:
-            if not attempts_left or isinstance(error, requests.HTTPError):
-                advice = "the same command continues it"
-                raise OSError(f"{download.url}: {error}; {advice}") from None
+            if isinstance(error, requests.HTTPError):
+                raise OSError(
+                    f"{error}; try --mirror, or save the file by hand as {file}"
+                ) from None
+            if not attempts_left:
+                raise OSError(f"{download.url}: {error}; the same command continues it") from None
     if download.unpack:
         _unpack(file, download.unpack)
         if ours:
@@ -75,13 +79,12 @@ def _get(download: Download, folder: Path, progress: Progress) -> None:
 def _transfer(url: str, file: Path, progress: Progress) -> None:
     partial, version = (file.with_name(f"{file.name}.{end}") for end in ("part", "part-version"))
     headers = {"Accept-Encoding": "identity"}
-    if partial.exists() and version.exists() and version.read_text():
+    if partial.exists() and partial.stat().st_size and version.exists() and version.read_text():
+        # From the last byte that we have, so that a whole file's range is still valid.
         # If-Range makes the server start over if its file has changed since.
+        os.truncate(partial, partial.stat().st_size - 1)
         headers |= {"Range": f"bytes={partial.stat().st_size}-", "If-Range": version.read_text()}
     with requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
-        if reply.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and "Range" in headers:
-            partial.unlink()
-            return _transfer(url, file, progress)
         reply.raise_for_status()
         if reply.headers.get("Content-Type", "").startswith("text/html"):
             raise OSError(f"{url} gave a web page; save the file from a browser as {file}")
@@ -95,7 +98,6 @@ def _transfer(url: str, file: Path, progress: Progress) -> None:
                 progress.advance(bar, stream.write(chunk))
     partial.rename(file)
     version.unlink()
-    return None
 
 
 def _unpack(archive: Path, names: Sequence[str]) -> None:

@@ -22,6 +22,7 @@ Record = tuple[str, dict[str, Any]]
 Required = Sequence[Sequence[str]]
 """The columns that a table must have, each by all of its accepted names."""
 
+ID_COLUMNS = ("question_id", "qid", "annot_id", "id")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 
@@ -41,7 +42,7 @@ def read_records(file: File, required: Required) -> Iterator[Record]:
         if not isinstance(values, dict):
             raise InputError(f"{file}, {place}: expected an object with {_named(required)}")
         if any(value not in (None, "") for value in values.values()):
-            yield place, {_column_name(name): value for name, value in values.items()}
+            yield place, {column_name(name): value for name, value in values.items()}
 
 
 def as_text(value: Any, column: str) -> str:
@@ -56,7 +57,12 @@ def as_text(value: Any, column: str) -> str:
     return str(value).strip().encode().decode()  # refuses half of a surrogate pair
 
 
-def _column_name(name: str) -> str:
+def as_id(value: Any, column: str) -> str:
+    id = as_text(value, column)
+    return id.removesuffix(".0") if id[:-2].isdecimal() else id  # as pandas saves whole numbers
+
+
+def column_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
@@ -66,7 +72,7 @@ def _delimited(file: File, required: Required) -> Iterator[Record]:
     reader = _csv_reader(text, separator, strict=True)
     line = 1
     try:
-        header = [_column_name(cell) for cell in next(islice(reader, header_row, None))]
+        header = [column_name(cell) for cell in next(islice(reader, header_row, None))]
         if twice := [name for name in header if name and header.count(name) > 1]:
             raise InputError(f"{file}, line {reader.line_num}: two columns are named '{twice[0]}'")
         line = reader.line_num + 1
@@ -77,7 +83,7 @@ def _delimited(file: File, required: Required) -> Iterator[Record]:
                     f"{file}, line {line}: {len(cells)} values under {len(header)} columns; "
                     f"put quotes around any value that holds {separator!r}"
                 )
-            if [_column_name(cell) for cell in cells] != header:  # joined files repeat it
+            if [column_name(cell) for cell in cells] != header:  # joined files repeat it
                 yield f"line {line}", dict(zip(header, cells, strict=False))
             line = reader.line_num + 1
     except csv.Error as error:
@@ -93,7 +99,7 @@ def _find_header(file: File, text: str, required: Required) -> tuple[str, int]:
     opening = text[: csv.field_size_limit()]
     for separator in _SEPARATORS:
         for number, row in enumerate(islice(_csv_reader(opening, separator), _HEADER_WITHIN_ROWS)):
-            names = {_column_name(cell) for cell in row}
+            names = {column_name(cell) for cell in row}
             if all(names.intersection(column) for column in required):
                 return separator, number
     first_line = opening.strip().partition("\n")[0].strip()[:100]
@@ -111,7 +117,8 @@ def _parsed(text: str, file: File, first_line: int = 1, **options: Any) -> Any:
         return json.loads(text, **options)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
-        raise InputError(f"{file}, line {line}: not valid JSON: {error.msg}") from None
+        hint = "; with a record on each line, name it .jsonl" * (error.msg == "Extra data")
+        raise InputError(f"{file}, line {line}: not valid JSON: {error.msg}{hint}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{file}, line {first_line}: a value is too deep or long") from None
 

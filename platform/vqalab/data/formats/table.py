@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from vqalab.data.formats.records import as_text, read_records
+from vqalab.data.formats.records import ID_COLUMNS, as_id, as_text, read_records
 from vqalab.data.schema import Question
 from vqalab.errors import InputError, nearest_hint
 from vqalab.store.files import File, members
@@ -48,13 +48,13 @@ def questions(split: str, files: Mapping[str, File], problems: list[str]) -> Ite
             f"{file}: needs values in the columns image, question, and answer or answers; "
             f"it has them in {', '.join(sorted(columns))}"
         )
-    id_column = next((name for name in ("id", "question_id") if name in columns), None)
+    id_column = next((name for name in ID_COLUMNS if name in columns), None)
     for number, (place, values) in enumerate(records, 1):
         record = f"{file.name}, {place}"
         try:
             yield Question(
                 record=record,
-                id=_text(values, id_column) if id_column else str(number),
+                id=as_id(values.get(id_column), id_column) if id_column else str(number),
                 image=_text(values, "image").replace("\\", "/"),
                 question=_text(values, "question"),
                 answers=_answers(values),
@@ -71,9 +71,9 @@ def _answers(values: dict[str, Any]) -> list[str]:
     if answers := _texts(values, "answers", lone_separators=",;"):
         return answers
     answer = values.get("answer")
-    if isinstance(answer, list) or (isinstance(answer, str) and answer.startswith(("['", '["'))):
-        return _texts(values, "answer")
-    return [_text(values, "answer")]
+    if isinstance(answer, str) and not answer.startswith(("['", '["')):
+        return _texts({"answer": answer.split("|")}, "answer")
+    return _texts(values, "answer")
 
 
 def _split(values: dict[str, Any]) -> str:

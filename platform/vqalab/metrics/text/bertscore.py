@@ -1,4 +1,4 @@
-"""BERTScore's F1, with bert-score's model and layer, without IDF weights or rescaling.
+"""BERTScore's F1, with bert-score's tokens and layer, without IDF weights or rescaling.
 
 The library embeds the references again for every file; here each sentence is embedded once.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from bert_score.utils import get_model, get_tokenizer, model2layers, sent_encode
+from bert_score.utils import model2layers, sent_encode
 
 from vqalab.errors import InputError
 from vqalab.metrics.text.corpus import Corpus, Scorer, averaging
@@ -26,6 +26,8 @@ _Embedded = tuple[np.ndarray, np.ndarray]
 
 def layer_of(model: Pretrained) -> int:
     """bert-score's tuned layer. A folder is known by its name."""
+    if transformers.AutoConfig.from_pretrained(model.folder()).is_encoder_decoder:
+        raise InputError(f"{model.name} is not a plain encoder; try roberta-large")
     for name in (model.name, Path(model.name).name):
         if name in model2layers:
             return model2layers[name]
@@ -66,8 +68,14 @@ class _Embedder:
         transformers.logging.disable_progress_bar()
         folder = str(model.folder())
         self.device = device
-        self.tokenizer = get_tokenizer(folder, use_fast=True)
-        self.network = get_model(folder, layer_of(model)).float().to(device)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        # bert-score's own loader takes any path with "t5" in it for a T5.
+        options = {
+            "num_hidden_layers": layer_of(model),
+            "dtype": "float32",
+            "use_safetensors": True,
+        }
+        self.network = transformers.AutoModel.from_pretrained(folder, **options).to(device)
         if device == "cpu" and torch.backends.mkldnn.is_available():
             for module in self.network.modules():
                 if type(module) is torch.nn.Linear:

@@ -1,21 +1,29 @@
 """All the scorers of sentences behind one call."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 
+from vqalab.errors import InputError
 from vqalab.metrics.settings import ScoreSettings
 from vqalab.metrics.text import java
 from vqalab.metrics.text.corpus import Corpus, Measured, Scorer
+from vqalab.settings import Settings
 from vqalab.store.pretrained import Pretrained
 
 
-@dataclass(frozen=True)
-class TextProtocol:
+class TextProtocol(Settings):
+    """The settings that decide a text's scores, with the model pinned."""
+
     metrics: tuple[str, ...]
     tokenizer: str
     bertscore_model: Pretrained | None
+
+    @classmethod
+    def of(cls, settings: ScoreSettings, without: Collection[str] = ()) -> "TextProtocol":
+        metrics = tuple(sorted(set(settings.metrics).difference(without)))
+        model = Pretrained.resolve(settings.bertscore_model) if "bertscore" in metrics else None
+        return cls(metrics=metrics, tokenizer=settings.tokenizer, bertscore_model=model)
 
 
 def missing_components(settings: ScoreSettings) -> dict[str, str]:
@@ -26,6 +34,13 @@ def missing_components(settings: ScoreSettings) -> dict[str, str]:
         tokenized = metric != "bertscore" and settings.tokenizer == "ptb"
         if (runs_java or tokenized) and (reason := java.what_is_missing(metric == "spice")):
             missing[metric] = reason if runs_java else f"its tokeniser {reason}"
+    if "bertscore" in settings.metrics:
+        from vqalab.metrics.text.bertscore import layer_of
+
+        try:
+            layer_of(Pretrained.resolve(settings.bertscore_model))
+        except InputError as error:
+            missing["bertscore"] = str(error)
     return missing
 
 
@@ -41,7 +56,7 @@ def text_scorer(
     wanted = protocol.metrics
     tokenized = _tokenized(corpus, protocol.tokenizer) if set(wanted) - {"bertscore"} else corpus
     with ExitStack() as open_scorers:
-        # Java starts while Python counts n-grams and imports torch.
+        # Java starts while Python counts n-grams.
         with ThreadPoolExecutor() as pool:
             started = []
             if "meteor" in wanted:
@@ -50,11 +65,11 @@ def text_scorer(
                 started.append(pool.submit(spice, tokenized))
             own = [name for name in ("bleu", "rouge_l", "cider") if name in wanted]
             scorers = [getattr(ngrams, name)(tokenized) for name in own]
-            if protocol.bertscore_model:
-                from vqalab.metrics.text.bertscore import bertscore
             scorers += [future.result() for future in started]
         # Not sooner: torch's threads wait for each other, and crawl when Java takes their cores.
         if protocol.bertscore_model:
+            from vqalab.metrics.text.bertscore import bertscore
+
             scorers.append(bertscore(corpus, protocol.bertscore_model, device))
 
         def score(subset: Sequence[int]) -> dict[str, Measured]:

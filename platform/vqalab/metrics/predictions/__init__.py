@@ -1,0 +1,1 @@
+"""Prediction files, as others write them and as leaderboards take them."""
