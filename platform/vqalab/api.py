@@ -78,6 +78,7 @@ def load_plan(file: str | Path, overrides: Overrides, location: str | Path) -> P
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in overrides.items()]
     study = Study.load(file, [overrides] if isinstance(overrides, str) else overrides)
+    study.require_data()
     workspace = Workspace.open(location)
     pin = _precision_file(study, workspace)
     precision = json.loads(pin.read_bytes()) if pin.exists() else _native_precision(study)

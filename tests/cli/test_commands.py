@@ -52,6 +52,7 @@ def test_plan_starts_no_ray(lab):
     [
         (["missing.yaml"], "missing.yaml: No such file"),
         (["study.yaml", "--set", "train.epoch=1"], "did you mean 'epochs'"),
+        (["study.yaml", "--set", "data.path=nowhere"], "data.path=nowhere: data.path: "),
         (["study.yaml", "--set", "data.path=vectors.txt"], "vectors.txt: no header row"),
         (["study.yaml", "--set", "resources={gpus: 1, workers: 999}"], "do not fit"),
         (["study.yaml", "--address", "http://head"], "HOST:PORT"),

@@ -1,3 +1,6 @@
+from collections import Counter
+from pathlib import Path
+
 import pytest
 
 from tests.lab import accuracies
@@ -37,6 +40,16 @@ def test_a_users_family_runs_on_ray_and_is_keyed_by_its_source(ray_running, lab)
         expected = 100 * answers.count(word) / len(answers)
         assert accuracies(lab.run())["mine", 0] == pytest.approx(expected, abs=0.01)
     assert lab.run().stages["computed"] == 0
+
+
+def test_the_manuals_example_runs(lab):
+    manual = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
+    (lab.folder / "my_module.py").write_text(manual.split("```python")[1].split("```")[0])
+    results = lab.results("model={family: 'my_module:Prior'}", "grid.model.rank=[0, 1]")
+    ranked = Counter(row["answer"] for row in lab.rows()[:320]).most_common()
+    for rank in (0, 1):
+        predictions = results.predictions("Prior", label=f"Prior (rank={rank})")
+        assert set(predictions["answer"].to_pylist()) == {ranked[rank][0]}
 
 
 def test_an_error_in_a_users_module_names_its_line(lab):

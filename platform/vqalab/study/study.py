@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -79,6 +80,18 @@ class Study:
         """The row's recipe with those of a search's `values` that it is open to."""
         values = {key: value for key, value in values.items() if row.is_open_to(key)}
         return self.reader.read(row.document_with(values)) if values else row.recipe
+
+    def require_data(self) -> None:
+        for row in self.rows:
+            data = row.recipe.data
+            for key, path in (("path", data.path), ("images", data.images)):
+                if path is not None and not path.exists():
+                    download = data.format if key == "path" else "coco"
+                    fetch = f"; `vqalab data fetch {download} {shlex.quote(str(path))}` gets it"
+                    cause = f"{path} does not exist{fetch * (data.format not in ('table', 'vcr'))}"
+                    raise Checker(row.recipe.document, self.reader.source).error(
+                        ["data", key], cause
+                    )
 
     def baseline_of(self, row: Row) -> Row | None:
         """The first variant at the same grid point. Its own other points face the first row."""
