@@ -139,7 +139,7 @@ def _matched(
 ) -> tuple[pa.Table, list[dict[str, int]]]:
     """The questions to score, and how many ids each file lacks or has besides."""
     known = set(labels["id"].to_pylist())
-    problems, counts, skipped = [], [], set()
+    problems, counts, skipped = [], [], set[str]()
     for file in files:
         lacking, extra = file.missing(labels), [id for id in file.entries if id not in known]
         if len(extra) == len(file.entries):

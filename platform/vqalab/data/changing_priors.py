@@ -45,7 +45,7 @@ def hold_out_spare_groups(train: pa.Table, share: float, seed: int) -> np.ndarra
         return walk.free[group] and types_left[question_type] > 1 and answers_left[answer] > 1
 
     for kind in np.unique(kinds):
-        candidates = np.flatnonzero(kinds == kind)
+        candidates = np.flatnonzero(kinds == kind).tolist()
         target, total = share * walk.sizes[candidates].sum(), 0
         smallest = min((walk.sizes[group] for group in candidates if is_spare(group)), default=0)
         for group in candidates:

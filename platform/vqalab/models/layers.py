@@ -39,7 +39,7 @@ class _OneDnnTanh(torch.autograd.Function):
         return result
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:
         return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
 
 

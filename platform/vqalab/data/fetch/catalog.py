@@ -23,8 +23,8 @@ def _under(base: str, *names: str) -> list[Download]:
 
 
 def _vqa(prefix: str) -> list[Download]:
-    kinds = ("Questions_Train", "Questions_Val", "Questions_Test")
-    kinds += ("Annotations_Train", "Annotations_Val")
+    kinds = ["Questions_Train", "Questions_Val", "Questions_Test"]
+    kinds += ["Annotations_Train", "Annotations_Val"]
     names = (f"{prefix}{kind}_mscoco.zip" for kind in kinds)
     return _under("https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa", *names)
 

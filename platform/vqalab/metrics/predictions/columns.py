@@ -1,5 +1,7 @@
 """Telling which columns of a file hold the ids and the predictions."""
 
+from collections.abc import Mapping, Sequence
+
 from vqalab.data.formats.records import ID_COLUMNS, column_name
 from vqalab.errors import InputError, nearest_hint
 from vqalab.store.files import File
@@ -27,7 +29,7 @@ def find_columns(
 ) -> tuple[str, dict[str, str]]:
     """The id's column, and the column of each field."""
 
-    def among(aliases: dict[str, tuple[str, ...]]) -> dict[str, str]:
+    def among(aliases: Mapping[str, Sequence[str]]) -> dict[str, str]:
         found = {field: [name for name in own if name in names] for field, own in aliases.items()}
         return {field: own[0] for field, own in found.items() if own}
 

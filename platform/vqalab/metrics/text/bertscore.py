@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,7 +71,7 @@ class _Embedder:
         self.device = device
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         # bert-score's own loader takes any path with "t5" in it for a T5.
-        options = {
+        options: dict[str, Any] = {
             "num_hidden_layers": layer_of(model),
             "dtype": "float32",
             "use_safetensors": True,

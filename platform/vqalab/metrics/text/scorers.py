@@ -28,7 +28,7 @@ class TextProtocol(Settings):
 
 def missing_components(settings: ScoreSettings) -> dict[str, str]:
     """Why each of the wanted metrics cannot be computed on this machine, if it cannot."""
-    missing = {}
+    missing: dict[str, str] = {}
     for metric in settings.metrics:
         runs_java = metric in ("meteor", "spice")
         tokenized = metric != "bertscore" and settings.tokenizer == "ptb"
