@@ -67,8 +67,9 @@ def score(
             raise InputError(f"{name}: '{value}' is not one of {', '.join(filter(None, valid))}")
     given = {name: value for name, value in settings.items() if value is not None}
     chosen = Checker({}, "score").validate(ScoreSettings, given)
-    evaluator = chosen.evaluator_for(format)
-    labels = _labelled(Source.find(format, path), split)
+    source = Source.find(format, path)
+    format, evaluator = source.format, chosen.evaluator_for(source.format)
+    labels = _labelled(source, split and split.lower())
     paths = [
         absolute(p) for p in ([predictions] if isinstance(predictions, str | Path) else predictions)
     ]

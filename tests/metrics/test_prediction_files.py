@@ -103,6 +103,7 @@ def test_our_models_never_lose_a_point_to_case_or_a_full_stop(lab):
         ("id,answer,text\n1,NA,cat", None, "which of 'answer' and 'text'"),
         ({id: {"choice": 1} for id in ANSWERS}, None, "count from 0 or 1"),
         ({id: {"choice": "cat"} for id in ANSWERS}, None, "4 of its choices are not among"),
+        ("id,answer\n1,\n2,\n3,\n4,", None, "no predictions in answer"),
         ([], None, "no predictions"),
         (
             dict.fromkeys(ANSWERS, "the man is very wet today because it rains"),

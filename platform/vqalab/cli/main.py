@@ -1,5 +1,8 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is instant."""
 
+import io
+import sys
+
 from vqalab.cli import data, studies
 from vqalab.cli.guard import new_app
 from vqalab.cli.score import score
@@ -11,4 +14,6 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a table's ± must not fail a finished run
+        sys.stdout.reconfigure(errors="replace")
     app(prog_name="vqalab")

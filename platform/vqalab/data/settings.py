@@ -1,8 +1,8 @@
 """The `data` and `features` blocks of a study."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from vqalab.settings import PathOrHubName, Precision, Settings, UserPath
 
@@ -26,6 +26,11 @@ class DataSettings(Settings):
     """Also answer an unlabelled test split, if it and its images are there."""
     scenes: int = Field(2000, ge=10, le=1_000_000)
     questions_per_scene: int = Field(8, ge=1, le=20)
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _fits_format(self) -> Self:

@@ -81,6 +81,7 @@ class Source:
     @classmethod
     def find(cls, format: str, path: str | Path) -> "Source":
         """Look in `path`, its subfolders and its zips; or take one split's own file."""
+        format = format.lower()
         if format not in LAYOUTS:
             raise InputError(f"unknown format '{format}'; {nearest_hint(format, LAYOUTS)}")
         path = absolute(path)

@@ -41,6 +41,8 @@ class PredictionFile:
         names = {name for _, values in records for name in values}
         id_column, columns = find_columns(file, names, text, column)
         entries = _entries(file, records, id_column, columns)
+        if not any(value.strip() for own in entries.values() for value in own.values()):
+            raise InputError(f"{file}: no predictions in {', '.join(columns.values())}")
         unread = sorted(names - _OF_THE_DATASET - {*columns.values()})
         if unread and not column and _are_references(entries, questions):
             raise InputError(
