@@ -12,8 +12,14 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "Results", "Scores", "plan", "read", "run", "score"]
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     # Lazy, so that `vqalab --help` and Ray's workers import only what they use.
+    if name == "__version__":
+        return import_module("importlib.metadata").version("vqalab")
     if name not in __all__:
         raise AttributeError(f"module 'vqalab' has no attribute '{name}'")
     module = "score_api" if name in ("Scores", "read", "score") else "api"

@@ -1,7 +1,7 @@
 """What the command line and Python users call."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,9 @@ from rich.console import Console
 from vqalab.cluster.connection import connected, is_connected
 from vqalab.cluster.hardware import Allocation, local_node, local_precision
 from vqalab.cluster.progress import Progress
+from vqalab.errors import InputError
 from vqalab.report.results import Results
+from vqalab.settings import absolute, require_path
 from vqalab.store.ledger import Ledger
 from vqalab.store.workspace import Workspace
 from vqalab.study.plan import Plan
@@ -70,19 +72,37 @@ def report(
     study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
 ) -> Results:
     """The results so far, also of an unfinished study, without starting Ray."""
-    return Results.write(load_plan(study, set, workspace))
+    if not absolute(workspace).is_dir():
+        raise InputError(f"{workspace}: no such workspace")
+    planned = load_plan(study, set, workspace)
+    if not any(map(planned.is_finished, planned.slots)):  # an empty report would replace a full one
+        raise InputError(
+            f"{study}: no run with these settings has finished in {workspace}; give the same --set "
+            "options as to `run`"
+        )
+    return Results.write(planned)
 
 
 def load_plan(file: str | Path, overrides: Overrides, location: str | Path) -> Plan:
     """Read the study and its data, and see what the workspace already has."""
     if isinstance(overrides, Mapping):
-        overrides = [f"{key}={json.dumps(value, default=str)}" for key, value in overrides.items()]
+        overrides = [
+            f"{key}={json.dumps(value, default=_as_json)}" for key, value in overrides.items()
+        ]
+    require_path(file, "a study")
     study = Study.load(file, [overrides] if isinstance(overrides, str) else overrides)
     study.require_data()
     workspace = Workspace.open(location)
     pin = _precision_file(study, workspace)
     precision = json.loads(pin.read_bytes()) if pin.exists() else _native_precision(study)
     return Plan(study, Ledger(workspace), precision)
+
+
+def _as_json(value: Any) -> Any:
+    """Ranges, arrays, NumPy's numbers and paths."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, Iterable) else str(value)
 
 
 def _native_precision(study: Study) -> str:

@@ -1,7 +1,6 @@
 """Scoring prediction files, from the command line and from Python."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ from vqalab.metrics.predictions.texts import TEXT_KINDS
 from vqalab.metrics.settings import ScoreSettings
 from vqalab.metrics.text.scorers import TextProtocol, missing_components
 from vqalab.report.scores import Scores
-from vqalab.settings import absolute
+from vqalab.settings import absolute, require_path
 from vqalab.store.files import File
 from vqalab.store.pretrained import Pretrained
 from vqalab.study.validation import Checker
@@ -70,9 +69,11 @@ def score(
     source = Source.find(format, path)
     format, evaluator = source.format, chosen.evaluator_for(source.format)
     labels = _labelled(source, split and split.lower())
-    paths = [
-        absolute(p) for p in ([predictions] if isinstance(predictions, str | Path) else predictions)
-    ]
+    listed = predictions if isinstance(predictions, list | tuple | Iterator) else [predictions]
+    paths = []
+    for file in listed:
+        require_path(file, "a set of predictions")
+        paths.append(absolute(file))  # type: ignore[arg-type]
     if not paths:
         raise InputError("no prediction file was given")
     files = [PredictionFile.read(File(str(file)), labels, format, text, column) for file in paths]
@@ -86,7 +87,8 @@ def score(
     ]
     for file, evaluation, own, counts in zip(files, evaluations, aligned, gaps, strict=True):
         evaluation.counts |= counts
-        evaluation.protocol |= file.protocol
+        fates = {"missing": "skipped" if missing == "skip" else "scored 0", "extra": "left out"}
+        evaluation.protocol |= file.protocol | {gap: fates[gap] for gap in counts if counts[gap]}
         for name in ("answer", "explanation"):
             if (texts := getattr(own, name)) is not None:
                 evaluation.questions = evaluation.questions.append_column(
@@ -126,7 +128,7 @@ def _evaluated(
 
 def _labelled(source: Source, split: str | None) -> pa.Table:
     if split is None and source.format != "table":
-        raise InputError(f"say which split to score: {', '.join(source.files)}")
+        raise InputError(f"say with --split which to score: {', '.join(source.files)}")
     labels = source.read(split)
     if not pc.all(is_labelled(labels)).as_py():
         raise InputError(
@@ -208,5 +210,9 @@ def _score_explanations(
 
 
 def _short_names(paths: Sequence[Path]) -> list[str]:
-    common = os.path.commonpath([path.parent for path in paths])
-    return [str(path.relative_to(common)) for path in paths]
+    """The shortest endings that tell the files apart."""
+    for depth in range(1, max(len(path.parts) for path in paths)):
+        names = [str(Path(*path.parts[-depth:])) for path in paths]
+        if len(set(names)) == len(set(paths)):
+            return names
+    return [str(path) for path in paths]

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationInfo, field_validator
 
+from vqalab.errors import InputError
+
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
@@ -46,6 +48,11 @@ def folder_of(text: Any) -> Path:
 def absolute(path: str | Path) -> Path:
     # Unlike Path's, this expanduser does not raise on a slip such as `~data`.
     return (folder_of(path) / os.path.expanduser(path)).resolve()  # noqa: PTH111
+
+
+def require_path(value: object, what: str) -> None:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{what} is given as a file's path, not as a {type(value).__name__}")
 
 
 def _absolute(value: Any) -> Any:

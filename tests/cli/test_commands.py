@@ -41,6 +41,14 @@ def test_a_run_on_embedded_ray_then_a_rerun_without_it(lab):
     assert "pyarrow" in imported(again) and not imported(again) & {"ray", "torch"}
 
 
+def test_report_shows_an_unfinished_study_but_never_replaces_a_report_by_an_empty_one(lab):
+    lab.compute()
+    assert "1/2" in lab.command("report", "study.yaml", "--set", "seeds=[0, 1]").stdout
+    forgot = lab.command("report", "study.yaml", "--set", "train.epochs=9")
+    assert forgot.returncode == 2 and "same --set" in forgot.stderr
+    assert "1/2" in (lab.workspace / "studies" / "tiny" / "report.md").read_text()
+
+
 def test_plan_starts_no_ray(lab):
     planned = lab.command("plan", "study.yaml", "--set", "seeds=[3, 4]", python=IMPORTS)
     assert planned.returncode == 0 and re.search(r"gvqa +3, 4 +– +2 to run", planned.stdout)

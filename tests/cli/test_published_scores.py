@@ -37,7 +37,7 @@ def test_clipcap_on_aokvqa(score):
     }
     direct = score("aokvqa_clipcap/clipcap_val-da.json", "aokvqa", "val")
     assert (direct["metrics"]["accuracy"], direct["counts"]["accuracy"]) == (32.00, 1075)
-    assert "word vectors" in direct["absent"]["multiple_choice"]
+    assert "--word-vectors" in direct["absent"]["multiple_choice"]
 
 
 @pytest.mark.parametrize(

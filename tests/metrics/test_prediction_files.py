@@ -118,6 +118,11 @@ def test_bad_files_name_the_cause(score, content, suffix, message):
         score(content, suffix=suffix)
 
 
+def test_a_split_that_a_table_does_not_have_is_refused(score):
+    with pytest.raises(InputError, match="has no 'split' column"):
+        score(CLEAN, split="test")
+
+
 def test_missing_and_extra_ids_can_be_allowed_and_are_counted(score):
     partial = {"1": "NA", "2": "2", "9": "cat"}
     wrong = score(partial, missing="wrong", ignore_extra=True)

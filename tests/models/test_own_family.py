@@ -47,8 +47,9 @@ def test_the_manuals_example_runs(lab):
     (lab.folder / "my_module.py").write_text(manual.split("```python")[1].split("```")[0])
     results = lab.results("model={family: 'my_module:Prior'}", "grid.model.rank=[0, 1]")
     ranked = Counter(row["answer"] for row in lab.rows()[:320]).most_common()
+    assert results.table["model.rank"].to_pylist() == [0, 0, 1, 1]
     for rank in (0, 1):
-        predictions = results.predictions("Prior", label=f"Prior (rank={rank})")
+        predictions = results.predictions("Prior", grid={"model.rank": rank})
         assert set(predictions["answer"].to_pylist()) == {ranked[rank][0]}
 
 

@@ -85,7 +85,7 @@ def show_check(report: dict[str, Any]) -> None:
         tables.append(
             Table("Shared", ["Between", "And", "Images", "Questions"], rows, text_columns=2)
         )
-    else:
+    elif len(splits) > 1:
         notes.append("No two splits share an image.")
     if not all(split["images_checked"] for split in report["splits"]):
         notes.append("COCO photos were not checked; give their folder with --images.")
@@ -95,7 +95,7 @@ def show_check(report: dict[str, Any]) -> None:
     notes += [
         f"In {len(own):,} records {quirk}; the first is {own[0]}." for quirk, own in quirks.items()
     ]
-    show(tables, [*notes, f"{len(report['problems']) or 'No'} bad record(s)."])
+    show(tables, [*notes, f"Bad records: {len(report['problems']):,}."])
 
 
 def show_agreement(table: dict[str, dict[str, float]]) -> None:

@@ -2,7 +2,11 @@
 
 import io
 import sys
+from typing import Annotated
 
+from typer import Exit, Option
+
+import vqalab
 from vqalab.cli import data, studies
 from vqalab.cli.guard import new_app
 from vqalab.cli.score import score
@@ -11,6 +15,21 @@ app = new_app("Ablations and hyperparameter searches for visual question answeri
 for command in (studies.run, studies.plan, studies.report, score, studies.init):
     app.command()(command)
 app.add_typer(data.app, name="data")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(vqalab.__version__)
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

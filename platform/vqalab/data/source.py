@@ -129,7 +129,10 @@ class Source:
         questions = self.read()
         splits = pc.unique(questions["split"]).to_pylist()
         if splits == [""]:
-            return questions
+            raise InputError(
+                f"{self.path} has no 'split' column, so leave the split out. To score predictions "
+                "for a part of it, such as a study's test set, use --missing skip"
+            )
         if split not in splits:
             raise InputError(f"{self.path} has no split '{split}'; choose from {', '.join(splits)}")
         return questions.filter(pc.equal(questions["split"], split))

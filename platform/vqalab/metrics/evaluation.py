@@ -70,7 +70,10 @@ def chosen_by(
     if not others or (predictions.choice and vectors is None):
         return texts, "given"
     if vectors is None:
-        return None, f"{others:,} answers are not among their choices; word vectors would map them"
+        return (
+            None,
+            f"{others:,} answers are not among their choices; --word-vectors would map them",
+        )
     name = vectors.name if isinstance(vectors, Pretrained) else vectors.file.name
     return nearest_choices(texts, lists, vectors), f"word vectors ({name})"
 

@@ -8,6 +8,7 @@ from vqalab.report.summary import RowSummary
 from vqalab.store.stage import ancestry
 from vqalab.study.plan import Plan
 
+_FEW_QUESTIONS = 100
 _PART_TITLES = {
     TRAIN: "train",
     VAL: "validation",
@@ -37,6 +38,8 @@ def _method(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
         )
         return
     yield f"± is a 95% interval over seeds{', splits' * splits} and test images."
+    if len(plan.study.outline.seeds) == 2:
+        yield "Two seeds make it up to 12.7 standard errors wide on each side; three, 4.3."
     if any(summary.differences for summary in summaries):
         yield "Δ is the paired difference from the baseline; * marks Holm-corrected p < 0.05."
 
@@ -59,6 +62,8 @@ def _data(summaries: Sequence[RowSummary]) -> Iterator[str]:
             )
             if CHANGED_VAL not in facts["parts"]:
                 note += " Train had no group to spare, so ordinary validation made the choices."
+        if (choosing := cell.split.validation[0].size) < _FEW_QUESTIONS:
+            note += f" Choices rest on only {choosing} validation questions."
         if overlap := facts.get("val_images_in_train"):
             note += f" {overlap:,} images of the data's own validation split are also in train."
         yield note

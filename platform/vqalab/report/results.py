@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from vqalab.errors import InputError, named
 from vqalab.report import formats
 from vqalab.report.notes import notes_of
 from vqalab.report.summary import summarise
@@ -65,19 +66,27 @@ class Results(formats.Displayed):
 
     @cached_property
     def table(self) -> pa.Table:
-        """The records as an Arrow table, with a column for each metric."""
+        """The records as an Arrow table, with a column for each grid axis and metric."""
         names = ("variant", "label", "seed", "split_seed", "dataset", "split")
         columns = {name: [record[name] for record in self.records] for name in names}
+        for axis in dict.fromkeys(key for record in self.records for key in record["grid"]):
+            values = [record["grid"].get(axis) for record in self.records]
+            kinds = {type(value) for value in values} - {type(None)}
+            plainly = kinds <= {int, float} or kinds in ({str}, {bool})
+            columns[axis] = values if plainly else [json.dumps(value) for value in values]
         for metric in dict.fromkeys(name for record in self.records for name in record["metrics"]):
             columns[metric] = [record["metrics"].get(metric) for record in self.records]
         return pa.table(columns)
 
     def predictions(self, variant: str, split: str = "test", **where: Any) -> pa.Table:
-        """One run's predictions. `where` picks it by `seed`, `split_seed` or `label`."""
+        """One run's predictions. `where` picks it by `seed`, `split_seed`, `grid` or `label`."""
         wanted = {"variant": variant, "split": split, **where}
-        found = [r for r in self.records if all(r[key] == value for key, value in wanted.items())]
+        found = [r for r in self.records if all(r.get(key) == v for key, v in wanted.items())]
         if len(found) != 1:
-            raise LookupError(f"{len(found)} runs match {wanted}; give a seed, split_seed or label")
+            names = ("variant", "grid", "seed", "split_seed")
+            runs = (str({name: r[name] for name in names}) for r in found or self.records)
+            choices = named(list(dict.fromkeys(runs)))
+            raise InputError(f"{len(found)} runs match {wanted}; choose from {choices}")
         return Artefact(Path(found[0]["predictions"]).parent).table("predictions")
 
     def as_json(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from vqalab.report.formats import Displayed
 from vqalab.report.statistics import Estimate
 from vqalab.report.tables import METRIC_TITLES, Table, number, p_value, with_interval
 
+_GAPS = ("missing", "extra")
 _SUBSETS = {
     "all": "all",
     "right": "rightly answered",
@@ -88,7 +89,11 @@ class Scores(Displayed):
     def notes(self) -> list[str]:  # type: ignore[override]
         notes = []
         for name, own in zip(self.names, self.evaluations, strict=True):
-            protocol = "; ".join(f"{key.replace('_', ' ')}: {v}" for key, v in own.protocol.items())
+            protocol = "; ".join(
+                f"{key.replace('_', ' ')}: {v}"
+                for key, v in own.protocol.items()
+                if key not in _GAPS
+            )
             notes.append(f"{protocol[0].upper()}{protocol[1:]}.")
             notes += [f"No {metric}: {reason}." for metric, reason in own.absent.items()]
             if left_out := own.counts["questions"] - own.counts.get(
@@ -96,8 +101,8 @@ class Scores(Displayed):
             ):
                 notes.append(f"Accuracy leaves out {left_out:,} questions flagged as difficult.")
             notes += [
-                f"{name}: {own.counts[k]:,} {k} ids."
-                for k in ("missing", "extra")
+                f"{name}: {own.counts[k]:,} {k} ids were {own.protocol[k]}."
+                for k in _GAPS
                 if own.counts.get(k)
             ]
             if outside := own.counts.get("outside_choices"):

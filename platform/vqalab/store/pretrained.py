@@ -64,8 +64,9 @@ def _snapshot(repository: str, revision: str) -> Path:
         folder = fetch(cached=False)
     except Exception as error:  # the hub's client raises several unrelated kinds
         cause = str(error).strip().splitlines()[0]
+        form = "" if "/" in repository else ", named like timm/resnet18.a1_in1k"
         raise InputError(
-            f"'{repository}' is not a folder here, nor a model that the hub could give ({cause})"
+            f"'{repository}' is not a folder here, nor a model on the hub{form} ({cause})"
         ) from None
     if not _has_weights(folder):
         raise InputError(f"{repository} has no model.safetensors, and other formats are pickles")

@@ -27,11 +27,11 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 
 
-def read_records(file: File, required: Required) -> Iterator[Record]:
+def read_records(file: File, required: Required, problems: list[str]) -> Iterator[Record]:
     """Column names come in lower case. The header is the first row with all `required` ones."""
     suffix = Path(file.name).suffix.lower()
     if suffix in (".csv", ".tsv", ".txt"):
-        records = _delimited(file, required)
+        records = _delimited(file, required, problems)
     elif suffix in _READERS:
         records = _READERS[suffix](file)
     else:
@@ -66,7 +66,7 @@ def column_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
-def _delimited(file: File, required: Required) -> Iterator[Record]:
+def _delimited(file: File, required: Required, problems: list[str]) -> Iterator[Record]:
     text = file.read_text()
     separator, header_row = _find_header(file, text, required)
     reader = _csv_reader(text, separator, strict=True)
@@ -79,11 +79,11 @@ def _delimited(file: File, required: Required) -> Iterator[Record]:
         for row in reader:
             cells = [cell.strip() for cell in row]
             if any(cells[len(header) :]):
-                raise InputError(
+                problems.append(
                     f"{file}, line {line}: {len(cells)} values under {len(header)} columns; "
                     f"put quotes around any value that holds {separator!r}"
                 )
-            if [column_name(cell) for cell in cells] != header:  # joined files repeat it
+            elif [column_name(cell) for cell in cells] != header:  # joined files repeat it
                 yield f"line {line}", dict(zip(header, cells, strict=False))
             line = reader.line_num + 1
     except csv.Error as error:

@@ -41,7 +41,7 @@ def find_file(path: Path) -> File:
 
 def questions(split: str, files: Mapping[str, File], problems: list[str]) -> Iterator[Question]:
     file = files["table"]
-    records = list(read_records(file, [["image"], ["question"]]))
+    records = list(read_records(file, [["image"], ["question"]], problems))
     columns = {name for _, values in records for name, value in values.items() if value != ""}
     if records and not (columns & {"answer", "answers"} and columns >= {"image", "question"}):
         raise InputError(

@@ -35,7 +35,9 @@ class PredictionFile:
     def read(
         cls, file: File, questions: pa.Table, format: str, text: str | None, column: str | None
     ) -> "PredictionFile":
-        records = list(read_records(file, [IDS]))
+        problems: list[str] = []
+        records = list(read_records(file, [IDS], problems))
+        InputError.raise_for(problems)
         if not records:
             raise InputError(f"{file}: no predictions")
         names = {name for _, values in records for name in values}
