@@ -10,7 +10,7 @@ QUICKSTART = Path(__file__).parents[2] / "ablations" / "quickstart.yaml"
 
 def test_san_and_gvqa_learn_to_look(ray_running, tmp_path):
     study = tmp_path / "ordinary.yaml"
-    study.write_text(f"extends: {QUICKSTART}\ndata.resplit: null\ntrain.epochs: 14\nseeds: [0]")
+    study.write_text(f"extends: {QUICKSTART}\ndata.resplit: null\nseeds: [0]")
     scores = accuracies(vqalab.run(study, workspace=tmp_path, progress=False))
     assert len(scores) == 5 and min(scores.values()) > 85, scores
 

@@ -45,7 +45,8 @@ def test_a_users_family_runs_on_ray_and_is_keyed_by_its_source(ray_running, lab)
 def test_the_manuals_example_runs(lab):
     manual = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
     (lab.folder / "my_module.py").write_text(manual.split("```python")[1].split("```")[0])
-    results = lab.results("model={family: 'my_module:Prior'}", "grid.model.rank=[0, 1]")
+    lab.add("variants: {Prior: {model: {family: 'my_module:Prior'}}}")
+    results = lab.results("grid.model.rank=[0, 1]")
     ranked = Counter(row["answer"] for row in lab.rows()[:320]).most_common()
     assert results.table["model.rank"].to_pylist() == [0, 0, 1, 1]
     for rank in (0, 1):

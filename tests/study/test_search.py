@@ -55,11 +55,11 @@ def test_test_labels_choose_nothing(san):
     rows = san.rows()
     tested = [row for row in rows if row["split"] == "test"]
     answers = random.Random(0).sample([row["answer"] for row in tested], len(tested))
+    assert sum(row["answer"] != answer for row, answer in zip(tested, answers, strict=True)) > 50
     for row, answer in zip(tested, answers, strict=True):
         row["answer"] = answer
     san.save_rows(rows)
     after = san.twin().results()
-    assert after.records[0]["metrics"] != before.records[0]["metrics"]
     assert after.searches == before.searches
     assert after.records[0]["best_epochs"] == before.records[0]["best_epochs"]
     assert after.predictions("san") == before.predictions("san")
