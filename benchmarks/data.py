@@ -1,4 +1,4 @@
-"""Reading, splitting and training at VQA v2's size: time and peak memory, with no baseline.
+"""Reading, splitting, scoring and training at VQA v2's size: time and peak memory, with no baseline.
 
 The questions are synthetic, with VQA's 65 types, ten answers each and a long tail of answers.
 """
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+import vqalab
 from vqalab.api import load_plan
 from vqalab.data.dataset import Dataset
 from vqalab.data.question_types import QUESTION_TYPES
@@ -43,6 +44,7 @@ def measure(size: str) -> dict[str, Any]:
         figures["read"] = _alone(_read, folder)
         figures["split"] = _alone(_split, folder)
         figures["unchanged"] = _alone(_split, folder)
+        figures["score"] = _alone(_score, folder)
         _alone(_train, folder, "network")
         figures["train"] = _alone(_train, folder, "training") | {"images": SCENES[size]}
     return figures
@@ -72,6 +74,11 @@ def _split(folder: Path) -> dict[str, int]:
     ledger = Ledger(Workspace.open(folder / "workspace"))
     split = Dataset.read(_settings(folder), ledger).split(_settings(folder), 0, ledger)
     return {"train": split.train.size, "test": split.test.size}
+
+
+def _score(folder: Path) -> dict[str, int]:
+    scores = vqalab.score(folder / "results.json", "vqa-v2", folder / "vqa", "val")
+    return {"answers": scores.counts["accuracy"]}
 
 
 def _train(folder: Path, kind: str) -> dict[str, int]:
@@ -116,3 +123,8 @@ def _write_dataset(folder: Path, count: int) -> None:
         }
         for name, content in files.items():
             (root / name).write_text(json.dumps(content))
+    results = [
+        {"question_id": own["question_id"], "answer": own["answers"][0]["answer"]}
+        for own in annotations  # val's, which were written last
+    ]
+    (folder / "results.json").write_text(json.dumps(results))
