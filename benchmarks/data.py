@@ -1,4 +1,4 @@
-"""Reading, splitting, scoring and training at VQA v2's size: time and peak memory, with no baseline.
+"""Time and peak memory of reading, splitting, scoring and training at VQA v2's size.
 
 The questions are synthetic, with VQA's 65 types, ten answers each and a long tail of answers.
 """
