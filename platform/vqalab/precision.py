@@ -1,9 +1,40 @@
-"""Mixed precision."""
+"""Mixed precision, and making a network that no longer trains run fast."""
+
+from functools import partial
 
 import torch
+from torch import Tensor, nn
 
 
 def autocast(device: str, precision: str) -> torch.autocast:
     mixed = precision != "float32"
     dtype = getattr(torch, precision) if mixed else None
     return torch.autocast(torch.device(device).type, dtype, enabled=mixed)
+
+
+def cast_frozen_layers(network: nn.Module, precision: str) -> None:
+    """Autocast would convert these same weights again at every call."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d) and not layer.weight.requires_grad:
+            # New parameters, so that an embedding tied to this layer stays as it is.
+            for name, weight in list(layer.named_parameters(recurse=False)):
+                setattr(layer, name, nn.Parameter(weight.to(getattr(torch, precision)), False))
+
+
+def prepare_for_inference(network: nn.Module, precision: str) -> None:
+    """For a network on its device, which will run under `autocast` with this precision."""
+    network.eval().requires_grad_(False)
+    cast_frozen_layers(network, precision)
+    if not torch.backends.mkldnn.is_available() or precision == "float16":
+        return
+    if precision == "bfloat16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return
+    for layer in network.modules():
+        if type(layer) is nn.Linear and layer.weight.is_cpu:
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight)
+            layer.forward = partial(_onednn_linear, packed, layer.bias)  # type: ignore[method-assign]
+
+
+def _onednn_linear(weight: Tensor, bias: Tensor | None, values: Tensor) -> Tensor:
+    """Torch's default rearranges the weight at each call, and on AMD is half as fast in float32."""
+    return torch.ops.mkldnn._linear_pointwise(values.to(weight.dtype), weight, bias, "none", [], "")

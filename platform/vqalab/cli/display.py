@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.filesize import decimal
 
 from vqalab.report.formats import terminal
-from vqalab.report.tables import ABSENT, METRIC_TITLES, Table, number
+from vqalab.report.table import ABSENT, METRIC_TITLES, Table, number
 
 if TYPE_CHECKING:
     from vqalab.report.results import Results
@@ -66,6 +66,8 @@ def show_plan(preview: dict[str, Any]) -> None:
                 f"The search for {search['label']}{split} has finished {search['done']} of "
                 f"{search['trials']} trials; only its next rung is listed."
             )
+    if preview["open_sweeps"]:
+        notes.append("Stages that need a sweep's chosen setting are listed once it is chosen.")
     notes.append(_total(left) if left else "Nothing to run.")
     show(tables, notes)
 

@@ -7,12 +7,11 @@ import ray
 
 from vqalab.cluster.hardware import Allocation, Node, local_precision
 from vqalab.cluster.progress import Progress
-from vqalab.cluster.tasks import run_graph
-from vqalab.store.job import Job
+from vqalab.cluster.tasks import Outcomes, run_graph
+from vqalab.store.job import Job, in_companies
 from vqalab.store.stage import Stage
 from vqalab.store.user_code import is_builtin, own_modules
-from vqalab.study.cells import Cell
-from vqalab.study.plan import Plan
+from vqalab.study.plan import Plan, Work
 from vqalab.study.schema import Resources
 
 
@@ -53,24 +52,35 @@ class _Wave:
 
     def __init__(self, plan: Plan, allocation: Allocation, progress: Progress) -> None:
         self.ledger, self.allocation, self.progress = plan.ledger, allocation, progress
-        self.checkpoint_seconds = 60 * plan.study.outline.resources.checkpoint_minutes
+        self.tuning = plan.study.outline.resources.tuning
 
-    def run(self, cells: Sequence[Cell]) -> None:
+    def run(self, work: Sequence[Work]) -> None:
         ledger = self.ledger
-        needed = [stage for cell in cells for stage in ledger.missing(cell.goals).values()]
+        needed = [stage for own in work for stage in ledger.missing(own.goals).values()]
         users = Counter(stage.key for stage in needed)
         shared = ledger.missing(stage for stage in needed if stage.shared or users[stage.key] > 1)
         run_graph(shared, self.job, self.allocation, self.record)
 
-        own = [ledger.missing(cell.goals) for cell in cells if not ledger.failure(cell.goals)]
-        if trials := [[self.job(stage) for stage in stages.values()] for stages in own if stages]:
+        if trials := self._trials(work):
             from vqalab.cluster.trials import run_trials
 
             run_trials(trials, self.allocation, ledger.workspace, self.record)
 
-    def job(self, stage: Stage) -> Job:
-        return Job.of(stage, self.ledger.workspace, self.checkpoint_seconds)
+    def _trials(self, work: Sequence[Work]) -> list[list[Job]]:
+        """One for each cell. A sweep's scores, which are cheaper together, share one."""
+        ledger, trials, pooled = self.ledger, [], []
+        for own in work:
+            stages = [] if ledger.failure(own.goals) else list(ledger.missing(own.goals).values())
+            inputs = {need.key for stage in stages for need in stage.needs}
+            free = [s for s in stages if s.together and s.key not in inputs and ledger.is_ready(s)]
+            pooled += free
+            trials.append([self.job([stage]) for stage in stages if stage not in free])
+        return [*filter(None, trials), *([self.job(group)] for group in in_companies(pooled))]
 
-    def record(self, key: str, error: str | None) -> None:
-        self.ledger.record(key, error)
-        self.progress.finished(key)
+    def job(self, stages: Sequence[Stage]) -> Job:
+        return Job.of(*stages, workspace=self.ledger.workspace, tuning=self.tuning)
+
+    def record(self, outcomes: Outcomes) -> None:
+        for key, error in outcomes.items():
+            self.ledger.record(key, error)
+            self.progress.finished(key)

@@ -56,13 +56,14 @@ class Progress:
         self._show()
 
     def running(self) -> list[str]:
-        """What each training stage last said of itself."""
+        """What each long stage last said of itself."""
         lines = []
         for key, file in self._ledger.workspace.statuses():
             if key in self._left:
                 stage = self._ledger.asked[key]
                 with suppress(OSError):
-                    lines.append(f"  {stage.title}, seed {stage.seed}: {file.read_text()}")
+                    seed = "" if stage.seed is None else f", seed {stage.seed}"
+                    lines.append(f"  {stage.title}{seed}: {file.read_text()}")
         return lines[:_RUNNING_SHOWN]
 
     def _count(self, key: str, state: str | None, change: int) -> None:

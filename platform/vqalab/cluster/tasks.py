@@ -1,9 +1,10 @@
 """Running jobs as a graph of Ray tasks. A failure is a value, so that it spoils nothing else."""
 
+import re
 import sys
 import traceback
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from graphlib import TopologicalSorter
 from typing import Any
@@ -12,23 +13,33 @@ import ray
 
 from vqalab.cluster.hardware import Allocation
 from vqalab.errors import InputError
-from vqalab.store.job import Job
+from vqalab.store.job import Job, in_companies
 from vqalab.store.stage import Stage
 
-OnOutcome = Callable[[str, str | None], None]
-"""Called with a stage's key, and why it failed or None."""
+Outcomes = Mapping[str, str | None]
+"""Why each of a job's stages failed, or None, by key."""
+OnOutcomes = Callable[[Outcomes], None]
 
 _CRASH_RETRIES = 1
+_OUT_OF_MEMORY = re.compile(r"out of memory|(can't|cannot|unable to) allocate", re.IGNORECASE)
+_MEMORY_ADVICE = {
+    "training": "raise resources.gradient_accumulation, or lower features.size",
+    "network": "raise resources.gpus or resources.cpus, so that fewer stages run at once",
+}
 
 
-def attempt(job: Job, allocation: Allocation) -> str | None:
-    """Run `job` on the resources that this process holds. Returns why it failed, if it did."""
+def attempt(job: Job, allocation: Allocation) -> Outcomes:
+    """Run `job` on the resources that this process holds."""
     try:
-        if not job.artefact.is_whole():
-            _run(job, allocation)
-        return job.artefact.manifest.get("dead_end")
+        if (left := job.remainder()).targets:
+            _run(left, allocation)
+        return {target.key: target.artefact.manifest.get("dead_end") for target in job.targets}
     except Exception as error:
-        return _explained(error, job)
+        return failed(job, _explained(error, job))
+
+
+def failed(job: Job, cause: str) -> Outcomes:
+    return {target.key: cause for target in job.targets}
 
 
 _task: Any = ray.remote(attempt)
@@ -49,15 +60,16 @@ def submit(job: Job, allocation: Allocation) -> Any:
     return task.options(**options, **resources).remote(job, allocation)
 
 
-def outcome(task: Any) -> str | None:
+def outcomes(task: Any, job: Job) -> Outcomes:
     try:
         return ray.get(task)
     except ray.exceptions.RayError as error:
-        return crash_message(error)
+        return failed(job, crash_message(job, error))
 
 
-def crash_message(error: object) -> str:
-    return f"its worker died, perhaps for lack of memory ({str(error).strip().splitlines()[0]})"
+def crash_message(job: Job, error: object) -> str:
+    cause = str(error).strip().splitlines()[0]
+    return f"its worker died, perhaps for lack of memory ({cause}){_memory_advice(job)}"
 
 
 def is_launched(job: Job, allocation: Allocation) -> bool:
@@ -66,9 +78,9 @@ def is_launched(job: Job, allocation: Allocation) -> bool:
 
 def run_graph(
     stages: Mapping[str, Stage],
-    job_of: Callable[[Stage], Job],
+    job_of: Callable[[Sequence[Stage]], Job],
     allocation: Allocation,
-    on_outcome: OnOutcome,
+    on_outcomes: OnOutcomes,
 ) -> None:
     """Hand each of `stages` to Ray once its inputs are there. A failure's dependants never go."""
     graph = TopologicalSorter(
@@ -80,7 +92,7 @@ def run_graph(
     launches: deque[Job] = deque()
     free_slots = allocation.slots
     while True:
-        for job in (job_of(stages[key]) for key in graph.get_ready()):
+        for job in map(job_of, in_companies(stages[key] for key in graph.get_ready())):
             if is_launched(job, allocation):
                 launches.append(job)
             else:
@@ -91,11 +103,10 @@ def run_graph(
         if not running:
             return
         (done,), _ = ray.wait(list(running))
-        job, error = running.pop(done), outcome(done)
+        job = running.pop(done)
         free_slots += is_launched(job, allocation)
-        on_outcome(job.key, error)
-        if error is None:
-            graph.done(job.key)
+        on_outcomes(errors := outcomes(done, job))
+        graph.done(*(key for key, error in errors.items() if error is None))
 
 
 def _run(job: Job, allocation: Allocation) -> None:
@@ -109,14 +120,19 @@ def _run(job: Job, allocation: Allocation) -> None:
     job.run("cuda" if job.kind != "light" and allocation.gpus else "cpu")
 
 
+def _memory_advice(job: Job) -> str:
+    advice = job.memory_advice or _MEMORY_ADVICE.get(job.kind)
+    return f"; to use less memory, {advice}" if advice else ""
+
+
 def _explained(error: Exception, job: Job) -> str:
     # Ray Train wraps what its workers raised.
     cause = next(iter(getattr(error, "worker_failures", {}).values()), error)
     if isinstance(cause, InputError):
         return str(cause)
     message = f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
-    if "out of memory" in message.lower():
-        message += "; lower train.batch_size or features.size, or raise resources.workers"
+    if isinstance(cause, MemoryError) or _OUT_OF_MEMORY.search(message):
+        message += _memory_advice(job)
     with suppress(OSError):  # a full disk may be the very cause
         log = job.workspace.failure_log(job.name, job.key)
         log.parent.mkdir(exist_ok=True)

@@ -10,7 +10,7 @@ from ray import tune
 
 from vqalab.cluster.connection import environment
 from vqalab.cluster.hardware import Allocation
-from vqalab.cluster.tasks import OnOutcome, attempt, crash_message, outcome, submit
+from vqalab.cluster.tasks import OnOutcomes, attempt, crash_message, failed, outcomes, submit
 from vqalab.store.job import Job
 from vqalab.store.workspace import Workspace
 
@@ -29,7 +29,7 @@ def run_trials(
     cells: Sequence[Sequence[Job]],
     allocation: Allocation,
     workspace: Workspace,
-    on_outcome: OnOutcome,
+    on_outcomes: OnOutcomes,
 ) -> None:
     """Each of `cells` is a trial that runs its jobs in order, and stops at a failure."""
     resources: dict[str, Any] = {"CPU": allocation.cpus} if allocation.in_place else _NO_CPU
@@ -51,7 +51,7 @@ def run_trials(
                 name="cells",
                 storage_path=str(storage),
                 verbose=0,
-                callbacks=[_Reporter(cells, on_outcome)],
+                callbacks=[_Reporter(cells, on_outcomes)],
                 failure_config=tune.FailureConfig(max_failures=1),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
@@ -59,7 +59,7 @@ def run_trials(
 
 
 class _CellTrial(tune.Trainable):
-    """One step is one stage."""
+    """One step is one job."""
 
     def setup(self, config: dict[str, Any]) -> None:
         jobs, self._allocation = ray.get(config["cell"]["work"])
@@ -71,15 +71,14 @@ class _CellTrial(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         job, allocation = self._jobs.pop(0), self._allocation
-        error = (
-            attempt(job, allocation) if allocation.in_place else outcome(submit(job, allocation))
-        )
-        return {"key": job.key, "error": error, "done": bool(error) or not self._jobs}
+        in_place = allocation.in_place
+        errors = attempt(job, allocation) if in_place else outcomes(submit(job, allocation), job)
+        return {"errors": list(errors.items()), "done": any(errors.values()) or not self._jobs}
 
 
 class _Reporter(tune.Callback):
-    def __init__(self, cells: Sequence[Sequence[Job]], on_outcome: OnOutcome) -> None:
-        self._cells, self._on_outcome = cells, on_outcome
+    def __init__(self, cells: Sequence[Sequence[Job]], on_outcomes: OnOutcomes) -> None:
+        self._cells, self._on_outcomes = cells, on_outcomes
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune pickles its configuration, callbacks included
@@ -87,10 +86,11 @@ class _Reporter(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        self._on_outcome(result["key"], result["error"])
+        self._on_outcomes(dict(result["errors"]))
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         for job in self._cells[trial.config["cell"]["number"]]:
-            if not job.artefact.is_whole():
-                self._on_outcome(job.key, crash_message(trial.get_error() or "no reason given"))
+            if (left := job.remainder()).targets:
+                cause = crash_message(job, trial.get_error() or "no reason given")
+                self._on_outcomes(failed(left, cause))
                 return

@@ -2,8 +2,6 @@
 
 import json
 import math
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
@@ -13,14 +11,12 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from vqalab.data.features import ImageBatch
-from vqalab.data.images import decode_image
+from vqalab.data.features import FEATURES
+from vqalab.data.shards import ImageBatch
 from vqalab.errors import InputError
 from vqalab.precision import autocast
 from vqalab.store.arrays import ArrayWriter
-from vqalab.store.files import File
 from vqalab.store.job import Run
-from vqalab.store.keys import digest
 from vqalab.store.pretrained import Pretrained
 
 _PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23}
@@ -47,9 +43,8 @@ class Backbone(nn.Module):
         self.deviation = nn.Buffer(255 * torch.tensor(config["std"]).view(3, 1, 1))
         self.eval()
 
-    def pixels(self, content: bytes) -> np.ndarray:
-        image = decode_image(content).resize((self.size, self.size), Image.Resampling.BICUBIC)
-        return np.asarray(image)
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        return np.asarray(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[images, height, width, 3] bytes to [images, regions, channels]."""
@@ -79,36 +74,16 @@ def extract(
 ) -> None:
     backbone = _loaded(model, size, layer, run.device)
     batch_size = math.ceil(_PIXELS_PER_BATCH[torch.device(run.device).type] / size**2)
-    writer = ArrayWriter(run.output / "features.npy", len(images.digests))
-    for pixels in _decoded_batches(backbone, images, batch_size):
+    writer = ArrayWriter(run.output / FEATURES, len(images.ids))
+    for pixels in images.prepared(backbone.pixels, batch_size, torch.get_num_threads()):
         with torch.inference_mode(), autocast(run.device, precision):
-            features = backbone(torch.from_numpy(pixels).to(run.device))
+            features = backbone(torch.from_numpy(np.stack(pixels)).to(run.device))
         if not features.isfinite().all():
             raise InputError(f"{model.name} overflows in {precision}; change features.precision")
         writer.append(features.half().cpu().numpy())
-    run.output.save_json("images", images.digests)
+    run.output.save_json("images", images.ids)
 
 
 @lru_cache(maxsize=1)
 def _loaded(model: Pretrained, size: int, layer: int, device: str) -> Backbone:
     return Backbone(model, size, layer).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def _decoded_batches(backbone: Backbone, images: ImageBatch, size: int) -> Iterator[np.ndarray]:
-    """Decode one batch ahead of the network."""
-
-    def pixels(file: File, expected: str) -> np.ndarray:
-        content = file.read_bytes()
-        if digest(content) != expected:
-            raise InputError(f"{file} changed after the run began; run again")
-        return backbone.pixels(content)
-
-    def submit(start: int) -> Iterator[np.ndarray]:
-        rows = slice(start, start + size)
-        return pool.map(pixels, images.files[rows], images.digests[rows])
-
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        ahead = submit(0)
-        for start in range(0, len(images.files), size):
-            current, ahead = ahead, submit(start + size)
-            yield np.stack(list(current))

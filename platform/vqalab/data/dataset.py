@@ -1,13 +1,18 @@
 """From a study's `data` block to checked, split parts. All of this runs before Ray starts."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
+
+import pyarrow.compute as pc
 
 from vqalab.data.formats import shapes
 from vqalab.data.images import ImageSet, path_locator, with_images_at_hand
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, Part
 from vqalab.data.settings import DataSettings
 from vqalab.data.source import Source, read_questions
-from vqalab.data.splits import make_parts
+from vqalab.data.splits import make_parts, make_test_part, test_rows
 from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
 from vqalab.store.files import HashedFile, hashed
@@ -60,23 +65,32 @@ class Dataset:
             locate = path_locator(root)
         else:
             source = Source.find(settings.format, settings.path)
-            stage = _reading_stage(source, ledger.workspace)
+            stage = _reading_stage(source, ledger.workspace, whole=_is_divided(settings))
             root, locate = source.images(settings.images)
-        questions = ledger.compute_here(stage).table("questions", ["record", "image", "answer"])
+        columns = ["record", "image", "answer", "split"]
+        questions = ledger.compute_here(stage).table("questions", columns)
         count = questions.num_rows
-        questions = with_images_at_hand(
-            questions, locate if settings.leaderboard else lambda _: None
-        )
+        if not _is_divided(settings):
+            with _naming(settings):
+                questions = test_rows(questions)
+        elif settings.leaderboard and settings.is_tested:
+            questions = with_images_at_hand(questions, locate)
+        else:
+            questions = questions.filter(pc.not_equal(questions["answer"], ""))
         problems: list[str] = []
         images = ImageSet.check(questions, root, locate, ledger.workspace, problems)
         InputError.raise_for(problems)
         return cls(stage, images, with_unlabelled=questions.num_rows == count)
 
     def split(self, settings: DataSettings, seed: int, ledger: Ledger) -> Split:
-        arguments = {
+        arguments: dict[str, Any] = {
             "source": self.questions,
             "images": self.images,
             "clean_answers": settings.format == "table",
+        }
+        if not _is_divided(settings):
+            return Split(ledger.compute_here(Stage("split", make_test_part, arguments)))
+        arguments |= {
             "with_unlabelled": self.with_unlabelled,
             "resplit": settings.resplit,
             "changing_priors": settings.has_changing_priors,
@@ -84,20 +98,33 @@ class Dataset:
             "validation_share": settings.validation_share,
             "split_seed": seed,
         }
-        try:
+        with _naming(settings):
             artefact = ledger.compute_here(Stage("split", make_parts, arguments))
             for key in settings.model_fields_set.intersection(artefact.facts["idle_settings"]):
                 raise InputError(f"data.{key} has no effect, since the data has that split already")
-        except InputError as error:
-            raise InputError(f"{settings.path or settings.format}: {error}") from None
         return Split(artefact)
 
 
-def _reading_stage(source: Source, workspace: Workspace) -> Stage:
-    source.require(*source.layout.needed_to_train)
+def _is_divided(settings: DataSettings) -> bool:
+    """A test-only dataset needs no other split, unless it is where its test split is made."""
+    return settings.is_trained or bool(settings.resplit) or settings.format == "shapes"
+
+
+@contextmanager
+def _naming(settings: DataSettings) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{settings.path or settings.format}: {error}") from None
+
+
+def _reading_stage(source: Source, workspace: Workspace, *, whole: bool) -> Stage:
+    needed = source.layout.needed_to_train
+    source.require(*(needed if whole else needed[-1:]))
     files = {
         split: {role: hashed(file, workspace) for role, file in own.items()}
         for split, own in source.files.items()
+        if whole or not needed or split == needed[-1]
     }
     return Stage("read", read_files, {"format": source.format, "files": files})
 

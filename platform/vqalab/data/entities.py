@@ -43,10 +43,14 @@ def entity_colour(name: str) -> tuple[int, ...]:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 1, 1))
 
 
-def read_boxes(image: File, entities: Sequence[int]) -> Boxes:
-    """From the JSON file beside a VCR image."""
+def boxes_file(image: File) -> File:
+    """The JSON file beside a VCR image."""
     own = (image.member or image.path).rpartition(".")[0] + ".json"
-    file = image._replace(member=own) if image.member else File(own)
+    return image._replace(member=own) if image.member else File(own)
+
+
+def read_boxes(image: File, entities: Sequence[int]) -> Boxes:
+    file = boxes_file(image)
     metadata = decoded(file, Boxes)
     if max(entities, default=-1) >= len(metadata.boxes):
         raise InputError(f"{file}: has no box for object {max(entities)}")

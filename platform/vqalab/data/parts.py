@@ -50,6 +50,9 @@ class Part:
         """Columns of the question schema; `image` holds each image's content hash."""
         return Rows(self.split, self.name, columns)
 
+    def has(self, column: str) -> bool:
+        return column in self.split.facts["parts"][self.name]["columns"]
+
     @property
     def size(self) -> int:
         return sum(self.answer_types.values())

@@ -1,5 +1,6 @@
 """The `data` and `features` blocks of a study."""
 
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -51,10 +52,71 @@ class DataSettings(Settings):
         return f"{name} (synthetic)" if self.format == "shapes" else name
 
     @property
+    def members(self) -> tuple["DataSettings", ...]:
+        return (self,)
+
+    @property
+    def is_trained(self) -> bool:
+        return True
+
+    @property
+    def is_tested(self) -> bool:
+        return True
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=self.foreign_keys)
+
+    @property
     def has_changing_priors(self) -> bool:
         if self.resplit:
             return self.resplit == "changing-priors"
         return self.format.startswith("vqa-cp")
+
+
+class MixedData(DataSettings):
+    """One of several datasets."""
+
+    use: Literal["both", "train", "test"] = "both"
+    upsample: int = Field(1, ge=1, le=100)
+    """How many times an epoch shows each of its questions."""
+    overlap: Literal["drop", "keep"] = "drop"
+    """What becomes of its training questions on photos that another dataset holds out."""
+    like: str | None = None
+    """The trained dataset whose prompt token a test-only one borrows."""
+
+    @model_validator(mode="after")
+    def _fits_use(self) -> Self:
+        if self.like and self.is_trained:
+            raise ValueError("'like' has no effect without `use: test`")
+        return self
+
+    @property
+    def is_trained(self) -> bool:
+        return self.use != "test"
+
+    @property
+    def is_tested(self) -> bool:
+        return self.use != "train"
+
+
+@dataclass(frozen=True)
+class Mix:
+    names: tuple[str, ...]
+    members: tuple[MixedData, ...]
+
+    @property
+    def resplit(self) -> bool:
+        return any(member.resplit for member in self.members)
+
+    @property
+    def trained(self) -> list[MixedData]:
+        return [member for member in self.members if member.is_trained]
+
+    def name_of(self, member: DataSettings) -> str:
+        return self.names[self.members.index(member)]
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: own.as_json() for name, own in zip(self.names, self.members, strict=True)}
 
 
 class FeatureSettings(Settings):

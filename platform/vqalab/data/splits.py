@@ -29,13 +29,7 @@ def make_parts(
     validation_share: float,
     split_seed: int,
 ) -> dict[str, Any]:
-    questions = source.table("questions").drop_columns("record").sort_by("id")
-    questions = with_column(questions, "image", images.digests_of(questions["image"]))
-    unlabelled = questions.filter(pc.invert(is_labelled(questions)))
-    questions = questions.filter(is_labelled(questions)).combine_chunks()
-    if clean_answers:
-        questions = with_clean_answers(questions)
-
+    questions, unlabelled = _labelled_and_not(source.table("questions"), images, clean_answers)
     given = None if resplit else _given_parts(questions)
     train, val, test = given or _divided(questions, resplit, test_share, split_seed)
     facts: dict[str, Any] = {"coverage": coverage(train, test)} if changing_priors else {}
@@ -59,6 +53,33 @@ def make_parts(
     else:
         facts["unanswered"] = unlabelled.num_rows
     return facts | {"parts": {name: save_part(run.output, name, p) for name, p in parts.items()}}
+
+
+def make_test_part(
+    run: Run, source: Artefact, images: ImageSet, clean_answers: bool
+) -> dict[str, Any]:
+    """For a dataset that is only tested on."""
+    questions, _ = _labelled_and_not(test_rows(source.table("questions")), images, clean_answers)
+    return {"unused": 0, "parts": {TEST: save_part(run.output, TEST, questions)}}
+
+
+def test_rows(questions: pa.Table) -> pa.Table:
+    """A dataset's labelled test split, else its val, else all of a table without splits."""
+    questions = questions.filter(pc.not_equal(questions["answer"], ""))
+    for name in (TEST, VAL, ""):
+        if (own := questions.filter(pc.equal(questions["split"], name))).num_rows:
+            return own
+    raise InputError("it has no test or val split with answers")
+
+
+def _labelled_and_not(
+    questions: pa.Table, images: ImageSet, clean_answers: bool
+) -> tuple[pa.Table, pa.Table]:
+    questions = questions.drop_columns("record").sort_by("id")
+    questions = with_column(questions, "image", images.digests_of(questions["image"]))
+    labelled = questions.filter(is_labelled(questions)).combine_chunks()
+    unlabelled = questions.filter(pc.invert(is_labelled(questions)))
+    return with_clean_answers(labelled) if clean_answers else labelled, unlabelled
 
 
 def _given_parts(questions: pa.Table) -> tuple[pa.Table, pa.Table | None, pa.Table] | None:

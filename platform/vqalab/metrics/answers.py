@@ -24,6 +24,7 @@ _COLUMNS = {
     "accuracy_normalized": "credit_normalized",
     **dict.fromkeys(ANSWER_TYPE_METRICS, "credit"),
     "multiple_choice": "choice_credit",
+    "multiple_choice_vectors": "vector_credit",
 }
 METRICS = tuple(_COLUMNS)
 Texts = Sequence[str | None]
@@ -36,16 +37,19 @@ def answer_scores(
     """Each question's `credit` and `credit_normalized` for `answers`, and `choice_credit`."""
     columns = {name: labels[name] for name in LABEL_COLUMNS[:5]}
     if chosen is not None:
-        triples = zip(
-            chosen, *labels.select(["choices", "correct_choice"]).to_pydict().values(), strict=True
-        )
-        credits = [None if right < 0 else float(pick == own[right]) for pick, own, right in triples]
-        columns["choice_credit"] = pa.array(credits, pa.float64())
+        columns["choice_credit"] = choice_credits(labels, chosen)
     if evaluator == "vcr":  # whose own accuracy is that of the choice
         columns |= {"credit": columns["choice_credit"]} if chosen is not None else {}
     elif answers is not None:
         columns |= _direct_credits(labels, answers, evaluator)
     return pa.table(columns)
+
+
+def choice_credits(labels: pa.Table, chosen: Texts) -> pa.Array:
+    given = labels.select(["choices", "correct_choice"]).to_pydict().values()
+    triples = zip(chosen, *given, strict=True)
+    credits = [None if right < 0 else float(pick == own[right]) for pick, own, right in triples]
+    return pa.array(credits, pa.float64())
 
 
 def _direct_credits(labels: pa.Table, answers: Texts, evaluator: str) -> dict[str, pa.Array]:
@@ -85,7 +89,7 @@ def credits_of(scores: pa.Table, metric: str) -> pa.Table:
     if column not in scores.column_names:
         return pa.table({"image": [], "credit": []})
     counted = pc.is_valid(scores[column])
-    if metric != "multiple_choice":
+    if metric.startswith("accuracy"):
         counted = pc.and_not(counted, scores["difficult"])
     if metric in ANSWER_TYPE_METRICS:
         counted = pc.and_(counted, pc.equal(scores["answer_type"], ANSWER_TYPE_METRICS[metric]))

@@ -87,6 +87,10 @@ def evaluate_answers(
         if any(text is None and left_out for text, left_out in zip(chosen, hard, strict=True)):
             chosen, how = None, "the difficult questions, which it counts, have no answer"
     scores = answer_scoring.answer_scores(labels, predictions.answer, chosen, evaluator)
+    if predictions.choice and predictions.answer and vectors and chosen:
+        mapped, _ = chosen_by(Predictions(predictions.answer), labels["choices"], vectors)
+        credits = answer_scoring.choice_credits(labels, mapped or ())
+        scores = scores.append_column("vector_credit", credits)
     metrics = answer_scoring.answer_metrics(scores)
     evaluation = Evaluation(
         scores, metrics, {"evaluator": evaluator}, {"questions": labels.num_rows}
@@ -112,6 +116,8 @@ def add_explanation_scores(
     protocol: TextProtocol,
     subset: str,
     device: str | None = None,
+    *,
+    common: bool = True,
 ) -> None:
     """`subset` gives the headline metrics; a model without answers gets those of `all`."""
     tables = [evaluation.questions for evaluation in evaluations]
@@ -121,7 +127,7 @@ def add_explanation_scores(
         for table, texts in zip(tables, explanations, strict=True)
     ]
     right = "majority" if subset == "majority" else "right"
-    results = score_explanations(references, models, protocol, right, device)
+    results = score_explanations(references, models, protocol, right, device, common=common)
     for evaluation, subsets in zip(evaluations, results, strict=True):
         headline = subset if subset in subsets else "all"
         evaluation.subsets = subsets

@@ -13,6 +13,7 @@ from vqalab.metrics.text.scorers import TextProtocol, text_scorer
 
 NGRAM_PARTS = ("meteor", "rouge_l", "cider", "spice")
 ORDER = ("bleu1", "bleu2", "bleu3", "bleu4", *NGRAM_PARTS, "bertscore", "s_t", "s_e", "s_o")
+NONE_RIGHT = "no question was answered rightly"
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ def score_explanations(
     protocol: TextProtocol,
     right: str,
     device: str | None = None,
+    *,
+    common: bool = True,
 ) -> list[dict[str, SubsetScores]]:
     """For each model: `all`, its `right` subset and, among several, the `common` right ones."""
     explained = np.flatnonzero([bool(own) for own in references])
@@ -67,6 +70,8 @@ def score_explanations(
         for model, subsets in zip(models, _subsets(models, explained, right), strict=True):
             scored = {}
             for name, questions in subsets.items():
+                if name == "common" and not common:
+                    continue
                 own = [position[q, model.explanations[q]] for q in questions.tolist()]
                 task = None if name == "all" else model.task
                 scored[name] = _summary(questions, scorer(own) if own else {}, task, protocol)
@@ -98,7 +103,7 @@ def _summary(
     values = {name: float(own.overall) for name, own in measured.items()}
     absent = {}
     if not len(questions):
-        absent = dict.fromkeys([*protocol.metrics, "s_e"], "no question was answered rightly")
+        absent = dict.fromkeys([*protocol.metrics, "s_e"], NONE_RIGHT)
     elif lacking := [name for name in (*NGRAM_PARTS, "bertscore") if name not in values]:
         absent["s_e"] = f"lacks {', '.join(lacking)}"
         if "cider" in lacking and "cider" in protocol.metrics:

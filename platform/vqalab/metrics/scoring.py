@@ -1,15 +1,21 @@
 """The stages that score a model's saved predictions, or write them for a leaderboard."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import pyarrow as pa
 
 from vqalab.data.parts import Part, Rows
 from vqalab.data.word_vectors import VectorSource
 from vqalab.errors import DeadEndError, InputError
-from vqalab.metrics.answers import LABEL_COLUMNS
+from vqalab.metrics.answers import LABEL_COLUMNS, task_metric
 from vqalab.metrics.evaluation import (
     COLUMNS,
+    Evaluation,
     Predictions,
+    add_answer_bertscore,
     add_explanation_scores,
     chosen_by,
     evaluate_answers,
@@ -19,7 +25,13 @@ from vqalab.metrics.settings import ScoreSettings
 from vqalab.metrics.text.scorers import TextProtocol, missing_components
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
-from vqalab.store.stage import Kind, Stage
+from vqalab.store.pretrained import Pretrained
+from vqalab.store.stage import Kind, Stage, Together
+
+_VERSION = 2
+# A sweep's sets share their references' embeddings and one start of each Java scorer.
+_TOGETHER = Together("predictions", most=32)
+_Scored = tuple[Evaluation, Predictions]
 
 
 @dataclass(frozen=True)
@@ -30,24 +42,28 @@ class Scoring:
     settings: ScoreSettings
     vectors: VectorSource | None
     explains: bool
+    writes_sentences: bool = False
 
     def score_stage(self, predictions: Stage, part: Part) -> Stage:
-        arguments = {
+        evaluator = self.settings.evaluator_for(self.format)
+        arguments: dict[str, Any] = {
             "predictions": predictions,
             "labels": part.select(*LABEL_COLUMNS),
-            "evaluator": self.settings.evaluator_for(self.format),
+            "evaluator": evaluator,
             "vectors": self.vectors,
         }
-        if not (self.explains and part.has_explanations and self.settings.metrics):
-            return Stage("score", score_predictions, arguments)
-        protocol = TextProtocol.of(self.settings)
-        arguments["explanations"] = {
-            "references": part.select("explanations"),
-            "protocol": protocol,
-            "subset": self.settings.explanations,
-        }
-        kind: Kind = "network" if protocol.bertscore_model else "light"
-        return Stage("score", score_predictions, arguments, kind=kind)
+        explained = self.explains and part.has_explanations and bool(self.settings.metrics)
+        if explained:
+            arguments["explanations"] = {
+                "references": part.select("explanations"),
+                "protocol": TextProtocol.of(self.settings),
+                "subset": self.settings.explanations,
+            }
+        embeds = "bertscore" in self.settings.metrics
+        if sentences := embeds and self.writes_sentences and evaluator == "vcr":
+            arguments["answer_model"] = Pretrained.resolve(self.settings.bertscore_model)
+        kind: Kind = "network" if embeds and (explained or sentences) else "light"
+        return Stage("score", score_predictions, arguments, _VERSION, kind=kind, together=_TOGETHER)
 
     def leaderboard_stage(self, predictions: Stage, part: Part) -> Stage:
         arguments = {
@@ -59,6 +75,14 @@ class Scoring:
         return Stage("leaderboard", write_for_leaderboard, arguments)
 
 
+def same_subset_stage(scores: Sequence[Stage]) -> Stage:
+    """For score stages with explanations, on one part and by one protocol."""
+    arguments = dict(scores[0].arguments)
+    arguments.pop("answer_model", None)
+    arguments["predictions"] = [stage.arguments["predictions"] for stage in scores]
+    return Stage("same-subset", score_same_subset, arguments, kind=scores[0].kind)
+
+
 def require_components(settings: ScoreSettings) -> None:
     """So that a missing one shows before training, not after."""
     if missing := missing_components(settings):
@@ -67,25 +91,50 @@ def require_components(settings: ScoreSettings) -> None:
 
 
 def score_predictions(
-    run: Run,
-    predictions: Artefact,
+    runs: Sequence[Run],
+    predictions: Sequence[Artefact],
     labels: Rows,
     evaluator: str,
     vectors: VectorSource | None,
     explanations: dict[str, Any] | None = None,
+    answer_model: Pretrained | None = None,
+) -> list[dict[str, Any] | DeadEndError]:
+    questions, device = labels.read(), runs[0].device
+    results: list[Evaluation | DeadEndError] = []
+    by_task: dict[str, list[_Scored]] = defaultdict(list)
+    for artefact in predictions:
+        try:
+            scored = _evaluated(artefact, questions, evaluator, vectors, bool(explanations))
+        except DeadEndError as error:
+            results.append(error)
+            continue
+        results.append(scored[0])
+        # Whose explanation counts must not depend on who else is in the call.
+        by_task[task_metric([scored[0].questions], evaluator)].append(scored)
+    for group in by_task.values():
+        if answer_model:
+            evaluations, answers = [own for own, _ in group], [p.answer or () for _, p in group]
+            add_answer_bertscore(evaluations, answers, questions, answer_model, device)
+        if explanations:
+            _explain(group, explanations, device, common=False)
+    for run, result in zip(runs, results, strict=True):
+        if isinstance(result, Evaluation):
+            run.output.save_table("scores", result.questions)
+    return [own.as_json() if isinstance(own, Evaluation) else own for own in results]
+
+
+def score_same_subset(
+    run: Run,
+    predictions: Sequence[Artefact],
+    labels: Rows,
+    evaluator: str,
+    vectors: VectorSource | None,
+    explanations: dict[str, Any],
 ) -> dict[str, Any]:
     questions = labels.read()
-    predicted = _saved(predictions, questions)
-    evaluation = evaluate_answers(questions, predicted, evaluator, vectors)
-    if explanations:
-        if predicted.explanation is None:
-            raise DeadEndError("the family explains, but its predictions have no 'explanation'")
-        references = explanations["references"].read()["explanations"].to_pylist()
-        protocol = explanations["protocol"]
-        subset, texts = explanations["subset"], [predicted.explanation]
-        add_explanation_scores([evaluation], texts, references, protocol, subset, run.device)
-    run.output.save_table("scores", evaluation.questions)
-    return evaluation.as_json()
+    group = [_evaluated(own, questions, evaluator, vectors, explains=True) for own in predictions]
+    _explain(group, explanations, run.device, common=True)
+    return {"scores": [own.as_json()["explanations"]["common"] for own, _ in group]}
 
 
 def write_for_leaderboard(
@@ -99,7 +148,36 @@ def write_for_leaderboard(
     return {"file": name}
 
 
-def _saved(predictions: Artefact, questions: Any) -> Predictions:
+def _evaluated(
+    predictions: Artefact,
+    questions: pa.Table,
+    evaluator: str,
+    vectors: VectorSource | None,
+    explains: bool,
+) -> _Scored:
+    predicted = _saved(predictions, questions)
+    if explains and predicted.explanation is None:
+        raise DeadEndError("the family explains, but its predictions have no 'explanation'")
+    evaluation = evaluate_answers(questions, predicted, evaluator, vectors)
+    evaluation.protocol |= predictions.facts.get("protocol", {})
+    return evaluation, predicted
+
+
+def _explain(
+    group: Sequence[_Scored], explanations: dict[str, Any], device: str, *, common: bool
+) -> None:
+    add_explanation_scores(
+        [evaluation for evaluation, _ in group],
+        [predicted.explanation or () for _, predicted in group],
+        explanations["references"].read()["explanations"].to_pylist(),
+        explanations["protocol"],
+        explanations["subset"],
+        device,
+        common=common,
+    )
+
+
+def _saved(predictions: Artefact, questions: pa.Table) -> Predictions:
     present = [name for name in COLUMNS if name in predictions.columns("predictions")]
     table = predictions.table("predictions", ["id", *present]).sort_by("id")
     if "answer" not in present or not table["id"].equals(questions["id"]):

@@ -7,9 +7,10 @@ from vqalab.errors import nearest_hint
 from vqalab.models.family import Family
 from vqalab.models.gvqa.family import Gvqa
 from vqalab.models.san.family import San
+from vqalab.models.umae.family import Umae
 from vqalab.store.user_code import import_fresh
 
-FAMILIES: dict[str, type[Family]] = {"gvqa": Gvqa, "san": San}
+FAMILIES: dict[str, type[Family]] = {"gvqa": Gvqa, "san": San, "umae": Umae}
 
 
 def find_family(name: str, folder: Path) -> type[Family]:

@@ -2,22 +2,28 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from vqalab.data.dataset import Split
-from vqalab.data.features import Features
 from vqalab.data.parts import Part
+from vqalab.data.photos import Photos
+from vqalab.data.shards import Shards
 from vqalab.data.word_vectors import VectorSource
+from vqalab.decoding.settings import Decoding, Task
 from vqalab.settings import Settings
 from vqalab.store.files import HashedFile
+from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
 from vqalab.training.settings import TrainSettings
 
 Inputs = dict[str, Any]
 """What a stage reads of one part, by name: its rows, tokens, features, saved outputs."""
+
+Route = tuple[Task, ...]
+"""The tasks that are decoded, one after another, to get a prediction."""
 
 LABEL_COLUMNS = ("answers", "answer")
 
@@ -32,11 +38,19 @@ class Setup:
     """By the names in `Family.trained_stages`."""
     epoch_divisor: int
     """A search's early rounds train each stage for this fraction of its epochs."""
-    features: Callable[[], Features]
+    features: Callable[[], Shards]
     """Planned on demand, so that a blind model extracts nothing."""
+    photos: Photos
     word_vectors: Callable[[str], VectorSource]
+    pretrained: Callable[[str], Pretrained]
     file: Callable[[Path], HashedFile]
     """Makes a user's file a stage's argument, keyed by its content."""
+    datasets: int
+    """How many are trained on. With several, train's rows have the columns `dataset` and `copy`."""
+    dataset: int = 0
+    """In `predict`: the part's number among those, its format, and the route's settings."""
+    format: str = ""
+    decoding: Mapping[Task, Decoding] = field(default_factory=dict)
 
     def training_stage(
         self,
@@ -46,11 +60,12 @@ class Setup:
         arguments: Mapping[str, Any],
         *,
         version: int = 1,
+        memory_advice: str | None = None,
     ) -> Stage:
         """A stage that calls `function(run, settings, train, validation, **arguments)`."""
         settings = self.train[name]
         train = inputs(self.split.train)
-        if "features" not in train:
+        if not {"features", "pictures"} & train.keys():
             settings = settings.model_copy(update={"questions_per_image": 1})
         data = {"train": train, "validation": [inputs(part) for part in self.split.validation]}
         budget = math.ceil(settings.epochs / self.epoch_divisor)
@@ -62,6 +77,7 @@ class Setup:
             seed=self.seed,
             kind="training",
             budget=budget if budget < settings.epochs else None,
+            memory_advice=memory_advice,
         )
 
 
@@ -74,6 +90,21 @@ class Family(Settings, ABC):
     @abstractmethod
     def trained_stages(self) -> tuple[str, ...]:
         """The names that a study's `train` block can address."""
+
+    def train_defaults(self) -> dict[str, Any]:
+        """Where it departs from the defaults of the `train` block."""
+        return {}
+
+    def routes(self, named: Collection[Task], *, explained: bool = True) -> list[Route]:
+        """For a family that generates text; the first gives the row's results.
+
+        `named` are the tasks in the `decode` block; `explained` is whether train has explanations.
+        """
+        return []
+
+    def caveat(self, setup: Setup, format: str) -> str | None:
+        """Why its scores on a dataset of this format may not be those of unseen questions."""
+        return None
 
     def explains(self) -> bool:
         """Whether its predictions also have an `explanation`."""

@@ -17,7 +17,7 @@ from rich.text import Text
 
 from vqalab.errors import InputError
 from vqalab.report.summary import RowSummary
-from vqalab.report.tables import Table
+from vqalab.report.table import Table
 from vqalab.store.artefact import replacing
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$]")
@@ -157,9 +157,10 @@ def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 def _csv_lines(summaries: Sequence[RowSummary]) -> Iterator[list[Any]]:
     for summary in summaries:
         row = summary.row
-        for metric in summary.test or ["accuracy"]:
-            own, gap = summary.test.get(metric), summary.differences.get(metric)
-            line: list[Any] = [row.variant, row.label, row.recipe.data.label, metric]
+        estimates = summary.test | summary.explanations
+        for metric in [name for name in estimates if name != "questions"] or ["accuracy"]:
+            own, gap = estimates.get(metric), summary.differences.get(metric)
+            line: list[Any] = [row.variant, row.label, summary.data.label, metric]
             line += [len(summary.cells), summary.wanted]
             line += [own.mean, own.half_width] if own else [None] * 2
             if summary.baseline and gap:

@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL
+from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL, Part
+from vqalab.data.settings import MixedData
 from vqalab.report.summary import RowSummary
 from vqalab.store.stage import ancestry
+from vqalab.study.data import Member
 from vqalab.study.plan import Plan
 
 _FEW_QUESTIONS = 100
@@ -40,44 +42,62 @@ def _method(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
     yield f"± is a 95% interval over seeds{', splits' * splits} and test images."
     if len(plan.study.outline.seeds) == 2:
         yield "Two seeds make it up to 12.7 standard errors wide on each side; three, 4.3."
+    if any("s_e" in summary.explanations for summary in summaries):
+        yield "That of S_E is over runs only."
     if any(summary.differences for summary in summaries):
         yield "Δ is the paired difference from the baseline; * marks Holm-corrected p < 0.05."
 
 
 def _data(summaries: Sequence[RowSummary]) -> Iterator[str]:
-    for cell in (cell for summary in summaries for cell in summary.cells):
-        facts = cell.split.artefact.facts
-        sizes = ", ".join(
-            f"{sum(facts['parts'][part]['answer_types'].values()):,} {title}"
-            for part, title in _PART_TITLES.items()
-            if part in facts["parts"]
+    cells = (cell for summary in summaries for cell in summary.cells)
+    for data, split_seed in dict.fromkeys((cell.data, cell.split_seed) for cell in cells):
+        for member in data.members:
+            yield from _member(member, split_seed if member.settings.resplit else None)
+        if (choosing := data.split.validation[0].size) < _FEW_QUESTIONS:
+            yield f"Choices rest on only {choosing} validation questions."
+    yield from (f"† {summary.caveat}." for summary in summaries if summary.caveat)
+
+
+def _member(member: Member, split_seed: int | None) -> Iterator[str]:
+    settings, facts = member.settings, member.split.artefact.facts
+    used = {
+        part: settings.is_tested if part == TEST else settings.is_trained for part in _PART_TITLES
+    }
+    sizes = ", ".join(
+        f"{Part(member.split.artefact, part).size:,} {title}"
+        for part, title in _PART_TITLES.items()
+        if part in facts["parts"] and used[part]
+    )
+    seed = "" if split_seed is None else f", split seed {split_seed}"
+    note = f"Questions of {settings.label}{seed}: {sizes}"
+    note += f", {facts['unused']:,} unused." if facts["unused"] else "."
+    if coverage := facts.get("coverage"):
+        note += (
+            f" Train with validation covers {coverage['question_words']}% of test's "
+            f"question words, and its top 1,000 answers {coverage['answers']}% of test's."
         )
-        seed = "" if cell.split_seed is None else f", split seed {cell.split_seed}"
-        note = f"Questions of {cell.recipe.data.label}{seed}: {sizes}"
-        note += f", {facts['unused']:,} unused." if facts["unused"] else "."
-        if coverage := facts.get("coverage"):
-            note += (
-                f" Train with validation covers {coverage['question_words']}% of test's "
-                f"question words, and its top 1,000 answers {coverage['answers']}% of test's."
-            )
-            if CHANGED_VAL not in facts["parts"]:
-                note += " Train had no group to spare, so ordinary validation made the choices."
-        if (choosing := cell.split.validation[0].size) < _FEW_QUESTIONS:
-            note += f" Choices rest on only {choosing} validation questions."
-        if overlap := facts.get("val_images_in_train"):
-            note += f" {overlap:,} images of the data's own validation split are also in train."
-        yield note
-        if facts.get("unanswered") and cell.recipe.data.leaderboard:
-            yield "No leaderboard file: some of the unlabelled split's images were not found."
+        if CHANGED_VAL not in facts["parts"]:
+            note += " Train had no group to spare, so ordinary validation made the choices."
+    if overlap := facts.get("val_images_in_train"):
+        note += f" {overlap:,} images of the data's own validation split are also in train."
+    if member.overlap and isinstance(settings, MixedData):
+        fate = "were dropped" if settings.overlap == "drop" else "were kept, so scores may be high"
+        note += (
+            f" {member.overlap:,} of train and validation are on photos that another dataset holds "
+            f"out, and {fate}."
+        )
+    yield note
+    if facts.get("unanswered") and settings.leaderboard and settings.is_tested:
+        yield "No leaderboard file: some of the unlabelled split's images were not found."
 
 
 def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
-    finished = {summary.row: summary for summary in summaries if summary.cells}
+    finished = {(summary.row, summary.block): summary for summary in summaries if summary.cells}
     first_with: dict[tuple[str, ...], str] = {}
-    for row, summary in finished.items():
-        if summary.baseline in finished and not summary.differences:
+    for (row, block), summary in finished.items():
+        if (summary.baseline, block) in finished and not summary.differences:
             yield f"{row.label} has no run on the baseline's test questions, so it has no Δ."
-        runs = tuple(cell.scores[TEST].key for cell in summary.cells)
+        runs = tuple(own.score.key for cell in summary.cells for own in cell.scored)
         if (twin := first_with.setdefault(runs, row.label)) != row.label:
             yield f"{row.label} is the same computation as {twin}: no setting that it uses differs."
     if (settings := plan.study.outline.search) is None:
@@ -94,14 +114,17 @@ def _stages(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
     devices = set()
     said: dict[str, dict[str, None]] = defaultdict(dict)
     for summary in summaries:
-        for stage in ancestry(goal for cell in summary.cells for goal in cell.goals).values():
+        tested = [summary.scored(cell)[TEST].score for cell in summary.cells]
+        for stage in ancestry(tested).values():
             if artefact := plan.ledger.find(stage):
                 if stage.kind != "light":
                     devices.add(artefact.manifest["device"])
                 for note in artefact.facts.get("notes", ()):
                     said[f"{stage.title}: {note}"][summary.row.label] = None
-        for cell in summary.cells:
-            scored = plan.ledger.artefact(cell.scores[TEST]).facts
+        for stage in tested:
+            scored = plan.ledger.artefact(stage).facts
+            if scored["protocol"].get("explained_answer") == "gold":
+                said["qa-e: it was given the right answer, not its own"][summary.row.label] = None
             if scored["explanations"]:
                 counted = f"explanations count for: {scored['protocol']['explanations']}"
                 for note in (counted, *(f"no {m}: {why}" for m, why in scored["absent"].items())):

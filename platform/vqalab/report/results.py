@@ -10,11 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from vqalab.data.settings import Mix
 from vqalab.errors import InputError, named
 from vqalab.report import formats
+from vqalab.report.decoding import same_subset_records, sweep_records
 from vqalab.report.notes import notes_of
 from vqalab.report.summary import summarise
-from vqalab.report.tables import Table, tables_of
+from vqalab.report.table import Table
+from vqalab.report.tables import tables_of
 from vqalab.store.artefact import Artefact, replacing
 from vqalab.study.document import plain
 from vqalab.study.plan import Plan
@@ -30,6 +33,9 @@ class Results(formats.Displayed):
     """One for each finished cell and scored part."""
     failures: list[Record]
     searches: list[Record]
+    sweeps: list[Record]
+    """One for each decoding setting of a sweep, on each part that it was scored on."""
+    same_subset: list[Record]
     leaderboard: list[Record]
     """Each finished cell's file for the unlabelled split."""
     stages: dict[str, int]
@@ -47,6 +53,8 @@ class Results(formats.Displayed):
             records=list(_records(plan)),
             failures=list(_failures(plan)),
             searches=list(_searches(plan)),
+            sweeps=list(sweep_records(plan)),
+            same_subset=list(same_subset_records(plan)),
             leaderboard=list(_leaderboard_files(plan, folder / "leaderboard")),
             stages=plan.ledger.counts(),
             report=folder / "report.md",
@@ -79,11 +87,11 @@ class Results(formats.Displayed):
         return pa.table(columns)
 
     def predictions(self, variant: str, split: str = "test", **where: Any) -> pa.Table:
-        """One run's predictions. `where` picks it by `seed`, `split_seed`, `grid` or `label`."""
+        """One run's predictions. `where` picks it by a record's keys, such as `seed`."""
         wanted = {"variant": variant, "split": split, **where}
         found = [r for r in self.records if all(r.get(key) == v for key, v in wanted.items())]
         if len(found) != 1:
-            names = ("variant", "grid", "seed", "split_seed")
+            names = ("variant", "grid", "seed", "split_seed", "dataset")
             runs = (str({name: r[name] for name in names}) for r in found or self.records)
             choices = named(list(dict.fromkeys(runs)))
             raise InputError(f"{len(found)} runs match {wanted}; choose from {choices}")
@@ -96,6 +104,8 @@ class Results(formats.Displayed):
             "report": str(self.report),
             "failures": self.failures,
             "searches": self.searches,
+            "sweeps": self.sweeps,
+            "same_subset": self.same_subset,
             "leaderboard": self.leaderboard,
             "notes": self.notes,
         }
@@ -109,14 +119,16 @@ def _records(plan: Plan) -> Iterator[Record]:
         settings = cell.recipe.as_json()
         models = {name: plan.ledger.find(stage) for name, stage in cell.trained.items()}
         epochs = {name: model and model.facts.get("best_epoch") for name, model in models.items()}
-        for part, stage in cell.scores.items():
+        decoding = {task: own.for_task(task).given for task, own in cell.decoding.items()}
+        for own in cell.scored:
             yield slot.identity | {
                 "settings": settings,
-                "dataset": cell.recipe.data.label,
-                "split": part,
-                **artefact(stage).facts,
+                "dataset": own.member.settings.label,
+                "split": own.part,
+                **artefact(own.score).facts,
                 "best_epochs": epochs,
-                "predictions": str(artefact(cell.predictions[part]) / "predictions.parquet"),
+                **({"decoding": decoding} if decoding else {}),
+                "predictions": str(artefact(own.predictions) / "predictions.parquet"),
             }
 
 
@@ -124,21 +136,33 @@ def _leaderboard_files(plan: Plan, folder: Path) -> Iterator[Record]:
     """Copied out of the stages under readable names. Those of earlier settings must not linger."""
     shutil.rmtree(folder, ignore_errors=True)
     for slot in plan.slots:
-        if slot.cell and slot.cell.leaderboard and plan.is_finished(slot):
-            artefact, row = plan.ledger.artefact(slot.cell.leaderboard), slot.row
+        finished = slot.cell.leaderboards if slot.cell and plan.is_finished(slot) else {}
+        for member, stage in finished.items():
+            artefact, row, data = plan.ledger.artefact(stage), slot.row, slot.row.recipe.data
             siblings = [other for other in plan.study.rows if other.variant == row.variant]
             name = row.variant + f"-point{siblings.index(row) + 1}" * bool(row.point)
+            if isinstance(data, Mix):
+                name += f"-{member.settings.format}{data.members.index(member.settings) + 1}"
             name += f"-split{slot.split_seed}" * (slot.split_seed is not None)
             copy = folder / f"{name}-seed{slot.seed}{Path(artefact.facts['file']).suffix}"
             with replacing(copy) as partial:
                 shutil.copyfile(artefact / artefact.facts["file"], partial)
-            yield slot.identity | {"file": str(copy)}
+            yield slot.identity | {"dataset": member.settings.label, "file": str(copy)}
 
 
 def _failures(plan: Plan) -> Iterator[Record]:
     for slot in plan.slots:
         if error := plan.failure_of(slot):
             yield slot.identity | {"error": error}
+    for own in plan.same_subsets:
+        if error := plan.ledger.error(own.stage):
+            names: Record = {
+                "variant": None,
+                "label": f"the same subset of {own.dataset}",
+                "grid": {},
+            }
+            cell = own.cells[0]
+            yield names | {"seed": cell.seed, "split_seed": cell.split_seed, "error": error}
 
 
 def _searches(plan: Plan) -> Iterator[Record]:

@@ -12,7 +12,7 @@ from vqalab.metrics.evaluation import Evaluation
 from vqalab.report.comparison import compare
 from vqalab.report.formats import Displayed
 from vqalab.report.statistics import Estimate
-from vqalab.report.tables import METRIC_TITLES, Table, number, p_value, with_interval
+from vqalab.report.table import METRIC_TITLES, Table, number, p_value, with_interval
 
 _GAPS = ("missing", "extra")
 _SUBSETS = {

@@ -87,6 +87,16 @@ def estimate_over_images(sample: Sample) -> Estimate:
     )
 
 
+def estimate_over_runs(values: Sequence[float]) -> Estimate:
+    """For a score that is no mean over questions, so that only its runs can tell its variance."""
+    mean, runs = float(np.mean(values)), _spread(values)
+    return (
+        Estimate(mean, _half_width([runs], ALPHA), math.sqrt(runs.variance))
+        if runs
+        else Estimate(mean)
+    )
+
+
 def paired(samples: Sequence[Sample], baseline: Sequence[Sample]) -> list[Sample]:
     """The differences between runs with the same test questions and seed."""
     partner = {(sample.split, sample.seed): sample for sample in baseline}

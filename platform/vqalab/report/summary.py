@@ -7,49 +7,95 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vqalab.data.parts import TEST
+from vqalab.data.settings import DataSettings, Mix
 from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.explanations import ORDER
-from vqalab.report.statistics import Estimate, Sample, estimate, holm, paired
+from vqalab.report.statistics import Estimate, Sample, estimate, estimate_over_runs, holm, paired
 from vqalab.study.cells import Cell
 from vqalab.study.plan import Plan
 from vqalab.study.study import Row
+from vqalab.study.sweeps import Scored
 
 
 @dataclass
 class RowSummary:
+    """One row on one dataset."""
+
     row: Row
+    data: DataSettings
+    block: str
+    """Rows of one block share a table. Without mixes there is one, whatever their datasets."""
     baseline: Row | None
-    wanted: int
+    wanted: int = 0
     """How many runs the study asks for."""
-    cells: list[Cell]
+    cells: list[Cell] = field(default_factory=list)
     """The finished ones."""
     test: dict[str, Estimate] = field(default_factory=dict)
     """By metric, as are the differences, whose p-values are Holm-corrected."""
     differences: dict[str, Estimate] = field(default_factory=dict)
     validation: dict[str, float] = field(default_factory=dict)
     """Mean accuracy, by the part's name."""
-    explanations: dict[str, float] = field(default_factory=dict)
-    """Mean test scores, of the metrics that every run has."""
+    explanations: dict[str, Estimate] = field(default_factory=dict)
+    """Test scores, of the metrics that every run has; also VCR's `answer_bertscore`."""
     by_split: dict[int | None, float] = field(default_factory=dict)
     """Mean test accuracy, by split seed."""
 
+    @property
+    def caveat(self) -> str | None:
+        cell = next(iter(self.cells), None)
+        return cell.recipe.model.caveat(cell.setup, self.data.format) if cell else None
+
+    @property
+    def label(self) -> str:
+        return (
+            self.row.label + " (zero-shot)" * (not self.data.is_trained) + " †" * bool(self.caveat)
+        )
+
+    def scored(self, cell: Cell) -> dict[str, Scored]:
+        """By the part's name."""
+        return {own.part: own for own in cell.scored if own.member.settings == self.data}
+
 
 def summarise(plan: Plan) -> list[RowSummary]:
-    summaries = {
-        row: RowSummary(row, plan.study.baseline_of(row), 0, []) for row in plan.study.rows
+    study = plan.study
+    has_mixes = any(isinstance(row.recipe.data, Mix) for row in study.rows)
+    by_row = {
+        row: [
+            RowSummary(row, data, data.label if has_mixes else "", study.baseline_of(row))
+            for data in row.recipe.data.members
+            if data.is_tested
+        ]
+        for row in study.rows
     }
     for slot in plan.slots:
-        summaries[slot.row].wanted += 1
-        if slot.cell and plan.is_finished(slot):
-            summaries[slot.row].cells.append(slot.cell)
+        finished = [slot.cell] if slot.cell and plan.is_finished(slot) else []
+        for summary in by_row[slot.row]:
+            summary.wanted += 1
+            summary.cells += finished
+    summaries = [summary for own in by_row.values() for summary in own]
+    for block in in_blocks(summaries):
+        _estimate(block, plan)
+    return summaries
 
-    reader = _SampleReader(plan)
-    baselines = {summary.baseline for summary in summaries.values()}
+
+def in_blocks(summaries: Sequence[RowSummary]) -> list[list[RowSummary]]:
+    blocks = defaultdict(list)
+    for summary in summaries:
+        blocks[summary.block].append(summary)
+    return list(blocks.values())
+
+
+def _estimate(block: Sequence[RowSummary], plan: Plan) -> None:
+    reader, rows = _SampleReader(plan), {summary.row for summary in block}
+    for summary in block:
+        if summary.baseline and summary.baseline not in rows:  # it was not tested on this dataset
+            summary.baseline = None if summary is block[0] else block[0].row
+    baselines = {summary.baseline for summary in block}
     kept: dict[Row, dict[str, list[Sample]]] = {}
-    for row, summary in summaries.items():  # a baseline comes before the rows that face it
-        samples = reader.samples(summary.cells)
-        if row in baselines:
-            kept[row] = samples
+    for summary in block:  # a baseline comes before the rows that face it
+        samples = reader.samples(summary)
+        if summary.row in baselines:
+            kept[summary.row] = samples
         summary.test = {
             metric: estimate(samples[metric]) for metric in METRICS if metric in samples
         }
@@ -57,8 +103,7 @@ def summarise(plan: Plan) -> list[RowSummary]:
             if pairs := paired(samples.get(metric, []), other):
                 summary.differences[metric] = estimate(pairs)
         _add_means(summary, plan)
-    _correct([summary for summary in summaries.values() if summary.baseline])
-    return list(summaries.values())
+    _correct([summary for summary in block if summary.baseline])
 
 
 def _correct(compared: Sequence[RowSummary]) -> None:
@@ -71,14 +116,17 @@ def _correct(compared: Sequence[RowSummary]) -> None:
 
 def _add_means(summary: RowSummary, plan: Plan) -> None:
     scores: dict[str, dict[int | None, list[float]]] = defaultdict(lambda: defaultdict(list))
+    tested = []
     for cell in summary.cells:
-        for part, stage in cell.scores.items():
-            accuracy = plan.ledger.artefact(stage).facts["metrics"]["accuracy"]
-            scores[part][cell.split_seed].append(accuracy)
-    tested = [plan.ledger.artefact(cell.scores[TEST]).facts["metrics"] for cell in summary.cells]
-    for name in ORDER if tested else ():
+        for part, own in summary.scored(cell).items():
+            facts = plan.ledger.artefact(own.score).facts
+            scores[part][cell.split_seed].append(facts["metrics"]["accuracy"])
+            if part == TEST:
+                counted = {"questions": n} if (n := facts["counts"].get("explanations")) else {}
+                tested.append(facts["metrics"] | counted)
+    for name in ("answer_bertscore", "questions", *ORDER) if tested else ():
         if all(name in metrics for metrics in tested):
-            summary.explanations[name] = float(np.mean([metrics[name] for metrics in tested]))
+            summary.explanations[name] = estimate_over_runs([metrics[name] for metrics in tested])
     for part, by_split in scores.items():
         means = {split: float(np.mean(values)) for split, values in by_split.items()}
         if part == TEST:
@@ -93,10 +141,10 @@ class _SampleReader:
         self._image_numbers: dict[str, int] = {}
         self._layouts: dict[tuple[str, str], tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
-    def samples(self, cells: Sequence[Cell]) -> dict[str, list[Sample]]:
+    def samples(self, summary: RowSummary) -> dict[str, list[Sample]]:
         samples = defaultdict(list)
-        for cell in cells:
-            stage = cell.scores[TEST]
+        for cell in summary.cells:
+            stage = summary.scored(cell)[TEST].score
             artefact = self._ledger.artefact(stage)
             scores, questions = artefact.table("scores"), stage.arguments["labels"].key
             for metric in artefact.facts["metrics"].keys() & METRICS:

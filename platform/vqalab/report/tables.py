@@ -1,46 +1,34 @@
-"""The report's tables as plain text cells, for any format to draw."""
+"""A study's tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from decimal import ROUND_HALF_UP, Decimal
+from dataclasses import replace
 
 from vqalab.data.parts import CHANGED_VAL, VAL
 from vqalab.metrics.answers import ANSWER_TYPE_METRICS, METRICS
 from vqalab.metrics.explanations import ORDER
+from vqalab.report.decoding import same_subset_tables, sweep_tables
 from vqalab.report.statistics import ALPHA, Estimate
-from vqalab.report.summary import RowSummary
+from vqalab.report.summary import RowSummary, in_blocks
+from vqalab.report.table import (
+    ABSENT,
+    METRIC_TITLES,
+    Table,
+    mean_of,
+    number,
+    p_value,
+    with_interval,
+)
 from vqalab.study.plan import Plan
 from vqalab.study.study import spelled
 
-ABSENT = "–"
-METRIC_TITLES = {
-    "accuracy": "Accuracy", "accuracy_normalized": "Normalized", "accuracy_yes_no": "Yes/no",
-    "accuracy_number": "Number", "accuracy_other": "Other", "multiple_choice": "Choice",
-    "answer_bertscore": "BERTScore", "questions": "Questions", "bleu1": "BLEU-1", "bleu2": "BLEU-2",
-    "bleu3": "BLEU-3", "bleu4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L",
-    "cider": "CIDEr", "spice": "SPICE", "bertscore": "BERTScore",
-    "s_t": "S_T", "s_e": "S_E", "s_o": "S_O",
-}  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    text_columns: int = 1
-    """The first so many hold text; the rest are numbers, set flush right."""
-
 
 def tables_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[Table]:
-    tables = [
-        _accuracy(plan, summaries),
-        _differences(summaries),
-        _explanations(summaries),
-        _by_split(summaries),
-        _validation(summaries),
-        _searches(plan),
-    ]
+    tables = []
+    for block in in_blocks(summaries):
+        where = f" on {block[0].block}" if block[0].block else ""
+        others = [_differences(block), _explanations(block), _by_split(block), _validation(block)]
+        tables += [_accuracy(plan, block), *(replace(t, title=t.title + where) for t in others)]
+    tables += [*same_subset_tables(plan), *sweep_tables(plan), _searches(plan)]
     return [table for table in tables if table.rows]
 
 
@@ -49,10 +37,11 @@ def _accuracy(plan: Plan, summaries: Sequence[RowSummary]) -> Table:
     if len(ANSWER_TYPE_METRICS.keys() & columns) < 2:
         columns = [name for name in columns if name not in ANSWER_TYPE_METRICS]
     for name in {"accuracy_normalized", "multiple_choice"}.intersection(columns):
-        if all(_mean(s.test.get("accuracy")) == _mean(s.test.get(name)) for s in summaries):
+        if all(mean_of(s.test.get("accuracy")) == mean_of(s.test.get(name)) for s in summaries):
             columns.remove(name)
+    worded = any("answer_bertscore" in summary.explanations for summary in summaries)
     compared = any(summary.differences for summary in summaries)
-    datasets = dict.fromkeys(summary.row.recipe.data.label for summary in summaries)
+    datasets = dict.fromkeys(summary.data.label for summary in summaries)
     return Table(
         f"{plan.study.name}: test accuracy on {', '.join(datasets)}",
         [
@@ -60,14 +49,16 @@ def _accuracy(plan: Plan, summaries: Sequence[RowSummary]) -> Table:
             "Seeds",
             "Accuracy",
             *(METRIC_TITLES[name] for name in columns),
+            *["BERTScore"] * worded,
             *["Δ"] * compared,
         ],
         [
             [
-                summary.row.label,
+                summary.label,
                 _runs(plan, summary),
                 with_interval(summary.test.get("accuracy")),
-                *(_mean(summary.test.get(name)) for name in columns),
+                *(mean_of(summary.test.get(name)) for name in columns),
+                *[mean_of(summary.explanations.get("answer_bertscore"))] * worded,
                 *[_marked(summary.differences.get("accuracy")) if summary.baseline else ""]
                 * compared,
             ]
@@ -112,13 +103,17 @@ def _differences(summaries: Sequence[RowSummary]) -> Table:
 
 def _explanations(summaries: Sequence[RowSummary]) -> Table:
     columns = [name for name in ORDER[3:] if any(name in s.explanations for s in summaries)]
+    explaining = [summary for summary in summaries if "questions" in summary.explanations]
+
+    def shown(summary: RowSummary, name: str) -> str:
+        return (with_interval if name == "s_e" else mean_of)(summary.explanations.get(name))
+
     return Table(
         "Test explanation scores",
-        ["Variant", *(METRIC_TITLES[name] for name in columns)],
+        ["Variant", "Questions", *(METRIC_TITLES[name] for name in columns)],
         [
-            [summary.row.label, *(number(summary.explanations.get(name)) for name in columns)]
-            for summary in summaries
-            if summary.explanations
+            [s.label, f"{s.explanations['questions'].mean:,.0f}", *(shown(s, n) for n in columns)]
+            for s in explaining
         ],
     )
 
@@ -129,7 +124,7 @@ def _by_split(summaries: Sequence[RowSummary]) -> Table:
         "Test accuracy by split seed",
         ["Variant", *map(str, splits)],
         [
-            [summary.row.label, *(number(summary.by_split.get(split)) for split in splits)]
+            [summary.label, *(number(summary.by_split.get(split)) for split in splits)]
             for summary in summaries
             if len(splits) > 1
         ],
@@ -143,7 +138,7 @@ def _validation(summaries: Sequence[RowSummary]) -> Table:
         "Validation accuracy of the same models",
         ["Variant", *(titles[part] if CHANGED_VAL in parts else "Accuracy" for part in parts)],
         [
-            [summary.row.label, *(number(summary.validation.get(part)) for part in parts)]
+            [summary.label, *(number(summary.validation.get(part)) for part in parts)]
             for summary in summaries
             if parts
         ],
@@ -169,30 +164,7 @@ def _searches(plan: Plan) -> Table:
     )
 
 
-def number(value: float | None, sign: str = "") -> str:
-    if value is None:
-        return ABSENT
-    rounded = Decimal(f"{value:.9f}").quantize(Decimal("0.01"), ROUND_HALF_UP)
-    return f"{rounded:{sign}z}".replace("-", "−")
-
-
-def _mean(estimate: Estimate | None) -> str:
-    return number(estimate.mean if estimate else None)
-
-
-def with_interval(estimate: Estimate | None, sign: str = "") -> str:
-    if estimate is None or estimate.half_width is None:
-        return _mean(estimate)
-    return f"{number(estimate.mean, sign)} ± {number(estimate.half_width)}"
-
-
 def _marked(difference: Estimate | None) -> str:
     if difference is None:
         return ABSENT
     return number(difference.mean, "+") + "*" * (difference.p is not None and difference.p < ALPHA)
-
-
-def p_value(p: float | None) -> str:
-    if p is None:
-        return ABSENT
-    return "< 0.001" if p < 0.001 else f"{p:.3f}"

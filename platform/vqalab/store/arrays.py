@@ -1,15 +1,18 @@
-"""Arrays too large for memory: written in pieces, read by row."""
+"""Arrays and tables too large for memory: written in pieces, read by row."""
 
 import mmap
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 # Pages read through a map count as the process's memory, and the kernel maps far more than is
 # read. So all but small arrays hand theirs back as they go; the page cache still keeps them.
 _LARGEST_KEPT_MAPPED = 256 * 2**20
 _RELEASE_AFTER_BYTES = 8 * 2**20
+_ROWS_PER_GROUP = 1024
 
 
 class ArrayWriter:
@@ -25,6 +28,34 @@ class ArrayWriter:
                 header |= {"shape": (self._rows, *rows.shape[1:]), "fortran_order": False}
                 np.lib.format.write_array_header_1_0(stream, header)
             stream.write(rows.tobytes())
+
+
+class TableWriter:
+    """Appends rows to a Parquet file, which is whole once the `with` block ends."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._waiting, self._rows = file, list[pa.Table](), 0
+        self._writer: pq.ParquetWriter | None = None
+
+    def __enter__(self) -> "TableWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._flush()
+        if self._writer:
+            self._writer.close()
+
+    def append(self, rows: pa.Table) -> None:
+        self._waiting.append(rows)
+        self._rows += rows.num_rows
+        if self._rows >= _ROWS_PER_GROUP:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._waiting:
+            self._writer = self._writer or pq.ParquetWriter(self._file, self._waiting[0].schema)
+            self._writer.write_table(pa.concat_tables(self._waiting))
+        self._waiting, self._rows = [], 0
 
 
 class MappedRows:

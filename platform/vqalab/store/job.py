@@ -1,12 +1,14 @@
-"""Running one stage, in this process or another."""
+"""Running one stage, or several in one call, in this process or another."""
 
 import json
 import math
 import pkgutil
 import sys
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
@@ -23,6 +25,17 @@ _LIBRARIES = ("vqalab", "torch", "timm", "transformers", "scikit-learn", "numpy"
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """How to fit a stage into the hardware. It changes no result, so no key holds it."""
+
+    checkpoint_seconds: float = math.inf
+    gradient_accumulation: int = 1
+    gradient_checkpointing: bool = False
+    fsdp: bool = False
+    decode_batch: int = 512
+
+
+@dataclass(frozen=True)
 class Run:
     """What a stage's function gets besides its arguments."""
 
@@ -31,84 +44,138 @@ class Run:
     """Derived from the cell's seed and the stage's name."""
     device: str
     checkpoint: Path
-    checkpoint_seconds: float
+    tuning: Tuning
     budget: int | None
     status: Path
     """A line of text written here shows beside the progress bar."""
 
 
 @dataclass(frozen=True)
+class Target:
+    """One artefact that a job makes."""
+
+    key: str
+    seed: int
+    lineage: str
+    description: dict[str, Any]
+    artefact: Artefact
+    varied: Any
+    """Its own value of the argument in which a job's stages differ."""
+
+
+@dataclass(frozen=True)
 class Job:
-    """A stage cut loose from its graph, so that it is cheap to send to a worker."""
+    """Stages cut loose from their graph, so that they are cheap to send to a worker."""
 
     name: str
-    key: str
     kind: Kind
     function: str | Callable[..., Any]
     arguments: Mapping[str, Any]
-    seed: int
-    lineage: str
+    varies: str | None
     budget: int | None
-    description: dict[str, Any]
+    targets: Sequence[Target]
     workspace: Workspace
-    checkpoint_seconds: float
+    tuning: Tuning
+    memory_advice: str | None
 
     @classmethod
-    def of(cls, stage: Stage, workspace: Workspace, checkpoint_seconds: float = math.inf) -> "Job":
-        description = {
-            "stage": stage.name,
-            "version": stage.version,
-            "seed": stage.seed,
-            "budget": stage.budget,
-            "likeness": stage.likeness,
-            "settings": json.loads(json.dumps(stage.arguments, default=describe)),
-        }
+    def of(cls, *stages: Stage, workspace: Workspace, tuning: Tuning | None = None) -> "Job":
+        """Several `stages` must be of one company."""
+        first = stages[0]
+        varies = first.together.argument if first.together else None
+        common = {name: value for name, value in first.arguments.items() if name != varies}
         return cls(
-            name=stage.name,
-            key=stage.key,
-            kind=stage.kind,
-            function=stage.function,
-            arguments=opened(stage.arguments, workspace),
-            seed=stage.own_seed,
-            lineage=stage.lineage,
-            budget=stage.budget,
-            description=description,
+            name=first.name,
+            kind=first.kind,
+            function=first.function,
+            arguments=opened(common, workspace),
+            varies=varies,
+            budget=first.budget,
+            targets=[_target(stage, varies, workspace) for stage in stages],
             workspace=workspace,
-            checkpoint_seconds=checkpoint_seconds,
+            tuning=tuning or Tuning(),
+            memory_advice=first.memory_advice,
         )
 
     @property
-    def artefact(self) -> Artefact:
-        return self.workspace.artefact(self.name, self.key)
+    def key(self) -> str:
+        return self.targets[0].key
+
+    def remainder(self) -> "Job":
+        """Without what another run has finished since this job was planned."""
+        return replace(self, targets=[own for own in self.targets if not own.artefact.is_whole()])
 
     def run(self, device: str = "cpu", *, publish: bool = True) -> None:
-        """Compute the artefact. Of a group of workers, all run and only one publishes."""
-        function = self.function
-        call = pkgutil.resolve_name(function) if isinstance(function, str) else function
-        checkpoint = self.workspace.checkpoint(self.lineage)
-        status = self.workspace.status(self.key)
+        """Compute the artefacts. Of a group of workers, all run and only one publishes."""
+        workspace, status = self.workspace, self.workspace.status(self.key)
         started = time.monotonic()
-        with self.workspace.draft() as draft:
-            run = Run(
-                draft, self.seed, device, checkpoint, self.checkpoint_seconds, self.budget, status
-            )
-            try:
-                outcome = {"facts": call(run, **self.arguments) or {}}
-            except DeadEndError as error:
-                outcome = {"facts": {}, "dead_end": str(error)}
-            finally:
-                status.unlink(missing_ok=True)
+        with ExitStack() as drafts:
+            drafts.callback(status.unlink, missing_ok=True)
+            runs = [
+                Run(
+                    drafts.enter_context(workspace.draft()),
+                    target.seed,
+                    device,
+                    workspace.checkpoint(target.lineage),
+                    self.tuning,
+                    self.budget,
+                    status,
+                )
+                for target in self.targets
+            ]
+            results = self._results(runs)
             if not publish:
                 return
             made = {
-                "seconds": round(time.monotonic() - started, 3),
+                "seconds": round((time.monotonic() - started) / len(runs), 3),
                 "finished": datetime.now(UTC).isoformat(timespec="seconds"),
                 "device": _device_name(device),
                 "libraries": _library_versions(),
             }
-            draft.publish(self.artefact, self.description | made | outcome)
-        if self.kind == "training" and self.budget is None:
-            checkpoint.unlink(missing_ok=True)
+            for target, run, result in zip(self.targets, runs, results, strict=True):
+                outcome: dict[str, Any] = {"facts": result or {}}
+                if isinstance(result, DeadEndError):
+                    outcome = {"facts": {}, "dead_end": str(result)}
+                run.output.publish(target.artefact, target.description | made | outcome)
+                if self.kind == "training" and self.budget is None:
+                    run.checkpoint.unlink(missing_ok=True)
+
+    def _results(self, runs: list[Run]) -> list[Any]:
+        function = self.function
+        call = pkgutil.resolve_name(function) if isinstance(function, str) else function
+        try:
+            if self.varies is None:
+                return [call(*runs, **self.arguments)]
+            varied = {self.varies: [target.varied for target in self.targets]}
+            return call(runs, **varied, **self.arguments)
+        except DeadEndError as error:
+            return [error] * len(runs)
+
+
+def in_companies(stages: Iterable[Stage]) -> list[list[Stage]]:
+    """`stages`, whose inputs are all there, grouped into jobs."""
+    companies = defaultdict(list)
+    for stage in stages:
+        companies[stage.company].append(stage)
+    groups = []
+    for own in companies.values():
+        count = math.ceil(len(own) / own[0].together.most) if own[0].together else 1
+        groups += [own[start::count] for start in range(count)]
+    return groups
+
+
+def _target(stage: Stage, varies: str | None, workspace: Workspace) -> Target:
+    description = {
+        "stage": stage.name,
+        "version": stage.version,
+        "seed": stage.seed,
+        "budget": stage.budget,
+        "likeness": stage.likeness,
+        "settings": json.loads(json.dumps(stage.arguments, default=describe)),
+    }
+    varied = opened(stage.arguments[varies], workspace) if varies else None
+    artefact = stage.open(workspace)
+    return Target(stage.key, stage.own_seed, stage.lineage, description, artefact, varied)
 
 
 def _device_name(device: str) -> str:

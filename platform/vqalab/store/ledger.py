@@ -1,10 +1,10 @@
 """One command's view of the workspace: what was there, what it computed and what failed."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Job
+from vqalab.store.job import Job, Tuning, in_companies
 from vqalab.store.stage import Stage, ancestry
 from vqalab.store.workspace import Workspace
 
@@ -62,11 +62,24 @@ class Ledger:
 
     def compute_here(self, stage: Stage) -> Artefact:
         """Run a stage that planning itself depends on, such as reading the data."""
-        self.ask([stage])
-        for needed in self.missing([stage]).values():
-            Job.of(needed, self.workspace).run()
-            self.record(needed.key)
+        self.compute_all_here([stage])
         return self.artefact(stage)
+
+    def compute_all_here(
+        self, stages: Sequence[Stage], device: str = "cpu", tuning: Tuning | None = None
+    ) -> None:
+        """One job after another in this process, as far as dead ends allow."""
+        self.ask(stages)
+        while ready := [stage for stage in self.missing(stages).values() if self.is_ready(stage)]:
+            for group in in_companies(ready):
+                job = Job.of(*group, workspace=self.workspace, tuning=tuning)
+                job.run("cpu" if job.kind == "light" else device)
+                for stage in group:
+                    self.record(stage.key)
+
+    def is_ready(self, stage: Stage) -> bool:
+        """Whether a missing stage can run now."""
+        return not self.error(stage) and all(map(self.result, stage.needs))
 
     def state(self, key: str) -> str | None:
         """`computed`, `cached`, `failed`, or None for a stage that has not run."""

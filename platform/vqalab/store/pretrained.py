@@ -1,17 +1,21 @@
 """Pretrained models: from the hub by revision, or from a folder by content."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vqalab.errors import InputError
+from vqalab.errors import InputError, named
 from vqalab.store.files import File, hashed
 from vqalab.store.keys import Keyed, key_of
 from vqalab.store.workspace import Workspace
 
-# Weights come as safetensors only, because other formats are pickles.
-_MODEL_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+# Weights come as safetensors, because other formats are pickles.
+_MODEL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors"]
+OFA_WEIGHTS = "pytorch_model.bin"
+"""The one exception, since OFA was published in no other form. Only its tensors are read."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,10 @@ class Pretrained(Keyed):
         if not Path(name).is_absolute():
             repository, _, revision = name.partition("@")
             return cls(repository, _snapshot(repository, revision or "main").name)
-        files = sorted(file for pattern in _MODEL_FILES for file in Path(name).glob(pattern))
-        if not _has_weights(Path(name)):
+        folder = Path(name)
+        if not _has_weights(folder):
             raise InputError(f"{name}: expected a folder with config.json and model.safetensors")
-        return cls(name, key_of([hashed(File(str(file)), workspace) for file in files]))
+        return cls(name, key_of([hashed(File(str(file)), workspace) for file in _files(folder)]))
 
     @property
     def key(self) -> str:
@@ -47,15 +51,28 @@ class Pretrained(Keyed):
         return Path(self.name).is_absolute()
 
 
+def load_whole(kind: Any, folder: Path) -> Any:
+    """A transformers model in float32. The library would make up a missing weight, and warn."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    options = {"dtype": "float32", "use_safetensors": True, "trust_remote_code": False}
+    model, report = kind.from_pretrained(folder, output_loading_info=True, **options)
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{folder}: the checkpoint lacks the weights {named(missing)}")
+    return model
+
+
 def _snapshot(repository: str, revision: str) -> Path:
     """The hub's cache folder for a revision, named by its commit. Only a miss asks the hub."""
     import huggingface_hub
 
     def fetch(*, cached: bool) -> Path:
-        options: dict[str, Any] = {"revision": revision, "allow_patterns": _MODEL_FILES}
-        return Path(
-            huggingface_hub.snapshot_download(repository, local_files_only=cached, **options)
-        )
+        options: dict[str, Any] = {"revision": revision, "local_files_only": cached}
+        download = partial(huggingface_hub.snapshot_download, repository, **options)
+        folder = Path(download(allow_patterns=_MODEL_FILES))
+        return Path(download(allow_patterns=[OFA_WEIGHTS])) if _is_pickled_ofa(folder) else folder
 
     try:
         with suppress(FileNotFoundError):
@@ -74,4 +91,17 @@ def _snapshot(repository: str, revision: str) -> Path:
 
 
 def _has_weights(folder: Path) -> bool:
-    return (folder / "config.json").exists() and any(folder.glob("model*.safetensors"))
+    weights = OFA_WEIGHTS if _is_pickled_ofa(folder) else "model*.safetensors"
+    return (folder / "config.json").exists() and any(folder.glob(weights))
+
+
+def _is_pickled_ofa(folder: Path) -> bool:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        is_ofa = json.loads((folder / "config.json").read_bytes())["model_type"] == "ofa"
+        return is_ofa and not any(folder.glob("model*.safetensors"))
+    return False
+
+
+def _files(folder: Path) -> list[Path]:
+    patterns = [*_MODEL_FILES, *[OFA_WEIGHTS] * _is_pickled_ofa(folder)]
+    return sorted(file for pattern in patterns for file in folder.glob(pattern))

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -35,6 +35,17 @@ class Input(Keyed):
         """A light handle that can be sent to a worker. It must not read the workspace yet."""
 
 
+class Together(NamedTuple):
+    """Lets one call compute up to `most` stages that differ only in `argument` and the seed.
+
+    The function then takes a list of runs and a list for `argument`. It returns a list, with each
+    stage's facts or its `DeadEndError`. No result may depend on the others in the call.
+    """
+
+    argument: str
+    most: int
+
+
 @dataclass(frozen=True, eq=False)
 class Stage(Input):
     """One call of `function(run, **arguments)`, kept in the workspace under its key.
@@ -57,6 +68,9 @@ class Stage(Input):
     """Run as a task of its own even when only one cell needs it."""
     expected_bytes: int = 0
     """The size of its large files, where known beforehand."""
+    together: Together | None = None
+    memory_advice: str | None = None
+    """Which settings to change if it runs out of memory."""
 
     @cached_property
     def lineage(self) -> str:
@@ -72,6 +86,13 @@ class Stage(Input):
     @cached_property
     def key(self) -> str:
         return self.lineage if self.budget is None else key_of([self.lineage, self.budget])
+
+    @cached_property
+    def company(self) -> str:
+        """Equal for stages that one call can compute."""
+        if self.together is None:
+            return self.key
+        return key_of([self.name, self.version, {**self.arguments, self.together.argument: None}])
 
     @cached_property
     def likeness(self) -> str:

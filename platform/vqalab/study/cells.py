@@ -1,106 +1,191 @@
 """Cells, and the stages that each asks for."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import TypeVar
 
-from vqalab.data.dataset import Dataset, Split
-from vqalab.data.features import FeaturePlanner, Features
-from vqalab.data.settings import DataSettings, FeatureSettings
+from vqalab.data.parts import Part
+from vqalab.data.settings import FeatureSettings
 from vqalab.data.word_vectors import DEFAULT_VECTORS, resolve_vectors
+from vqalab.decoding.settings import ANSWER, EXPLAIN, Decoding, Task
+from vqalab.errors import InputError
 from vqalab.metrics.scoring import Scoring
-from vqalab.models.family import Setup
+from vqalab.models.family import Route, Setup
 from vqalab.store.files import File, hashed
 from vqalab.store.ledger import Ledger
+from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
+from vqalab.study.data import Data, DataBuilder, Member
 from vqalab.study.recipe import Recipe
 from vqalab.study.study import Row
+from vqalab.study.sweeps import Option, Scored, Sweep, choosing_metrics
 from vqalab.training.settings import TrainSettings
 
 _WithPrecision = TypeVar("_WithPrecision", FeatureSettings, TrainSettings)
+_Decodings = Mapping[Task, Decoding]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Cell:
-    """One row at one seed and split seed; or one trial of a search."""
+    """One row at one seed and split seed; or one trial of a search, which never sees test.
+
+    What it asks for grows as its sweeps are decided: each task waits for the one before it, and a
+    test-only dataset is decoded with the chosen settings alone.
+    """
 
     row: Row
     recipe: Recipe
-    seed: int
     split_seed: int | None
-    split: Split
+    data: Data
+    setup: Setup
     trained: dict[str, Stage]
-    predictions: dict[str, Stage]
-    """By the part's name, as are the scores."""
-    scores: dict[str, Stage]
-    leaderboard: Stage | None
+    is_trial: bool
+    sweeps: list[Sweep] = field(default_factory=list)
+    decoding: _Decodings = field(default_factory=dict)
+    scored: list[Scored] = field(default_factory=list)
+    """With the chosen decoding, as are the leaderboards' files."""
+    leaderboards: dict[Member, Stage] = field(default_factory=dict)
+    is_decided: bool = False
+
+    @property
+    def seed(self) -> int:
+        return self.setup.seed
 
     @property
     def goals(self) -> Sequence[Stage]:
-        return [*self.scores.values(), *filter(None, [self.leaderboard])]
+        swept = [own for sweep in self.sweeps for option in sweep.options for own in option.scored]
+        return [*(own.score for own in (*swept, *self.scored)), *self.leaderboards.values()]
+
+    @property
+    def scores_explanations(self) -> bool:
+        parts = (part for own in self.data.members for part in own.tested.values())
+        explains = self.recipe.model.explains() and self._routes != [(ANSWER,)]
+        return explains and any(part.has_explanations for part in parts)
+
+    def advance(self, ledger: Ledger) -> None:
+        """Take in the choices that can now be made."""
+        if not self.is_decided:
+            self.sweeps = []
+            decodings = [self._decide(route, ledger) for route in self._routes]
+            if decodings[0] is not None:
+                self._conclude(decodings[0])
+            self.is_decided = None not in decodings
+        ledger.ask(self.goals)
+
+    def check(self) -> None:
+        """Plan every part once, so that bad input shows before a sweep or a search has run."""
+        for route in self._routes:
+            self._everywhere({task: self.recipe.decode.of(task)[0] for task in route})
+
+    @property
+    def _routes(self) -> list[Route]:
+        explained = self.data.split.train.has_explanations
+        return self.recipe.model.routes(self.recipe.decode.named_tasks, explained=explained) or [()]
+
+    def _decide(self, route: Route, ledger: Ledger) -> _Decodings | None:
+        decoding: dict[Task, Decoding] = {}
+        # A second route has no row of its own, so only the sweeps' table can show it.
+        shown = {own[-1] for own in self._routes if len(self._routes) > 1}
+        for task in route:
+            settings = self.recipe.decode.of(task)
+            decoding[task] = settings[0]
+            if len(settings) == 1 and task not in shown:
+                continue
+            options = [Option(own, list(self._swept(decoding | {task: own}))) for own in settings]
+            if not any(own.chooses for own in options[0].scored):
+                raise InputError(f"decode.{task}: validation has no explanations to choose by")
+            self.sweeps.append(sweep := Sweep(task, choosing_metrics(task, self.recipe), options))
+            if (chosen := sweep.chosen(ledger)) is None:
+                return None
+            decoding[task] = chosen.setting
+        return decoding
+
+    def _swept(self, decoding: _Decodings) -> Iterator[Scored]:
+        for member in self.data.members:
+            tested = member.tested if member.settings.is_trained and not self.is_trial else {}
+            for name, part in (member.choosing | tested).items():
+                if part.has_explanations or list(decoding) == [ANSWER]:
+                    yield self._scored(member, name, part, decoding)
+
+    def _conclude(self, decoding: _Decodings) -> None:
+        self.decoding, self.scored = decoding, self._everywhere(decoding)
+        for member in () if self.is_trial else self.data.members:
+            for part in member.unlabelled.values():
+                predictions, scoring = self._predicted(member, part, decoding)
+                self.leaderboards[member] = scoring.leaderboard_stage(predictions, part)
+
+    def _everywhere(self, decoding: _Decodings) -> list[Scored]:
+        def parts(member: Member) -> dict[str, Part]:
+            if self.is_trial:
+                return member.choosing
+            return member.tested | member.validation if member.tested else {}
+
+        return [
+            self._scored(member, name, part, decoding)
+            for member in self.data.members
+            for name, part in parts(member).items()
+        ]
+
+    def _scored(self, member: Member, name: str, part: Part, decoding: _Decodings) -> Scored:
+        predictions, scoring = self._predicted(member, part, decoding)
+        return Scored(member, name, predictions, scoring.score_stage(predictions, part))
+
+    def _predicted(self, member: Member, part: Part, decoding: _Decodings) -> tuple[Stage, Scoring]:
+        model, score, format = self.recipe.model, self.recipe.score, member.settings.format
+        if not part.has_explanations:  # nothing could score them
+            decoding = {task: own for task, own in decoding.items() if task != EXPLAIN}
+        setup = replace(self.setup, dataset=member.number, format=format, decoding=decoding)
+        name = score.word_vectors
+        if format in ("aokvqa", "vcr"):  # which are judged by their choices
+            name = name or DEFAULT_VECTORS
+        explains = model.explains() and list(decoding) != [ANSWER]
+        vectors = setup.word_vectors(name) if name else None
+        scoring = Scoring(format, score, vectors, explains, writes_sentences=bool(decoding))
+        return model.predict(setup, self.trained, part), scoring
 
 
 class CellBuilder:
-    """Reads each dataset, and plans each backbone's features, once for all cells."""
+    """Reads each dataset, and pins each pretrained model, once for all cells."""
 
     def __init__(self, ledger: Ledger, precision: str) -> None:
         self.ledger, self.precision = ledger, precision
-        self._feature_planner = FeaturePlanner(ledger)
+        self._data = DataBuilder(ledger)
         self._word_vectors = cache(partial(resolve_vectors, workspace=ledger.workspace))
+        self._pretrained = cache(partial(Pretrained.resolve, workspace=ledger.workspace))
         self._file = cache(lambda path: hashed(File(str(path)), ledger.workspace))
-        self._dataset = cache(partial(Dataset.read, ledger=ledger))
-        self._split = cache(self._new_split)
-        self._features = cache(self._new_features)
 
-    def cell(self, row: Row, recipe: Recipe, seed: int, split_seed: int | None) -> Cell:
-        return self._build(row, recipe, seed, split_seed, None)
-
-    def trial(
-        self, row: Row, recipe: Recipe, seed: int, split_seed: int | None, epoch_divisor: int
+    def cell(
+        self,
+        row: Row,
+        recipe: Recipe,
+        seed: int,
+        split_seed: int | None,
+        epoch_divisor: int | None = None,
     ) -> Cell:
-        """A cell that never sees test: it is scored on the validation set that chooses."""
-        return self._build(row, recipe, seed, split_seed, epoch_divisor)
-
-    def _build(
-        self, row: Row, recipe: Recipe, seed: int, split_seed: int | None, epoch_divisor: int | None
-    ) -> Cell:
+        """With `epoch_divisor`, a search's trial."""
         recipe = replace(
             recipe,
             features=self._resolved(recipe.features),
             train={name: self._resolved(settings) for name, settings in recipe.train.items()},
         )
-        split = self._split(recipe.data, split_seed or 0)
-        features = partial(self._features, recipe.data, recipe.features)
+        data = self._data.build(recipe.data, split_seed or 0)
         setup = Setup(
-            split, seed, recipe.train, epoch_divisor or 1, features, self._word_vectors, self._file
+            split=data.split,
+            seed=seed,
+            train=recipe.train,
+            epoch_divisor=epoch_divisor or 1,
+            features=partial(data.photos.features, recipe.features),
+            photos=data.photos,
+            word_vectors=self._word_vectors,
+            pretrained=self._pretrained,
+            file=self._file,
+            datasets=sum(member.settings.is_trained for member in data.members),
         )
         trained = recipe.model.train(setup)
-        parts = split.validation[:1] if epoch_divisor else [split.test, *split.validation]
-        predictions = {part.name: recipe.model.predict(setup, trained, part) for part in parts}
-        scoring = self._scoring(recipe)
-        scores = {part.name: scoring.score_stage(predictions[part.name], part) for part in parts}
-        leaderboard = None
-        if not epoch_divisor and (part := split.unlabelled):
-            leaderboard = scoring.leaderboard_stage(
-                recipe.model.predict(setup, trained, part), part
-            )
-        return Cell(row, recipe, seed, split_seed, split, trained, predictions, scores, leaderboard)
-
-    def _scoring(self, recipe: Recipe) -> Scoring:
-        format, name = recipe.data.format, recipe.score.word_vectors
-        if format in ("aokvqa", "vcr"):  # which are judged by their choices
-            name = name or DEFAULT_VECTORS
-        vectors = self._word_vectors(name) if name else None
-        return Scoring(format, recipe.score, vectors, recipe.model.explains())
+        return Cell(row, recipe, split_seed, data, setup, trained, epoch_divisor is not None)
 
     def _resolved(self, settings: _WithPrecision) -> _WithPrecision:
         if settings.precision != "auto":
             return settings
         return settings.model_copy(update={"precision": self.precision})
-
-    def _new_split(self, data: DataSettings, seed: int) -> Split:
-        return self._dataset(data).split(data, seed, self.ledger)
-
-    def _new_features(self, data: DataSettings, settings: FeatureSettings) -> Features:
-        return self._feature_planner.plan(settings, self._dataset(data).images)

@@ -94,7 +94,9 @@ def _keeps_dots(above: tuple[str, ...]) -> bool:
     return above in _DOTTED_BELOW or (*above[:-1], "*") in _DOTTED_BELOW
 
 
-def _assigned(block: Any, path: list[str], value: Any, above: tuple[str, ...]) -> Document:
+def _assigned(block: Any, path: list[str], value: Any, above: tuple[str, ...]) -> Any:
+    if isinstance(block, list) and all(isinstance(entry, dict) for entry in block):
+        return [_assigned(entry, path, value, above) for entry in block]  # a sweep's entries
     block = block if isinstance(block, dict) else {}
     key, *rest = path
     if rest and _keeps_dots(above):

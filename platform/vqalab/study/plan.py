@@ -9,8 +9,11 @@ from vqalab.metrics.scoring import require_components
 from vqalab.store.ledger import Ledger
 from vqalab.study.cells import Cell, CellBuilder
 from vqalab.study.document import plain
+from vqalab.study.same_subset import SameSubset, same_subsets
 from vqalab.study.search import Search, searches_of
 from vqalab.study.study import Row, Study
+
+Work = Cell | SameSubset
 
 
 @dataclass
@@ -41,9 +44,11 @@ class Plan:
             for row in study.rows
             for split_seed, seed in product(study.split_seeds(row), study.outline.seeds)
         ]
-        for row, split_seed in search_of:  # so that bad input shows before the search has run
-            self._builder.cell(row, row.recipe, 0, split_seed)
+        self.same_subsets: list[SameSubset] = []
         self.advance()
+        waiting = (slot for slot in self.slots if not (slot.cell and slot.cell.is_decided))
+        for row, split_seed in dict.fromkeys((slot.row, slot.split_seed) for slot in waiting):
+            self._builder.cell(row, row.recipe, study.outline.seeds[0], split_seed).check()
 
     def advance(self) -> None:
         """Take in what has been computed since."""
@@ -54,31 +59,37 @@ class Plan:
             if slot.cell is None and (winner or not slot.search):
                 recipe = self.study.tuned(slot.row, winner.values if winner else {})
                 slot.cell = self._builder.cell(slot.row, recipe, slot.seed, slot.split_seed)
-                self.ledger.ask(slot.cell.goals)
+            if slot.cell:
+                slot.cell.advance(self.ledger)
+        if self.study.outline.same_subset and all(map(self.is_finished, self.slots)):
+            self.same_subsets = same_subsets(slot.cell for slot in self.slots if slot.cell)
+            self.ledger.ask(own.stage for own in self.same_subsets)
 
-    def known_cells(self) -> Iterator[Cell]:
-        """The trials that searches are waiting for, and the table's cells."""
+    def known_work(self) -> Iterator[Work]:
+        """The trials that searches are waiting for, the table's cells, and what follows them."""
         for search in self.searches:
             yield from search.waiting_for
         yield from (slot.cell for slot in self.slots if slot.cell)
+        yield from self.same_subsets
 
-    def runnable(self) -> list[Cell]:
-        """The cells that lack a result and that no failure blocks."""
+    def runnable(self) -> list[Work]:
+        """What lacks a result, and is blocked by no failure."""
         ledger = self.ledger
         return [
             cell
-            for cell in self.known_cells()
+            for cell in self.known_work()
             if ledger.missing(cell.goals) and not ledger.failure(cell.goals)
         ]
 
     def require_scorers(self) -> None:
         """Refuse to start what could be trained but then not scored."""
-        cells = (cell for cell in self.runnable() if cell.split.test.has_explanations)
-        for settings in {cell.recipe.score for cell in cells if cell.recipe.model.explains()}:
+        cells = (own for own in self.runnable() if isinstance(own, Cell))
+        for settings in {cell.recipe.score for cell in cells if cell.scores_explanations}:
             require_components(settings)
 
     def is_finished(self, slot: Slot) -> bool:
-        return slot.cell is not None and not self.ledger.missing(slot.cell.goals)
+        cell = slot.cell
+        return cell is not None and cell.is_decided and not self.ledger.missing(cell.goals)
 
     def failure_of(self, slot: Slot) -> str | None:
         """Why the slot cannot be filled, if it cannot."""

@@ -16,7 +16,7 @@ _EARLIER_RUNS_READ = 200
 def preview(plan: Plan) -> dict[str, Any]:
     """Cells, stages by name, and the disk and time that the missing ones need where known."""
     ledger = plan.ledger
-    missing = ledger.missing(goal for cell in plan.known_cells() for goal in cell.goals)
+    missing = ledger.missing(goal for cell in plan.known_work() for goal in cell.goals)
     by_title: dict[str, list[Stage]] = defaultdict(list)
     for key, stage in ledger.asked.items():
         if key in missing or ledger.find(stage):
@@ -39,6 +39,7 @@ def preview(plan: Plan) -> dict[str, Any]:
             }
             for search in plan.searches
         ],
+        "open_sweeps": sum(not slot.cell.is_decided for slot in plan.slots if slot.cell),
         "stages": stages,
     }
 

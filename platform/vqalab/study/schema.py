@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from vqalab.metrics.answers import METRICS
+from vqalab.metrics.explanations import ORDER
 from vqalab.settings import Settings
+from vqalab.store.job import Tuning
 
 MAX_CELLS = 100_000
 
@@ -42,6 +44,12 @@ class Resources(Settings):
     cpus: int | None = Field(None, ge=1)
     """For each worker."""
     checkpoint_minutes: float = Field(5, ge=0)
+    gradient_accumulation: int = Field(Tuning.gradient_accumulation, ge=1)
+    """A step's batch goes through the network in this many pieces."""
+    gradient_checkpointing: bool = Tuning.gradient_checkpointing
+    fsdp: bool = Tuning.fsdp
+    decode_batch: int = Field(Tuning.decode_batch, ge=1)
+    """How many sequences are decoded at once."""
 
     @field_validator("gpus", "cpus", mode="before")
     @classmethod
@@ -52,7 +60,14 @@ class Resources(Settings):
     def _whole_gpus_for_groups(self) -> Self:
         if self.workers > 1 and self.gpus not in (None, 0, 1):
             raise ValueError("the workers of one model cannot share a GPU; set gpus to 1")
+        if self.fsdp and self.workers == 1:
+            raise ValueError("fsdp spreads a model over several workers; raise workers")
         return self
+
+    @property
+    def tuning(self) -> Tuning:
+        own = self.model_dump(exclude={"workers", "gpus", "cpus", "checkpoint_minutes"})
+        return Tuning(60 * self.checkpoint_minutes, **own)
 
 
 class Range(Settings):
@@ -93,7 +108,7 @@ class Range(Settings):
 class SearchSettings(Settings):
     space: dict[str, Range] = Field(min_length=1)
     trials: int = Field(20, ge=1, le=10_000)
-    metric: Literal[METRICS] = "accuracy"  # type: ignore[valid-type]
+    metric: Literal[*METRICS, *ORDER] = "accuracy"  # type: ignore[valid-type]
     per_variant: bool = False
     round_size: int = Field(8, ge=1)
     rungs: int = Field(3, ge=1, le=10)
@@ -109,4 +124,6 @@ class Outline(Settings):
     seeds: Seeds = Field(default_factory=lambda: [0])
     split_seeds: Seeds | None = None
     search: SearchSettings | None = None
+    same_subset: bool = False
+    """Also score the explanations of just those questions that every row answers rightly."""
     resources: Resources = Resources()

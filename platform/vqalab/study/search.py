@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from vqalab.errors import InputError
+from vqalab.metrics.explanations import NONE_RIGHT
 from vqalab.study.cells import Cell, CellBuilder
 from vqalab.study.document import Document
 from vqalab.study.schema import Range, SearchSettings
 from vqalab.study.study import Row, Study
+from vqalab.study.sweeps import validation_value
 
 
 @dataclass
@@ -39,6 +41,8 @@ class Search:
         self.study, self.settings, self.builder = study, settings, builder
         self.rows, self.split_seed = rows, split_seed
         self.space = {key: s for key, s in settings.space.items() if rows[0].is_open_to(key)}
+        # With nothing to train, there is no cheaper way to try a setting.
+        self.rungs = 1 if all(key.startswith("decode.") for key in self.space) else settings.rungs
         self.trials: list[Trial] = []
         self.winner: Trial | None = None
         self.lineages: set[str] = set()
@@ -48,12 +52,13 @@ class Search:
 
     def advance(self) -> None:
         """Go as far as the finished trials allow."""
-        while self.waiting_for and all(map(self._is_settled, self.waiting_for)):
+        while self.waiting_for and all([*map(self._is_settled, self.waiting_for)]):
             self.waiting_for = next(self._steps, [])
 
     def _is_settled(self, cell: Cell) -> bool:
         """Scored, or diverged. After a crash the search waits, so that its result never varies."""
         ledger = self.builder.ledger
+        cell.advance(ledger)
         missing = ledger.missing(cell.goals).values()
         return not missing or any(map(ledger.dead_end, missing))
 
@@ -76,7 +81,7 @@ class Search:
             ]
             yield from self._halve(trials)
             for ask, trial in zip(asked, trials, strict=True):
-                if trial.score is not None and trial.rung == settings.rungs - 1:
+                if trial.score is not None and trial.rung == self.rungs - 1:
                     optimiser.tell(ask, trial.score)
                     finalists.append(trial)
                 else:
@@ -94,13 +99,12 @@ class Search:
             alike.setdefault(repr(trial.values), []).append(trial)
         groups = list(alike.values())
         seed = self.study.outline.seeds[0]
-        for rung in range(settings.rungs):
-            divisor = settings.halving_factor ** (settings.rungs - 1 - rung)
+        for rung in range(self.rungs):
+            divisor = settings.halving_factor ** (self.rungs - 1 - rung)
             recipes = [self.study.tuned(row, group[0].values) for group in groups]
-            cells = [self.builder.trial(row, r, seed, self.split_seed, divisor) for r in recipes]
+            cells = [self.builder.cell(row, r, seed, self.split_seed, divisor) for r in recipes]
             if not cells:
                 return
-            self.builder.ledger.ask(goal for cell in cells for goal in cell.goals)
             self.lineages |= {s.lineage for c in cells for s in c.trained.values() if s.budget}
             yield cells
             for group, cell in zip(groups, cells, strict=True):
@@ -111,15 +115,14 @@ class Search:
             groups = scored[: math.ceil(len(groups) / settings.halving_factor)]
 
     def _score(self, cell: Cell) -> float | None:
-        (goal,) = cell.goals
-        artefact = self.builder.ledger.result(goal)
-        if artefact is None:
+        ledger, metric = self.builder.ledger, self.settings.metric
+        if ledger.missing(cell.goals):
             return None
-        if self.settings.metric not in artefact.facts["metrics"]:
-            raise InputError(
-                f"search.metric: no validation question counts for {self.settings.metric}"
-            )
-        return artefact.facts["metrics"][self.settings.metric]
+        value = validation_value(cell.scored, [metric], ledger)
+        absent = [ledger.artefact(own.score).facts["absent"] for own in cell.scored]
+        if value is None and not any(NONE_RIGHT in own.values() for own in absent):
+            raise InputError(f"search.metric: no validation question counts for {metric}")
+        return value or 0.0
 
 
 def searches_of(study: Study, builder: CellBuilder) -> list[Search]:

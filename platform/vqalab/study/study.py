@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from vqalab.data.settings import Mix
 from vqalab.models.families import FAMILIES
 from vqalab.study.document import Document, has, overlaid, parse_override, plain, read_document
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader, stage_blocks
@@ -82,15 +83,15 @@ class Study:
         return self.reader.read(row.document_with(values)) if values else row.recipe
 
     def require_data(self) -> None:
-        for row in self.rows:
-            data = row.recipe.data
+        for row, data in ((r, own) for r in self.rows for own in r.recipe.data.members):
+            within = [row.recipe.data.name_of(data)] if isinstance(row.recipe.data, Mix) else []
             for key, path in (("path", data.path), ("images", data.images)):
                 if path is not None and not path.exists():
                     download = data.format if key == "path" else "coco"
                     fetch = f"; `vqalab data fetch {download} {shlex.quote(str(path))}` gets it"
                     cause = f"{path} does not exist{fetch * (data.format not in ('table', 'vcr'))}"
                     raise Checker(row.recipe.document, self.reader.source).error(
-                        ["data", key], cause
+                        ["data", *within, key], cause
                     )
 
     def baseline_of(self, row: Row) -> Row | None:
@@ -121,9 +122,21 @@ class Study:
                     raise Checker(row.recipe.document, checker.source).unknown(
                         ["train", name], valid
                     )
+        self._check_decode(checker)
         if outline.search:
             for key in checker.document["search"]["space"]:
                 self._check_searched(key, outline.search.space[key].examples, checker)
+
+    def _check_decode(self, checker: Checker) -> None:
+        """A row may leave the study's own `decode` unused, as long as another uses it."""
+        decoded = {task for row in self.rows for task in row.recipe.decoded_tasks}
+        for row in self.rows:
+            for task in row.recipe.decode.named_tasks:
+                is_own = has(overlaid({}, row.own), f"decode.{task}")
+                if task not in (row.recipe.decoded_tasks if is_own else decoded):
+                    raise Checker(row.recipe.document, checker.source).error(
+                        ["decode", task], "has no effect, because no model here decodes this task"
+                    )
 
     def _check_searched(self, key: str, values: Sequence[Any], checker: Checker) -> None:
         path = ["search", "space", key]
@@ -139,7 +152,7 @@ class Study:
 
 def spelled(values: Document) -> str:
     """Settings as `key=value, …`, each key as short as tells it apart."""
-    short = [key.removeprefix("model.").removeprefix("train.") for key in values]
+    short = [re.sub(r"^(model|train|decode)\.", "", key) for key in values]
     keys = short if len(set(short)) == len(short) else list(values)
     return ", ".join(f"{k}={_spelled(v)}" for k, v in zip(keys, values.values(), strict=True))
 
@@ -191,7 +204,9 @@ def _crossed_with_grid(
     grid = checker.document.get("grid") or {}
     replicates = len(outline.seeds) * len(outline.split_seeds or [0])
     # The model decides which other settings exist, and its family which of the model's do.
-    axes = sorted(grid, key=lambda key: (key not in ("model", "model.family"), key[:5] != "model"))
+    # So does a decoding strategy.
+    first = ("model", "model.family")
+    axes = sorted(grid, key=lambda k: (k not in first, k[:5] != "model", k[-9:] != ".strategy"))
     size = replicates * len(rows)
     for key in axes:
         size *= len(grid[key])

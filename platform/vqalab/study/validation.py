@@ -5,6 +5,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from vqalab.decoding.settings import DecodeSettings
 from vqalab.errors import InputError, nearest_hint
 from vqalab.study.document import Document, place_of
 
@@ -42,7 +43,10 @@ class Checker:
     def _explained(
         self, kind: type[BaseModel], problem: Any, path: Path, also_valid: Iterable[str]
     ) -> InputError:
+        # An entry's number would be that among a sweep's combinations, not the file's lines.
         location = problem["loc"]
+        if kind is DecodeSettings:
+            location = [step for step in location if not isinstance(step, int)]
         full = [*path, *location]
         if problem["type"] == "extra_forbidden":
             return self.unknown(full, [*fields_at(kind, location[:-1]), *also_valid])
@@ -61,12 +65,16 @@ class Checker:
 def fields_at(kind: type[BaseModel], path: Path) -> list[str]:
     """The valid keys at `path` inside `kind`. Steps that name no field are a dictionary's keys."""
     for step in path:
-        if field := kind.model_fields.get(str(step)):
+        if field := _fields(kind).get(str(step)):
             inner = _block_in(field.annotation)
             if inner is None:
                 return []
             kind = inner
-    return list(kind.model_fields)
+    return list(_fields(kind))
+
+
+def _fields(kind: type[BaseModel]) -> dict[str, Any]:
+    return {field.alias or name: field for name, field in kind.model_fields.items()}
 
 
 def _block_in(annotation: Any) -> type[BaseModel] | None:

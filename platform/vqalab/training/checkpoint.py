@@ -8,15 +8,17 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from vqalab.store.artefact import replacing
 from vqalab.training.optimizer import Optimizer
+from vqalab.training.weights import assign, gathered, spread_like
 
 
 @dataclass
 class State:
-    network: nn.Module
+    weights: dict[str, Tensor]
+    """The network's own tensors that training changes."""
     optimizer: Optimizer
     step: int = 0
     epoch_loss: float = 0.0
@@ -25,12 +27,15 @@ class State:
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
-    def save(self, file: Path) -> None:
-        sections = {"network": self.network.state_dict(), "best": self.best_weights}
+    def save(self, file: Path, *, write: bool = True) -> None:
+        """Under FSDP every worker gathers, and one writes."""
+        sections = {"network": gathered(self.weights), "best": self.best_weights}
         for index, moments in self.optimizer.inner.state_dict()["state"].items():
-            sections[str(index)] = moments
+            sections[str(index)] = gathered(moments)
+        if not write:
+            return
         tensors = {
-            f"{section}/{name}": tensor.detach().cpu().clone()
+            f"{section}/{name}": tensor
             for section, named in sections.items()
             for name, tensor in named.items()
         }
@@ -53,8 +58,12 @@ class State:
         except (FileNotFoundError, SafetensorError):
             return
         self.step, self.epoch_loss, self.curve, self.best_epoch = metadata["progress"]
-        self.network.load_state_dict(sections.pop("network"))
+        assign(self.weights, sections.pop("network"))
         self.best_weights = sections.pop("best", {})
-        moments = {int(index): named for index, named in sections.items()}
+        weights = self.optimizer.parameters
+        moments = {
+            int(index): {name: spread_like(own, weights[int(index)]) for name, own in named.items()}
+            for index, named in sections.items()
+        }
         self.optimizer.inner.load_state_dict(self.optimizer.inner.state_dict() | {"state": moments})
         self.optimizer.scaler.load_state_dict(metadata["scaler"])

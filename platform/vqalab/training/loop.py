@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from vqalab.errors import DeadEndError
 from vqalab.precision import autocast
@@ -19,7 +18,9 @@ from vqalab.training.batching import batches, by_image, shuffled
 from vqalab.training.checkpoint import State
 from vqalab.training.dropout import MaskPool, Noise
 from vqalab.training.optimizer import Optimizer
+from vqalab.training.parallel import Parallel
 from vqalab.training.settings import TrainSettings
+from vqalab.training.weights import are_finite, gathered, learned
 from vqalab.training.workers import Workers
 
 WEIGHTS = "weights.safetensors"
@@ -46,7 +47,7 @@ class Objective(Protocol):
         """One value for each row."""
 
     def score(self, network: Any, batch: Any) -> Tensor:
-        """One value from 0 to 1 for each row; the epoch with the highest mean is kept."""
+        """One value for each row, such as its credit; the epoch with the highest mean is kept."""
 
 
 def fit(
@@ -55,14 +56,17 @@ def fit(
     build: Callable[[], nn.Module],
     train: Objective,
     validation: Sequence[Objective],
+    blocks: Callable[[Any], Sequence[nn.Module]] | None = None,
 ) -> dict[str, Any]:
     """Train `build()` and save its best epoch's weights.
 
     The first of `validation` that has any rows chooses the epoch; with none, the last is kept.
     All randomness is a function of the seed and the step, so a resumed run continues exactly.
+    A pretrained network names its `blocks`, and only the weights that it trains are saved.
     """
     torch.manual_seed(run.seed)
-    trainer = _Trainer(run, settings, build().to(run.device), train)
+    network = build()
+    trainer = _Trainer(run, settings, network, blocks(network) if blocks else (), train)
     state = trainer.state
     judge = next((objective for objective in validation if len(objective.validation_rows)), None)
     epochs = (run.budget or settings.epochs) if trainer.steps_per_epoch else 0
@@ -74,19 +78,19 @@ def fit(
     for epoch in range(len(state.curve) + 1, epochs + 1):
         loss = trainer.train_epoch(epoch)
         score = trainer.validate(judge) if judge else 0.0
-        if not (math.isfinite(loss + score) and _is_finite(state.network)):
+        if trainer.workers.total(not (math.isfinite(loss + score) and are_finite(state.weights))):
             if not state.curve:
                 raise DeadEndError("the loss became NaN in the first epoch; try a lower train.lr")
             notes.append(f"the loss became NaN in epoch {epoch}, so an earlier epoch was kept")
             break
         if not state.curve or score >= state.curve[state.best_epoch - 1]["score"]:
-            state.best_epoch, state.best_weights = epoch, _copied_weights(state.network)
+            state.best_epoch, state.best_weights = epoch, gathered(state.weights)
         state.curve.append({"epoch": epoch, "loss": loss, "score": score})
         trainer.tick(force_checkpoint=epoch == run.budget)
 
     if not epochs:
         notes.append("train has no question for it, so it is untrained")
-    save_file(state.best_weights or _copied_weights(state.network), run.output / WEIGHTS)
+    save_file(state.best_weights or gathered(state.weights), run.output / WEIGHTS)
     return {
         "best_epoch": state.best_epoch,
         "curve": state.curve,
@@ -95,30 +99,39 @@ def fit(
     }
 
 
-class _Loss(nn.Module):
-    """Puts the whole loss inside one `forward`, which DistributedDataParallel needs."""
+class _Total(nn.Module):
+    """Puts a whole loss or score inside one `forward`, which data parallelism needs."""
 
-    def __init__(self, network: nn.Module, objective: Objective) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()
-        self.network, self.objective = network, objective
+        self.network = network
 
-    def forward(self, rows: np.ndarray, noise: Noise) -> Tensor:
-        return self.objective.loss(self.network, self.objective.batch(rows, noise)).float().sum()
+    def forward(self, measure: Callable[[nn.Module], Tensor]) -> Tensor:
+        values = measure(self.network)
+        return (values.float() if self.network.training else values.double()).sum()
 
 
 class _Trainer:
     def __init__(
-        self, run: Run, settings: TrainSettings, network: nn.Module, train: Objective
+        self,
+        run: Run,
+        settings: TrainSettings,
+        network: nn.Module,
+        blocks: Sequence[nn.Module],
+        train: Objective,
     ) -> None:
         self.run, self.settings, self.objective = run, settings, train
         self.workers = Workers.current(run.device)
         self.steps_per_epoch = math.ceil(len(train.training_rows) / settings.batch_size)
+        self.piece_size = math.ceil(settings.batch_size / run.tuning.gradient_accumulation)
+        self.network, self.total = network, _Total(network)
+        self.parallel = Parallel(self.total, blocks, self.workers, run.tuning)
         total_steps = settings.epochs * self.steps_per_epoch
-        self.state = State(network, Optimizer(network, settings, total_steps, run.device))
+        self.state = State(
+            learned(network, pretrained=bool(blocks)),
+            Optimizer(network, settings, total_steps, run.device),
+        )
         self.masks = MaskPool(settings.dropout, run.seed)
-        self.loss: nn.Module = _Loss(network, train)
-        if self.workers.count > 1:
-            self.loss = DistributedDataParallel(self.loss)
         self.saved_at = time.monotonic()
 
     def train_epoch(self, epoch: int) -> float:
@@ -129,7 +142,7 @@ class _Trainer:
         done = state.step - (epoch - 1) * self.steps_per_epoch
         # Summed on the device, so that no step waits for the one before.
         unsaved_loss = torch.zeros((), dtype=torch.float64, device=self.run.device)
-        state.network.train()
+        self.network.train()
         for batch in batches(order, settings.batch_size)[done:]:
             unsaved_loss += self._step(batch)
             if state.step % _CLOCK_STEPS == 0 or state.step % self.steps_per_epoch == 0:
@@ -144,36 +157,54 @@ class _Trainer:
         state, workers = self.state, self.workers
         seed = derive_seed(self.run.seed, state.step)
         _seed_torch(seed + workers.rank, self.run.device)
-        share = workers.share(batch)
-        with autocast(self.run.device, self.settings.precision):
-            # A worker left without rows must still join the exchange of gradients.
-            loss = self.loss(share if len(share) else batch[:1], Noise(self.masks, seed))
-        loss = loss if len(share) else loss * 0
-        # Workers' gradients are averaged, so this makes the step that of the whole batch's mean.
-        state.optimizer.step(loss * (workers.count / len(batch)), state.step)
+        noise, objective = Noise(self.masks, seed), self.objective
+        pieces, losses = batches(batch, self.piece_size), []
+        for piece in pieces:
+            with self.parallel.accumulating(is_last=piece is pieces[-1]):
+                loss = self._share_of(self.parallel.module, objective.loss, objective, piece, noise)
+                # Workers' gradients are averaged; this gives that of the whole batch's mean.
+                state.optimizer.accumulate(loss * (workers.count / len(batch)))
+            losses.append(loss.detach())
+        state.optimizer.step(state.step)
         state.step += 1
-        return loss.detach()
+        return sum(losses[1:], losses[0])
 
     def validate(self, objective: Objective) -> float:
-        network = self.state.network.eval()
+        self.network.eval()
         rows = by_image(objective.validation_rows, objective.images)
-        total = 0.0
-        with torch.no_grad(), autocast(self.run.device, self.settings.precision):
-            for batch in batches(self.workers.share(rows), self.settings.batch_size):
-                scores = objective.score(network, objective.batch(batch, Noise()))
-                total += scores.double().sum().item()
+        with torch.no_grad():
+            total = sum(
+                self._share_of(self.total, objective.score, objective, piece, Noise()).item()
+                for piece in batches(rows, self.piece_size)
+            )
         # Rounding keeps the order of summation from breaking a tie between epochs.
         return round(100 * self.workers.total(total) / len(rows), 6)
 
+    def _share_of(
+        self,
+        total: nn.Module,
+        measure: Callable[[Any, Any], Tensor],
+        objective: Objective,
+        rows: np.ndarray,
+        noise: Noise,
+    ) -> Tensor:
+        """The sum over this worker's share of `rows`. One without any still joins the exchanges."""
+        share = self.workers.share(rows)
+        with autocast(self.run.device, self.settings.precision):
+            batch = objective.batch(share if len(share) else rows[:1], noise)
+            result = total(lambda network: measure(network, batch))
+        return result if len(share) else result * 0
+
     def tick(self, *, force_checkpoint: bool = False) -> None:
         """Show progress, and save a checkpoint if one is due."""
-        if self.workers.rank:
-            return
-        run, state = self.run, self.state
-        epochs = run.budget or self.settings.epochs
-        run.status.write_text(f"epoch {state.step / self.steps_per_epoch:.1f}/{epochs}")
-        if force_checkpoint or time.monotonic() - self.saved_at >= run.checkpoint_seconds:
-            state.save(run.checkpoint)
+        run, state, is_first = self.run, self.state, self.workers.rank == 0
+        waited = time.monotonic() - self.saved_at
+        is_due = is_first and (force_checkpoint or waited >= run.tuning.checkpoint_seconds)
+        if is_first:
+            epochs = run.budget or self.settings.epochs
+            run.status.write_text(f"epoch {state.step / self.steps_per_epoch:.2f}/{epochs}")
+        if self.workers.total(is_due) if self.parallel.is_sharded else is_due:
+            state.save(run.checkpoint, write=is_first)
             self.saved_at = time.monotonic()
 
 
@@ -182,11 +213,3 @@ def _seed_torch(seed: int, device: str) -> None:
     torch.default_generator.manual_seed(seed)
     if device != "cpu":
         torch.cuda.manual_seed(seed)
-
-
-def _is_finite(network: nn.Module) -> bool:
-    return all(weight.isfinite().all() for weight in network.parameters())
-
-
-def _copied_weights(network: nn.Module) -> dict[str, Tensor]:
-    return {name: value.detach().cpu().clone() for name, value in network.state_dict().items()}

@@ -17,22 +17,24 @@ class Optimizer:
         self, network: nn.Module, settings: TrainSettings, total_steps: int, device: str
     ) -> None:
         self._settings, self._total_steps = settings, total_steps
-        self._parameters = [weight for weight in network.parameters() if weight.requires_grad]
-        self.inner = _torch_optimizer(self._parameters, settings)
+        self.parameters = [weight for weight in network.parameters() if weight.requires_grad]
+        self.inner = _torch_optimizer(self.parameters, settings)
         self.scaler = torch.amp.GradScaler(
             torch.device(device).type, enabled=settings.precision == "float16"
         )
 
-    def step(self, loss: Tensor, step: int) -> None:
+    def accumulate(self, loss: Tensor) -> None:
+        self.scaler.scale(loss).backward()
+
+    def step(self, step: int) -> None:
         settings = self._settings
         for group in self.inner.param_groups:
             group["lr"] = learning_rate(settings, step, self._total_steps)
-        self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.inner)
         if settings.clip_value:
-            nn.utils.clip_grad_value_(self._parameters, settings.clip_value)
+            nn.utils.clip_grad_value_(self.parameters, settings.clip_value)
         if settings.clip_norm:
-            nn.utils.clip_grad_norm_(self._parameters, settings.clip_norm)
+            nn.utils.clip_grad_norm_(self.parameters, settings.clip_norm)
         self.scaler.step(self.inner)
         self.scaler.update()
         self.inner.zero_grad()

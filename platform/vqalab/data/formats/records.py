@@ -1,5 +1,6 @@
 """Records from a CSV, TSV, JSON, JSON Lines or Parquet file, as people save them."""
 
+import ast
 import csv
 import io
 import json
@@ -25,6 +26,9 @@ Required = Sequence[Sequence[str]]
 ID_COLUMNS = ("question_id", "qid", "annot_id", "id")
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
+# How NumPy prints an array of strings. Python would join the neighbours into one string.
+_NUMPY_LIST = re.compile(r"""\[(?:\s*(?:'[^']*'|"[^"]*")){2,}\s*\]""")
+_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 
 
 def read_records(file: File, required: Required, problems: list[str]) -> Iterator[Record]:
@@ -60,6 +64,34 @@ def as_text(value: Any, column: str) -> str:
 def as_id(value: Any, column: str) -> str:
     id = as_text(value, column)
     return id.removesuffix(".0") if id[:-2].isdecimal() else id  # as pandas saves whole numbers
+
+
+def as_texts(value: Any, column: str, lone_separators: str = "") -> list[str]:
+    """A list, or one cell that holds a JSON or Python list or texts joined by `|`."""
+    if isinstance(value, str):
+        value = _list_in_cell(value.strip(), column, lone_separators)
+    items = value if isinstance(value, list) else [value]
+    # VQA's own records wrap each answer in an object.
+    items = [item.get("answer", item) if isinstance(item, dict) else item for item in items]
+    return [as_text(item, column) for item in items]
+
+
+def _list_in_cell(cell: str, column: str, lone_separators: str) -> Any:
+    if _NUMPY_LIST.fullmatch(cell):
+        return [single or double for single, double in _QUOTED.findall(cell)]
+    if cell.startswith("["):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return parse(cell)
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+        raise ValueError(f"""'{column}' is not a list such as ["a", "b"] or a|b""")
+    if "|" not in cell and any(mark in cell for mark in lone_separators):
+        raise ValueError(
+            f"'{column}' holds {cell[:60]!r}, which may be one answer or several; "
+            """write a|b or ["a", "b"]"""
+        )
+    return cell.split("|")
 
 
 def column_name(name: str) -> str:

@@ -1,13 +1,10 @@
 """A user's own table of questions."""
 
-import ast
-import json
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from vqalab.data.formats.records import ID_COLUMNS, as_id, as_text, read_records
+from vqalab.data.formats.records import ID_COLUMNS, as_id, as_text, as_texts, read_records
 from vqalab.data.schema import Question
 from vqalab.errors import InputError, nearest_hint
 from vqalab.store.files import File, members
@@ -23,9 +20,6 @@ _SPLITS = {
     "testing": "test",
 }
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
-# How NumPy prints an array of strings. Python would join the neighbours into one string.
-_NUMPY_LIST = re.compile(r"""\[(?:\s*(?:'[^']*'|"[^"]*")){2,}\s*\]""")
-_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 
 
 def find_file(path: Path) -> File:
@@ -88,29 +82,4 @@ def _text(values: dict[str, Any], column: str) -> str:
 
 
 def _texts(values: dict[str, Any], column: str, lone_separators: str = "") -> list[str]:
-    """A list, or one cell that holds a JSON or Python list or texts joined by `|`."""
-    value = values.get(column)
-    if isinstance(value, str):
-        value = _list_in_cell(value.strip(), column, lone_separators)
-    items = value if isinstance(value, list) else [value]
-    # VQA's own records wrap each answer in an object.
-    items = [item.get("answer", item) if isinstance(item, dict) else item for item in items]
-    return [text for item in items if (text := as_text(item, column))]
-
-
-def _list_in_cell(cell: str, column: str, lone_separators: str) -> Any:
-    if _NUMPY_LIST.fullmatch(cell):
-        return [single or double for single, double in _QUOTED.findall(cell)]
-    if cell.startswith("["):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                return parse(cell)
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-        raise ValueError(f"""'{column}' is not a list such as ["a", "b"] or a|b""")
-    if "|" not in cell and any(mark in cell for mark in lone_separators):
-        raise ValueError(
-            f"'{column}' holds {cell[:60]!r}, which may be one answer or several; "
-            """write a|b or ["a", "b"]"""
-        )
-    return cell.split("|")
+    return [text for text in as_texts(values.get(column), column, lone_separators) if text]

@@ -5,7 +5,6 @@ The library embeds the references again for every file; here each sentence is em
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from bert_score.utils import model2layers, sent_encode
 
 from vqalab.errors import InputError
 from vqalab.metrics.text.corpus import Corpus, Scorer, averaging
+from vqalab.precision import prepare_for_inference
 from vqalab.store.pretrained import Pretrained
 
 _TOKENS_PER_BATCH = 2048
@@ -58,11 +58,6 @@ def _f1(candidate: _Embedded, reference: _Embedded) -> float:
     return float(2 * precision * recall / (precision + recall))
 
 
-def _onednn_linear(layer: torch.nn.Linear, values: torch.Tensor) -> torch.Tensor:
-    """Still float32. On AMD's CPUs, torch's default library reaches half of this speed."""
-    return torch.ops.mkldnn._linear_pointwise(values, layer.weight, layer.bias, "none", [], "")
-
-
 class _Embedder:
     def __init__(self, model: Pretrained, device: str) -> None:
         transformers.logging.set_verbosity_error()
@@ -77,10 +72,7 @@ class _Embedder:
             "use_safetensors": True,
         }
         self.network = transformers.AutoModel.from_pretrained(folder, **options).to(device)
-        if device == "cpu" and torch.backends.mkldnn.is_available():
-            for module in self.network.modules():
-                if type(module) is torch.nn.Linear:
-                    module.forward = partial(_onednn_linear, module)  # type: ignore[method-assign]
+        prepare_for_inference(self.network, "float32")
         self.unweighted = [self.tokenizer.cls_token_id, self.tokenizer.sep_token_id]
 
     def embed(self, texts: Iterable[str]) -> Iterator[tuple[str, _Embedded]]:

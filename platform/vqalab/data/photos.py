@@ -1,0 +1,62 @@
+"""What a family can ask for about the images of a cell's datasets."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache, cached_property
+
+from vqalab.data.features import plan_features
+from vqalab.data.images import ImageSet
+from vqalab.data.objects import ImageNames, ObjectReader, ObjectSettings, import_objects
+from vqalab.data.parts import Part
+from vqalab.data.pictures import Pictures
+from vqalab.data.settings import FeatureSettings
+from vqalab.data.shards import ShardPlanner, Shards
+from vqalab.store.files import File, hashed
+from vqalab.store.pretrained import Pretrained
+from vqalab.store.stage import Stage
+
+
+class Photos:
+    """Each answer is worked out once, however many cells ask."""
+
+    def __init__(self, images: Sequence[ImageSet], planner: ShardPlanner) -> None:
+        self._images, self.planner = images, planner
+        self.features = cache(self._features)
+        self.pictures = cache(self._pictures)
+        self.objects = cache(self._objects)
+
+    @cached_property
+    def _files(self) -> dict[str, File]:
+        return {digest: file for own in self._images for digest, file in own.files.items()}
+
+    def _features(self, settings: FeatureSettings) -> Shards:
+        return plan_features(self.planner, settings, self._files)
+
+    def _pictures(self, part: Part, highlights: bool) -> Pictures:
+        return Pictures.of(part, self._files, self.planner.ledger.workspace, highlights=highlights)
+
+    def _objects(self, part: Part, settings: ObjectSettings, precision: str) -> Shards:
+        ledger, photos = self.planner.ledger, self.pictures(part, False).by_id
+        if settings.file is None:
+            arguments = {
+                "model": Pretrained.resolve(settings.detector, ledger.workspace),
+                "threshold": settings.threshold,
+                "size": settings.size,
+                "precision": precision,
+            }
+            function = "vqalab.data.detector:detect"
+            return self.planner.plan("objects", function, arguments, photos, ObjectReader)
+        names = defaultdict(list)
+        for name, digest in (pair for own in self._images for pair in own.digests.items()):
+            if digest in photos:
+                names[digest].append(name)
+        stage = Stage(
+            "import-objects",
+            import_objects,
+            {
+                "file": hashed(File(str(settings.file)), ledger.workspace),
+                "images": ImageNames({digest: names[digest] for digest in photos}),
+            },
+        )
+        # Keyed by this part's own objects, so that editing a test image's retrains nothing.
+        return Shards(ledger.compute_here(stage).facts["content"], [stage], ObjectReader)

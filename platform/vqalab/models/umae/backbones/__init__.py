@@ -1,0 +1,1 @@
+"""Pretrained image-and-text generators behind one interface."""

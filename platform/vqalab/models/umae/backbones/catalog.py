@@ -1,0 +1,118 @@
+"""What planning knows of a backbone from its `config.json`, without importing torch."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from vqalab.errors import InputError
+from vqalab.models.umae.backbones.ofa_config import STRIDE, OfaConfig
+from vqalab.store.keys import Keyed, key_of
+from vqalab.store.pretrained import Pretrained
+
+if TYPE_CHECKING:
+    from vqalab.models.umae.backbones.base import Backbone
+
+_GENERIC_IMAGE_SIZE = 512
+_VQA_FORMATS = ("vqa-v1", "vqa-v2", "vqa-cp-v1", "vqa-cp-v2", "vqa-x")
+# By model type: what its authors trained it on, and the formats whose tests draw on that.
+_SEEN = {
+    "ofa": ("VQA v2", _VQA_FORMATS),
+    "blip": ("VQA v2", _VQA_FORMATS),
+}
+
+
+@dataclass(frozen=True)
+class BackboneSource(Keyed):
+    model: Pretrained
+    image_size: int
+    processor: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def of(
+        cls, model: Pretrained, image_size: int | None, processor: Mapping[str, Any]
+    ) -> "BackboneSource":
+        """Checked, and with the model's own image size unless another is given."""
+        config = cls(model, 0).config
+        kind, own_size = config.get("model_type"), _GENERIC_IMAGE_SIZE
+        if kind == "ofa":
+            ofa = OfaConfig.read(model.folder())
+            own_size, largest = ofa.image_size, STRIDE * ofa.image_bucket_size
+            if (image_size or own_size) > largest:
+                raise InputError(f"model.image_size: {model.name} takes at most {largest}")
+            for name in ("vocab.json", "merges.txt"):
+                if not (model.folder() / name).exists():
+                    raise InputError(f"model.backbone: {model.name} lacks {name}")
+        elif kind == "blip":
+            if config.get("architectures") != ["BlipForQuestionAnswering"]:
+                raise InputError(f"model.backbone: {model.name} is not BLIP's model for questions")
+            own_size = config.get("vision_config", {}).get("image_size", 384)
+        elif not any("vision_config" in own for own in (config, config.get("encoder", {}))):
+            raise InputError(f"model.backbone: {model.name} is not an image-text-to-text model")
+        if processor and kind in ("ofa", "blip"):
+            raise InputError(f"model.processor has no effect on {model.name}; see model.image_size")
+        return cls(model, image_size or own_size, processor)
+
+    @cached_property
+    def key(self) -> str:
+        return key_of([self.model, self.image_size, self.processor])
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        file = self.model.folder() / "config.json"
+        try:
+            return dict(json.loads(file.read_bytes()))
+        except (ValueError, TypeError):
+            raise InputError(f"{file}: not a model's configuration") from None
+
+    @property
+    def _text_config(self) -> dict[str, Any]:
+        return self.config.get("text_config", self.config)
+
+    @property
+    def vocabulary(self) -> int | None:
+        return self._text_config.get("vocab_size")
+
+    @property
+    def longest_text(self) -> int | None:
+        return self._text_config.get("max_position_embeddings")
+
+    @property
+    def values_per_image(self) -> int:
+        """How many numbers `see` gives; 0 where only running the model would tell."""
+        if self.config["model_type"] == "ofa":
+            channels = 16 * self.config.get("resnet_base_width", 64)
+            return math.ceil(self.image_size / STRIDE) ** 2 * channels
+        if self.config["model_type"] == "blip":
+            vision = self.config.get("vision_config", {})
+            regions = (self.image_size // vision.get("patch_size", 16)) ** 2 + 1
+            return regions * vision.get("hidden_size", 768)
+        return 0
+
+    def caveat(self, format: str) -> str | None:
+        """Why scores on this dataset may not be those of unseen questions."""
+        name = self.model.name
+        if seen := _SEEN.get(self.config["model_type"]):
+            if format not in seen[1]:
+                return None
+            return f"{name} was trained on {seen[0]}, from which these test questions come"
+        if format in ("table", "shapes"):
+            return None
+        return f"{name} may have been trained on these public questions; check its card"
+
+    def load(self) -> "Backbone":
+        """In float32, on the CPU."""
+        folder, kind = self.model.folder(), self.config["model_type"]
+        if kind == "ofa":
+            from vqalab.models.umae.backbones.ofa import Ofa
+
+            return Ofa(folder, self.image_size).eval()
+        if kind == "blip":
+            from vqalab.models.umae.backbones.blip import Blip
+
+            return Blip(folder, self.image_size).eval()
+        from vqalab.models.umae.backbones.generic import load_generic
+
+        return load_generic(folder, self.image_size, self.processor).eval()

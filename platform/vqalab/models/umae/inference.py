@@ -1,0 +1,109 @@
+"""The stage that decodes one task on one part, with all of a sweep's settings."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from safetensors.torch import load_file
+
+from vqalab.data.text import clean_answer
+from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Decoding, Task
+from vqalab.models.family import Inputs
+from vqalab.models.umae.answering import Asked, Generator
+from vqalab.models.umae.design import Design
+from vqalab.models.umae.network import restore
+from vqalab.models.umae.prompts import explained_answer
+from vqalab.models.umae.sights import Sights
+from vqalab.precision import autocast
+from vqalab.store.arrays import TableWriter
+from vqalab.store.artefact import Artefact
+from vqalab.store.job import Run
+from vqalab.training.batching import batches, by_image
+from vqalab.training.loop import WEIGHTS
+
+_TEXT, _NUMBERS = pa.string(), pa.list_(pa.float32())
+_COLUMNS = {
+    ANSWER: {
+        "answer": _TEXT,
+        "confidence": pa.float32(),
+        "top_answers": pa.list_(_TEXT),
+        "top_confidences": _NUMBERS,
+    },
+    EXPLAIN: {"explanation": _TEXT, "explained": _TEXT},
+    JOINT: {"answer": _TEXT, "explanation": _TEXT},
+}
+_CHOICE_COLUMNS = {"choice": _TEXT, "perplexities": _NUMBERS}
+# Reading a prompt, with its image, takes about as much memory as following this many sequences.
+_SEQUENCES_PER_PROMPT = 16
+
+
+def decode_part(
+    runs: Sequence[Run],
+    decoding: Sequence[Decoding],
+    task: Task,
+    design: Design,
+    weights: Artefact | None,
+    precision: str,
+    dataset: int,
+    inputs: Inputs,
+    answers: Artefact | None,
+    explains_choice: bool = False,
+) -> list[dict[str, Any]]:
+    """QA→E adds its columns to the predictions of `answers`."""
+    device, decode_batch = runs[0].device, runs[0].tuning.decode_batch
+    network = restore(design, load_file(weights / WEIGHTS) if weights else {}, device, precision)
+    generator, sights = Generator(design, network, decode_batch), Sights(inputs, precision)
+    table = inputs["rows"].read().combine_chunks()
+    earlier = answers.table("predictions").sort_by("id") if answers else table.select(["id"])
+    objects = inputs.get("objects") and inputs["objects"].of(table["image"].to_pylist())
+    chooses = task != EXPLAIN and "choices" in table.column_names
+    chooses = chooses and pc.max(pc.list_value_length(table["choices"])).as_py() > 0
+    schema = pa.schema(_COLUMNS[task] | (_CHOICE_COLUMNS if chooses else {}))
+
+    def asked(row: int, record: dict[str, Any], given: dict[str, Any]) -> Asked:
+        shown = (record["image"], record["question"])
+        found = objects[row] if objects else ()
+        if task != EXPLAIN:
+            return Asked(*shown, record.get("choices", ()), found)
+        own = (explains_choice and given.get("choice")) or given["answer"]
+        answer = explained_answer(record) if "answer" in record else clean_answer(own)
+        return Asked(*shown, (), found, answer)
+
+    settings = [(own, run.seed) for own, run in zip(decoding, runs, strict=True)]
+    size = decode_batch // max(sum(own.width for own in decoding), _SEQUENCES_PER_PROMPT)
+    mishaps, done = [Counter[str]() for _ in runs], 0
+    with ExitStack() as stack, torch.inference_mode(), autocast(device, precision):
+        writers = [
+            stack.enter_context(TableWriter(run.output / "predictions.parquet")) for run in runs
+        ]
+        for rows in batches(by_image(np.arange(table.num_rows), sights.image_of), max(size, 1)):
+            given = earlier.take(rows)
+            batch = list(map(asked, rows, table.take(rows).to_pylist(), given.to_pylist()))
+            replies = generator.reply(task, dataset, batch, sights.of(network, rows), settings)
+            for writer, counts, own in zip(writers, mishaps, replies, strict=True):
+                new = pa.Table.from_pylist(own.rows, schema)
+                writer.append(
+                    pa.table([*given.columns, *new.columns], given.column_names + schema.names)
+                )
+                counts.update(own.mishaps)
+            done += len(rows)
+            runs[0].status.write_text(f"question {done:,}/{table.num_rows:,}")
+
+    protocol = dict(answers.facts["protocol"]) if answers else {}
+    if chooses:
+        protocol["choice_mapping"] = "perplexity"
+    if task == EXPLAIN:
+        protocol["explained_answer"] = "gold" if "answer" in table.column_names else "own"
+    return [
+        {
+            "protocol": protocol,
+            "mishaps": dict(counts),
+            "notes": [f"{n:,} of {table.num_rows:,} {what}" for what, n in counts.items()],
+        }
+        for counts in mishaps
+    ]

@@ -1,0 +1,112 @@
+"""The tables of decoding sweeps, and of explanations on the same subset."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from vqalab.data.parts import TEST
+from vqalab.decoding.settings import ANSWER, EXPLAIN, TASK_TITLES
+from vqalab.metrics.explanations import ORDER
+from vqalab.report.table import METRIC_TITLES, Table, number
+from vqalab.study.plan import Plan
+
+Record = dict[str, Any]
+
+
+def sweep_records(plan: Plan) -> Iterator[Record]:
+    ledger = plan.ledger
+    for slot in plan.slots:
+        for sweep in slot.cell.sweeps if slot.cell and plan.is_finished(slot) else ():
+            chosen = sweep.chosen(ledger)
+            for option in sweep.options:
+                shared = slot.identity | {
+                    "task": sweep.task,
+                    "setting": option.setting.label,
+                    "decoding": option.setting.for_task(sweep.task).given,
+                    "chosen": option is chosen,
+                    "chosen_by": list(sweep.metrics),
+                    "validation": sweep.value(option, ledger),
+                }
+                for own in option.scored:
+                    yield shared | {
+                        "dataset": own.member.settings.label,
+                        "split": own.part,
+                        "metrics": ledger.artefact(own.score).facts["metrics"],
+                        "predictions": str(
+                            ledger.artefact(own.predictions) / "predictions.parquet"
+                        ),
+                    }
+
+
+def same_subset_records(plan: Plan) -> Iterator[Record]:
+    identities = {slot.cell: slot.identity for slot in plan.slots}
+    for own in plan.same_subsets:
+        if artefact := plan.ledger.result(own.stage):
+            for cell, scores in zip(own.cells, artefact.facts["scores"], strict=True):
+                measured = {"questions": scores["count"], "metrics": scores["metrics"]}
+                yield identities[cell] | {"dataset": own.dataset} | measured
+
+
+def sweep_tables(plan: Plan) -> Iterator[Table]:
+    """A table for each row, task and dataset. Its numbers are means over the row's runs."""
+    sweeps = _grouped(sweep_records(plan), "label", "task")
+    for (label, task), records in sweeps.items():
+        tested = [record for record in records if record["split"] == TEST]
+        for (dataset,), own in _grouped(tested or records, "dataset").items():
+            # Of the answers, only those that the task decodes can change.
+            names = (
+                ["accuracy"] if task == ANSWER else ["accuracy"] * (task != EXPLAIN) + [*ORDER[3:]]
+            )
+            names = _present(names, own) if tested else []
+            names = [name for name in names if name != "s_t" and (name != "s_o" or task != EXPLAIN)]
+            by = " × ".join(METRIC_TITLES[name] for name in own[0]["chosen_by"])
+            yield Table(
+                f"Decoding {TASK_TITLES[task]} in {label}: chosen by validation {by}"
+                + f"; then test scores on {dataset}" * bool(tested),
+                ["Setting", "Chosen", "Validation", *(METRIC_TITLES[name] for name in names)],
+                [
+                    [setting, _chosen(runs), _mean(runs, "validation"), *_means(runs, names)]
+                    for (setting,), runs in _grouped(own, "setting").items()
+                ],
+                text_columns=2,
+            )
+
+
+def same_subset_tables(plan: Plan) -> Iterator[Table]:
+    for (dataset,), records in _grouped(same_subset_records(plan), "dataset").items():
+        names = _present(ORDER[3:], records)
+        names = [name for name in names if name not in ("s_t", "s_o")]
+        yield Table(
+            f"Explanations of the {dataset} questions that every row answers rightly",
+            ["Variant", "Questions", *(METRIC_TITLES[name] for name in names)],
+            [
+                [label, f"{fmean(run['questions'] for run in runs):,.0f}", *_means(runs, names)]
+                for (label,), runs in _grouped(records, "label").items()
+            ],
+        )
+
+
+def _grouped(records: Iterable[Record], *keys: str) -> dict[tuple[Any, ...], list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[tuple(record[key] for key in keys)].append(record)
+    return groups
+
+
+def _present(names: Sequence[str], records: Sequence[Record]) -> list[str]:
+    return [name for name in names if any(name in record["metrics"] for record in records)]
+
+
+def _chosen(runs: Sequence[Record]) -> str:
+    count = sum(run["chosen"] for run in runs)
+    return "" if not count else "yes" if count == len(runs) else f"{count}/{len(runs)}"
+
+
+def _mean(runs: Sequence[Mapping[str, Any]], name: str) -> str:
+    values = [value for run in runs if (value := run.get(name)) is not None]
+    return number(fmean(values) if len(values) == len(runs) else None)
+
+
+def _means(runs: Sequence[Record], names: Sequence[str]) -> list[str]:
+    return [_mean([run["metrics"] for run in runs], name) for name in names]

@@ -1,0 +1,49 @@
+"""A table of plain text cells, for any format to draw, and how numbers are written in it."""
+
+from dataclasses import dataclass
+from decimal import ROUND_HALF_UP, Decimal
+
+from vqalab.report.statistics import Estimate
+
+ABSENT = "–"
+METRIC_TITLES = {
+    "accuracy": "Accuracy", "accuracy_normalized": "Normalized", "accuracy_yes_no": "Yes/no",
+    "accuracy_number": "Number", "accuracy_other": "Other", "multiple_choice": "Choice",
+    "multiple_choice_vectors": "Choice by vectors",
+    "answer_bertscore": "BERTScore", "questions": "Questions", "bleu1": "BLEU-1", "bleu2": "BLEU-2",
+    "bleu3": "BLEU-3", "bleu4": "BLEU-4", "meteor": "METEOR", "rouge_l": "ROUGE-L",
+    "cider": "CIDEr", "spice": "SPICE", "bertscore": "BERTScore",
+    "s_t": "S_T", "s_e": "S_E", "s_o": "S_O",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1
+    """The first so many hold text; the rest are numbers, set flush right."""
+
+
+def number(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return ABSENT
+    rounded = Decimal(f"{value:.9f}").quantize(Decimal("0.01"), ROUND_HALF_UP)
+    return f"{rounded:{sign}z}".replace("-", "−")
+
+
+def mean_of(estimate: Estimate | None) -> str:
+    return number(estimate.mean if estimate else None)
+
+
+def with_interval(estimate: Estimate | None, sign: str = "") -> str:
+    if estimate is None or estimate.half_width is None:
+        return mean_of(estimate)
+    return f"{number(estimate.mean, sign)} ± {number(estimate.half_width)}"
+
+
+def p_value(p: float | None) -> str:
+    if p is None:
+        return ABSENT
+    return "< 0.001" if p < 0.001 else f"{p:.3f}"
