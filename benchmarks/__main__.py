@@ -6,7 +6,7 @@ import json
 import sys
 from contextlib import redirect_stdout
 
-NAMES = ("ablation", "data", "scoring")
+NAMES = ("ablation", "data", "decoding", "finetune", "scoring")
 
 
 def main() -> None:

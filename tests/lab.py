@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 import vqalab
+from tests.tiny_backbones import write_blip
 from vqalab.api import load_plan
 from vqalab.data.dataset import Dataset
 from vqalab.data.settings import DataSettings
@@ -31,6 +33,15 @@ model:
   word_vectors: vectors.txt
   sizes: {embedding: 8, classifier: 8, acp: 8, vcc: 16, vcc_head: 16, ap: 8, ce: 8, vv: 8}
 train: {epochs: 2, batch_size: 32, lr: 1e-2, dropout: 0.2, precision: float32}
+resources: {gpus: 0}
+"""
+UMAE_STUDY = """\
+name: tiny
+data: {format: shapes, scenes: 60, questions_per_scene: 4}
+model: {family: umae, backbone: ./blip, finetune: frozen-vision}
+train: {epochs: 2, batch_size: 12, lr: 3e-3, precision: float32}
+decode: {qa-e: {strategy: greedy}}
+score: {metrics: [rouge_l, cider], tokenizer: none}
 resources: {gpus: 0}
 """
 SAN = "{family: san, sizes: {embedding: 8, hidden: 16}}"
@@ -69,6 +80,7 @@ def write_fixtures(folder):
     )
     (folder / "vectors.txt").write_text("\n".join(lines))
     write_backbone(folder / "backbone")
+    write_blip(folder / "blip", [*vocabulary, "and", "answer", "objects"])
     (folder / "study.yaml").write_text(STUDY)
 
 
@@ -100,16 +112,14 @@ class Lab:
         (self.folder / "data" / "questions.jsonl").write_text("\n".join(map(json.dumps, rows)))
 
     def plan(self, *overrides):
-        return load_plan(self.study, overrides, self.workspace)
+        with chdir(self.folder):
+            return load_plan(self.study, overrides, self.workspace)
 
     def compute(self, *overrides):
         """Run the study in this process, which is all that a test of its numbers needs."""
         plan = self.plan(*overrides)
-        while cells := plan.runnable():
-            for cell in cells:
-                for stage in plan.ledger.missing(cell.goals).values():
-                    if not plan.ledger.failure([stage]):
-                        plan.ledger.compute_here(stage)
+        while work := plan.runnable():
+            plan.ledger.compute_all_here([goal for own in work for goal in own.goals])
             plan.advance()
         return plan
 

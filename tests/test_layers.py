@@ -13,6 +13,7 @@ ORDER = [
     "study",
     "models",
     "training",
+    "decoding",
     "metrics",
     "data",
     "store",

@@ -20,14 +20,14 @@ from vqalab.store.stage import Stage, ancestry
 def prepare(study: Path, overrides: Sequence[str], folder: Path) -> list[dict[str, Any]]:
     """Compute all that precedes training, save it as the baseline's arrays, and list the cells."""
     plan = load_plan(study, overrides, folder / "workspace")
-    ledger, cells = plan.ledger, list(plan.known_cells())
+    ledger, cells = plan.ledger, [slot.cell for slot in plan.slots]
     for stage in list(ledger.asked.values()):
         if all(upstream.kind != "training" for upstream in ancestry([stage]).values()):
             ledger.compute_here(stage)
 
     first = cells[0]
-    vcc = first.trained["vcc"].arguments
-    train, (val,), test = first.split.train, first.split.validation, first.split.test
+    vcc, split = first.trained["vcc"].arguments, first.data.split
+    train, (val,), test = split.train, split.validation, split.test
     for part in (train, val, test):
         np.savez(folder / f"{part.name}.npz", **_arrays(part, train, vcc, ledger))
     for cell in cells:

@@ -7,6 +7,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import vqalab
+from tests.lab import UMAE_STUDY
 from vqalab.cli.main import app
 from vqalab.data.entities import entity_colour
 from vqalab.data.source import Source
@@ -128,3 +129,22 @@ def test_check_finds_missing_boxes(vcr):
         and "val.jsonl, line 2" in problem
         and "no box for object 3" in problem
     )
+
+
+def test_umae_sees_the_highlights_and_scores_its_sentences(lab, vcr):
+    lab.study.write_text(UMAE_STUDY)
+    overrides = (
+        f"data={{format: vcr, path: {vcr}}}",
+        "score.metrics=[bertscore]",
+        "train.epochs=1",
+    )
+    lab.add("score.word_vectors: vectors.txt\ngrid: {model.highlights: [true, false]}")
+    results = lab.results(*overrides)
+    assert {"multiple_choice", "answer_bertscore"} <= results.records[0]["metrics"].keys()
+    assert len(results.leaderboard) == 2
+    shown = [
+        slot.cell.trained["umae"].arguments["train"]["pictures"]
+        for slot in lab.plan(*overrides).slots
+    ]
+    marked, plain = (own.by_id[own.ids[0]].load() for own in shown)
+    assert marked.getpixel((2, 20)) == entity_colour("Alex") != plain.getpixel((2, 20))

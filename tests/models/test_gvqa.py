@@ -53,7 +53,7 @@ def test_q_main_drops_the_longest_prefix():
 
 def test_only_pools_with_a_positive_give_negatives(lab):
     plan = lab.compute()
-    arguments = Job.of(plan.slots[0].cell.trained["vcc"], plan.ledger.workspace).arguments
+    arguments = Job.of(plan.slots[0].cell.trained["vcc"], workspace=plan.ledger.workspace).arguments
     questions, pools = (
         Questions(arguments["train"], "cpu"),
         arguments["clusters"].array("pool-of-concept"),

@@ -57,11 +57,16 @@ def test_no_stage_changes_its_output_without_its_version(lab):
         f"""variants:
   gvqa: {{}}
   joint: {{model.vcc_loss: false, model.concept_extractor: lstm, model.cluster_predictor: lstm}}
-  san: {{model: {SAN}, data: {{format: shapes, scenes: 100, resplit: changing-priors}}}}"""
+  san: {{model: {SAN}, data: {{format: shapes, scenes: 100, resplit: changing-priors}}}}
+  umae:
+    model: {{family: umae, backbone: ./blip, finetune: lora}}
+    data: {{a: {{format: shapes, scenes: 20, upsample: 2}}}}
+    train: {{epochs: 1, lr: 1e-2, precision: float32}}
+    score: {{metrics: []}}"""
     )
     plan = lab.compute()
     # Fixed answers, so that the score stage is held exactly as well.
-    test = plan.slots[0].cell.split.test
+    test = plan.slots[0].cell.data.split.test
     fixed = Stage("fixed", answer_in_turn, {"rows": test.select("id")})
     scoring = Scoring("table", ScoreSettings(), None, explains=False)
     plan.ledger.compute_here(scoring.score_stage(fixed, test))
@@ -86,6 +91,6 @@ def test_no_stage_changes_its_output_without_its_version(lab):
             advice = f"stage {title} gives other results: raise its version"
             assert record["hash"] == expected["hash"], advice
             tolerance = 2e-3
-            if title == "score" and record["hash"] is None:
+            if title in ("score", "q-a") and record["hash"] is None:
                 tolerance = 0.1  # a trained model's near tie may fall either way
             assert record["sizes"] == pytest.approx(expected["sizes"], rel=tolerance), advice

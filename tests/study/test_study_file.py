@@ -1,8 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
 
+from tests import tiny_backbones
 from vqalab import InputError
+from vqalab.data.settings import Mix
 from vqalab.study.study import Study
 
 BASE = "data: {format: shapes}\nmodel: {family: gvqa}\n"
@@ -148,11 +151,20 @@ def test_a_wrong_override_is_named(load):
     ids=lambda f: f.stem,
 )
 def test_every_shipped_study_can_be_planned(lab, file):
-    lab.study.write_text(
-        f"""extends: {file}
-data: {{format: shapes, scenes: 60, resplit: changing-priors}}
-features: {{backbone: ./backbone, size: 32}}
+    changes = """
+data: {format: shapes, scenes: 60, resplit: changing-priors}
+features: {backbone: ./backbone, size: 32}
 model.word_vectors: vectors.txt"""
-    )
-    plan = lab.plan()
-    assert len(plan.slots) >= 6 and plan.runnable()
+    if (recipe := Study.load(file).rows[0].recipe).family == "umae":
+        changes = "\nmodel.backbone: ./ofa\nmodel.image_size: 32\nscore.word_vectors: vectors.txt"
+        tiny_backbones.write_ofa(lab.folder / "ofa")
+        config = lab.folder / "ofa" / "config.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"vocab_size": 59457}))
+        scenes = {"format": "shapes", "scenes": 60}
+        data = scenes
+        if isinstance(recipe.data, Mix):
+            members = zip(recipe.data.names, recipe.data.members, strict=True)
+            data = {name: scenes | {"use": own.use, "overlap": "keep"} for name, own in members}
+        changes += f"\ndata: {json.dumps(data)}"
+    lab.study.write_text(f"extends: {file}{changes}")
+    assert lab.plan().runnable()

@@ -10,7 +10,7 @@ from torch import nn
 
 from vqalab.errors import DeadEndError
 from vqalab.store.artefact import Draft
-from vqalab.store.job import Run
+from vqalab.store.job import Run, Tuning
 from vqalab.training.batching import shuffled
 from vqalab.training.dropout import MaskPool, Noise
 from vqalab.training.loop import fit
@@ -50,7 +50,9 @@ class Line:
 @pytest.fixture
 def train(tmp_path):
     def train(objective, budget=None, name="a", **settings):
-        run = Run(Draft(tmp_path), 7, "cpu", tmp_path / name, 0, budget, tmp_path / "status")
+        run = Run(
+            Draft(tmp_path), 7, "cpu", tmp_path / name, Tuning(0), budget, tmp_path / "status"
+        )
         defaults = {"epochs": 3, "batch_size": 2, "lr": 0.01, "precision": "float32"}
 
         def build():

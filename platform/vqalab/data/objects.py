@@ -52,20 +52,25 @@ class ObjectReader:
 class ImageNames(Keyed):
     names: Mapping[str, Sequence[str]]
     """What the datasets call each image, by its digest."""
+    ambiguous: Sequence[str] = ()
+    """Spellings that fit different images, here or in another part."""
 
     @property
     def key(self) -> str:
-        return key_of(self.names)
+        return key_of([self.names, self.ambiguous])
 
 
 def import_objects(run: Run, file: HashedFile, images: ImageNames) -> dict[str, Any]:
     listed = _read(file)
     objects, missing = [], []
     for names in images.names.values():
-        spellings = (own for name in names for own in (_identity(name), name.rpartition("/")[2]))
-        found = next((listed[own] for own in spellings if own in listed), None)
-        missing += [names[0]] * (found is None)
-        objects.append(found)
+        record = next((own for name in names for own in spellings(name) if own in listed), None)
+        if record in images.ambiguous:
+            raise InputError(
+                f"{file.file}: '{record}' could mean several images; name them by distinct paths"
+            )
+        missing += [names[0]] * (record is None)
+        objects.append(listed.get(record or ""))
     if missing:
         raise InputError(
             f"{file.file}: has no record of {len(missing):,} images: {named(missing)}. "
@@ -74,6 +79,11 @@ def import_objects(run: Run, file: HashedFile, images: ImageNames) -> dict[str, 
     run.output.save_json("images", list(images.names))
     run.output.save_json("objects", objects)
     return {"content": key_of(objects)}
+
+
+def spellings(name: str) -> tuple[str, str]:
+    """How a file of objects may call an image, the closer first."""
+    return _identity(name), name.rpartition("/")[2]
 
 
 def _identity(name: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 
 from vqalab.data.features import plan_features
-from vqalab.data.images import ImageSet
-from vqalab.data.objects import ImageNames, ObjectReader, ObjectSettings, import_objects
+from vqalab.data.images import ImageSet, coco_id
+from vqalab.data.objects import ImageNames, ObjectReader, ObjectSettings, import_objects, spellings
 from vqalab.data.parts import Part
 from vqalab.data.pictures import Pictures
 from vqalab.data.settings import FeatureSettings
@@ -46,16 +46,18 @@ class Photos:
             }
             function = "vqalab.data.detector:detect"
             return self.planner.plan("objects", function, arguments, photos, ObjectReader)
-        names = defaultdict(list)
+        names, fitting = defaultdict(list), defaultdict(set)
         for name, digest in (pair for own in self._images for pair in own.digests.items()):
-            if digest in photos:
-                names[digest].append(name)
+            names[digest].append(name)
+            for spelling in spellings(name):
+                fitting[spelling].add(coco_id(self._files[digest].name) or digest)
+        ambiguous = sorted(spelling for spelling, own in fitting.items() if len(own) > 1)
         stage = Stage(
             "import-objects",
             import_objects,
             {
                 "file": hashed(File(str(settings.file)), ledger.workspace),
-                "images": ImageNames({digest: names[digest] for digest in photos}),
+                "images": ImageNames({digest: names[digest] for digest in photos}, ambiguous),
             },
         )
         # Keyed by this part's own objects, so that editing a test image's retrains nothing.

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -45,8 +45,8 @@ class Setup:
     pretrained: Callable[[str], Pretrained]
     file: Callable[[Path], HashedFile]
     """Makes a user's file a stage's argument, keyed by its content."""
-    datasets: int
-    """How many are trained on. With several, train's rows have the columns `dataset` and `copy`."""
+    datasets: Sequence[Part]
+    """Each trained dataset's own train. A mix's rows have the columns `dataset` and `copy`."""
     dataset: int = 0
     """In `predict`: the part's number among those, its format, and the route's settings."""
     format: str = ""
@@ -94,6 +94,10 @@ class Family(Settings, ABC):
     def train_defaults(self) -> dict[str, Any]:
         """Where it departs from the defaults of the `train` block."""
         return {}
+
+    def idle_keys(self) -> Collection[str]:
+        """Dotted keys that it ignores with its present settings. Grids and searches skip them."""
+        return ()
 
     def routes(self, named: Collection[Task], *, explained: bool = True) -> list[Route]:
         """For a family that generates text; the first gives the row's results.

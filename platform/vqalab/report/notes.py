@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL, Part
 from vqalab.data.settings import MixedData
+from vqalab.decoding.settings import JOINT
 from vqalab.report.summary import RowSummary
 from vqalab.store.stage import ancestry
+from vqalab.study.cells import Cell
 from vqalab.study.data import Member
 from vqalab.study.plan import Plan
 
@@ -123,6 +125,8 @@ def _stages(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
                     said[f"{stage.title}: {note}"][summary.row.label] = None
         for stage in tested:
             scored = plan.ledger.artefact(stage).facts
+            if route := _route(summary.cells[0]):
+                said[f"decoding: {route}"][summary.row.label] = None
             if scored["protocol"].get("explained_answer") == "gold":
                 said["qa-e: it was given the right answer, not its own"][summary.row.label] = None
             if scored["explanations"]:
@@ -135,10 +139,20 @@ def _stages(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
         yield f"These results come from different kinds of device: {', '.join(sorted(devices))}."
 
 
+def _route(cell: Cell) -> str | None:
+    if JOINT in cell.decoding:
+        return "answers and explanations come from Q→AE"
+    if any(sweep.task == JOINT for sweep in cell.sweeps):
+        return "the row reports Q→A and then QA→E; `model.route: joint` would report Q→AE"
+    return None
+
+
 def _gaps(plan: Plan) -> Iterator[str]:
     gaps = Counter(
         plan.failure_of(slot) is None for slot in plan.slots if not plan.is_finished(slot)
     )
+    if plan.study.outline.same_subset and not plan.same_subsets:
+        yield "No same subset: it needs all runs, and two rows that explain the same questions."
     if gaps[False]:
         yield f"{gaps[False]} of {len(plan.slots)} runs failed; means are over the others."
     if gaps[True]:

@@ -66,8 +66,8 @@ class Cell:
     def advance(self, ledger: Ledger) -> None:
         """Take in the choices that can now be made."""
         if not self.is_decided:
-            self.sweeps = []
-            decodings = [self._decide(route, ledger) for route in self._routes]
+            self.sweeps, routes = [], self._routes[: 1 if self.is_trial else None]
+            decodings = [self._decide(route, ledger) for route in routes]
             if decodings[0] is not None:
                 self._conclude(decodings[0])
             self.is_decided = None not in decodings
@@ -76,7 +76,11 @@ class Cell:
     def check(self) -> None:
         """Plan every part once, so that bad input shows before a sweep or a search has run."""
         for route in self._routes:
-            self._everywhere({task: self.recipe.decode.of(task)[0] for task in route})
+            first: dict[Task, Decoding] = {}
+            for task in route:
+                self._sweep(first, task)
+                first[task] = self.recipe.decode.of(task)[0]
+            self._everywhere(first)
 
     @property
     def _routes(self) -> list[Route]:
@@ -85,21 +89,25 @@ class Cell:
 
     def _decide(self, route: Route, ledger: Ledger) -> _Decodings | None:
         decoding: dict[Task, Decoding] = {}
-        # A second route has no row of its own, so only the sweeps' table can show it.
-        shown = {own[-1] for own in self._routes if len(self._routes) > 1}
         for task in route:
-            settings = self.recipe.decode.of(task)
-            decoding[task] = settings[0]
-            if len(settings) == 1 and task not in shown:
-                continue
-            options = [Option(own, list(self._swept(decoding | {task: own}))) for own in settings]
-            if not any(own.chooses for own in options[0].scored):
-                raise InputError(f"decode.{task}: validation has no explanations to choose by")
-            self.sweeps.append(sweep := Sweep(task, choosing_metrics(task, self.recipe), options))
-            if (chosen := sweep.chosen(ledger)) is None:
-                return None
-            decoding[task] = chosen.setting
+            setting = self.recipe.decode.of(task)[0]
+            if sweep := self._sweep(decoding, task):
+                self.sweeps.append(sweep)
+                if (chosen := sweep.chosen(ledger)) is None:
+                    return None
+                setting = chosen.setting
+            decoding[task] = setting
         return decoding
+
+    def _sweep(self, earlier: _Decodings, task: Task) -> Sweep | None:
+        settings, routes = self.recipe.decode.of(task), self._routes
+        # A second route has no row of its own, so only the sweeps' tables can compare the two.
+        if len(settings) == 1 and not (len(routes) > 1 and task != ANSWER):
+            return None
+        options = [Option(own, list(self._swept({**earlier, task: own}))) for own in settings]
+        if not any(own.chooses for own in options[0].scored):
+            raise InputError(f"decode.{task}: validation has no explanations to choose by")
+        return Sweep(task, choosing_metrics(task, self.recipe), options)
 
     def _swept(self, decoding: _Decodings) -> Iterator[Scored]:
         for member in self.data.members:
@@ -180,7 +188,7 @@ class CellBuilder:
             word_vectors=self._word_vectors,
             pretrained=self._pretrained,
             file=self._file,
-            datasets=sum(member.settings.is_trained for member in data.members),
+            datasets=[own.split.train for own in data.members if own.settings.is_trained],
         )
         trained = recipe.model.train(setup)
         return Cell(row, recipe, split_seed, data, setup, trained, epoch_divisor is not None)

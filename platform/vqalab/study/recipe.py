@@ -37,7 +37,8 @@ class Recipe:
     def offers(self, key: str) -> bool:
         """Whether the dotted `key` is one of this recipe's settings."""
         *path, name = key.split(".")
-        return name in self.keys_at(path)
+        is_idle = any(f"{key}.".startswith(f"{idle}.") for idle in self.model.idle_keys())
+        return name in self.keys_at(path) and not is_idle
 
     def keys_at(self, path: list[str]) -> list[str]:
         if not path:

@@ -108,7 +108,7 @@ class Range(Settings):
 class SearchSettings(Settings):
     space: dict[str, Range] = Field(min_length=1)
     trials: int = Field(20, ge=1, le=10_000)
-    metric: Literal[*METRICS, *ORDER] = "accuracy"  # type: ignore[valid-type]
+    metric: Literal[*METRICS, *ORDER] | None = None  # type: ignore[valid-type]
     per_variant: bool = False
     round_size: int = Field(8, ge=1)
     rungs: int = Field(3, ge=1, le=10)

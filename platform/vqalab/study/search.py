@@ -4,17 +4,19 @@ It keeps no state of its own. Replaying it over the workspace brings it back to 
 """
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from vqalab.decoding.settings import EXPLAIN, TASK_TITLES
 from vqalab.errors import InputError
-from vqalab.metrics.explanations import NONE_RIGHT
+from vqalab.metrics.answers import METRICS
 from vqalab.study.cells import Cell, CellBuilder
 from vqalab.study.document import Document
+from vqalab.study.recipe import Recipe
 from vqalab.study.schema import Range, SearchSettings
 from vqalab.study.study import Row, Study
-from vqalab.study.sweeps import validation_value
+from vqalab.study.sweeps import choosing_metrics, validation_value
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Search:
         self.space = {key: s for key, s in settings.space.items() if rows[0].is_open_to(key)}
         # With nothing to train, there is no cheaper way to try a setting.
         self.rungs = 1 if all(key.startswith("decode.") for key in self.space) else settings.rungs
+        self.metrics = _metrics(settings.metric, self.space, rows[0].recipe)
         self.trials: list[Trial] = []
         self.winner: Trial | None = None
         self.lineages: set[str] = set()
@@ -115,14 +118,25 @@ class Search:
             groups = scored[: math.ceil(len(groups) / settings.halving_factor)]
 
     def _score(self, cell: Cell) -> float | None:
-        ledger, metric = self.builder.ledger, self.settings.metric
+        ledger = self.builder.ledger
         if ledger.missing(cell.goals):
             return None
-        value = validation_value(cell.scored, [metric], ledger)
-        absent = [ledger.artefact(own.score).facts["absent"] for own in cell.scored]
-        if value is None and not any(NONE_RIGHT in own.values() for own in absent):
-            raise InputError(f"search.metric: no validation question counts for {metric}")
-        return value or 0.0
+        if (value := validation_value(cell.scored, self.metrics, ledger)) is None:
+            raise InputError(f"search.metric: no validation question counts for {self.metrics[0]}")
+        return value
+
+
+def _metrics(given: str | None, keys: Collection[str], recipe: Recipe) -> tuple[str, ...]:
+    """By default, what a sweep over the same settings would choose by."""
+    route = next(iter(recipe.model.routes(recipe.decode.named_tasks)), ())
+    tasks = [task for task in TASK_TITLES if any(k.startswith(f"decode.{task}") for k in keys)]
+    if idle := [task for task in tasks if task not in route]:
+        raise InputError(f"search.space: the row does not report {idle[0]}; see model.route")
+    if given is None:
+        return choosing_metrics(tasks[-1], recipe) if tasks else ("accuracy",)
+    if EXPLAIN in tasks and given in (*METRICS, "s_t"):
+        raise InputError(f"search.metric: decode.{EXPLAIN} cannot change {given}")
+    return (given,)
 
 
 def searches_of(study: Study, builder: CellBuilder) -> list[Search]:

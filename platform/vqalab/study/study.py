@@ -123,6 +123,7 @@ class Study:
                         ["train", name], valid
                     )
         self._check_decode(checker)
+        self._check_idle(checker)
         if outline.search:
             for key in checker.document["search"]["space"]:
                 self._check_searched(key, outline.search.space[key].examples, checker)
@@ -136,6 +137,17 @@ class Study:
                 if task not in (row.recipe.decoded_tasks if is_own else decoded):
                     raise Checker(row.recipe.document, checker.source).error(
                         ["decode", task], "has no effect, because no model here decodes this task"
+                    )
+
+    def _check_idle(self, checker: Checker) -> None:
+        """A study's `train` may stand unused, so that one `--set` can turn finetuning off."""
+        for row in self.rows:
+            for key in row.recipe.model.idle_keys():
+                others = [] if has(overlaid({}, row.own), key) else self.rows
+                is_used = key.startswith("train") or any(own.recipe.offers(key) for own in others)
+                if has(row.recipe.document, key) and not is_used:
+                    raise Checker(row.recipe.document, checker.source).error(
+                        key.split("."), f"has no effect on {row.label} as it is set up"
                     )
 
     def _check_searched(self, key: str, values: Sequence[Any], checker: Checker) -> None:

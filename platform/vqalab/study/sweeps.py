@@ -6,6 +6,7 @@ from statistics import fmean
 
 from vqalab.decoding.settings import ANSWER, JOINT, Decoding, Task
 from vqalab.errors import InputError
+from vqalab.metrics.explanations import NONE_RIGHT
 from vqalab.metrics.settings import TEXT_METRICS
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
@@ -59,10 +60,14 @@ def validation_value(
     """The mean over the datasets that have `metrics`, so that the largest does not decide alone."""
     values = []
     for own in scored:
-        facts = ledger.artefact(own.score).facts["metrics"] if own.chooses else {}
-        if all(metric in facts for metric in metrics):
-            first, *rest = (facts[metric] for metric in metrics)
+        if not own.chooses:
+            continue
+        facts = ledger.artefact(own.score).facts
+        if all(metric in facts["metrics"] for metric in metrics):
+            first, *rest = (facts["metrics"][metric] for metric in metrics)
             values.append(first * rest[0] / 100 if rest else first)
+        elif NONE_RIGHT in facts["absent"].values():
+            values.append(0.0)
     return fmean(values) if values else None
 
 
@@ -74,7 +79,7 @@ def choosing_metrics(task: Task, recipe: Recipe) -> tuple[str, ...]:
     has_s_e = set(TEXT_METRICS) - {"bleu"} <= set(computed)
     available = ["s_e"] * has_s_e + [name for name in _WITHOUT_S_E if name in computed]
     available = [name.replace("bleu", "bleu4") for name in available]
-    metric = recipe.decode.choose_by or next(iter(available), "an explanation score")
+    metric: str = recipe.decode.choose_by or [*available, "an explanation score"][0]
     if metric not in available:
         raise InputError(
             f"decode.{task}: choosing a setting needs {metric}, which score.metrics leaves out"

@@ -1,6 +1,7 @@
 """UMAE's settings, and the stages that they ask for."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -23,13 +24,15 @@ from vqalab.models.umae.design import (
 )
 from vqalab.settings import PathOrHubName
 from vqalab.store.stage import Stage, Together
+from vqalab.training.settings import TrainSettings
 
 _NAME = "umae"
 _TRAINING_ADVICE = (
     "raise resources.gradient_accumulation; set resources.gradient_checkpointing, or "
-    "resources.fsdp with more workers; or choose model.finetune: lora or a smaller model.image_size"
+    "resources.fsdp with more workers; or choose model.finetune: lora"
 )
 _DECODING_ADVICE = "lower resources.decode_batch"
+_ONLY_TRAINING = ("separate_models", "prompt_tokens", "label_smoothing", "max_output_tokens")
 _JUDGED_BY_CHOICE = ("aokvqa", "vcr")
 
 
@@ -60,6 +63,10 @@ class Umae(Family):
     max_prompt_tokens: int = Field(256, ge=16)
     max_output_tokens: int = Field(128, ge=4, le=256)
     """Of a training target."""
+    cache_vision: bool = True
+    """Where the vision model is frozen, run it once for each picture and keep the result."""
+    route: Literal["separate", "joint"] | None = None
+    """Whether the row reports Q→A and then QA→E, or Q→AE. By default the first, if it can."""
     choice: Literal["perplexity", "word-vectors"] = "perplexity"
     explain: Literal["own", "gold"] = "own"
     """Which answer QA→E is given at test time."""
@@ -82,6 +89,9 @@ class Umae(Family):
             raise ValueError("tasks: something must answer; add q-a or q-ae")
         if self.separate_models and not {ANSWER, EXPLAIN} <= set(self.tasks):
             raise ValueError("separate_models needs the tasks q-a and qa-e")
+        needed = {"separate": ANSWER, "joint": JOINT, None: None}[self.route]
+        if needed and needed not in self._tasks(explained=True):
+            raise ValueError(f"route: {self.route} needs one model that knows {needed}")
         if not self.separator.strip():
             raise ValueError("the separator cannot be blank")
         for task, template in self.prompts.items():
@@ -104,15 +114,24 @@ class Umae(Family):
             "dropout": 0.0,
         }
 
+    def idle_keys(self) -> Collection[str]:
+        idle = ["features", *["model.lora"] * (self.finetune != "lora")]
+        idle += ["model.test_objects"] * (self.objects is None)
+        if self.finetune == "none":
+            idle += [f"model.{name}" for name in _ONLY_TRAINING]
+            steps = TrainSettings.model_fields.keys() - {"precision"}
+            idle += [f"train.{stage}{name}" for name in steps for stage in ("", f"{_NAME}.")]
+        return idle
+
     def explains(self) -> bool:
         return self.tasks != (ANSWER,)
 
     def routes(self, named: Collection[Task], *, explained: bool = True) -> list[Route]:
         tasks = self._tasks(explained)
         separate = tuple(task for task in tasks if task != JOINT) if ANSWER in tasks else ()
-        if JOINT not in tasks:
+        if JOINT not in tasks or self.route == "separate":
             return [separate]
-        if EXPLAIN not in separate or (JOINT in named and EXPLAIN not in named):
+        if EXPLAIN not in separate or self.route == "joint":
             return [(JOINT,)]
         return [separate, *[(JOINT,)] * (JOINT in named)]
 
@@ -122,6 +141,7 @@ class Umae(Family):
     def train(self, setup: Setup) -> dict[str, Stage]:
         if self.finetune == "none":
             return {}
+        self._tasks(all(own.has_explanations for own in setup.datasets))  # each must be learnt
         tasks = self._tasks(setup.split.train.has_explanations)
         if self.separate_models and EXPLAIN in tasks:
             return {task: self._training(setup, (task,)) for task in (ANSWER, EXPLAIN)}
@@ -129,6 +149,11 @@ class Umae(Family):
 
     def predict(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
         first, *rest = setup.decoding
+        learnt_to_explain = (
+            self.finetune == "none" or setup.datasets[setup.dataset].has_explanations
+        )
+        if first == JOINT and not (learnt_to_explain or part.has_explanations):
+            setup, first = replace(setup, decoding={ANSWER: setup.decoding[JOINT]}), ANSWER
         answers = self._decoding(setup, trained, part, first, None)
         return self._decoding(setup, trained, part, EXPLAIN, answers) if rest else answers
 
@@ -136,9 +161,7 @@ class Umae(Family):
         """Those that it can learn from a training set with explanations, or without."""
         if self.finetune != "none" and not explained:
             if ANSWER not in self.tasks:
-                raise InputError(
-                    "model.tasks: train has no explanations, so only q-a can be learnt"
-                )
+                raise InputError("model.tasks: a dataset has no explanations, so it needs q-a")
             return (ANSWER,)
         return (ANSWER, EXPLAIN) if self.separate_models else self.tasks
 
@@ -156,7 +179,7 @@ class Umae(Family):
             finetune=self.finetune,
             lora=self.lora if self.finetune == "lora" else None,
             prompts={task: str(prompts[task]) for task in tasks},
-            datasets=setup.datasets if is_tuned and self.prompt_tokens else 0,
+            datasets=len(setup.datasets) if is_tuned and self.prompt_tokens else 0,
             separator=self.separator.strip() if JOINT in tasks else None,
             most_objects=self.objects.most if self.objects else 0,
             max_prompt_tokens=self.max_prompt_tokens,
@@ -234,7 +257,7 @@ class Umae(Family):
             return inputs
         pictures = photos.pictures(part, self.highlights)
         inputs["pictures"] = pictures.swapped(setup.seed) if image == "random" else pictures
-        if self.finetune != "full":  # then the vision model never changes, and can run just once
+        if self.cache_vision and self.finetune != "full":
             source = self._source(setup)
             inputs["sights"] = photos.planner.plan(
                 "vision",

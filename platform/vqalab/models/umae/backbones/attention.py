@@ -57,6 +57,12 @@ class Heads:
         allowed: Tensor | None,
         bias: Tensor | None = None,
     ) -> Tensor:
+        if queries.is_cpu and queries.dtype == torch.bfloat16:
+            # Torch's fused kernel takes two to five times as long here.
+            scores = (queries * self.scale) @ keys.mT
+            scores = scores if bias is None else scores.add_(bias)
+            scores = scores if allowed is None else scores.masked_fill_(~allowed, -torch.inf)
+            return scores.softmax(3) @ values
         mask = allowed if bias is None else bias.to(queries.dtype)
         if bias is not None and allowed is not None:
             mask = torch.where(allowed, bias.to(queries.dtype), -torch.inf)

@@ -24,7 +24,10 @@ class Backbone(nn.Module, ABC):
 
     ends: tuple[int, ...]
     """The tokens that end an output; training teaches the first."""
-    prompt_embeddings: nn.Parameter | None = None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.prompt_embeddings: nn.Parameter | None = None
 
     @abstractmethod
     def prompt_tokens(self, text: str) -> list[int]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vqalab.errors import InputError
@@ -51,6 +52,10 @@ class BackboneSource(Keyed):
             own_size = config.get("vision_config", {}).get("image_size", 384)
         elif not any("vision_config" in own for own in (config, config.get("encoder", {}))):
             raise InputError(f"model.backbone: {model.name} is not an image-text-to-text model")
+        elif fixed := _fixed_size(model.folder()):
+            if image_size not in (None, fixed) and not processor:
+                raise InputError(f"model.image_size: {model.name}'s processor resizes to {fixed}")
+            own_size = fixed
         if processor and kind in ("ofa", "blip"):
             raise InputError(f"model.processor has no effect on {model.name}; see model.image_size")
         return cls(model, image_size or own_size, processor)
@@ -116,3 +121,14 @@ class BackboneSource(Keyed):
         from vqalab.models.umae.backbones.generic import load_generic
 
         return load_generic(folder, self.image_size, self.processor).eval()
+
+
+def _fixed_size(folder: Path) -> int | None:
+    """The side that a transformers processor gives a square image, if it has just one."""
+    for name in ("processor_config.json", "preprocessor_config.json"):
+        config = json.loads((folder / name).read_bytes()) if (folder / name).exists() else {}
+        config = config.get("image_processor", config)
+        size = config.get("max_image_size") or config.get("size")
+        if isinstance(size, dict) and len(sides := set(filter(None, size.values()))) == 1:
+            return sides.pop()
+    return None

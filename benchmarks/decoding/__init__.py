@@ -1,0 +1,79 @@
+"""UMAE's 30 decoding settings for QA→E, on a briefly finetuned BLIP, from photos on disk."""
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.aokvqa import write_study
+from benchmarks.decoding.baseline import sweep
+from vqalab.api import load_plan
+from vqalab.training.loop import WEIGHTS
+
+SIZES = {"small": 16, "large": 64}
+SETTINGS = [
+    {"strategy": "beam", "beams": 5},
+    *({"strategy": "top-k", "k": k} for k in (50, *range(100, 1001, 100))),
+    *({"strategy": name, "p": p / 10} for name in ("nucleus", "typical") for p in range(1, 10)),
+]
+MAX_TOKENS = 48
+# Untuned, BLIP would say a word or two, and decoding would cost almost nothing.
+_FINETUNING = {"train": 64, "val": 1}
+
+
+def measure(size: str) -> dict[str, Any]:
+    """Each side runs in this process, from loading the weights to having all texts."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    with tempfile.TemporaryDirectory() as name:
+        study, splits = write_study(Path(name), _FINETUNING | {"test": SIZES[size]})
+        changes = {
+            "model.cache_vision": False,  # so that our time includes the vision model
+            "model.explain": "gold",
+            "decode.qa-e": [own | {"max_tokens": MAX_TOKENS} for own in SETTINGS],
+        }
+        plan = load_plan(study, changes, Path(name) / "workspace")
+        cell, ledger = plan.slots[0].cell, plan.ledger
+        scored = (own for option in cell.sweeps[0].options for own in option.scored)
+        stages = [own.predictions for own in scored if own.part == "test"]
+        ledger.compute_all_here(stages[0].needs, device)
+
+        started = time.perf_counter()
+        ledger.compute_all_here(stages, device)
+        seconds = {"ours": time.perf_counter() - started}
+        tables = (ledger.artefact(stage).table("predictions").sort_by("id") for stage in stages)
+        texts = {"ours": [table["explanation"].to_pylist() for table in tables]}
+
+        questions = sorted(splits["test"], key=lambda own: own["id"])
+        weights = ledger.artefact(cell.trained["umae"]) / WEIGHTS
+        for side in ("cached_encoder", "baseline"):
+            started = time.perf_counter()
+            options = (MAX_TOKENS, plan.precision, device, side == "cached_encoder")
+            texts[side] = sweep(weights, questions, SETTINGS, *options)
+            seconds[side] = time.perf_counter() - started
+    return {
+        "ratio": round(seconds["baseline"] / seconds["ours"], 2),
+        "ratio_to_cached_encoder": round(seconds["cached_encoder"] / seconds["ours"], 2),
+        "seconds": {side: round(value, 1) for side, value in seconds.items()},
+        "precision": plan.precision,
+        "questions": len(questions),
+        "mean_words": {side: _mean_words(own) for side, own in texts.items()},
+        "rouge_l": {side: _rouge(own, questions) for side, own in texts.items()},
+    }
+
+
+def _mean_words(sets: list[list[str]]) -> float:
+    return round(statistics.fmean(len(text.split()) for texts in sets for text in texts), 2)
+
+
+def _rouge(sets: list[list[str]], questions: list[dict]) -> float:
+    from pycocoevalcap.rouge.rouge import Rouge
+
+    scores = (
+        Rouge().calc_score([text], [reference.lower() for reference in own["explanations"]])
+        for texts in sets
+        for text, own in zip(texts, questions, strict=True)
+    )
+    return round(100 * statistics.fmean(scores), 2)

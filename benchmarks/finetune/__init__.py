@@ -1,0 +1,45 @@
+"""Finetuning BLIP's text encoder and decoder on the three tasks, from photos on disk."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.aokvqa import write_study
+from benchmarks.finetune.baseline import finetune
+from vqalab.api import load_plan
+
+SIZES = {"small": {"train": 48, "val": 12}, "large": {"train": 160, "val": 24}}
+
+
+def measure(size: str) -> dict[str, Any]:
+    """Each side runs in this process, from loading the model to its validated, saved weights.
+
+    There is one epoch. With more, our side would not run the vision model again.
+    """
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        study, splits = write_study(folder, SIZES[size] | {"test": 1})
+
+        started = time.perf_counter()
+        plan = load_plan(study, (), folder / "workspace")
+        stage = plan.slots[0].cell.trained["umae"]
+        plan.ledger.compute_all_here([stage], device)
+        ours = time.perf_counter() - started
+        facts = plan.ledger.artefact(stage).facts
+
+        started = time.perf_counter()
+        baseline_loss = finetune(splits, plan.precision, folder / "baseline")
+        baseline = time.perf_counter() - started
+    return {
+        "ratio": round(baseline / ours, 2),
+        "seconds": round(ours, 1),
+        "baseline_seconds": round(baseline, 1),
+        "precision": plan.precision,
+        "instances": facts["instances"],
+        "validation_loss": round(-facts["curve"][-1]["score"] / 100, 3),
+        "baseline_validation_loss": round(baseline_loss, 3),
+    }

@@ -1,0 +1,70 @@
+"""The finetune as a competent user would write it: `Trainer`, mixed precision, dynamic padding."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+
+from benchmarks.aokvqa import BACKBONE, PROMPTS, TRAIN
+
+_IGNORED = -100
+
+
+def finetune(splits: dict[str, list[dict]], precision: str, folder: Path) -> float:
+    """Returns the validation loss, as a mean over tokens."""
+    processor = transformers.BlipProcessor.from_pretrained(BACKBONE)
+    model = transformers.BlipForQuestionAnswering.from_pretrained(BACKBONE)
+    model.vision_model.requires_grad_(False)
+
+    def collate(instances: list[tuple[str, str, str]]) -> dict[str, Any]:
+        files, prompts, targets = map(list, zip(*instances, strict=True))
+        images = [Image.open(file).convert("RGB") for file in files]
+        inputs = processor(images=images, text=prompts, padding=True, return_tensors="pt")
+        outputs = processor.tokenizer(targets, padding=True, return_tensors="pt")
+        tokens = outputs["input_ids"]
+        tokens[:, 0] = model.config.text_config.bos_token_id
+        labels = tokens.masked_fill(outputs["attention_mask"] == 0, _IGNORED)
+        return {**inputs, "decoder_input_ids": tokens, "labels": labels}
+
+    arguments = transformers.TrainingArguments(
+        str(folder),
+        num_train_epochs=TRAIN["epochs"],
+        per_device_train_batch_size=TRAIN["batch_size"],
+        per_device_eval_batch_size=TRAIN["batch_size"],
+        learning_rate=TRAIN["lr"],
+        lr_scheduler_type=TRAIN["schedule"],
+        max_grad_norm=TRAIN["clip_norm"],
+        bf16=precision == "bfloat16",
+        fp16=precision == "float16",
+        use_cpu=not torch.cuda.is_available(),
+        optim="adamw_torch_fused",
+        save_strategy="no",
+        remove_unused_columns=False,
+        report_to="none",
+    )
+    trainer = transformers.Trainer(model, arguments, collate, _instances(splits["train"]))
+    trainer.train()
+    trainer.save_model()
+
+    total = count = 0
+    with torch.no_grad():
+        for batch in trainer.get_eval_dataloader(_instances(splits["val"])):
+            tokens = int((batch["labels"][:, 1:] != _IGNORED).sum())
+            total += tokens * trainer.model.eval()(**batch).loss.item()
+            count += tokens
+    return total / count
+
+
+def _instances(questions: list[dict]) -> list[tuple[str, str, str]]:
+    instances = []
+    for own in questions:
+        targets = {
+            "q-a": [own["answer"]],
+            "qa-e": own["explanations"],
+            "q-ae": [f"{own['answer']} | {text}" for text in own["explanations"]],
+        }
+        for task, texts in targets.items():
+            instances += [(own["image"], PROMPTS[task].format(**own), text) for text in texts]
+    return instances

@@ -1,0 +1,15 @@
+# The 30 decoding settings of Whitehouse et al. (2023) on one checkpoint, and Q→AE against Q→A with
+# QA→E. Published S_E on A-OKVQA: beam 44.71, top-k 44.34, nucleus 50.82, typical 47.27; Q→AE 47.01.
+name: umae-decoding
+extends: umae-answers.yaml
+variants:
+  separate:
+    label: Q→A, then QA→E
+    decode.qa-e: &settings
+      - {strategy: beam, beams: 5}
+      - {strategy: top-k, k: [50, 100, 200, 300, 400, 500, 600, 700, 800, 900, 1000]}
+      - {strategy: [nucleus, typical], p: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]}
+  joint:
+    label: Q→AE
+    model.route: joint
+    decode.q-ae: *settings

@@ -1,0 +1,114 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests import tiny_backbones as tiny
+from tests.lab import computed, trained, weights
+from vqalab.cluster.hardware import Allocation
+from vqalab.cluster.tasks import attempt
+from vqalab.store.job import Job, Tuning
+
+STILL = ("train.optimizer=sgd", "train.lr=0.05", "train.epochs=1", "model.finetune=full")
+
+
+def learnt(lab, *overrides):
+    return weights(trained(lab.compute(*overrides), "umae"))
+
+
+def assert_close(first, second):
+    assert first.keys() == second.keys()
+    assert all(torch.allclose(own, second[name], 1e-3, 2e-5) for name, own in first.items())
+
+
+def test_it_learns_to_answer_and_to_explain(umae):
+    umae.add("variants: {untuned: {model.finetune: none}, tuned: {}, joint: {model.route: joint}}")
+    results = umae.results("train.epochs=8", "score.explanations=all")
+    untuned, *tuned = (r["metrics"] for r in results.records if r["split"] == "test")
+    for own in tuned:
+        assert (
+            own["accuracy"] > untuned["accuracy"] + 15 and own["rouge_l"] > untuned["rouge_l"] + 40
+        )
+    assert trained(umae.compute("train.epochs=8"), "umae", 1).facts["instances"] == 3 * 144
+
+
+@pytest.mark.parametrize("backbone", ["blip", "ofa", "florence", "qwen"])
+def test_each_way_of_finetuning_changes_just_its_own_weights(umae, backbone):
+    if backbone != "blip":
+        getattr(tiny, f"write_{backbone}")(umae.folder / backbone)
+    umae.add(f"model.backbone: ./{backbone}\nmodel.image_size: 64\ndata.scenes: 20")
+    umae.add("grid: {model.finetune: [full, frozen-vision, lora]}\ndecode.qa-e.max_tokens: 3")
+    plan = umae.compute("decode.q-a={strategy: greedy, max_tokens: 2}", "train.epochs=1")
+    full, frozen, lora = (weights(trained(plan, "umae", cell)) for cell in range(3))
+    network = tiny.load(umae.folder / backbone, 64)
+    seeing = {id(weight) for part in network.vision() for weight in part.parameters()}
+    vision = {name: own for name, own in network.named_parameters() if id(own) in seeing}
+    assert vision and full.keys() - frozen.keys() == vision.keys()
+    assert sum(not full[name].equal(own) for name, own in vision.items()) > len(vision) / 2
+    assert all("lora_" in name for name in lora.keys() - {"prompt_embeddings"})
+    assert all(own.any() for own in lora.values())
+    assert all(map(plan.is_finished, plan.slots))
+
+
+def test_accumulation_and_checkpointing_give_the_same_model(umae):
+    whole, plan = learnt(umae, *STILL), umae.twin().plan(*STILL)
+    stage = plan.slots[0].cell.trained["umae"]
+    tuning = Tuning(gradient_accumulation=3, gradient_checkpointing=True)
+    plan.ledger.compute_all_here([stage], tuning=tuning)
+    assert_close(whole, weights(plan.ledger.artefact(stage)))
+
+
+def test_paused_training_continues_exactly(umae):
+    whole, plan = learnt(umae, "train.dropout=0.1"), umae.twin().plan("train.dropout=0.1")
+    stage = plan.slots[0].cell.trained["umae"]
+    for budget in (1, None):
+        paused = replace(stage, budget=budget)
+        plan.ledger.compute_all_here(paused.needs)
+        Job.of(paused, workspace=plan.ledger.workspace).run()
+        assert plan.ledger.workspace.checkpoint(stage.lineage).exists() == bool(budget)
+    resumed = weights(stage.open(plan.ledger.workspace))
+    assert all(own.equal(resumed[name]) for name, own in whole.items())
+
+
+@pytest.mark.usefixtures("ray_running")
+@pytest.mark.parametrize("fsdp", ["false", "true"])
+def test_two_workers_train_and_decode_what_one_does(umae, fsdp):
+    """Pitfall 2."""
+    shared = (*STILL, "decode.qa-e={strategy: nucleus, p: 0.9}")
+    alone = umae.results(*shared)
+    resources = "workers: 2, gpus: 0, gradient_accumulation: 2, checkpoint_minutes: 0"
+    group = umae.twin()
+    results = group.run(*shared, f"resources={{{resources}, fsdp: {fsdp}}}")
+    assert not results.failures
+    artefact = trained(group.plan(*shared), "umae")
+    assert artefact.facts["workers"] == 2
+    assert_close(learnt(umae, *shared), weights(artefact))
+    texts = [
+        own.predictions("umae").select(["id", "answer", "explanation"]) for own in (alone, results)
+    ]
+    assert texts[0].equals(texts[1])
+
+
+def test_two_chained_models_reuse_the_one_that_only_answers(umae):
+    umae.compute("model.tasks=[q-a]", "decode={}")
+    plan = umae.compute("model.separate_models=true")
+    assert computed(plan) == {"umae": 1, "qa-e": 2, "score": 2}
+
+
+def test_too_long_inputs_are_counted(umae):
+    objects = "|".join(f"red {n}" for n in range(20))
+    names = (f"images/{number:07}.png" for number in range(60))
+    (umae.folder / "o.csv").write_text(
+        "image,objects\n" + "".join(f"{n},{objects}\n" for n in names)
+    )
+    notes = umae.results("model.objects={file: o.csv}", "model.max_prompt_tokens=30").notes
+    assert any("umae: 432 of 432 instances were too long, and lost objects" in n for n in notes)
+    assert any("q-a: 80 of 80 were too long, and lost objects" in note for note in notes)
+
+
+def test_running_out_of_memory_names_the_settings_to_change(umae, monkeypatch):
+    monkeypatch.setattr("vqalab.models.umae.training.build", lambda _: torch.empty(2**50))
+    plan = umae.plan("model.finetune=full")
+    job = Job.of(plan.slots[0].cell.trained["umae"], workspace=plan.ledger.workspace)
+    (message,) = attempt(job, Allocation(1, 1, 0, 1)).values()
+    assert "resources.gradient_accumulation" in message and "model.finetune: lora" in message
