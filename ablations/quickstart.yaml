@@ -19,3 +19,5 @@ variants:
   no-vcc-loss: {label: No VCC loss, model.vcc_loss: false}
   san: {label: SAN, model: {family: san, sizes: {embedding: 64, hidden: 128}}}
 seeds: [0, 1, 2]
+ensembles:
+  gvqa-san: {label: GVQA+SAN, members: [gvqa, san], combine: product}

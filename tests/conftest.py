@@ -6,7 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.lab import Lab, write_fixtures
+import vqalab
+from tests.lab import PAIR, STUDY, UMAE_STUDY, Lab, write_fixtures
 from vqalab.cluster.connection import connected
 from vqalab.metrics.text.java import what_is_missing
 
@@ -64,3 +65,20 @@ def fixtures(tmp_path_factory):
 def lab(fixtures, tmp_path):
     shutil.copytree(fixtures, tmp_path, dirs_exist_ok=True)
     return Lab(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def scene(fixtures):
+    return fixtures / "data" / "images" / "0000059.png"
+
+
+@pytest.fixture(scope="session")
+def bundles(fixtures, tmp_path_factory):
+    """A folder with the bundles `san`, `both` and `umae`."""
+    lab = Lab(shutil.copytree(fixtures, tmp_path_factory.mktemp("bundles") / "lab"))
+    for study, variants in ((STUDY + PAIR, ["san", "both"]), (UMAE_STUDY, ["umae"])):
+        lab.study.write_text(study)
+        lab.compute()
+        for name in variants:
+            vqalab.export(lab.study, name, lab.folder.parent / name, workspace=lab.workspace)
+    return lab.folder.parent

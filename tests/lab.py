@@ -45,6 +45,10 @@ score: {metrics: [rouge_l, cider], tokenizer: none}
 resources: {gpus: 0}
 """
 SAN = "{family: san, sizes: {embedding: 8, hidden: 16}}"
+PAIR = f"""\
+variants: {{gvqa: {{}}, san: {{model: {SAN}}}}}
+ensembles: {{both: {{members: [gvqa, san], combine: product}}}}
+"""
 
 
 def read_dataset(folder, **settings):

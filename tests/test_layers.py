@@ -6,9 +6,12 @@ import vqalab
 # Each may import only those after it.
 ORDER = [
     "cli",
+    "serve_api",
     "api",
     "score_api",
+    "serving",
     "cluster",
+    "bundles",
     "report",
     "study",
     "models",
@@ -29,12 +32,12 @@ def imports(file):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-def test_imports_point_down_and_only_the_cluster_imports_ray():
+def test_imports_point_down_and_only_cluster_and_serving_import_ray():
     wrong = []
     for rank, layer in enumerate(ORDER):
         for file in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
             for top, *rest in imports(file):
                 upward = top == "vqalab" and rest and rest[0] in ORDER[:rank]
-                if upward or (top == "ray" and layer != "cluster"):
+                if upward or (top == "ray" and layer not in ("cluster", "serving")):
                     wrong.append((file.relative_to(PACKAGE), top, *rest))
     assert not wrong

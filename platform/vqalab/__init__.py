@@ -7,9 +7,19 @@ from vqalab.errors import InputError
 
 if TYPE_CHECKING:
     from vqalab.api import Results, plan, run
+    from vqalab.bundles.model import Model, load
     from vqalab.score_api import Scores, read, score
+    from vqalab.serve_api import export
 
-__all__ = ["InputError", "Results", "Scores", "plan", "read", "run", "score"]
+__all__ = [
+    "InputError", "Model", "Results", "Scores", "export", "load", "plan", "read", "run", "score",
+]  # fmt: skip
+_MODULES = {
+    **dict.fromkeys(("Results", "plan", "run"), "api"),
+    **dict.fromkeys(("Model", "load"), "bundles.model"),
+    **dict.fromkeys(("Scores", "read", "score"), "score_api"),
+    "export": "serve_api",
+}
 
 
 def __dir__() -> list[str]:
@@ -20,7 +30,6 @@ def __getattr__(name: str) -> Any:
     # Lazy, so that `vqalab --help` and Ray's workers import only what they use.
     if name == "__version__":
         return import_module("importlib.metadata").version("vqalab")
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'vqalab' has no attribute '{name}'")
-    module = "score_api" if name in ("Scores", "read", "score") else "api"
-    return getattr(import_module(f"vqalab.{module}"), name)
+    return getattr(import_module(f"vqalab.{_MODULES[name]}"), name)

@@ -11,6 +11,7 @@ from vqalab.cluster.connection import connected, is_connected
 from vqalab.cluster.hardware import Allocation, local_node, local_precision
 from vqalab.cluster.progress import Progress
 from vqalab.errors import InputError
+from vqalab.paths import DEFAULT_WORKSPACE
 from vqalab.report.results import Results
 from vqalab.settings import absolute, require_path
 from vqalab.store.ledger import Ledger
@@ -21,8 +22,6 @@ from vqalab.study.study import Study
 
 Overrides = Mapping[str, Any] | Sequence[str]
 """Dotted keys with their values, or texts as `--set` takes them."""
-
-DEFAULT_WORKSPACE = "workspace"
 
 
 def run(

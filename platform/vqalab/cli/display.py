@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from vqalab.report.results import Results
 
 _WIDTH_IN_FILES = 160
-_STATES = {"cached": "cached", "missing": "to run", "search": "after the search"}
+_STATES = {
+    "cached": "cached",
+    "missing": "to run",
+    "search": "after the search",
+    "members": "after its members",
+}
 
 
 def show(tables: Sequence[Table], notes: Sequence[str]) -> None:
@@ -70,6 +75,31 @@ def show_plan(preview: dict[str, Any]) -> None:
         notes.append("Stages that need a sweep's chosen setting are listed once it is chosen.")
     notes.append(_total(left) if left else "Nothing to run.")
     show(tables, notes)
+
+
+def show_reply(reply: dict[str, Any], indent: str = "") -> None:
+    def listed(name: str, text: str, value: str, form: str) -> str:
+        return ", ".join(f"{own[text]} ({own[value]:{form}})" for own in reply.get(name, ()))
+
+    sure = f" ({reply['confidence']:.1%})" if "confidence" in reply else ""
+    print(f"{indent}{reply['name'] + ': ' if indent else ''}{reply['answer']}{sure}")
+    lines = {
+        "because": reply.get("explanation"),
+        "choice": reply.get("choice"),
+        "perplexities": listed("perplexities", "choice", "perplexity", ".3g"),
+        "otherwise": listed("alternatives", "answer", "confidence", ".1%"),
+        "route": reply.get("route"),
+        "checks": reply.get("extracted_concept"),
+        "cluster": ", ".join(reply.get("cluster", {}).get("answers", ())),
+        "concepts": listed("concepts", "concept", "probability", ".1%"),
+        "objects": ", ".join(reply.get("objects", ())),
+        "note": "; ".join(reply.get("notes", ())),
+    }
+    for name, text in lines.items():
+        if text:
+            print(f"{indent}  {name}: {text}")
+    for member in reply.get("members", ()):
+        show_reply(member, "  ")
 
 
 def show_check(report: dict[str, Any]) -> None:

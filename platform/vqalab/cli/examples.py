@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vqalab.errors import InputError
 
-_FOLDERS = ("ablations", "experiments")
+_FOLDERS = ("ablations", "experiments", "serve")
 
 
 def write_examples(target: Path) -> list[str]:

@@ -7,12 +7,13 @@ from typing import Annotated
 from typer import Exit, Option
 
 import vqalab
-from vqalab.cli import data, studies
+from vqalab.cli import bundles, data, studies
 from vqalab.cli.guard import new_app
 from vqalab.cli.score import score
 
 app = new_app("Ablations and hyperparameter searches for visual question answering, on Ray.")
-for command in (studies.run, studies.plan, studies.report, score, studies.init):
+_BUNDLES = (bundles.export, bundles.ask, bundles.serve)
+for command in (studies.run, studies.plan, studies.report, score, *_BUNDLES, studies.init):
     app.command()(command)
 app.add_typer(data.app, name="data")
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vqalab.cli.guard import EXIT_FAILED, AsJson, guarded
+from vqalab.paths import DEFAULT_WORKSPACE
 
 if TYPE_CHECKING:
     from vqalab.report.results import Results
@@ -17,6 +18,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
 ]
+Address = Annotated[str | None, typer.Option(help="A Ray cluster: 'auto' or its head's HOST:PORT.")]
 WorkspaceFolder = Annotated[
     str, typer.Option("--workspace", metavar="FOLDER", help="Where results are kept and reused.")
 ]
@@ -25,10 +27,8 @@ WorkspaceFolder = Annotated[
 def run(
     study: StudyFile,
     overrides: Overrides = None,
-    workspace: WorkspaceFolder = "workspace",
-    address: Annotated[
-        str | None, typer.Option(help="A Ray cluster: 'auto' or its head's HOST:PORT.")
-    ] = None,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    address: Address = None,
     as_json: AsJson = False,
 ) -> None:
     """Compute what is missing, and print the table."""
@@ -45,7 +45,7 @@ def run(
 def plan(
     study: StudyFile,
     overrides: Overrides = None,
-    workspace: WorkspaceFolder = "workspace",
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
     """Check a study and its data; list its cells and stages."""
@@ -63,7 +63,7 @@ def plan(
 def report(
     study: StudyFile,
     overrides: Overrides = None,
-    workspace: WorkspaceFolder = "workspace",
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     as_json: AsJson = False,
 ) -> None:
     """Print and write the tables of whatever has finished."""

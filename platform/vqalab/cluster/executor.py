@@ -15,9 +15,13 @@ from vqalab.study.plan import Plan, Work
 from vqalab.study.schema import Resources
 
 
-def cluster_allocation(resources: Resources) -> Allocation:
+def cluster_nodes() -> list[Node]:
     offered = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return Allocation.of(resources, [Node(r.get("CPU", 0), r.get("GPU", 0)) for r in offered])
+    return [Node(own.get("CPU", 0), own.get("GPU", 0)) for own in offered]
+
+
+def cluster_allocation(resources: Resources) -> Allocation:
+    return Allocation.of(resources, cluster_nodes())
 
 
 def cluster_precision(resources: Resources) -> str:

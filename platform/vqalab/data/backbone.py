@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from vqalab.data.features import FEATURES
 from vqalab.data.shards import ImageBatch
 from vqalab.errors import InputError
-from vqalab.precision import autocast
+from vqalab.precision import autocast, cast_frozen_layers
 from vqalab.store.arrays import ArrayWriter
 from vqalab.store.job import Run
 from vqalab.store.pretrained import Pretrained
@@ -38,13 +39,9 @@ class Backbone(nn.Module):
             out_indices=(layer,),
             **options,
         )
-        self.size = size
         self.mean = nn.Buffer(255 * torch.tensor(config["mean"]).view(3, 1, 1))
         self.deviation = nn.Buffer(255 * torch.tensor(config["std"]).view(3, 1, 1))
         self.eval()
-
-    def pixels(self, image: Image.Image) -> np.ndarray:
-        return np.asarray(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[images, height, width, 3] bytes to [images, regions, channels]."""
@@ -54,6 +51,31 @@ class Backbone(nn.Module):
         regions = grid.flatten(1, 2).float()
         # Backbones differ a hundredfold in scale, which would saturate a model's first tanh.
         return nn.functional.rms_norm(regions, regions.shape[1:], eps=1e-12)
+
+
+class Extractor:
+    """A backbone on its device: from images to the features that are stored or served."""
+
+    def __init__(
+        self, device: str, model: Pretrained, size: int, layer: int, precision: str
+    ) -> None:
+        self._backbone = Backbone(model, size, layer).requires_grad_(False)
+        self._backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        cast_frozen_layers(self._backbone, precision)
+        self._device, self._name, self._size, self._precision = device, model.name, size, precision
+        self.batch_size = math.ceil(_PIXELS_PER_BATCH[torch.device(device).type] / size**2)
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        return np.asarray(image.resize((self._size, self._size), Image.Resampling.BICUBIC))
+
+    def features(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
+        with torch.inference_mode(), autocast(self._device, self._precision):
+            features = self._backbone(torch.from_numpy(np.stack(pixels)).to(self._device))
+        if not features.isfinite().all():
+            raise InputError(
+                f"{self._name} overflows in {self._precision}; change features.precision"
+            )
+        return features.half().cpu().numpy()
 
 
 def measure(run: Run, model: Pretrained, size: int, layer: int) -> dict[str, Any]:
@@ -69,21 +91,14 @@ def measure(run: Run, model: Pretrained, size: int, layer: int) -> dict[str, Any
     return {"shape": list(features.shape[1:])}
 
 
-def extract(
-    run: Run, model: Pretrained, size: int, layer: int, precision: str, images: ImageBatch
-) -> None:
-    backbone = _loaded(model, size, layer, run.device)
-    batch_size = math.ceil(_PIXELS_PER_BATCH[torch.device(run.device).type] / size**2)
+def extract(run: Run, images: ImageBatch, **settings: Any) -> None:
+    backbone = _loaded(run.device, **settings)
     writer = ArrayWriter(run.output / FEATURES, len(images.ids))
-    for pixels in images.prepared(backbone.pixels, batch_size, torch.get_num_threads()):
-        with torch.inference_mode(), autocast(run.device, precision):
-            features = backbone(torch.from_numpy(np.stack(pixels)).to(run.device))
-        if not features.isfinite().all():
-            raise InputError(f"{model.name} overflows in {precision}; change features.precision")
-        writer.append(features.half().cpu().numpy())
+    for pixels in images.prepared(backbone.pixels, backbone.batch_size, torch.get_num_threads()):
+        writer.append(backbone.features(pixels))
     run.output.save_json("images", images.ids)
 
 
 @lru_cache(maxsize=1)
-def _loaded(model: Pretrained, size: int, layer: int, device: str) -> Backbone:
-    return Backbone(model, size, layer).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def _loaded(device: str, **settings: Any) -> Extractor:
+    return Extractor(device, **settings)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import transformers
+from PIL import Image
 
 from vqalab.data.shards import ImageBatch
 from vqalab.errors import InputError
@@ -15,39 +16,43 @@ from vqalab.store.pretrained import Pretrained, load_whole
 _LONGEST_TO_SHORTEST = 5 / 3  # DETR's own 1,333 to 800
 
 
-def detect(
-    run: Run,
-    model: Pretrained,
-    threshold: float,
-    size: int | None,
-    precision: str,
-    images: ImageBatch,
-) -> None:
-    network, processor = _loaded(model, precision, run.device)
-    options: dict[str, Any] = {"return_tensors": "pt"}
-    if size:
-        options["size"] = {"shortest_edge": size, "longest_edge": int(size * _LONGEST_TO_SHORTEST)}
-    objects = []
-    # One at a time: padding an image to its neighbour's size would change what is found in it.
-    for (inputs,) in images.prepared(lambda image: processor(images=image, **options), 1, 1):
-        with torch.inference_mode(), autocast(run.device, precision):
-            outputs = network(**inputs.to(run.device))
+class Detector:
+    """One image at a time: padding it to a neighbour's size would change what is found in it."""
+
+    def __init__(
+        self, model: Pretrained, threshold: float, size: int | None, precision: str, device: str
+    ) -> None:
+        try:
+            self._network = load_whole(transformers.AutoModelForObjectDetection, model.folder())
+        except ValueError:
+            raise InputError(f"model.objects: {model.name} is not an object detector") from None
+        prepare_for_inference(self._network.to(device), precision)
+        self._processor = transformers.AutoImageProcessor.from_pretrained(model.folder())
+        self._threshold, self._precision, self._device = threshold, precision, device
+        self._options: dict[str, Any] = {"return_tensors": "pt"}
+        if size:
+            longest = int(size * _LONGEST_TO_SHORTEST)
+            self._options["size"] = {"shortest_edge": size, "longest_edge": longest}
+
+    def prepare(self, image: Image.Image) -> Any:
+        return self._processor(images=image, **self._options)
+
+    def objects(self, prepared: Any) -> list[str]:
+        """The distinct ones, the surest first."""
+        with torch.inference_mode(), autocast(self._device, self._precision):
+            outputs = self._network(**prepared.to(self._device))
         outputs.logits = outputs.logits.float()
-        (found,) = processor.post_process_object_detection(outputs, threshold=threshold)
+        (found,) = self._processor.post_process_object_detection(outputs, self._threshold)
         labels = found["labels"][found["scores"].argsort(descending=True, stable=True)].tolist()
-        names = (network.config.id2label[label].lower() for label in labels)
-        objects.append([name for name in dict.fromkeys(names) if name != "n/a"])
+        names = (self._network.config.id2label[label].lower() for label in labels)
+        return [name for name in dict.fromkeys(names) if name != "n/a"]
+
+
+_loaded = lru_cache(maxsize=1)(Detector)
+
+
+def detect(run: Run, images: ImageBatch, **settings: Any) -> None:
+    detector = _loaded(device=run.device, **settings)
+    objects = [detector.objects(own) for (own,) in images.prepared(detector.prepare, 1, 1)]
     run.output.save_json("images", images.ids)
     run.output.save_json("objects", objects)
-
-
-@lru_cache(maxsize=1)
-def _loaded(model: Pretrained, precision: str, device: str) -> tuple[Any, Any]:
-    try:
-        network = load_whole(transformers.AutoModelForObjectDetection, model.folder())
-    except ValueError:
-        raise InputError(
-            f"model.objects.detector: {model.name} is not an object detector"
-        ) from None
-    prepare_for_inference(network.to(device), precision)
-    return network, transformers.AutoImageProcessor.from_pretrained(model.folder())

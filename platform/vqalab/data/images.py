@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -136,14 +137,25 @@ def _opened(content: bytes) -> Image.Image:
     return image
 
 
+def decode_checked(content: bytes, name: object) -> Image.Image:
+    with _reading(name):
+        return decode_image(content)
+
+
 def _checked_digest(file: File) -> str:
     content = file.read_bytes()
-    try:
+    with _reading(file):
         image = _opened(content)
         image.draft("L", (1, 1))  # a JPEG is then read whole but decoded at an eighth of its size
         image.load()
-    except Image.UnidentifiedImageError:
-        raise InputError(f"{file}: not a readable {', '.join(_FORMATS)} image") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"{file}: cannot be decoded: {error}") from None
     return digest(content)
+
+
+@contextmanager
+def _reading(name: object) -> Iterator[None]:
+    try:
+        yield
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{name}: not a readable {', '.join(_FORMATS)} image") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        raise InputError(f"{name}: cannot be decoded: {error}") from None

@@ -63,6 +63,11 @@ class Shards(Input):
         return self.method
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """The arguments that its stages share."""
+        return {name: own for name, own in self.shards[0].arguments.items() if name != "images"}
+
+    @property
     def stages(self) -> Iterable[Stage]:
         return self.shards
 

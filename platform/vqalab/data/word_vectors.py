@@ -1,25 +1,78 @@
 """Pretrained word vectors, from a GloVe text file or a hub encoder."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from vqalab.data.text import words as words_of
 from vqalab.errors import InputError
-from vqalab.store.artefact import Artefact
+from vqalab.store.artefact import Artefact, Draft
 from vqalab.store.files import File, HashedFile, hashed, members
 from vqalab.store.job import Run
+from vqalab.store.keys import Keyed
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
 
-VectorSource = HashedFile | Pretrained
 DEFAULT_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"
+_MOST_CACHED_WORDS = 20_000
 _ENCODER_BATCH = 512
 _LONGEST_WORD = 16  # in the encoder's pieces
+
+
+@dataclass(frozen=True)
+class VectorTable(Keyed):
+    """All of a GloVe file in a folder, in a form where any word is found at once."""
+
+    folder: Path
+
+    @staticmethod
+    def write(file: File, folder: Path) -> None:
+        with file.open() as lines:
+            first_fields = (line[: line.find(b" ")].decode(errors="replace") for line in lines)
+            # No other can come out of a question.
+            listed = ["", *dict.fromkeys(word for word in first_fields if words_of(word) == [word])]
+        draft = Draft(folder)
+        draft.save_json("words", listed)
+        draft.save_array("vectors", _from_glove(file, listed))
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    def of(self, words: Sequence[str]) -> np.ndarray:
+        row_of, vectors = self._opened
+        return vectors[[row_of.get(word, 0) for word in words]]
+
+    @cached_property
+    def _opened(self) -> tuple[dict[str, int], np.ndarray]:
+        row_of = {word: row for row, word in enumerate(Artefact(self.folder).json("words"))}
+        return row_of, np.load(self.folder / "vectors.npy", mmap_mode="r").view(np.ndarray)
+
+
+VectorSource = HashedFile | Pretrained | VectorTable
+
+
+class CachedVectors:
+    """Keeps the vectors of the words that it was asked for, up to a limit."""
+
+    def __init__(self, source: VectorSource) -> None:
+        self._source, self._known = source, dict[str, np.ndarray]()
+        self._lock = threading.Lock()
+
+    def of(self, words: Sequence[str]) -> np.ndarray:
+        with self._lock:
+            if len(self._known) > _MOST_CACHED_WORDS:
+                self._known.clear()
+            if new := [word for word in words if word not in self._known]:
+                self._known.update(zip(new, word_vectors(self._source, new), strict=True))
+            return np.stack([self._known[word] for word in words])
 
 
 def resolve_vectors(name: str, workspace: Workspace | None = None) -> VectorSource:
@@ -50,6 +103,8 @@ def embed_words(run: Run, source: VectorSource, word_list: Artefact) -> dict[str
 
 def word_vectors(source: VectorSource, words: Sequence[str]) -> np.ndarray:
     """One row for each of the distinct `words`; zero for the empty word and for unknown ones."""
+    if isinstance(source, VectorTable):
+        return source.of(words)
     if isinstance(source, HashedFile):
         return _from_glove(source.file, words)
     return _from_encoder(source, words)
@@ -111,7 +166,7 @@ def _from_encoder(model: Pretrained, words: Sequence[str]) -> np.ndarray:
     return vectors
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=4)
 def _encoder(model: Pretrained) -> tuple[Any, Any]:
     import transformers
 

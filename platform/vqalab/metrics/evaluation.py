@@ -74,7 +74,7 @@ def chosen_by(
             None,
             f"{others:,} answers are not among their choices; --word-vectors would map them",
         )
-    name = vectors.name if isinstance(vectors, Pretrained) else vectors.file.name
+    name = getattr(vectors, "file", vectors).name  # type: ignore[union-attr]
     return nearest_choices(texts, lists, vectors), f"word vectors ({name})"
 
 

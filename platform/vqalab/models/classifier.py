@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from vqalab.models.answers import answer_numbers
 from vqalab.models.questions import Batch, QuestionObjective, Questions
+from vqalab.models.votes import ALTERNATIVES, DISTRIBUTIONS
 from vqalab.precision import autocast
 from vqalab.store.arrays import ArrayWriter
 from vqalab.store.artefact import Artefact
@@ -19,8 +20,6 @@ from vqalab.training.loop import WEIGHTS
 
 Details = dict[str, Any]
 """More columns for a batch's predictions, each a list or an Arrow array."""
-
-_ALTERNATIVES = 5
 
 
 class AnswerObjective(QuestionObjective):
@@ -62,26 +61,33 @@ def save_predictions(
 ) -> None:
     """Save the answers, confidences and details that `predict` gives with its logits."""
     vocabulary = pa.array(answers)
-    distributions = ArrayWriter(run.output / "log-probabilities.npy", len(questions))
+    distributions = ArrayWriter(run.output / DISTRIBUTIONS, len(questions))
     tables = []
     with torch.inference_mode(), autocast(run.device, precision):
         for batch in questions.in_order():
             logits, details = predict(batch)
-            log_probabilities = logits.float().log_softmax(1).cpu()
-            distributions.append(log_probabilities.half().numpy())
-            # Stable, so that a tie falls as it did when the epoch was chosen.
-            ranked = log_probabilities.exp().sort(dim=1, descending=True, stable=True)
-            confidences, numbers = (values[:, :_ALTERNATIVES].numpy() for values in ranked)
-            columns = {
-                "id": questions.table["id"].take(batch.rows),
-                "answer": vocabulary.take(numbers[:, 0].copy()),
-                "confidence": confidences[:, 0].copy(),
-                "top_answers": named_lists(vocabulary, numbers),
-                "top_confidences": lists(confidences),
-            }
-            tables.append(pa.table(columns | details))
+            columns, log_probabilities = described(logits, vocabulary)
+            distributions.append(log_probabilities)
+            tables.append(
+                pa.table({"id": questions.table["id"].take(batch.rows)} | columns | details)
+            )
     run.output.save_table("predictions", pa.concat_tables(tables))
     run.output.save_json("answers", answers)
+
+
+def described(logits: Tensor, vocabulary: pa.Array) -> tuple[Details, np.ndarray]:
+    """The columns of a batch's best answers, and its distributions as they are saved."""
+    log_probabilities = logits.float().log_softmax(1).cpu()
+    # Stable, so that a tie falls as it did when the epoch was chosen.
+    ranked = log_probabilities.exp().sort(dim=1, descending=True, stable=True)
+    confidences, numbers = (values[:, :ALTERNATIVES].numpy() for values in ranked)
+    columns = {
+        "answer": vocabulary.take(numbers[:, 0].copy()),
+        "confidence": confidences[:, 0].copy(),
+        "top_answers": named_lists(vocabulary, numbers),
+        "top_confidences": lists(confidences),
+    }
+    return columns, log_probabilities.half().numpy()
 
 
 def lists(matrix: np.ndarray) -> pa.Array:

@@ -13,6 +13,7 @@ from vqalab.data.photos import Photos
 from vqalab.data.shards import Shards
 from vqalab.data.word_vectors import VectorSource
 from vqalab.decoding.settings import Decoding, Task
+from vqalab.models.predictor import Served
 from vqalab.settings import Settings
 from vqalab.store.files import HashedFile
 from vqalab.store.pretrained import Pretrained
@@ -109,6 +110,13 @@ class Family(Settings, ABC):
     def caveat(self, setup: Setup, format: str) -> str | None:
         """Why its scores on a dataset of this format may not be those of unseen questions."""
         return None
+
+    def can_be_served(self) -> bool:
+        """Only of the built-in families, since a bundle holds no code."""
+        return False
+
+    def served(self, setup: Setup, trained: Mapping[str, Stage]) -> Served:
+        raise NotImplementedError
 
     def explains(self) -> bool:
         """Whether its predictions also have an `explanation`."""

@@ -26,7 +26,7 @@ class Questions:
 
     def __init__(self, inputs: Inputs, device: str) -> None:
         self.inputs, self.device = inputs, device
-        self._sequences: dict[str, Sequences] = {}
+        self.loaded_sequences: dict[str, Sequences] = {}
         self._outputs: dict[str, MappedRows] = {}
 
     def __len__(self) -> int:
@@ -41,7 +41,7 @@ class Questions:
         return Tokens.load(self.inputs["tokens"])
 
     @cached_property
-    def _word_vectors(self) -> Tensor:
+    def word_vectors(self) -> Tensor:
         return self.tensor(self.inputs["vectors"].array("vectors"))
 
     @cached_property
@@ -63,13 +63,13 @@ class Questions:
         return self.table["image"].combine_chunks().dictionary_encode()
 
     def vectors_of(self, words: Tensor) -> Tensor:
-        return torch.nn.functional.embedding(words, self._word_vectors)
+        return torch.nn.functional.embedding(words, self.word_vectors)
 
     def sequences(self, name: str) -> Sequences:
         """The rows of numbers that the input `name` saved under that name."""
-        if name not in self._sequences:
-            self._sequences[name] = Sequences.load(self.inputs[name], name)
-        return self._sequences[name]
+        if name not in self.loaded_sequences:
+            self.loaded_sequences[name] = Sequences.load(self.inputs[name], name)
+        return self.loaded_sequences[name]
 
     def outputs(self, name: str) -> MappedRows:
         """The saved outputs of the frozen network `name`."""

@@ -102,6 +102,9 @@ def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]
         runs = tuple(own.score.key for cell in summary.cells for own in cell.scored)
         if (twin := first_with.setdefault(runs, row.label)) != row.label:
             yield f"{row.label} is the same computation as {twin}: no setting that it uses differs."
+    for row in plan.study.ensembles:
+        if row.combine == "oracle":
+            yield f"{row.label} takes each question's best member by its label; no model can."
     if (settings := plan.study.outline.search) is None:
         return
     searched = {row: search.space for search in plan.searches for row in search.rows}

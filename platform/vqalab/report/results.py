@@ -116,7 +116,7 @@ def _records(plan: Plan) -> Iterator[Record]:
     for slot in plan.slots:
         if (cell := slot.cell) is None or not plan.is_finished(slot):
             continue
-        settings = cell.recipe.as_json()
+        settings = cell.settings()
         models = {name: plan.ledger.find(stage) for name, stage in cell.trained.items()}
         epochs = {name: model and model.facts.get("best_epoch") for name, model in models.items()}
         decoding = {task: own.for_task(task).given for task, own in cell.decoding.items()}
@@ -139,7 +139,7 @@ def _leaderboard_files(plan: Plan, folder: Path) -> Iterator[Record]:
         finished = slot.cell.leaderboards if slot.cell and plan.is_finished(slot) else {}
         for member, stage in finished.items():
             artefact, row, data = plan.ledger.artefact(stage), slot.row, slot.row.recipe.data
-            siblings = [other for other in plan.study.rows if other.variant == row.variant]
+            siblings = [other for other in plan.study.table_rows if other.variant == row.variant]
             name = row.variant + f"-point{siblings.index(row) + 1}" * bool(row.point)
             if isinstance(data, Mix):
                 name += f"-{member.settings.format}{data.members.index(member.settings) + 1}"

@@ -46,11 +46,12 @@ class Estimate:
     """Of the splits' means alone, as the GVQA paper reports it."""
 
 
-def estimate(samples: Sequence[Sample]) -> Estimate:
+def estimate(samples: Sequence[Sample], seeds_per_run: int = 1) -> Estimate:
     """The mean over seeds, then over splits.
 
     Each source of variance keeps its own t quantile (Banerjee, 1961). Pooling their degrees of
     freedom would call too many differences significant when there are only three seeds.
+    With `seeds_per_run` above one, each run averages that many of the same seeds, going round.
     """
     by_split: dict[Hashable, list[Sample]] = defaultdict(list)
     for sample in samples:
@@ -63,6 +64,13 @@ def estimate(samples: Sequence[Sample]) -> Estimate:
         residuals[sample.seed].append(sample.mean - means[sample.split])
     replicated = any(len(runs) > 1 for runs in by_split.values())
     seeds = _spread([float(np.mean(own)) for own in residuals.values()]) if replicated else None
+    if seeds and seeds_per_run > 1:
+        count = len(residuals)
+        if count <= seeds_per_run:  # every run is then the same one
+            return Estimate(mean)
+        # Runs that share members differ less than independent ones, by this factor on average.
+        shrinkage = (count - seeds_per_run) / (seeds_per_run * (count - 1))
+        seeds = seeds._replace(variance=seeds.variance / shrinkage)
     splits = _spread(list(means.values()))
     images = _image_source(list(by_split.values()))
     if images is None or (seeds is None and splits is None):

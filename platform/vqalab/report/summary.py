@@ -43,7 +43,7 @@ class RowSummary:
     @property
     def caveat(self) -> str | None:
         cell = next(iter(self.cells), None)
-        return cell.recipe.model.caveat(cell.setup, self.data.format) if cell else None
+        return cell.caveat(self.data.format) if cell else None
 
     @property
     def label(self) -> str:
@@ -65,7 +65,7 @@ def summarise(plan: Plan) -> list[RowSummary]:
             for data in row.recipe.data.members
             if data.is_tested
         ]
-        for row in study.rows
+        for row in study.table_rows
     }
     for slot in plan.slots:
         finished = [slot.cell] if slot.cell and plan.is_finished(slot) else []
@@ -93,15 +93,15 @@ def _estimate(block: Sequence[RowSummary], plan: Plan) -> None:
     baselines = {summary.baseline for summary in block}
     kept: dict[Row, dict[str, list[Sample]]] = {}
     for summary in block:  # a baseline comes before the rows that face it
-        samples = reader.samples(summary)
+        samples, reuse = reader.samples(summary), summary.row.seeds_per_run
         if summary.row in baselines:
             kept[summary.row] = samples
         summary.test = {
-            metric: estimate(samples[metric]) for metric in METRICS if metric in samples
+            metric: estimate(samples[metric], reuse) for metric in METRICS if metric in samples
         }
         for metric, other in kept[summary.baseline].items() if summary.baseline else ():
             if pairs := paired(samples.get(metric, []), other):
-                summary.differences[metric] = estimate(pairs)
+                summary.differences[metric] = estimate(pairs, reuse)
         _add_means(summary, plan)
     _correct([summary for summary in block if summary.baseline])
 

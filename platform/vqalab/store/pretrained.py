@@ -1,6 +1,8 @@
 """Pretrained models: from the hub by revision, or from a folder by content."""
 
 import json
+import pickle
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -46,6 +48,20 @@ class Pretrained(Keyed):
             return Path(self.name)
         return _snapshot(self.name, self.revision)
 
+    def copy_to(self, target: Path) -> None:
+        """Its files, with any pickled weights turned into safetensors."""
+        for file in _files(self.folder()):
+            if file.name == OFA_WEIGHTS:
+                from safetensors.torch import save_file
+
+                tensors = {name: own.clone() for name, own in read_tensors(file).items()}
+                save_file(
+                    {n: own.contiguous() for n, own in tensors.items()},
+                    target / "model.safetensors",
+                )
+            else:
+                shutil.copyfile(file, target / file.name)
+
     @property
     def _is_folder(self) -> bool:
         return Path(self.name).is_absolute()
@@ -62,6 +78,19 @@ def load_whole(kind: Any, folder: Path) -> Any:
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{folder}: the checkpoint lacks the weights {named(missing)}")
     return model
+
+
+def read_tensors(file: Path) -> dict[str, Any]:
+    """From `OFA_WEIGHTS`, in a mode that builds tensors and plain containers and calls nothing."""
+    import torch
+
+    try:
+        stored = torch.load(file, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError):
+        stored = None
+    if not (isinstance(stored, dict) and all(map(torch.is_tensor, stored.values()))):
+        raise InputError(f"{file}: damaged, or holds more than tensors by name")
+    return stored
 
 
 def _snapshot(repository: str, revision: str) -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from vqalab.data.parts import Part
 from vqalab.data.settings import FeatureSettings
@@ -63,6 +63,18 @@ class Cell:
         explains = self.recipe.model.explains() and self._routes != [(ANSWER,)]
         return explains and any(part.has_explanations for part in parts)
 
+    @property
+    def models(self) -> Sequence["Cell"]:
+        """Itself, or an ensemble's members."""
+        return [self]
+
+    def caveat(self, format: str) -> str | None:
+        caveats = (own.recipe.model.caveat(own.setup, format) for own in self.models)
+        return next(filter(None, caveats), None)
+
+    def settings(self) -> dict[str, Any]:
+        return self.recipe.as_json()
+
     def advance(self, ledger: Ledger) -> None:
         """Take in the choices that can now be made."""
         if not self.is_decided:
@@ -86,6 +98,10 @@ class Cell:
     def _routes(self) -> list[Route]:
         explained = self.data.split.train.has_explanations
         return self.recipe.model.routes(self.recipe.decode.named_tasks, explained=explained) or [()]
+
+    @property
+    def _answers_unlabelled(self) -> bool:
+        return not self.is_trial
 
     def _decide(self, route: Route, ledger: Ledger) -> _Decodings | None:
         decoding: dict[Task, Decoding] = {}
@@ -118,9 +134,9 @@ class Cell:
 
     def _conclude(self, decoding: _Decodings) -> None:
         self.decoding, self.scored = decoding, self._everywhere(decoding)
-        for member in () if self.is_trial else self.data.members:
+        for member in self.data.members if self._answers_unlabelled else ():
             for part in member.unlabelled.values():
-                predictions, scoring = self._predicted(member, part, decoding)
+                predictions, scoring = self.predicted(member, part, decoding)
                 self.leaderboards[member] = scoring.leaderboard_stage(predictions, part)
 
     def _everywhere(self, decoding: _Decodings) -> list[Scored]:
@@ -136,21 +152,27 @@ class Cell:
         ]
 
     def _scored(self, member: Member, name: str, part: Part, decoding: _Decodings) -> Scored:
-        predictions, scoring = self._predicted(member, part, decoding)
+        predictions, scoring = self.predicted(member, part, decoding)
         return Scored(member, name, predictions, scoring.score_stage(predictions, part))
 
-    def _predicted(self, member: Member, part: Part, decoding: _Decodings) -> tuple[Stage, Scoring]:
-        model, score, format = self.recipe.model, self.recipe.score, member.settings.format
+    def predicted(self, member: Member, part: Part, decoding: _Decodings) -> tuple[Stage, Scoring]:
+        model = self.recipe.model
         if not part.has_explanations:  # nothing could score them
             decoding = {task: own for task, own in decoding.items() if task != EXPLAIN}
-        setup = replace(self.setup, dataset=member.number, format=format, decoding=decoding)
-        name = score.word_vectors
+        explains = model.explains() and list(decoding) != [ANSWER]
+        scoring = replace(self.scoring(member, explains=explains), writes_sentences=bool(decoding))
+        return model.predict(self.setup_for(member, decoding), self.trained, part), scoring
+
+    def setup_for(self, member: Member, decoding: _Decodings) -> Setup:
+        format = member.settings.format
+        return replace(self.setup, dataset=member.number, format=format, decoding=decoding)
+
+    def scoring(self, member: Member, *, explains: bool) -> Scoring:
+        format, name = member.settings.format, self.recipe.score.word_vectors
         if format in ("aokvqa", "vcr"):  # which are judged by their choices
             name = name or DEFAULT_VECTORS
-        explains = model.explains() and list(decoding) != [ANSWER]
-        vectors = setup.word_vectors(name) if name else None
-        scoring = Scoring(format, score, vectors, explains, writes_sentences=bool(decoding))
-        return model.predict(setup, self.trained, part), scoring
+        vectors = self.setup.word_vectors(name) if name else None
+        return Scoring(format, self.recipe.score, vectors, explains)
 
 
 class CellBuilder:

@@ -36,7 +36,22 @@ def read_document(file: Path, _children: Sequence[Path] = ()) -> Document:
             raise InputError(f"{place}: extends: {parent} in turn extends this file")
         document = read_document(parent, chain)
         document.pop("name", None)  # or the child's report would overwrite its parent's
-    return overlaid(document, own)
+    return revised(document, own)
+
+
+def revised(study: Document, changes: Document) -> Document:
+    """`overlaid`, except that replacing the variants takes along the ensembles that lose one."""
+    if isinstance(kept := changes.get("variants", ()), dict | None):
+        ensembles = study.get("ensembles")
+        if isinstance(ensembles, dict):
+            whole = {name: own for name, own in ensembles.items() if _fits(own, kept or {})}
+            study = study | {"ensembles": whole}
+    return overlaid(study, changes)
+
+
+def _fits(ensemble: Any, variants: Document) -> bool:
+    members = ensemble.get("members") if isinstance(ensemble, dict) else None
+    return not isinstance(members, list) or all(str(name) in variants for name in members)
 
 
 def parse_override(text: str) -> Document:

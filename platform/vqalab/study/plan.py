@@ -9,6 +9,7 @@ from vqalab.metrics.scoring import require_components
 from vqalab.store.ledger import Ledger
 from vqalab.study.cells import Cell, CellBuilder
 from vqalab.study.document import plain
+from vqalab.study.ensembles import EnsembleCell, member_seeds
 from vqalab.study.same_subset import SameSubset, same_subsets
 from vqalab.study.search import Search, searches_of
 from vqalab.study.study import Row, Study
@@ -18,7 +19,7 @@ Work = Cell | SameSubset
 
 @dataclass
 class Slot:
-    """A place in the table. It has a cell once its search, if any, has a winner."""
+    """A place in the table. It has a cell once its search or its members are decided."""
 
     row: Row
     seed: int
@@ -41,12 +42,14 @@ class Plan:
         search_of = {(row, s.split_seed): s for s in self.searches for row in s.rows}
         self.slots = [
             Slot(row, seed, split_seed, search_of.get((row, split_seed)))
-            for row in study.rows
+            for row in study.table_rows
             for split_seed, seed in product(study.split_seeds(row), study.outline.seeds)
         ]
+        self._slot_of = {(slot.row, slot.seed, slot.split_seed): slot for slot in self.slots}
         self.same_subsets: list[SameSubset] = []
         self.advance()
-        waiting = (slot for slot in self.slots if not (slot.cell and slot.cell.is_decided))
+        undecided = (slot for slot in self.slots if not (slot.cell and slot.cell.is_decided))
+        waiting = (slot for slot in undecided if not slot.row.members)
         for row, split_seed in dict.fromkeys((slot.row, slot.split_seed) for slot in waiting):
             self._builder.cell(row, row.recipe, study.outline.seeds[0], split_seed).check()
 
@@ -56,7 +59,13 @@ class Plan:
             search.advance()
         for slot in self.slots:
             winner = slot.search.winner if slot.search else None
-            if slot.cell is None and (winner or not slot.search):
+            if slot.cell is None and slot.row.members:
+                cells = [
+                    own.cell for own in self._members(slot) if own.cell and own.cell.is_decided
+                ]
+                if len(cells) == len(slot.row.members):
+                    slot.cell = EnsembleCell.of(slot.row, cells)
+            elif slot.cell is None and (winner or not slot.search):
                 recipe = self.study.tuned(slot.row, winner.values if winner else {})
                 slot.cell = self._builder.cell(slot.row, recipe, slot.seed, slot.split_seed)
             if slot.cell:
@@ -95,7 +104,8 @@ class Plan:
         """Why the slot cannot be filled, if it cannot."""
         if slot.cell:
             return self._cause(slot.cell)
-        assert slot.search is not None
+        if slot.search is None:
+            return next(filter(None, map(self.failure_of, self._members(slot))), None)
         if not slot.search.waiting_for:
             return "every trial of its search diverged"
         causes = (self._cause(cell, crashes_only=True) for cell in slot.search.waiting_for)
@@ -108,6 +118,11 @@ class Plan:
             if not search.waiting_for:
                 for lineage in search.lineages:
                     self.ledger.workspace.checkpoint(lineage).unlink(missing_ok=True)
+
+    def _members(self, slot: Slot) -> list[Slot]:
+        row, seeds = slot.row, member_seeds(slot.row, slot.seed, self.study.outline.seeds)
+        pairs = zip(row.members, seeds, strict=True)
+        return [self._slot_of[member, seed, slot.split_seed] for member, seed in pairs]
 
     def _cause(self, cell: Cell, *, crashes_only: bool = False) -> str | None:
         stage = self.ledger.failure(cell.goals)

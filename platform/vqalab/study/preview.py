@@ -46,7 +46,7 @@ def preview(plan: Plan) -> dict[str, Any]:
 
 def _state(plan: Plan, slot: Slot) -> str:
     if slot.cell is None:
-        return "search"
+        return "members" if slot.row.members else "search"
     return "cached" if plan.is_finished(slot) else "missing"
 
 

@@ -117,6 +117,13 @@ class SearchSettings(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
 
 
+class EnsembleSettings(Settings):
+    members: list[str] = Field(min_length=2, max_length=100)
+    """Variants. One that is named again stands for its next seed."""
+    combine: Literal["product", "mean", "fitted", "oracle"] = "product"
+    label: str | None = None
+
+
 class Outline(Settings):
     name: Id
     variants: dict[Id, dict[str, Any] | None] = Field(default_factory=dict)
@@ -124,6 +131,7 @@ class Outline(Settings):
     seeds: Seeds = Field(default_factory=lambda: [0])
     split_seeds: Seeds | None = None
     search: SearchSettings | None = None
+    ensembles: dict[Id, EnsembleSettings] = Field(default_factory=dict)
     same_subset: bool = False
     """Also score the explanations of just those questions that every row answers rightly."""
     resources: Resources = Resources()

@@ -10,8 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from vqalab.data.settings import Mix
+from vqalab.errors import nearest_hint
 from vqalab.models.families import FAMILIES
-from vqalab.study.document import Document, has, overlaid, parse_override, plain, read_document
+from vqalab.study.document import (
+    Document,
+    has,
+    overlaid,
+    parse_override,
+    plain,
+    read_document,
+    revised,
+)
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader, stage_blocks
 from vqalab.study.schema import MAX_CELLS, Outline
 from vqalab.study.validation import Checker
@@ -27,6 +36,14 @@ class Row:
     """What the variant sets itself, which neither the grid nor a search changes."""
     point: Document
     recipe: Recipe
+    """For an ensemble, its first member's, whose data and scoring it shares."""
+    members: tuple["Row", ...] = ()
+    combine: str | None = None
+
+    @property
+    def seeds_per_run(self) -> int:
+        """How many seeds of one variant an ensemble holds."""
+        return max(map(self.members.count, self.members), default=1)
 
     @property
     def label(self) -> str:
@@ -51,12 +68,13 @@ class Study:
     outline: Outline
     rows: list[Row]
     reader: RecipeReader
+    ensembles: list[Row]
 
     @classmethod
     def load(cls, file: str | Path, overrides: Sequence[str] = ()) -> "Study":
         document = read_document(Path(os.path.expanduser(file)))  # noqa: PTH111
         for override in map(parse_override, overrides):
-            document = _without_axes(overlaid(document, override), override)
+            document = _without_axes(revised(document, override), override)
         checker = Checker(document, str(file))
         shape = {key: value for key, value in document.items() if key not in BLOCKS}
         shape = {key: value for key, value in shape.items() if value is not None}
@@ -66,13 +84,18 @@ class Study:
         )
         reader = RecipeReader(str(file))
         rows = list(_variant_rows(checker, reader))
-        study = cls(outline, _crossed_with_grid(rows, outline, checker, reader), reader)
+        rows = _crossed_with_grid(rows, outline, checker, reader)
+        study = cls(outline, rows, reader, list(_ensemble_rows(rows, outline, checker)))
         study._check(checker)
         return study
 
     @property
     def name(self) -> str:
         return self.outline.name
+
+    @property
+    def table_rows(self) -> list[Row]:
+        return [*self.rows, *self.ensembles]
 
     def split_seeds(self, row: Row) -> Sequence[int | None]:
         return (self.outline.split_seeds or [0]) if row.recipe.data.resplit else [None]
@@ -254,3 +277,35 @@ def _require_offered(key: str, rows: Sequence[Row], checker: Checker, path: list
     raise checker.unknown(
         path, [k for k in valid if any(r.recipe.offers(k) for r in rows)] or BLOCKS
     )
+
+
+def _ensemble_rows(rows: Sequence[Row], outline: Outline, checker: Checker) -> Iterator[Row]:
+    """One for each way in which the members' points of the grid agree."""
+    labels = {row.variant: row.variant_label for row in rows}
+    taken = set(labels.values())
+    for name, settings in outline.ensembles.items():
+        path = ["ensembles", name]
+        for member in set(settings.members) - labels.keys():
+            raise checker.error(
+                [*path, "members"], f"no variant '{member}'; {nearest_hint(member, labels)}"
+            )
+        if max(map(settings.members.count, settings.members)) > len(outline.seeds):
+            raise checker.error(path, "a repeated member stands for another seed; list more seeds")
+        label = " ".join((settings.label or name).split())
+        label += " (oracle bound)" * (settings.combine == "oracle")
+        if name in labels or label in taken:
+            raise checker.error(path, "another row has the same id or label")
+        taken.add(label)
+        groups: list[tuple[Document, tuple[Row, ...]]] = [({}, ())]
+        for member in settings.members:
+            groups = [
+                (point | row.point, (*members, row))
+                for point, members in groups
+                for row in rows
+                if row.variant == member
+                and all(point.get(key, value) == value for key, value in row.point.items())
+            ]
+        for point, members in groups:
+            if len({row.recipe.data for row in members}) > 1:
+                raise checker.error(path, "its members must have the same `data`")
+            yield Row(name, label, {}, point, members[0].recipe, members, settings.combine)

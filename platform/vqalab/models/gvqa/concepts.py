@@ -38,14 +38,17 @@ def mined_positives(rows: Rows, concepts: Sequence[str]) -> Iterator[list[int]]:
 
 
 def extract(run: Run, tokens: Artefact) -> None:
+    extracted_words(Tokens.load(tokens)).save(run.output, "extracted")
+
+
+def extracted_words(part: Tokens) -> Sequences:
     """The CE: for every question, the words that it would be asking about if it were yes/no."""
-    part = Tokens.load(tokens)
     rows = (part.full[row] for row in range(len(part.full)))
     extracted = (
         [row[position] for position in asked_about([part.words[number] for number in row])]
         for row in rows
     )
-    Sequences.of(extracted).save(run.output, "extracted")
+    return Sequences.of(extracted)
 
 
 def _mined(rows: Rows) -> Iterator[set[str]]:

@@ -13,6 +13,7 @@ from vqalab.data.word_vectors import DEFAULT_VECTORS, vectors_stage
 from vqalab.errors import InputError
 from vqalab.models.answers import answers_stage, prediction_bytes
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
+from vqalab.models.predictor import Served
 from vqalab.settings import PathOrHubName, Settings
 from vqalab.store.stage import Stage
 
@@ -72,6 +73,23 @@ class Gvqa(Family):
         size = prediction_bytes(setup.split.train, part, self.answers)
         function = f"{_INFERENCE}:predict_gvqa"
         return Stage("predict", function, arguments, kind="network", expected_bytes=size)
+
+    def can_be_served(self) -> bool:
+        return type(self) is Gvqa
+
+    def served(self, setup: Setup, trained: Mapping[str, Stage]) -> Served:
+        stages = _Stages(self, setup)
+        arguments = {
+            "features": setup.features().settings,
+            "trained": trained,
+            "precision": setup.train["vcc"].precision,
+            "answers": stages.answers(),
+            "concepts": stages.concepts(),
+            "clusters": stages.clusters(),
+            "vectors": setup.word_vectors(self.word_vectors),
+            "extracts": self.concept_extractor == "rules",
+        }
+        return Served("gvqa", arguments)
 
 
 @dataclass(frozen=True)

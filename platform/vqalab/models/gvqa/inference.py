@@ -1,6 +1,6 @@
 """The stages that run trained GVQA parts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,18 @@ def predict_gvqa(
     answers: Artefact,
     concepts: Artefact,
 ) -> None:
-    """Route by the predicted class, and keep what every part concluded on the way."""
-    router = _restored(QuestionClassifier, trained["classifier"], run.device)
-    acp = _restored(QuestionClassifier, trained["acp"], run.device) if "acp" in trained else None
-    answerer = _answerer(trained, run.device)
+    predict = whole_model(trained, concepts, run.device, extracts="extracted" in inputs)
+    questions = Questions(inputs, run.device)
+    save_predictions(run, questions, answers.json("answers"), precision, predict)
+
+
+def whole_model(
+    trained: Mapping[str, Artefact], concepts: Artefact, device: str, *, extracts: bool
+) -> Callable[[Batch], tuple[Tensor, Details]]:
+    """Routes by the predicted class, and keeps what every part concluded on the way."""
+    router = _restored(QuestionClassifier, trained["classifier"], device)
+    acp = _restored(QuestionClassifier, trained["acp"], device) if "acp" in trained else None
+    answerer = _answerer(trained, device)
     names = pa.array(concepts.json("concepts"))
 
     def predict(batch: Batch) -> tuple[Tensor, Details]:
@@ -66,12 +74,11 @@ def predict_gvqa(
             probability, cluster = (values.cpu().numpy() for values in clusters.max(1))
             details["cluster"] = pa.array(cluster, mask=routes)
             details["cluster_probability"] = pa.array(probability, mask=routes)
-        if "extracted" in inputs:
+        if extracts:
             details["extracted_concept"] = pa.array(_extracted(batch), pa.string(), mask=~routes)
         return logits, details
 
-    questions = Questions(inputs, run.device)
-    save_predictions(run, questions, answers.json("answers"), precision, predict)
+    return predict
 
 
 def _restored(kind: type[nn.Module], trained: Artefact, device: str) -> Any:

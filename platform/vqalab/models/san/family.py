@@ -9,6 +9,7 @@ from vqalab.data.parts import Part
 from vqalab.data.tokens import tokens_stage
 from vqalab.models.answers import answers_stage, prediction_bytes
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
+from vqalab.models.predictor import Served
 from vqalab.settings import Settings
 from vqalab.store.stage import Stage
 
@@ -42,6 +43,13 @@ class San(Family):
         size = prediction_bytes(setup.split.train, part, self.answers)
         function = "vqalab.models.san.network:predict_san"
         return Stage("predict", function, arguments, kind="network", expected_bytes=size)
+
+    def can_be_served(self) -> bool:
+        return type(self) is San
+
+    def served(self, setup: Setup, trained: Mapping[str, Stage]) -> Served:
+        own = {"trained": trained["san"], "precision": setup.train["san"].precision}
+        return Served("san", self._design(setup) | own | {"features": setup.features().settings})
 
     def _design(self, setup: Setup) -> Inputs:
         return {

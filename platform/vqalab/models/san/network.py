@@ -1,6 +1,6 @@
 """SAN's network, and training and running it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,6 +37,10 @@ class SanNetwork(nn.Module):
         question = self.lstm.read(batch.drop(self.embed(words)).tanh(), lengths)
         seen, query, attention = self.attention(question, batch)
         return self.classify(batch.drop(seen + query)), attention
+
+    def described(self, batch: Batch) -> tuple[Tensor, Details]:
+        logits, attention = self.look(batch)
+        return logits, {"attention": lists(attention.half().cpu().numpy())}
 
 
 def train_san(
@@ -78,21 +82,19 @@ def predict_san(
     questions = _in_vocabulary(inputs, words, run.device)
     network = SanNetwork(form, sizes, len(words), questions.region_shape[1], len(choices))
     load_weights(network, trained, run.device)
+    save_predictions(run, questions, choices, precision, network.described)
 
-    def predict(batch: Batch) -> tuple[Tensor, Details]:
-        logits, attention = network.look(batch)
-        return logits, {"attention": lists(attention.half().cpu().numpy())}
 
-    save_predictions(run, questions, choices, precision, predict)
+def numbered_by(vocabulary: Mapping[str, int], questions: Questions) -> None:
+    """Give the questions train's word numbers. A word that it lacks becomes the zero vector."""
+    own = questions.tokens
+    values = np.array([vocabulary.get(word, 0) for word in own.words], np.int32)[own.full.values]
+    questions.tokens = Tokens(
+        [], replace(own.full, values=values), replace(own.main, values=values)
+    )
 
 
 def _in_vocabulary(inputs: Inputs, words: list[str], device: str) -> Questions:
-    """The questions in train's word numbers. A word that train lacks becomes the zero vector."""
     questions = Questions(inputs, device)
-    own = questions.tokens
-    number_of = {word: number for number, word in enumerate(words)}
-    values = np.array([number_of.get(word, 0) for word in own.words], np.int32)[own.full.values]
-    questions.tokens = Tokens(
-        words, replace(own.full, values=values), replace(own.main, values=values)
-    )
+    numbered_by({word: number for number, word in enumerate(words)}, questions)
     return questions

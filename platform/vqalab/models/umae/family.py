@@ -12,6 +12,7 @@ from vqalab.data.parts import Part
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, MAX_SETTINGS, Task
 from vqalab.errors import InputError
 from vqalab.models.family import Family, Inputs, Route, Setup
+from vqalab.models.predictor import Served
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.design import (
     PLACEHOLDER,
@@ -157,6 +158,28 @@ class Umae(Family):
         answers = self._decoding(setup, trained, part, first, None)
         return self._decoding(setup, trained, part, EXPLAIN, answers) if rest else answers
 
+    def can_be_served(self) -> bool:
+        return type(self) is Umae and self.test_image != "random" and self.explain == "own"
+
+    def served(self, setup: Setup, trained: Mapping[str, Stage]) -> Served:
+        """From the stages that would predict, so that it cannot differ from them."""
+        last = self.predict(setup, trained, setup.split.validation[0])
+        stages, given = [*filter(None, [last.arguments["answers"]]), last], last.arguments
+        objects = given["inputs"].get("objects")
+        arguments = {
+            "steps": [_served_step(stage) for stage in stages],
+            "precision": given["precision"],
+            "dataset": given["dataset"],
+            "sees": self.test_image == "own",
+            "reads_objects": objects is not None,
+            "detector": objects.settings
+            if self.objects and objects and not self.objects.file
+            else None,
+            "chooses": self.choice == "perplexity",
+            "explains_choice": given.get("explains_choice", False),
+        }
+        return Served("umae", arguments)
+
     def _tasks(self, explained: bool) -> tuple[Task, ...]:
         """Those that it can learn from a training set with explanations, or without."""
         if self.finetune != "none" and not explained:
@@ -268,3 +291,16 @@ class Umae(Family):
                 image_bytes=source.values_per_image * (4 if precision == "float32" else 2),
             )
         return inputs
+
+
+def _served_step(stage: Stage) -> dict[str, Any]:
+    given, design = stage.arguments, dict(stage.arguments["design"])
+    source = design.pop("backbone")
+    return {
+        "task": given["task"],
+        "design": design,
+        "backbone": {name: getattr(source, name) for name in ("model", "image_size", "processor")},
+        "weights": given["weights"],
+        "decoding": given["decoding"].given,
+        "seed": stage.own_seed,
+    }

@@ -30,9 +30,13 @@ def seen(network: Backbone, pixels: Iterable[dict[str, Tensor]]) -> Tensor:
     return network.see(**{name: network.tensor(values) for name, values in joined.items()})
 
 
+def images_per_batch(source: BackboneSource, device: str) -> int:
+    return math.ceil(_PIXELS_PER_BATCH[torch.device(device).type] / source.image_size**2)
+
+
 def extract(run: Run, source: BackboneSource, precision: str, images: ImageBatch) -> None:
     network = _loaded(source, precision, run.device)
-    size = math.ceil(_PIXELS_PER_BATCH[torch.device(run.device).type] / source.image_size**2)
+    size = images_per_batch(source, run.device)
     writer = ArrayWriter(run.output / FEATURES, len(images.ids))
     for pixels in images.prepared(network.pixels, size, torch.get_num_threads()):
         with torch.inference_mode(), autocast(run.device, precision):

@@ -1,6 +1,5 @@
 """Reading OFA's public checkpoints, strictly."""
 
-import pickle
 import re
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 from vqalab.errors import InputError, named
 from vqalab.models.umae.backbones.ofa_config import OfaConfig
 from vqalab.models.umae.backbones.ofa_network import image_buckets, token_buckets
-from vqalab.store.pretrained import OFA_WEIGHTS
+from vqalab.store.pretrained import OFA_WEIGHTS, read_tensors
 
 # Bookkeeping, tables that we derive, and the decoder's parts for generating images.
 _UNUSED = re.compile(r"(^|\.)version$|num_batches_tracked$|_rp_bucket$|^decoder\..*(image|code_)")
@@ -49,14 +48,7 @@ def load_checkpoint(network: nn.Module, folder: Path, config: OfaConfig) -> None
 def _tensors(folder: Path) -> dict[str, Tensor]:
     if (folder / "model.safetensors").exists():
         return load_file(folder / "model.safetensors")
-    file = folder / OFA_WEIGHTS
-    try:  # this mode builds tensors and plain containers, and can call nothing else
-        stored = torch.load(file, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError):
-        stored = None
-    if not (isinstance(stored, dict) and all(map(torch.is_tensor, stored.values()))):
-        raise InputError(f"{file}: damaged, or holds more than tensors by name")
-    return stored
+    return read_tensors(folder / OFA_WEIGHTS)
 
 
 def _check_buckets(stored: dict[str, Tensor], config: OfaConfig, folder: Path) -> None:

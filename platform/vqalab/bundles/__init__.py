@@ -1,0 +1,1 @@
+"""Self-contained folders that answer questions without a workspace or Ray."""

@@ -1,0 +1,105 @@
+"""A bundle's files: `bundle.json`, and the parts that it refers to. None is a pickle or code."""
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from vqalab.data.word_vectors import VectorTable
+from vqalab.errors import InputError
+from vqalab.settings import absolute, require_path
+from vqalab.store.artefact import Artefact
+from vqalab.store.files import HashedFile
+from vqalab.store.keys import key_of
+from vqalab.store.ledger import Ledger
+from vqalab.store.pretrained import Pretrained
+from vqalab.store.stage import Stage
+
+FORMAT_VERSION = 1
+INDEX = "bundle.json"
+_PART = "$part"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    name: str
+    card: dict[str, Any]
+    members: list[dict[str, Any]]
+    """Each has a `name`, a `predictor` and its `arguments`. A single model has one."""
+    is_ensemble: bool
+    weights: list[float] | None
+    vectors: Pretrained | VectorTable | None
+    """With which its study mapped answers to choices."""
+
+    @classmethod
+    def open(cls, location: str | Path) -> "Bundle":
+        require_path(location, "a bundle")
+        folder = absolute(location)
+        try:
+            index = json.loads((folder / INDEX).read_bytes())
+            if index["format"] != FORMAT_VERSION:
+                raise InputError(
+                    f"{location}: this bundle has format {index['format']} and this vqalab reads "
+                    f"format {FORMAT_VERSION}; upgrade vqalab"
+                )
+            for name, size in index["files"].items():
+                if not (file := folder / name).is_file() or file.stat().st_size != size:
+                    raise InputError(f"{file}: missing or cut short; copy the bundle again")
+            return cls(folder, **_opened(index["content"], folder))
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(f"{location}: not a bundle; `vqalab export` makes one") from None
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise InputError(f"{folder / INDEX}: damaged") from None
+
+
+def write_bundle(folder: Path, content: Mapping[str, Any], ledger: Ledger) -> None:
+    """`content` has the fields of a `Bundle`. What its values refer to is copied, once each."""
+
+    def packed(value: Any) -> Any:
+        if isinstance(value, Stage | Pretrained | HashedFile):
+            name = key_of(value)
+            if not (part := folder / "parts" / name).exists():
+                _copy(value, part, ledger)
+            kinds = {Stage: "stage", Pretrained: "model", HashedFile: "word-vectors"}
+            return {_PART: name, "kind": kinds[type(value)]}
+        if isinstance(value, Mapping | BaseModel):
+            return {name: packed(item) for name, item in dict(value).items()}
+        return [packed(item) for item in value] if isinstance(value, list | tuple) else value
+
+    index = {"format": FORMAT_VERSION, "content": packed(content)}
+    files = (file for file in sorted(folder.glob("parts/*/*")))
+    index["files"] = {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
+    (folder / INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
+
+
+def _copy(value: Stage | Pretrained | HashedFile, part: Path, ledger: Ledger) -> None:
+    part.mkdir(parents=True)
+    if isinstance(value, HashedFile):
+        VectorTable.write(value.file, part)
+    elif isinstance(value, Pretrained):
+        value.copy_to(part)
+    else:
+        artefact = ledger.artefact(value)
+        if not artefact.is_whole():
+            raise InputError(f"{artefact.folder}: no longer whole; run the study again")
+        shutil.copytree(artefact.folder, part, dirs_exist_ok=True)
+
+
+def _opened(value: Any, folder: Path) -> Any:
+    if isinstance(value, list):
+        return [_opened(item, folder) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if _PART not in value:
+        return {name: _opened(item, folder) for name, item in value.items()}
+    if not (name := value[_PART]).isalnum():  # so that it cannot lead out of the bundle
+        raise ValueError(name)
+    part = folder / "parts" / name
+    if value["kind"] == "model":
+        return Pretrained(str(part), name)
+    return Artefact(part) if value["kind"] == "stage" else VectorTable(part)

@@ -1,0 +1,59 @@
+"""One question to a bundle, checked before any model sees it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from vqalab.data.schema import MAX_ANSWERS, MAX_QUESTION_LENGTH
+from vqalab.data.text import words
+from vqalab.errors import InputError
+from vqalab.store.keys import digest
+
+MAX_IMAGE_BYTES = 20 * 2**20
+
+
+class TooLargeError(InputError):
+    """Beyond a stated limit of size."""
+
+
+def _worded(text: str) -> str:
+    if not words(text):
+        raise ValueError("has no words")
+    return text.strip()
+
+
+_Text = Annotated[str, Field(max_length=MAX_QUESTION_LENGTH)]
+_Texts = Annotated[list[_Text], Field(max_length=MAX_ANSWERS)]
+
+
+class Wording(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    question: Annotated[_Text, AfterValidator(_worded)]
+    choices: _Texts | None = Field(None, description="The reply then also has a `choice`.")
+    explain: bool = Field(True, description="False leaves out all but the answers, and is faster.")
+    objects: _Texts | None = Field(None, description="For UMAE, in place of its detector's.")
+
+
+@dataclass(frozen=True)
+class Question:
+    image: bytes
+    photo: str
+    """The image's digest."""
+    wording: Wording
+
+    @classmethod
+    def of(cls, image: bytes, fields: Any) -> "Question":
+        if len(image) > MAX_IMAGE_BYTES:
+            raise TooLargeError(f"image: more than {MAX_IMAGE_BYTES:,} bytes")
+        try:
+            return cls(image, digest(image), Wording.model_validate(fields))
+        except ValidationError as error:
+            raise InputError(first_problem(error)) from None
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors(include_input=False)[0]
+    place = ".".join(map(str, problem["loc"]))[:100] or "the request"
+    return f"{place}: {problem['msg'].removeprefix('Value error, ')}"

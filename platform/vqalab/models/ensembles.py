@@ -1,0 +1,86 @@
+"""The stages that make an ensemble's predictions out of its members' saved ones."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vqalab.data.parts import Rows
+from vqalab.models.votes import DISTRIBUTIONS, Votes, combined
+from vqalab.store.arrays import MappedRows, TableWriter
+from vqalab.store.artefact import Artefact
+from vqalab.store.job import Run
+from vqalab.training.batching import batches
+
+_BATCH = 512
+_FITTING_STEPS = 200
+_VOTED = ("answer", "confidence", "top_answers", "top_confidences")
+
+
+def combine(
+    run: Run, members: Sequence[Artefact], rows: Rows, weights: Artefact | list[float] | None
+) -> None:
+    ids = rows.read()["id"]
+    shares = weights.facts["weights"] if isinstance(weights, Artefact) else weights
+    with TableWriter(run.output / "predictions.parquet") as writer:
+        for numbers, votes in _saved_votes(members, len(ids)):
+            table = pa.Table.from_pylist(combined(votes, shares).ranked())
+            writer.append(table.add_column(0, "id", ids.take(numbers)))
+
+
+def fit_weights(
+    run: Run, members: Sequence[Sequence[Artefact]], labels: Sequence[Rows]
+) -> dict[str, Any]:
+    """The mixture that makes the majority answers of each of `labels` likeliest, by EM."""
+    columns = []
+    for own, rows in zip(members, labels, strict=True):
+        answers = rows.read()["answer"]
+        for numbers, votes in _saved_votes(own, len(answers)):
+            right = answers.take(numbers).to_pylist()
+            columns.append(np.stack([member.probabilities_of(right) for member in votes]))
+    likelihoods = np.concatenate(columns, 1)
+    likelihoods = likelihoods[:, likelihoods.any(0)]  # the others say nothing of the weights
+    weights = np.full(len(likelihoods), 1 / len(likelihoods))
+    for _ in range(_FITTING_STEPS if likelihoods.size else 0):
+        weights = weights * (likelihoods / (weights @ likelihoods)).mean(1)
+    shown = ", ".join(f"{weight:.2f}" for weight in weights)
+    return {"weights": weights.tolist(), "notes": [f"validation gave the members {shown}"]}
+
+
+def pick_best(run: Run, members: Sequence[Artefact], scores: Sequence[Artefact]) -> None:
+    """The oracle, which reads the labels: each question gets its best member's answer."""
+    credits = [own.table("scores").sort_by("id")["credit"].to_numpy() for own in scores]
+    tables = [own.table("predictions", ["id", "answer"]).sort_by("id") for own in members]
+    count = tables[0].num_rows
+    best = np.argmax(credits, axis=0) * count + np.arange(count)
+    run.output.save_table("predictions", pa.concat_tables(tables).take(best))
+
+
+def _saved_votes(
+    members: Sequence[Artefact], count: int
+) -> Iterator[tuple[np.ndarray, list[Votes]]]:
+    """Batches of a part's rows, which are in the order of their ids."""
+    readers = [_SavedVotes(member) for member in members]
+    for numbers in batches(np.arange(count), _BATCH):
+        yield numbers, [reader[numbers] for reader in readers]
+
+
+class _SavedVotes:
+    def __init__(self, predictions: Artefact) -> None:
+        present = [name for name in _VOTED if name in predictions.columns("predictions")]
+        self._table = predictions.table("predictions", ["id", *present])
+        self._order = pc.sort_indices(self._table["id"]).to_numpy().astype(np.int64)
+        self._dense = None
+        if (predictions / DISTRIBUTIONS).exists():
+            self._dense = (
+                tuple(predictions.json("answers")),
+                MappedRows([predictions / DISTRIBUTIONS]),
+            )
+
+    def __getitem__(self, numbers: np.ndarray) -> Votes:
+        rows = self._order[numbers]
+        if self._dense is None:
+            return Votes.of_rows(self._table.take(rows).to_pylist())
+        return Votes(self._dense[0], self._dense[1][rows])

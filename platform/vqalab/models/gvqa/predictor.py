@@ -1,0 +1,52 @@
+"""GVQA as a predictor."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from vqalab.data.question_types import BINARY
+from vqalab.data.word_vectors import CachedVectors, VectorSource
+from vqalab.models.classifier import Details
+from vqalab.models.gvqa.concepts import extracted_words
+from vqalab.models.gvqa.inference import whole_model
+from vqalab.models.live import Classifier
+from vqalab.models.predictor import Host, Predictor
+from vqalab.models.questions import Batch, Questions
+from vqalab.models.votes import ALTERNATIVES
+from vqalab.store.artefact import Artefact
+
+
+def load(
+    host: Host,
+    features: dict[str, Any],
+    trained: Mapping[str, Artefact],
+    precision: str,
+    answers: Artefact,
+    concepts: Artefact,
+    clusters: Artefact,
+    vectors: VectorSource,
+    extracts: bool,
+) -> Predictor:
+    known = host.shared(f"words {vectors.key}", lambda: CachedVectors(vectors))
+
+    def prepare(questions: Questions) -> None:
+        questions.word_vectors = questions.tensor(known.of(questions.tokens.words))
+        if extracts:
+            questions.loaded_sequences["extracted"] = extracted_words(questions.tokens)
+
+    model = whole_model(trained, concepts, host.device, extracts=extracts)
+    examples = defaultdict(list)
+    others = answers.json("answers")[len(BINARY) :]  # the most frequent come first
+    for answer, cluster in zip(others, clusters.array("of-answer").tolist(), strict=True):
+        examples[cluster].append(answer)
+
+    def look(batch: Batch) -> tuple[Tensor, Details]:
+        logits, details = model(batch)
+        if "cluster" in details:
+            numbers = details["cluster"].to_pylist()
+            details["cluster_answers"] = [examples[number][:ALTERNATIVES] for number in numbers]
+        return logits, details
+
+    return Classifier(host, features, answers.json("answers"), precision, look, prepare)

@@ -1,0 +1,61 @@
+"""Classifiers as predictors: new questions take the same path as a part's rows."""
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from vqalab.data.backbone import Extractor
+from vqalab.data.tokens import Tokens
+from vqalab.models.classifier import Details, described
+from vqalab.models.predictor import Host, Predictor, Query, Viewer
+from vqalab.models.questions import Batch, Questions
+from vqalab.models.votes import Votes
+from vqalab.precision import autocast
+from vqalab.store.keys import key_of
+from vqalab.training.dropout import Noise
+
+
+class Classifier(Predictor):
+    def __init__(
+        self,
+        host: Host,
+        features: dict[str, Any],
+        answers: Sequence[str],
+        precision: str,
+        look: Callable[[Batch], tuple[Tensor, Details]],
+        prepare: Callable[[Questions], None],
+    ) -> None:
+        """`prepare` gives the questions whatever else `look` reads of them."""
+        self.viewers = [
+            host.shared(key_of(features), lambda: _viewer(Extractor(host.device, **features)))
+        ]
+        self._answers, self._vocabulary = tuple(answers), pa.array(answers)
+        self._device, self._precision = host.device, precision
+        self._look, self._prepare = look, prepare
+
+    def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], Votes]:
+        grids = {query.photo: query.views[self.viewers[0]] for query in queries}
+        number_of = {photo: number for number, photo in enumerate(grids)}
+        features = SimpleNamespace(grids=np.stack(list(grids.values())))
+        questions = Questions({"features": features}, self._device)
+        questions.tokens = Tokens.of(query.question for query in queries)
+        questions.images = np.array([number_of[query.photo] for query in queries])
+        questions.feature_rows = np.arange(len(grids))
+        self._prepare(questions)
+        with torch.inference_mode(), autocast(self._device, self._precision):
+            logits, details = self._look(Batch(questions, np.arange(len(queries)), Noise()))
+            columns, distributions = described(logits, self._vocabulary)
+        return pa.table(columns | details).to_pylist(), Votes(self._answers, distributions)
+
+
+def _viewer(backbone: Extractor) -> Viewer:
+    def view(pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
+        # Copies, so that the cache can free one image's without its neighbours'.
+        return [grid.copy() for grid in backbone.features(pixels)]
+
+    return Viewer(backbone.pixels, view, backbone.batch_size)

@@ -1,0 +1,61 @@
+"""A trained model that answers new questions, outside any workspace."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+from PIL import Image
+
+from vqalab.models.votes import Votes
+
+_Shared = TypeVar("_Shared")
+
+
+class Served(NamedTuple):
+    """How to build a predictor. Its arguments are plain values, stages, models and files."""
+
+    predictor: str
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Viewer:
+    """Work that depends on the image alone. Predictors that share one share its results."""
+
+    prepare: Callable[[Image.Image], Any]
+    view: Callable[[Sequence[Any]], Sequence[Any]]
+    """From several prepared images to a result for each."""
+    batch_size: int
+
+
+@dataclass(frozen=True)
+class Query:
+    photo: str
+    """The digest of the image's bytes."""
+    question: str
+    choices: Sequence[str]
+    objects: Sequence[str] | None
+    explain: bool
+    views: Mapping[Viewer, Any]
+
+
+@dataclass
+class Host:
+    """What the predictors of one process have in common."""
+
+    device: str
+    _shared: dict[str, Any] = field(default_factory=dict)
+
+    def shared(self, key: str, build: Callable[[], _Shared]) -> _Shared:
+        if key not in self._shared:
+            self._shared[key] = build()
+        return self._shared[key]
+
+
+class Predictor(ABC):
+    viewers: Sequence[Viewer] = ()
+
+    @abstractmethod
+    def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], Votes]:
+        """Rows like those of its saved predictions, and the votes that an ensemble would get."""

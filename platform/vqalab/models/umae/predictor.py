@@ -1,0 +1,141 @@
+"""UMAE as a predictor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from vqalab.data.detector import Detector
+from vqalab.data.text import clean_answer
+from vqalab.decoding.settings import Decoding, Task
+from vqalab.models.predictor import Host, Predictor, Query, Viewer
+from vqalab.models.umae.answering import Asked, Generator
+from vqalab.models.umae.backbones.base import Backbone
+from vqalab.models.umae.backbones.catalog import BackboneSource
+from vqalab.models.umae.design import Design
+from vqalab.models.umae.network import restore
+from vqalab.models.umae.sights import images_per_batch, seen
+from vqalab.models.votes import Votes
+from vqalab.precision import autocast
+from vqalab.store.artefact import Artefact
+from vqalab.store.job import Tuning
+from vqalab.store.keys import key_of
+from vqalab.training.loop import WEIGHTS
+
+_NO_OBJECTS = "this model was trained with a list of objects, and the request gave none"
+
+
+class UmaePredictor(Predictor):
+    def __init__(
+        self,
+        host: Host,
+        steps: Sequence[Mapping[str, Any]],
+        precision: str,
+        dataset: int,
+        sees: bool,
+        reads_objects: bool,
+        detector: dict[str, Any] | None,
+        chooses: bool,
+        explains_choice: bool,
+    ) -> None:
+        """`steps` are the route's tasks, each with its design, weights, decoding and seed."""
+        self._device, self._precision, self._dataset = host.device, precision, dataset
+        self._reads_objects, self._chooses = reads_objects, chooses
+        self._explains_choice = explains_choice
+        self._steps = [_Step(host, precision, sees, **step) for step in steps]
+        self._detector = None
+        if detector:
+            self._detector = host.shared(key_of(detector), partial(_detecting, host, detector))
+        viewers = [self._detector, *(step.viewer for step in self._steps)]
+        self.viewers = list(dict.fromkeys(filter(None, viewers)))
+
+    def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], Votes]:
+        asked = [
+            Asked(own.photo, own.question, own.choices if self._chooses else (), self._objects(own))
+            for own in queries
+        ]
+        first, *later = self._steps
+        with torch.inference_mode(), autocast(self._device, self._precision):
+            rows = first.reply(self._dataset, asked, queries)
+            wanted = [number for number, query in enumerate(queries) if query.explain]
+            for step in later if wanted else ():
+                told = [replace(asked[n], choices=(), answer=self._told(rows[n])) for n in wanted]
+                replies = step.reply(self._dataset, told, [queries[n] for n in wanted])
+                for number, reply in zip(wanted, replies, strict=True):
+                    rows[number] |= reply
+        for row, query, own in zip(rows, queries, asked, strict=True):
+            if self._reads_objects:
+                row["objects"] = list(own.objects)
+                if query.objects is None and not self._detector:
+                    row["notes"] = [*row.get("notes", ()), _NO_OBJECTS]
+        return rows, Votes.of_rows(rows)
+
+    def _objects(self, query: Query) -> Sequence[str]:
+        if query.objects is not None:
+            return query.objects if self._reads_objects else ()
+        return query.views[self._detector] if self._detector else ()
+
+    def _told(self, row: Mapping[str, Any]) -> str:
+        return clean_answer((self._explains_choice and row.get("choice")) or row["answer"])
+
+
+class _Step:
+    def __init__(
+        self,
+        host: Host,
+        precision: str,
+        sees: bool,
+        task: Task,
+        design: dict[str, Any],
+        backbone: dict[str, Any],
+        weights: Artefact | None,
+        decoding: dict[str, Any],
+        seed: int,
+    ) -> None:
+        source = BackboneSource(**backbone)
+        own = Design(backbone=source, **design)
+        learnt = weights and weights.folder.name
+        network = host.shared(
+            key_of([source, learnt, precision]),
+            lambda: restore(
+                own, load_file(weights / WEIGHTS) if weights else {}, host.device, precision
+            ),
+        )
+        self._generator = Generator(own, network, Tuning.decode_batch)
+        self._task, self._settings = task, [(Decoding(**decoding), seed)]
+        self.viewer = None
+        if sees:
+            key = key_of(["vision", source, learnt if own.finetune == "full" else None, precision])
+            self.viewer = host.shared(
+                key, partial(_seeing, network, source, host.device, precision)
+            )
+
+    def reply(
+        self, dataset: int, asked: Sequence[Asked], queries: Sequence[Query]
+    ) -> list[dict[str, Any]]:
+        sights: tuple[Tensor | None, np.ndarray] = (None, np.zeros(len(asked), int))
+        if self.viewer:
+            views = {query.photo: query.views[self.viewer] for query in queries}
+            image_of = np.array([list(views).index(query.photo) for query in queries])
+            sights = (self._generator.network.tensor(torch.stack(list(views.values()))), image_of)
+        (replies,) = self._generator.reply(self._task, dataset, asked, sights, self._settings)
+        return replies.rows
+
+
+def _seeing(network: Backbone, source: BackboneSource, device: str, precision: str) -> Viewer:
+    def view(pixels: Sequence[dict[str, Tensor]]) -> list[Tensor]:
+        with torch.inference_mode(), autocast(device, precision):
+            sights = seen(network, pixels).to("cpu", getattr(torch, precision))
+            return [own.clone() for own in sights]
+
+    return Viewer(network.pixels, view, images_per_batch(source, device))
+
+
+def _detecting(host: Host, settings: dict[str, Any]) -> Viewer:
+    detector = Detector(device=host.device, **settings)
+    return Viewer(detector.prepare, lambda images: [*map(detector.objects, images)], 1)

@@ -1,0 +1,3 @@
+"""Default places, in a module that the command line can import without delay."""
+
+DEFAULT_WORKSPACE = "workspace"

@@ -1,0 +1,103 @@
+"""Exporting and serving, from the command line and from Python."""
+
+import os
+import queue
+import signal
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from vqalab.api import DEFAULT_WORKSPACE, Overrides, load_plan
+from vqalab.bundles import export as exporting
+from vqalab.cluster.connection import connected
+from vqalab.cluster.hardware import local_node
+from vqalab.errors import InputError
+from vqalab.serving.launching import fitted, launch_of, require_free, serve_config
+from vqalab.serving.settings import Launch, ModelSource
+from vqalab.settings import absolute
+from vqalab.store.artefact import replacing
+from vqalab.study.plan import Plan
+
+
+def export(
+    study: str | Path,
+    variant: str,
+    folder: str | Path,
+    *,
+    set: Overrides = (),
+    workspace: str | Path = DEFAULT_WORKSPACE,
+    seed: int | None = None,
+    split_seed: int | None = None,
+    dataset: str | None = None,
+) -> Path:
+    """Write a finished variant or ensemble, or the study's `best`, into a new folder as a bundle.
+
+    Among its grid points and seeds, validation accuracy chooses.
+    """
+    plan = _finished_plan(study, set, workspace)
+    cell = exporting.chosen_cell(plan, variant, seed, split_seed)
+    exporting.export(plan, cell, target := absolute(folder), dataset)
+    return target
+
+
+def serve(
+    target: str | Path,
+    host: str,
+    port: int,
+    workspace: str | Path,
+    address: str | None,
+    say: Callable[[str], None],
+) -> None:
+    """On a cluster, deploy and return. Otherwise serve until interrupted, and reload on SIGHUP."""
+    launch = _launch(target, host, workspace)
+    if not address:
+        require_free(host, port)
+        fitted(launch, [local_node()], is_private=True)
+    with connected(address):
+        from vqalab.serving.server import deploy
+
+        url = deploy(launch, host, port, is_private=not address)
+        if address:
+            say(f"Deployed {', '.join(launch.bundles)}; on the cluster's nodes, at {url}")
+            return
+        reloads: queue.SimpleQueue[None] = queue.SimpleQueue()
+        signal.signal(signal.SIGHUP, lambda *_: reloads.put(None))
+        say(f"Serving {', '.join(launch.bundles)} at {url}")
+        say(f"Ctrl-C stops; `kill -HUP {os.getpid()}` loads the models again.")
+        while True:
+            reloads.get()
+            try:
+                launch = _launch(target, host, workspace)
+                url = deploy(launch, host, port, is_private=True)
+                say(f"Serving {', '.join(launch.bundles)} at {url}")
+            except InputError as error:
+                say(f"Not updated: {error}")
+
+
+def write_serve_config(
+    target: str | Path, host: str, port: int, workspace: str | Path, file: str | Path
+) -> None:
+    if (path := absolute(file)).exists():
+        raise InputError(f"{file}: already exists")
+    config = serve_config(_launch(target, host, workspace), host, port)
+    with replacing(path) as partial:
+        YAML().dump(config, partial)
+
+
+def _launch(target: str | Path, host: str, workspace: str | Path) -> Launch:
+    plan_of = cache(lambda study: _finished_plan(study, (), workspace))
+
+    def exported(source: ModelSource) -> Path:
+        plan = plan_of(source.study)
+        cell = exporting.chosen_cell(plan, source.variant, source.seed, source.split_seed)
+        return exporting.in_workspace(plan, cell, source.dataset)
+
+    return launch_of(target, host, exported)
+
+
+def _finished_plan(study: str | Path, overrides: Overrides, workspace: str | Path) -> Plan:
+    if not absolute(workspace).is_dir():
+        raise InputError(f"{workspace}: no such workspace; `vqalab run {study}` first")
+    return load_plan(study, overrides, workspace)

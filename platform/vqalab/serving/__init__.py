@@ -1,0 +1,1 @@
+"""Bundles as a Ray Serve application."""

@@ -1,0 +1,73 @@
+"""The Serve application. A Serve config names `build` as its import path."""
+
+import ipaddress
+from typing import Any
+
+import ray
+from ray import serve
+
+from vqalab.serving.settings import Launch
+
+NAME = "vqalab"
+IMPORT_PATH = f"{__name__}:build"
+# Models run in threads of their own, so Serve's two extra ones would only add hand-overs.
+ENVIRONMENT = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "HF_HUB_OFFLINE": "1",
+}
+
+
+@serve.ingress()
+class Replica:
+    """All models share a process, and so their backbones and each image's features."""
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        from vqalab.serving.service import Service
+
+        self._launch = launch = Launch(**arguments)
+        replica = serve.get_replica_context().replica_id.unique_id
+        self._service = Service(launch, "cuda" if launch.gpus else "cpu", replica)
+        _keep_to_loopback()
+
+    def __serve_build_asgi_app__(self) -> Any:
+        from vqalab.serving.routes import create_app
+
+        return create_app(self._service, self._launch.key_sha256)
+
+
+def build(arguments: dict[str, Any]) -> Any:
+    launch = Launch(**arguments)
+    replicas, ongoing = launch.replicas, 2 * launch.max_batch
+    scaling: dict[str, Any] = {"num_replicas": replicas.min}
+    if replicas.max > replicas.min:
+        limits = {"min_replicas": replicas.min, "max_replicas": replicas.max}
+        # A replica that keeps up has a batch running and few questions waiting.
+        load = {"target_ongoing_requests": max(launch.max_batch // 4, 1), "upscale_delay_s": 10}
+        scaling = {"autoscaling_config": limits | load}
+    deployment = serve.deployment(
+        name="models",
+        ray_actor_options={
+            "num_cpus": launch.cpus or 0,
+            "num_gpus": launch.gpus or 0,
+            "runtime_env": {"env_vars": ENVIRONMENT},
+        },
+        max_ongoing_requests=ongoing,
+        max_queued_requests=launch.max_queue,
+        # Where there is no room for a second copy, requests wait for the new one instead.
+        max_surge_percent=100 if launch.surge else 0,
+        health_check_period_s=1,
+        max_constructor_retry_count=2,
+        logging_config={"enable_access_log": False},
+        **scaling,
+    )
+    return deployment(Replica).bind(arguments)
+
+
+def _keep_to_loopback() -> None:
+    """Serve is about to open this replica's own gRPC port on every interface."""
+    if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+        from ray.serve._private import replica
+
+        add_port = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")

@@ -1,0 +1,28 @@
+"""Deploying the application on the connected Ray."""
+
+import logging
+
+import ray
+from ray import serve
+
+from vqalab.cluster.executor import cluster_nodes
+from vqalab.errors import InputError
+from vqalab.serving.application import NAME, build
+from vqalab.serving.launching import fitted
+from vqalab.serving.settings import Launch
+
+_QUIET = {"log_level": "WARNING", "enable_access_log": False}
+
+
+def deploy(launch: Launch, host: str, port: int, *, is_private: bool) -> str:
+    """Start the models, or replace those that run. Returns their address once they answer."""
+    launch = fitted(launch, cluster_nodes(), is_private=is_private)
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    try:
+        serve.start(http_options={"host": host, "port": port}, logging_config=_QUIET)
+        serve.run(build(launch.model_dump()), name=NAME)
+    except (RuntimeError, ray.exceptions.RayError, serve.exceptions.RayServeException) as error:
+        raise InputError(f"the models did not start: {str(error).strip()[-1500:]}") from None
+    # A Serve that was running already keeps its own address.
+    options = serve.context._get_global_client().http_config  # type: ignore[union-attr]
+    return f"http://{f'[{options.host}]' if ':' in options.host else options.host}:{options.port}"

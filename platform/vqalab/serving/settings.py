@@ -1,0 +1,90 @@
+"""A deployment file."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from vqalab.settings import Settings, UserPath
+from vqalab.study.document import read_document
+from vqalab.study.schema import Id
+from vqalab.study.validation import Checker
+
+
+class ModelSource(Settings):
+    bundle: UserPath | None = None
+    study: UserPath | None = None
+    variant: str = "best"
+    seed: int | None = None
+    split_seed: int | None = None
+    dataset: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_bundle(cls, value: Any) -> Any:
+        return {"bundle": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.bundle is None) == (self.study is None):
+            raise ValueError("give either 'bundle' or 'study'")
+        if self.bundle and (idle := sorted(self.model_fields_set - {"bundle"})):
+            raise ValueError(f"'{idle[0]}' has no effect with a bundle")
+        return self
+
+
+class Replicas(Settings):
+    min: int = Field(1, ge=1)
+    max: int = Field(1, ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fixed(cls, value: Any) -> Any:
+        return {"min": value, "max": value} if isinstance(value, int) else value
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("min is above max")
+        return self
+
+
+class Capacity(Settings):
+    """Each replica holds all the models."""
+
+    replicas: Replicas = Replicas()
+    gpus: float | None = Field(None, ge=0, le=1)
+    cpus: int | None = Field(None, ge=1)
+    max_batch: int = Field(32, ge=1, le=1024)
+    max_queue: int = Field(256, ge=1)
+    """Requests that may wait for a replica; more get 503."""
+    cache_mb: int = Field(512, ge=0)
+
+    @field_validator("gpus", "cpus", mode="before")
+    @classmethod
+    def _auto(cls, value: Any) -> Any:
+        return None if value == "auto" else value
+
+
+class Deployment(Capacity):
+    models: dict[Id, ModelSource] = Field(min_length=1)
+
+    @classmethod
+    def read(cls, file: str | Path) -> "Deployment":
+        document = read_document(Path(os.path.expanduser(file)))  # noqa: PTH111
+        checker = Checker(document, str(file))
+        if "models" not in document and "model" in document:
+            raise checker.error([], "this is a study; name it in a file like serve/best.yaml")
+        return checker.validate(cls, document)
+
+
+class Launch(Capacity):
+    """The application's arguments, as a Serve config holds them."""
+
+    bundles: dict[Id, str] = Field(min_length=1)
+    """Folders that every node can see."""
+    key_sha256: str | None = None
+    threads: int | None = Field(None, ge=1)
+    surge: bool = True
+    """Whether an update starts new replicas before it stops the old."""

@@ -1,0 +1,184 @@
+import io
+import json
+import shutil
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+import vqalab
+from tests import tiny_backbones as tiny
+from tests.lab import PAIR, UMAE_STUDY
+from vqalab import InputError
+from vqalab.bundles.format import Bundle
+from vqalab.bundles.model import Model
+from vqalab.bundles.question import Question
+from vqalab.bundles.views import Views
+from vqalab.models.predictor import Host
+
+
+def exported_and_moved(lab, variant, *overrides, **options):
+    """Then nothing is left of what it was made from."""
+    folder = lab.folder / "exported"
+    vqalab.export(lab.study, variant, folder, set=overrides, workspace=lab.workspace, **options)
+    for name in ("workspace", "backbone", "blip", "ofa"):
+        shutil.rmtree(lab.folder / name, ignore_errors=True)
+    (lab.folder / "vectors.txt").unlink()
+    return folder.rename(lab.folder / "moved")
+
+
+def assert_answers_as_saved(lab, bundle, saved, *columns):
+    model, rows = vqalab.load(bundle), {row["id"]: row for row in lab.rows()}
+    assert len(saved) >= 50
+    for own in saved[:50]:
+        row = rows[own["id"]]
+        reply = model.ask(lab.folder / "data" / row["image"], row["question"], row.get("choices"))
+        for name in ("answer", *columns):
+            expected = pytest.approx(own[name], abs=2e-3) if name == "confidence" else own[name]
+            assert reply.get(name) == expected
+
+
+@pytest.mark.parametrize(
+    ("variant", "overrides", "columns"),
+    [
+        ("gvqa", (), ("route", "extracted_concept")),
+        ("gvqa", ("model.vcc_loss=false", "model.concept_extractor=lstm"), ("route",)),
+        ("gvqa", ("model.word_vectors=sentence-transformers/all-MiniLM-L6-v2",), ()),
+        ("san", (), ()),
+        ("both", (), ()),
+        ("both", ("ensembles.both.combine=fitted",), ()),
+    ],
+)
+def test_a_moved_bundle_gives_the_saved_predictions(lab, variant, overrides, columns):
+    """Pitfall 23."""
+    lab.add(PAIR)
+    saved = lab.results(*overrides).predictions(variant).to_pylist()
+    bundle = exported_and_moved(lab, variant, *overrides)
+    assert_answers_as_saved(lab, bundle, saved, "confidence", *columns)
+    assert str(lab.folder) not in (bundle / "bundle.json").read_text()
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["decode.qa-e=[{strategy: nucleus, p: [0.8, 0.9]}]", "model.finetune=lora"],
+        ["model.route=joint", "model.finetune=full", "decode={}"],
+        ["model.separate_models=true", "model.test_image=none"],
+        ["model={family: umae, backbone: ./ofa, image_size: 32}", "decode.qa-e.max_tokens=4"],
+    ],
+    ids=["lora and a sweep", "joint", "two blind models", "pickled ofa"],
+)
+def test_umaes_bundle_gives_the_saved_texts(lab, overrides, monkeypatch):
+    """Pitfall 23."""
+    monkeypatch.chdir(lab.folder)
+    tiny.write_ofa(ofa := lab.folder / "ofa")
+    torch.save(load_file(ofa / "model.safetensors"), ofa / "pytorch_model.bin")
+    (ofa / "model.safetensors").unlink()
+    extra = {"choices": ["red", "yes", "star"], "explanations": ["there is a star"]}
+    lab.save_rows([row | extra for row in lab.rows()[260:440]])
+    lab.study.write_text(UMAE_STUDY + "decode.q-a: {strategy: greedy, max_tokens: 3}")
+    overrides = [*overrides, "data={format: table, path: data/questions.jsonl}"]
+    saved = lab.results(*overrides).predictions("umae").to_pylist()
+    bundle = exported_and_moved(lab, "umae", *overrides)
+    assert_answers_as_saved(lab, bundle, saved, "explanation", "choice")
+    suffixes = {file.suffix for file in bundle.rglob("*.*")}
+    assert suffixes <= {".json", ".safetensors", ".txt", ".md"}
+
+
+def test_best_is_by_validation_and_never_the_oracle(lab):
+    """Pitfalls 1 and 4."""
+    lab.add(PAIR + "ensembles.top: {members: [gvqa, san], combine: oracle}\nseeds: [0, 1]")
+    results = lab.results()
+    runs = [r for r in results.records if r["split"] == "val" and r["variant"] != "top"]
+    totals = {r["variant"]: 0 for r in runs}
+    for run in runs:
+        totals[run["variant"]] += run["metrics"]["accuracy"]
+    variant = max(totals, key=totals.get)
+    best = max((r for r in runs if r["variant"] == variant), key=lambda r: r["metrics"]["accuracy"])
+    with pytest.raises(InputError, match="oracle"):
+        vqalab.export(lab.study, "top", lab.folder / "top", workspace=lab.workspace)
+    bundle = Bundle.open(exported_and_moved(lab, "best"))
+    assert (bundle.name, bundle.card["seed"]) == (variant, best["seed"])
+    assert bundle.card["scores"][1]["metrics"] == best["metrics"]
+
+
+def test_export_refuses_what_is_unfinished_and_overwrites_nothing(lab):
+    lab.compute()
+    arguments = {"workspace": lab.workspace}
+    with pytest.raises(InputError, match="1 of the 2 runs"):
+        vqalab.export(lab.study, "gvqa", lab.folder / "new", set=["seeds=[0, 1]"], **arguments)
+    with pytest.raises(InputError, match="already exists"):
+        vqalab.export(lab.study, "gvqa", lab.folder / "data", **arguments)
+    with pytest.raises(InputError, match="did you mean 'gvqa'"):
+        vqalab.export(lab.study, "GVQA", lab.folder / "new", **arguments)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:100], "damaged"),
+        (lambda text: text.replace('"format": 1', '"format": 2', 1), "upgrade vqalab"),
+        (lambda text: text.replace('"$part": "', '"$part": "../'), "damaged"),
+        (lambda text: text.replace('"predictor": "san"', '"predictor": "os:system"'), "cannot run"),
+        (lambda text: text.replace('safetensors": ', 'safetensors": 1'), "missing or cut short"),
+    ],
+)
+def test_a_damaged_bundle_is_refused(bundles, tmp_path, damage, message):
+    index = shutil.copytree(bundles / "san", tmp_path / "copy") / "bundle.json"
+    index.write_text(damage(index.read_text()))
+    with pytest.raises(InputError, match=message):
+        vqalab.load(index.parent)
+
+
+def encoded(image, format, **options):
+    image.save(stream := io.BytesIO(), format, **options)
+    return stream.getvalue()
+
+
+def test_phone_photos_and_other_modes_are_read_as_the_plain_picture(bundles, scene):
+    model, picture = vqalab.load(bundles / "san"), Image.open(scene)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    turned = encoded(picture.rotate(90), "PNG", exif=exif)
+    white = picture.point(lambda value: 255 if value == 235 else value)
+    clear = white.convert("RGBA")
+    clear.putdata([(0, 0, 0, 0) if p[:3] == (255,) * 3 else p for p in clear.get_flattened_data()])
+
+    def attention(image):
+        return model.ask(image, "What color is the star?")["attention"]
+
+    for same in (turned, Image.open(io.BytesIO(turned)), encoded(picture, "WEBP", lossless=True)):
+        assert attention(same) == attention(scene)
+    assert attention(encoded(picture.convert("CMYK"), "TIFF")) == attention(scene)
+    assert attention(encoded(clear, "PNG")) == attention(white)
+    assert attention(encoded(picture.convert("L"), "PNG")) == attention(
+        picture.convert("L").convert("RGB")
+    )
+    assert attention(picture.rotate(90)) != attention(scene)
+
+
+def test_models_look_at_an_image_once_and_the_cache_is_bounded(bundles, scene):
+    host, views = Host("cpu"), Views(capacity=20_000)
+    models = [Model(Bundle.open(bundles / name), host, views) for name in ("both", "san")]
+    for model in models:
+        model.ask(scene, "Is there a star?")
+    assert views.counts == {"miss": 1, "hit": 1}
+    files = sorted(scene.parent.iterdir())
+    replies = models[0].answer([Question.of(f.read_bytes(), {"question": "What?"}) for f in files])
+    assert len(replies) == 60 and 0 < views.size <= 20_000 < 60 * views.size / len(views._kept)
+
+
+def test_a_classifier_picks_its_likeliest_choice(bundles, scene):
+    model = vqalab.load(bundles / "san")
+    second, third = (own["answer"] for own in model.ask(scene, "What?")["alternatives"][:2])
+    assert model.ask(scene, "What?", [third, "zebra", second.upper()])["choice"] == second.upper()
+    assert "none of the choices" in model.ask(scene, "What?", ["zebra"])["notes"][0]
+
+
+def test_ask_answers_without_ray(lab, bundles, scene):
+    done = lab.command(
+        "ask", bundles / "both", scene, "Is it red?", "--json", python=["-X", "importtime"]
+    )
+    assert [own["name"] for own in json.loads(done.stdout)["members"]] == ["gvqa", "san"]
+    assert " torch\n" in done.stderr and " ray\n" not in done.stderr
