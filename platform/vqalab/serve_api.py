@@ -58,22 +58,24 @@ def serve(
     with connected(address):
         from vqalab.serving.server import deploy
 
-        url = deploy(launch, host, port, is_private=not address)
+        def start(launch: Launch) -> None:
+            url = deploy(launch, host, port, is_private=not address)
+            say(f"Serving {', '.join(launch.bundles)} at {url}")
+
+        start(launch)
         if address:
-            say(f"Deployed {', '.join(launch.bundles)}; on the cluster's nodes, at {url}")
             return
         reloads: queue.SimpleQueue[None] = queue.SimpleQueue()
         signal.signal(signal.SIGHUP, lambda *_: reloads.put(None))
-        say(f"Serving {', '.join(launch.bundles)} at {url}")
         say(f"Ctrl-C stops; `kill -HUP {os.getpid()}` loads the models again.")
         while True:
             reloads.get()
             try:
-                launch = _launch(target, host, workspace)
-                url = deploy(launch, host, port, is_private=True)
-                say(f"Serving {', '.join(launch.bundles)} at {url}")
-            except InputError as error:
+                start(new := _launch(target, host, workspace))
+                launch = new
+            except Exception as error:  # whatever it is, the models that work must go on
                 say(f"Not updated: {error}")
+                start(launch)
 
 
 def write_serve_config(
@@ -87,10 +89,10 @@ def write_serve_config(
 
 
 def _launch(target: str | Path, host: str, workspace: str | Path) -> Launch:
-    plan_of = cache(lambda study: _finished_plan(study, (), workspace))
+    plan_of = cache(lambda study, *changes: _finished_plan(study, changes, workspace))
 
     def exported(source: ModelSource) -> Path:
-        plan = plan_of(source.study)
+        plan = plan_of(source.study, *source.set)
         cell = exporting.chosen_cell(plan, source.variant, source.seed, source.split_seed)
         return exporting.in_workspace(plan, cell, source.dataset)
 

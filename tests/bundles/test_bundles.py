@@ -155,6 +155,8 @@ def test_phone_photos_and_other_modes_are_read_as_the_plain_picture(bundles, sce
     assert attention(encoded(picture.convert("L"), "PNG")) == attention(
         picture.convert("L").convert("RGB")
     )
+    Image.new("RGB", (9, 9), "red").save(keyed := io.BytesIO(), "PNG", transparency=(255, 0, 0))
+    assert attention(Image.open(keyed)) == attention(Image.new("RGB", (9, 9), "white"))
     assert attention(picture.rotate(90)) != attention(scene)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.lab import PAIR, SAN, accuracies, computed
+from tests.lab import PAIR, SAN, UMAE_STUDY, accuracies, computed
 from vqalab import InputError
 from vqalab.report.statistics import Sample, estimate
 
@@ -62,6 +62,18 @@ def test_an_ensemble_follows_its_members_through_a_grid_and_a_search(lab):
     assert lab.plan().slots[-1].cell is None
     labels = [label for label, _ in accuracies(lab.results())]
     assert labels[-2:] == ["both (fusion=sum)", "both (fusion=product)"]
+
+
+def test_a_generator_joins_a_mean_and_its_oracle_keeps_its_choices(lab):
+    lab.study.write_text(UMAE_STUDY + "variants: {a: {}, b: {model.test_image: none}}")
+    with pytest.raises(InputError, match="use mean or fitted"):
+        lab.plan("ensembles.x.members=[a, b]")
+    lab.add(
+        "ensembles: {x: {members: [a, b], combine: mean}, y: {members: [a, b], combine: oracle}}"
+    )
+    *members, _, oracle = (r["metrics"] for r in lab.results().records if r["split"] == "test")
+    for metric in ("accuracy", "multiple_choice"):
+        assert oracle[metric] >= max(own[metric] for own in members)
 
 
 def test_replacing_the_variants_drops_the_ensembles_that_lose_a_member(lab):

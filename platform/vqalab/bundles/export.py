@@ -19,7 +19,7 @@ from vqalab.study.cells import Cell
 from vqalab.study.data import Member
 from vqalab.study.document import plain
 from vqalab.study.ensembles import EnsembleCell
-from vqalab.study.plan import Plan, Slot
+from vqalab.study.plan import Plan
 from vqalab.study.sweeps import validation_value
 
 BEST = "best"
@@ -34,7 +34,7 @@ def chosen_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
     slots = [slot for slot in plan.slots if slot.row.variant == variant]
     if any(slot.row.combine == "oracle" for slot in slots):
         raise InputError(f"{variant} is an oracle: it reads the right answers, so it cannot answer")
-    slots = slots or [slot for slot in plan.slots if _can_be_served(slot)] or plan.slots
+    slots = slots or [slot for slot in plan.slots if slot.row.combine != "oracle"]
     if len({slot.row.recipe.data for slot in slots}) > 1:
         raise InputError("these rows have different validation sets; name a variant with one")
     # Validation differs between splits, so their scores cannot be compared.
@@ -77,24 +77,26 @@ def export(plan: Plan, cell: Cell, folder: Path, dataset: str | None = None) -> 
 
 def in_workspace(plan: Plan, cell: Cell, dataset: str | None) -> Path:
     """The cell's bundle among the workspace's own, written if need be."""
-    key = key_of([FORMAT_VERSION, plan.study.name, cell.row.label, dataset, list(cell.goals)])
+    # A stage that was deleted and trained again on a GPU has the same key and other weights.
+    trained = (stage for own in cell.models for stage in own.trained.values())
+    times = [plan.ledger.artefact(stage).manifest["finished"] for stage in trained]
+    key = key_of([FORMAT_VERSION, plan.study.name, cell.row.label, dataset, cell.goals, times])
     folder = plan.ledger.workspace.root / "bundles" / key
     if not folder.exists():
         export(plan, cell, folder, dataset)
     return folder
 
 
-def _can_be_served(slot: Slot) -> bool:
-    recipes = [row.recipe for row in slot.row.members or [slot.row]]
-    return slot.row.combine != "oracle" and all(own.model.can_be_served() for own in recipes)
-
-
 def _content(plan: Plan, cell: Cell, dataset: str | None) -> dict[str, Any]:
     member, members = _member(cell, dataset), []
+    part = next(iter((member.tested or member.choosing).values()))
     for own in cell.models:
         if not own.recipe.model.can_be_served():
-            raise InputError(f"{own.row.label} cannot be exported; see docs/serving.md")
-        served = own.recipe.model.served(own.setup_for(member, own.decoding), own.trained)
+            raise InputError(
+                f"{own.row.label} cannot be exported, since a bundle holds no code of yours and "
+                "no dataset; name another variant"
+            )
+        served = own.recipe.model.served(own.setup_for(member, own.decoding), own.trained, part)
         is_repeated = [other.row for other in cell.models].count(own.row) > 1
         members.append(
             {"name": own.row.variant + f"-seed{own.seed}" * is_repeated} | served._asdict()

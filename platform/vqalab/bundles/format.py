@@ -12,9 +12,9 @@ from pydantic import BaseModel
 from vqalab.data.word_vectors import VectorTable
 from vqalab.errors import InputError
 from vqalab.settings import absolute, require_path
-from vqalab.store.artefact import Artefact
-from vqalab.store.files import HashedFile
-from vqalab.store.keys import key_of
+from vqalab.store.artefact import MANIFEST, Artefact
+from vqalab.store.files import File, HashedFile, file_digest
+from vqalab.store.keys import digest, key_of
 from vqalab.store.ledger import Ledger
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
@@ -27,6 +27,8 @@ _PART = "$part"
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
+    digest: str
+    """Of its index, which names each part by its content."""
     name: str
     card: dict[str, Any]
     members: list[dict[str, Any]]
@@ -41,7 +43,7 @@ class Bundle:
         require_path(location, "a bundle")
         folder = absolute(location)
         try:
-            index = json.loads((folder / INDEX).read_bytes())
+            index = json.loads(text := (folder / INDEX).read_bytes())
             if index["format"] != FORMAT_VERSION:
                 raise InputError(
                     f"{location}: this bundle has format {index['format']} and this vqalab reads "
@@ -50,7 +52,7 @@ class Bundle:
             for name, size in index["files"].items():
                 if not (file := folder / name).is_file() or file.stat().st_size != size:
                     raise InputError(f"{file}: missing or cut short; copy the bundle again")
-            return cls(folder, **_opened(index["content"], folder))
+            return cls(folder, digest(text), **_opened(index["content"], folder))
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{location}: not a bundle; `vqalab export` makes one") from None
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
@@ -59,14 +61,15 @@ class Bundle:
 
 def write_bundle(folder: Path, content: Mapping[str, Any], ledger: Ledger) -> None:
     """`content` has the fields of a `Bundle`. What its values refer to is copied, once each."""
+    names: dict[str, str] = {}
 
     def packed(value: Any) -> Any:
         if isinstance(value, Stage | Pretrained | HashedFile):
-            name = key_of(value)
-            if not (part := folder / "parts" / name).exists():
-                _copy(value, part, ledger)
+            if (key := key_of(value)) not in names:
+                _copy(value, part := folder / "parts" / key, ledger)
+                names[key] = _named_by_content(part)
             kinds = {Stage: "stage", Pretrained: "model", HashedFile: "word-vectors"}
-            return {_PART: name, "kind": kinds[type(value)]}
+            return {_PART: names[key], "kind": kinds[type(value)]}
         if isinstance(value, Mapping | BaseModel):
             return {name: packed(item) for name, item in dict(value).items()}
         return [packed(item) for item in value] if isinstance(value, list | tuple) else value
@@ -88,6 +91,17 @@ def _copy(value: Stage | Pretrained | HashedFile, part: Path, ledger: Ledger) ->
         if not artefact.is_whole():
             raise InputError(f"{artefact.folder}: no longer whole; run the study again")
         shutil.copytree(artefact.folder, part, dirs_exist_ok=True)
+
+
+def _named_by_content(part: Path) -> str:
+    """Loaded bundles share the parts that have one name."""
+    files = (file for file in sorted(part.iterdir()) if file.name != MANIFEST)
+    name = key_of({file.name: file_digest(File(str(file))) for file in files})
+    if (twin := part.with_name(name)).exists():
+        shutil.rmtree(part)
+    else:
+        part.rename(twin)
+    return name
 
 
 def _opened(value: Any, folder: Path) -> Any:

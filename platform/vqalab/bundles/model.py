@@ -120,7 +120,11 @@ def _predictor(member: dict[str, Any], host: Host) -> Predictor:
 def _content(image: str | Path | bytes | Image.Image) -> bytes:
     if isinstance(image, Image.Image):
         # Without loss, and with all that decides how it is read.
-        image.save(stream := io.BytesIO(), "TIFF", exif=image.getexif())
+        exif, image = (
+            image.getexif(),
+            image.convert("RGBA") if image.has_transparency_data else image,
+        )
+        image.save(stream := io.BytesIO(), "TIFF", exif=exif)
         return stream.getvalue()
     if isinstance(image, bytes):
         return image

@@ -5,12 +5,14 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from vqalab.data.images import check_header
 from vqalab.data.schema import MAX_ANSWERS, MAX_QUESTION_LENGTH
 from vqalab.data.text import words
 from vqalab.errors import InputError
 from vqalab.store.keys import digest
 
 MAX_IMAGE_BYTES = 20 * 2**20
+MAX_LIST_CHARACTERS = 10_000
 
 
 class TooLargeError(InputError):
@@ -23,8 +25,14 @@ def _worded(text: str) -> str:
     return text.strip()
 
 
+def _short_in_all(texts: list[str]) -> list[str]:
+    if sum(map(len, texts)) > MAX_LIST_CHARACTERS:
+        raise ValueError(f"more than {MAX_LIST_CHARACTERS:,} characters in all")
+    return texts
+
+
 _Text = Annotated[str, Field(max_length=MAX_QUESTION_LENGTH)]
-_Texts = Annotated[list[_Text], Field(max_length=MAX_ANSWERS)]
+_Texts = Annotated[list[_Text], Field(max_length=MAX_ANSWERS), AfterValidator(_short_in_all)]
 
 
 class Wording(BaseModel):
@@ -48,9 +56,11 @@ class Question:
         if len(image) > MAX_IMAGE_BYTES:
             raise TooLargeError(f"image: more than {MAX_IMAGE_BYTES:,} bytes")
         try:
-            return cls(image, digest(image), Wording.model_validate(fields))
+            wording = Wording.model_validate(fields)
         except ValidationError as error:
             raise InputError(first_problem(error)) from None
+        check_header(image, "image")
+        return cls(image, digest(image), wording)
 
 
 def first_problem(error: ValidationError) -> str:

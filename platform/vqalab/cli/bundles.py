@@ -112,6 +112,7 @@ def serve(
             serve_api.write_serve_config(target, host, port, workspace, config)
             say(f"wrote {config}")
             return
+        print("Starting…" + " On a busy cluster this waits for room." * bool(address))
         try:
             serve_api.serve(target, host, port, workspace, address, say)
         except KeyboardInterrupt:

@@ -27,7 +27,9 @@ class Detector:
         except ValueError:
             raise InputError(f"model.objects: {model.name} is not an object detector") from None
         prepare_for_inference(self._network.to(device), precision)
-        self._processor = transformers.AutoImageProcessor.from_pretrained(model.folder())
+        self._processor = transformers.AutoImageProcessor.from_pretrained(
+            model.folder(), trust_remote_code=False
+        )
         self._threshold, self._precision, self._device = threshold, precision, device
         self._options: dict[str, Any] = {"return_tensors": "pt"}
         if size:

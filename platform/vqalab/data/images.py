@@ -137,6 +137,12 @@ def _opened(content: bytes) -> Image.Image:
     return image
 
 
+def check_header(content: bytes, name: object) -> None:
+    """Its format and size, without decoding it."""
+    with _reading(name):
+        _opened(content)
+
+
 def decode_checked(content: bytes, name: object) -> Image.Image:
     with _reading(name):
         return decode_image(content)

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 _TOKEN = re.compile(r"'s\b|\w+")
+_LONGEST_CACHED = 32  # longer answers rarely repeat, and would fill a server's memory
 
 NUMBER_WORDS = (
     "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten",
@@ -26,8 +27,14 @@ def words(text: str) -> list[str]:
     return _TOKEN.findall(text.lower().replace("’", "'"))
 
 
-@lru_cache(maxsize=2**18)
 def clean_answer(answer: str) -> str:
     """Lower case, single spaces and no closing full stop, as VQA's own answers are written."""
+    return _cached(answer) if len(answer) <= _LONGEST_CACHED else _cleaned(answer)
+
+
+def _cleaned(answer: str) -> str:
     cleaned = " ".join(answer.lower().split())
     return cleaned.rstrip(". ") or cleaned
+
+
+_cached = lru_cache(maxsize=2**17)(_cleaned)

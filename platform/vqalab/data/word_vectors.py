@@ -172,7 +172,9 @@ def _encoder(model: Pretrained) -> tuple[Any, Any]:
 
     transformers.logging.disable_progress_bar()
     folder = model.folder()
-    encoder = transformers.AutoModel.from_pretrained(folder, dtype="float32", use_safetensors=True)
+    encoder = transformers.AutoModel.from_pretrained(
+        folder, dtype="float32", use_safetensors=True, trust_remote_code=False
+    )
     if encoder.config.is_encoder_decoder:
         encoder = encoder.get_encoder()
-    return transformers.AutoTokenizer.from_pretrained(folder), encoder
+    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False), encoder

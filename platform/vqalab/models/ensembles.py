@@ -50,12 +50,19 @@ def fit_weights(
 
 
 def pick_best(run: Run, members: Sequence[Artefact], scores: Sequence[Artefact]) -> None:
-    """The oracle, which reads the labels: each question gets its best member's answer."""
-    credits = [own.table("scores").sort_by("id")["credit"].to_numpy() for own in scores]
-    tables = [own.table("predictions", ["id", "answer"]).sort_by("id") for own in members]
-    count = tables[0].num_rows
-    best = np.argmax(credits, axis=0) * count + np.arange(count)
-    run.output.save_table("predictions", pa.concat_tables(tables).take(best))
+    """The oracle, which reads the labels: each question's best answer, and its best choice."""
+    scored = [own.table("scores").sort_by("id") for own in scores]
+    said = [own.table("predictions", ["id", "answer"]).sort_by("id") for own in members]
+
+    def best(tables: Sequence[pa.Table], column: str, credit: str) -> pa.ChunkedArray:
+        member = np.argmax([own[credit].fill_null(0).to_numpy() for own in scored], axis=0)
+        rows = member * len(member) + np.arange(len(member))
+        return pa.concat_tables(own.select([column]) for own in tables)[column].take(rows)
+
+    columns = {"id": said[0]["id"], "answer": best(said, "answer", "credit")}
+    if all("choice" in own.column_names for own in scored):
+        columns["choice"] = best(scored, "choice", "choice_credit")
+    run.output.save_table("predictions", pa.table(columns))
 
 
 def _saved_votes(

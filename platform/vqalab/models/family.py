@@ -115,7 +115,8 @@ class Family(Settings, ABC):
         """Only of the built-in families, since a bundle holds no code."""
         return False
 
-    def served(self, setup: Setup, trained: Mapping[str, Stage]) -> Served:
+    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
+        """A predictor that answers as `predict` does on `part`."""
         raise NotImplementedError
 
     def explains(self) -> bool:

@@ -102,9 +102,17 @@ def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]
         runs = tuple(own.score.key for cell in summary.cells for own in cell.scored)
         if (twin := first_with.setdefault(runs, row.label)) != row.label:
             yield f"{row.label} is the same computation as {twin}: no setting that it uses differs."
+    mappings = defaultdict[str, dict[str, None]](dict)
+    for summary in finished.values():
+        scored = plan.ledger.artefact(summary.scored(summary.cells[0])[TEST].score)
+        if mapping := scored.facts["protocol"].get("choice_mapping"):
+            mappings[mapping][summary.row.label] = None
+    if len(mappings.keys() - {"given"}) > 1:
+        ways = (f"{mapping} in {', '.join(labels)}" for mapping, labels in mappings.items())
+        yield f"Choices are made in different ways: {'; '.join(ways)}."
     for row in plan.study.ensembles:
         if row.combine == "oracle":
-            yield f"{row.label} takes each question's best member by its label; no model can."
+            yield f"{row.label} takes each question's best member by its label, so it is no model."
     if (settings := plan.study.outline.search) is None:
         return
     searched = {row: search.space for search in plan.searches for row in search.rows}

@@ -9,6 +9,7 @@ from ray import serve
 from vqalab.serving.settings import Launch
 
 NAME = "vqalab"
+_SECONDS_TO_FINISH = 300  # for an old replica's requests; UMAE on a CPU takes seconds for each
 IMPORT_PATH = f"{__name__}:build"
 # Models run in threads of their own, so Serve's two extra ones would only add hand-overs.
 ENVIRONMENT = {
@@ -56,6 +57,7 @@ def build(arguments: dict[str, Any]) -> Any:
         max_queued_requests=launch.max_queue,
         # Where there is no room for a second copy, requests wait for the new one instead.
         max_surge_percent=100 if launch.surge else 0,
+        graceful_shutdown_timeout_s=_SECONDS_TO_FINISH,
         health_check_period_s=1,
         max_constructor_retry_count=2,
         logging_config={"enable_access_log": False},

@@ -1,5 +1,6 @@
 """Who may ask, and how much they may send."""
 
+import asyncio
 import hashlib
 import hmac
 import ipaddress
@@ -12,6 +13,7 @@ from vqalab.serving.errors import RefusalError, refusal
 
 MAX_BODY_BYTES = 32 * 2**20
 KEY_VARIABLE = "VQALAB_API_KEY"
+_UPLOAD_SECONDS = 60
 _OPEN_PATHS = ("/", "/health")
 _TOO_LARGE = f"the request is larger than {MAX_BODY_BYTES:,} bytes"
 
@@ -32,14 +34,23 @@ class Guard:
         self._app, self._key_sha256 = app, key_sha256
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (fault := self._fault(scope)):
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        if fault := self._fault(scope):
             await refusal(*fault)(scope, receive, send)
             return
-        received = 0
+        received, deadline = 0, asyncio.get_running_loop().time() + _UPLOAD_SECONDS
 
         async def counted() -> Message:
             nonlocal received
-            message = await receive()
+            try:  # or a few stalled uploads would hold all of a replica's places
+                async with asyncio.timeout_at(deadline):
+                    message = await receive()
+            except TimeoutError:
+                raise RefusalError(
+                    408, f"the request took over {_UPLOAD_SECONDS} s to arrive"
+                ) from None
             received += len(message.get("body", b""))
             if received > MAX_BODY_BYTES:  # a chunked body declares no length
                 raise RefusalError(413, _TOO_LARGE)

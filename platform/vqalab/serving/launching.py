@@ -1,5 +1,6 @@
 """From what `vqalab serve` was given to the application's arguments. This module needs no Ray."""
 
+import math
 import os
 import socket
 from collections.abc import Callable, Sequence
@@ -36,6 +37,7 @@ def launch_of(target: str | Path, host: str, exported: Callable[[ModelSource], P
         }
     return Launch(
         bundles={name: str(bundle.folder) for name, bundle in bundles.items()},
+        digests={name: bundle.digest for name, bundle in bundles.items()},
         key_sha256=key_digest(key) if key else None,
         **capacity.model_dump(exclude={"models"}),
     )
@@ -52,7 +54,10 @@ def fitted(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> Launch
         changes["threads"] = max(int(nodes[0].cpus) // replicas.max, 1)
     cpus = changes["cpus"] = launch.cpus or (None if is_private else 1)
     places = sum(
-        min(node.cpus // cpus if cpus else 1e6, node.gpus * (1 // gpus) if gpus else 1e6)
+        min(
+            node.cpus // cpus if cpus else 1e6,
+            node.gpus * math.floor(1 / gpus + 1e-9) if gpus else 1e6,
+        )
         for node in nodes
     )
     if places < replicas.min:
@@ -60,7 +65,7 @@ def fitted(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> Launch
             f"{replicas.min} replica(s) with {cpus or 1} CPU(s) and {gpus:g} GPU(s) each do not "
             f"fit on {sum(node.cpus for node in nodes):g} CPU(s) and {all_gpus:g} GPU(s)"
         )
-    return launch.model_copy(update=changes | {"surge": places > replicas.max})
+    return launch.model_copy(update=changes)
 
 
 def require_free(host: str, port: int) -> None:
@@ -76,7 +81,10 @@ def serve_config(launch: Launch, host: str, port: int) -> dict[str, Any]:
     """For `serve deploy`, and for the `serveConfigV2` of KubeRay's RayService."""
     from vqalab.serving.application import IMPORT_PATH, NAME
 
-    arguments = launch.model_copy(update={"cpus": launch.cpus or 1, "gpus": launch.gpus or 0})
+    gpus = launch.gpus or 0  # nothing is known of the cluster
+    arguments = launch.model_copy(
+        update={"cpus": launch.cpus or 1, "gpus": gpus, "surge": gpus <= 0.5}
+    )
     application = {"name": NAME, "route_prefix": "/", "import_path": IMPORT_PATH}
     return {
         "http_options": {"host": host, "port": port},

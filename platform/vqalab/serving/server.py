@@ -17,6 +17,13 @@ _QUIET = {"log_level": "WARNING", "enable_access_log": False}
 def deploy(launch: Launch, host: str, port: int, *, is_private: bool) -> str:
     """Start the models, or replace those that run. Returns their address once they answer."""
     launch = fitted(launch, cluster_nodes(), is_private=is_private)
+    free = ray.available_resources()
+    launch = launch.model_copy(
+        update={
+            "surge": free.get("CPU", 0) >= (launch.cpus or 0)
+            and free.get("GPU", 0) >= (launch.gpus or 0)
+        }
+    )
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     try:
         serve.start(http_options={"host": host, "port": port}, logging_config=_QUIET)

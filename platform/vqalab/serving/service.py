@@ -26,9 +26,12 @@ _Outcome = Reply | Exception
 class Service:
     def __init__(self, launch: Launch, device: str, replica: str) -> None:
         host, views = Host(device), Views(launch.cache_mb * 2**20)
-        self.models = {
-            name: Model(Bundle.open(folder), host, views) for name, folder in launch.bundles.items()
-        }
+        self.models = {}
+        for name, folder in launch.bundles.items():
+            bundle = Bundle.open(folder)
+            if launch.digests.get(name, bundle.digest) != bundle.digest:
+                raise InputError(f"{folder} has changed since it was deployed; deploy it again")
+            self.models[name] = Model(bundle, host, views)
         self.metrics = Metrics(replica, views)
         self._queues = {name: self._queue(name, launch) for name in self.models}
 

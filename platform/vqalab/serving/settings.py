@@ -19,6 +19,8 @@ class ModelSource(Settings):
     seed: int | None = None
     split_seed: int | None = None
     dataset: str | None = None
+    set: list[str] = Field(default_factory=list)
+    """As given to `run` with `--set`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -84,6 +86,8 @@ class Launch(Capacity):
 
     bundles: dict[Id, str] = Field(min_length=1)
     """Folders that every node can see."""
+    digests: dict[Id, str] = Field(default_factory=dict)
+    """What they held at launch, so that no later replica serves another model by the same name."""
     key_sha256: str | None = None
     threads: int | None = Field(None, ge=1)
     surge: bool = True

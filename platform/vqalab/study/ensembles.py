@@ -63,7 +63,10 @@ class EnsembleCell(Cell):
     ) -> tuple[Stage, Scoring]:
         answers, scoring = self._answers(member, part), self.scoring(member, explains=False)
         if self.row.combine == "oracle":
-            scores = [scoring.score_stage(own, part) for own in answers]
+            judges = (own.scoring(member, explains=False) for own in self.members)
+            scores = [
+                judge.score_stage(own, part) for judge, own in zip(judges, answers, strict=True)
+            ]
             return Stage("oracle", pick_best, {"members": answers, "scores": scores}), scoring
         arguments = {"members": answers, "rows": part.select("id"), "weights": self.weights}
         return Stage("ensemble", combine, arguments), scoring

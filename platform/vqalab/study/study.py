@@ -308,4 +308,7 @@ def _ensemble_rows(rows: Sequence[Row], outline: Outline, checker: Checker) -> I
         for point, members in groups:
             if len({row.recipe.data for row in members}) > 1:
                 raise checker.error(path, "its members must have the same `data`")
+            if settings.combine == "product" and any(row.recipe.decoded_tasks for row in members):
+                cause = "a generator's beams would rule out all other answers; use mean or fitted"
+                raise checker.error([*path, "combine"], cause)
             yield Row(name, label, {}, point, members[0].recipe, members, settings.combine)

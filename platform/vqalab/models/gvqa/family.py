@@ -77,7 +77,7 @@ class Gvqa(Family):
     def can_be_served(self) -> bool:
         return type(self) is Gvqa
 
-    def served(self, setup: Setup, trained: Mapping[str, Stage]) -> Served:
+    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
         stages = _Stages(self, setup)
         arguments = {
             "features": setup.features().settings,

@@ -47,7 +47,7 @@ class San(Family):
     def can_be_served(self) -> bool:
         return type(self) is San
 
-    def served(self, setup: Setup, trained: Mapping[str, Stage]) -> Served:
+    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
         own = {"trained": trained["san"], "precision": setup.train["san"].precision}
         return Served("san", self._design(setup) | own | {"features": setup.features().settings})
 

@@ -20,7 +20,7 @@ from vqalab.store.keys import derive_seed
 
 _CUT_OFF = "reached the decoder's max_tokens, and were cut off"
 _UNSEPARATED = "came without the separator, and were divided by their wording"
-_CHOICES_AT_ONCE = 64
+_CHOICES_AT_ONCE, _CHOICE_TOKENS_AT_ONCE = 64, 1024
 _LONGEST_CHOICE = 256  # in tokens
 
 
@@ -115,11 +115,16 @@ class Generator:
 
     def _choices(self, task: Task, asked: Sequence[Asked], read: Any) -> list[dict[str, Any]]:
         """The choice with the lowest perplexity; of equals, the first."""
-        pairs = [(row, text) for row, own in enumerate(asked) for text in own.choices]
+        pairs = [
+            (row, self._prompter.choice(task, text)[:_LONGEST_CHOICE])
+            for row, own in enumerate(asked)
+            for text in own.choices
+        ]
         perplexities: list[list[float]] = [[] for _ in asked]
-        for start in range(0, len(pairs), _CHOICES_AT_ONCE):
-            rows, texts = zip(*pairs[start : start + _CHOICES_AT_ONCE], strict=True)
-            outputs = [self._prompter.choice(task, text)[:_LONGEST_CHOICE] for text in texts]
+        size = _CHOICE_TOKENS_AT_ONCE // max((len(own) for _, own in pairs), default=1)
+        size = min(size, _CHOICES_AT_ONCE)
+        for start in range(0, len(pairs), size):
+            rows, outputs = zip(*pairs[start : start + size], strict=True)
             losses = output_losses(self.network, read, np.array(rows), outputs).tolist()
             for row, loss, output in zip(rows, losses, outputs, strict=True):
                 perplexities[row].append(math.exp(loss / len(output)))

@@ -161,9 +161,9 @@ class Umae(Family):
     def can_be_served(self) -> bool:
         return type(self) is Umae and self.test_image != "random" and self.explain == "own"
 
-    def served(self, setup: Setup, trained: Mapping[str, Stage]) -> Served:
+    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
         """From the stages that would predict, so that it cannot differ from them."""
-        last = self.predict(setup, trained, setup.split.validation[0])
+        last = self.predict(setup, trained, part)
         stages, given = [*filter(None, [last.arguments["answers"]]), last], last.arguments
         objects = given["inputs"].get("objects")
         arguments = {

@@ -98,7 +98,7 @@ class BackboneSource(Keyed):
 
     def caveat(self, format: str) -> str | None:
         """Why scores on this dataset may not be those of unseen questions."""
-        name = self.model.name
+        name = Path(self.model.name).name  # a card must not tell its maker's folders
         if seen := _SEEN.get(self.config["model_type"]):
             if format not in seen[1]:
                 return None
