@@ -11,6 +11,7 @@ import torch
 from benchmarks.aokvqa import write_study
 from benchmarks.decoding.baseline import sweep
 from vqalab.api import load_plan
+from vqalab.data.text import words
 from vqalab.training.loop import WEIGHTS
 
 SIZES = {"small": 16, "large": 64}
@@ -64,15 +65,20 @@ def measure(size: str) -> dict[str, Any]:
     }
 
 
+def _plain(text: str) -> str:
+    """The two sides space their punctuation differently."""
+    return " ".join(words(text))
+
+
 def _mean_words(sets: list[list[str]]) -> float:
-    return round(statistics.fmean(len(text.split()) for texts in sets for text in texts), 2)
+    return round(statistics.fmean(len(words(text)) for texts in sets for text in texts), 2)
 
 
 def _rouge(sets: list[list[str]], questions: list[dict]) -> float:
     from pycocoevalcap.rouge.rouge import Rouge
 
     scores = (
-        Rouge().calc_score([text], [reference.lower() for reference in own["explanations"]])
+        Rouge().calc_score([_plain(text)], [*map(_plain, own["explanations"])])
         for texts in sets
         for text, own in zip(texts, questions, strict=True)
     )

@@ -10,6 +10,7 @@ import torch
 from benchmarks.aokvqa import write_study
 from benchmarks.finetune.baseline import finetune
 from vqalab.api import load_plan
+from vqalab.cluster.hardware import local_precision
 
 SIZES = {"small": {"train": 48, "val": 12}, "large": {"train": 160, "val": 24}}
 
@@ -24,16 +25,19 @@ def measure(size: str) -> dict[str, Any]:
         folder = Path(name)
         study, splits = write_study(folder, SIZES[size] | {"test": 1})
 
+        # First, because our side changes how this process allocates memory.
         started = time.perf_counter()
-        plan = load_plan(study, (), folder / "workspace")
+        baseline_loss = finetune(splits, local_precision(use_gpu=True), folder / "baseline")
+        baseline = time.perf_counter() - started
+
+        # Shuffled freely, as the baseline is. Grouping is faster, but learns less from a step.
+        started = time.perf_counter()
+        plan = load_plan(study, ["train.questions_per_image=1"], folder / "workspace")
         stage = plan.slots[0].cell.trained["umae"]
         plan.ledger.compute_all_here([stage], device)
         ours = time.perf_counter() - started
         facts = plan.ledger.artefact(stage).facts
 
-        started = time.perf_counter()
-        baseline_loss = finetune(splits, plan.precision, folder / "baseline")
-        baseline = time.perf_counter() - started
     return {
         "ratio": round(baseline / ours, 2),
         "seconds": round(ours, 1),

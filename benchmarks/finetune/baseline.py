@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from PIL import Image
+from transformers import BlipForQuestionAnswering, BlipProcessor, Trainer, TrainingArguments
 
 from benchmarks.aokvqa import BACKBONE, PROMPTS, TRAIN
 
@@ -14,8 +14,8 @@ _IGNORED = -100
 
 def finetune(splits: dict[str, list[dict]], precision: str, folder: Path) -> float:
     """Returns the validation loss, as a mean over tokens."""
-    processor = transformers.BlipProcessor.from_pretrained(BACKBONE)
-    model = transformers.BlipForQuestionAnswering.from_pretrained(BACKBONE)
+    processor = BlipProcessor.from_pretrained(BACKBONE)
+    model = BlipForQuestionAnswering.from_pretrained(BACKBONE)
     model.vision_model.requires_grad_(False)
 
     def collate(instances: list[tuple[str, str, str]]) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def finetune(splits: dict[str, list[dict]], precision: str, folder: Path) -> flo
         labels = tokens.masked_fill(outputs["attention_mask"] == 0, _IGNORED)
         return {**inputs, "decoder_input_ids": tokens, "labels": labels}
 
-    arguments = transformers.TrainingArguments(
+    arguments = TrainingArguments(
         str(folder),
         num_train_epochs=TRAIN["epochs"],
         per_device_train_batch_size=TRAIN["batch_size"],
@@ -44,7 +44,7 @@ def finetune(splits: dict[str, list[dict]], precision: str, folder: Path) -> flo
         remove_unused_columns=False,
         report_to="none",
     )
-    trainer = transformers.Trainer(model, arguments, collate, _instances(splits["train"]))
+    trainer = Trainer(model, arguments, collate, _instances(splits["train"]))
     trainer.train()
     trainer.save_model()
 

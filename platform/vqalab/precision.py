@@ -15,24 +15,34 @@ def autocast(device: str, precision: str) -> torch.autocast:
 def cast_frozen_layers(network: nn.Module, precision: str) -> None:
     """Autocast would convert these same weights again at every call."""
     for layer in network.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d) and not layer.weight.requires_grad:
-            # New parameters, so that an embedding tied to this layer stays as it is.
-            for name, weight in list(layer.named_parameters(recurse=False)):
-                setattr(layer, name, nn.Parameter(weight.to(getattr(torch, precision)), False))
+        _cast_if_frozen(layer, precision)
+
+
+def _cast_if_frozen(layer: nn.Module, precision: str) -> None:
+    if isinstance(layer, nn.Linear | nn.Conv2d) and not layer.weight.requires_grad:
+        # New parameters, so that an embedding tied to this layer stays as it is.
+        for name, weight in list(layer.named_parameters(recurse=False)):
+            setattr(layer, name, nn.Parameter(weight.to(getattr(torch, precision)), False))
 
 
 def prepare_for_inference(network: nn.Module, precision: str) -> None:
     """For a network on its device, which will run under `autocast` with this precision."""
     network.eval().requires_grad_(False)
-    cast_frozen_layers(network, precision)
-    if not torch.backends.mkldnn.is_available() or precision == "float16":
-        return
-    if precision == "bfloat16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        return
+    packs = _has_onednn(precision)
     for layer in network.modules():
-        if type(layer) is nn.Linear and layer.weight.is_cpu:
-            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight)
-            layer.forward = partial(_onednn_linear, packed, layer.bias)  # type: ignore[method-assign]
+        if packs and type(layer) is nn.Linear and layer.weight.is_cpu:
+            dtype = getattr(torch, precision)
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype))
+            bias = None if layer.bias is None else layer.bias.to(dtype)
+            layer.forward = partial(_onednn_linear, packed, bias)  # type: ignore[method-assign]
+        else:
+            _cast_if_frozen(layer, precision)
+
+
+def _has_onednn(precision: str) -> bool:
+    if not torch.backends.mkldnn.is_available() or precision == "float16":
+        return False
+    return precision == "float32" or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def _onednn_linear(weight: Tensor, bias: Tensor | None, values: Tensor) -> Tensor:

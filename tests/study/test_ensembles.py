@@ -65,7 +65,7 @@ def test_an_ensemble_follows_its_members_through_a_grid_and_a_search(lab):
 
 
 def test_a_generator_joins_a_mean_and_its_oracle_keeps_its_choices(lab):
-    lab.study.write_text(UMAE_STUDY + "variants: {a: {}, b: {model.test_image: none}}")
+    lab.study.write_text(UMAE_STUDY + "variants: {a: {}, b: {model.test_image: none}}\n")
     with pytest.raises(InputError, match="use mean or fitted"):
         lab.plan("ensembles.x.members=[a, b]")
     lab.add(

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import torch
 from safetensors.torch import load_file
 
+from vqalab.allocator import keeping_freed_memory
 from vqalab.data.text import clean_answer
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Decoding, Task
 from vqalab.models.family import Inputs
@@ -78,6 +79,7 @@ def decode_part(
     size = decode_batch // max(sum(own.width for own in decoding), _SEQUENCES_PER_PROMPT)
     mishaps, done = [Counter[str]() for _ in runs], 0
     with ExitStack() as stack, torch.inference_mode(), autocast(device, precision):
+        stack.enter_context(keeping_freed_memory(device))
         writers = [
             stack.enter_context(TableWriter(run.output / "predictions.parquet")) for run in runs
         ]

@@ -10,7 +10,7 @@ from vqalab.models.umae.backbones.attention import Seats
 from vqalab.models.umae.backbones.base import Backbone, Tokens
 from vqalab.models.umae.design import TASKS, Design, Lora
 from vqalab.precision import prepare_for_inference
-from vqalab.training.weights import assign, learned
+from vqalab.training.weights import learned
 
 
 def build(design: Design) -> Backbone:
@@ -30,7 +30,8 @@ def build(design: Design) -> Backbone:
 def restore(design: Design, weights: Mapping[str, Tensor], device: str, precision: str) -> Backbone:
     """Ready to run under autocast."""
     network = build(design)
-    assign(learned(network, pretrained=True), weights)
+    for name, weight in learned(network, pretrained=True).items():
+        weight.data = weights[name]  # still mapped from its file, where a copy would take seconds
     if design.lora:
         _merge_lora(network)
     prepare_for_inference(network.to(device), precision)

@@ -1,8 +1,9 @@
 """Attention over tokens that lie end to end, so that no linear layer works on padding."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from vqalab.training.batching import places_in_runs
+
+_DROP_AT = 0.6  # dropping finished prompts copies the others, so it waits until this share is left
 
 
 class Seats:
@@ -114,10 +117,18 @@ class GrowingTexts:
         self._stored: dict[int, Tensor] = {}
         self._depth = 0
 
-    def grow(self, parents: np.ndarray) -> None:
-        """Make room for one more token after each of `parents`."""
-        device = self._device
+    def grow(self, parents: np.ndarray) -> np.ndarray | None:
+        """Make room for one more token after each of `parents`.
+
+        If it drops prompts that have finished, it returns the earlier numbers of those that stay.
+        """
+        device, kept = self._device, None
         self.prompt_of = self.prompt_of[parents]
+        alive, renumbered = np.unique(self.prompt_of, return_inverse=True)
+        if len(alive) <= _DROP_AT * self._prompts:
+            kept, self.prompt_of, self._prompts = alive, renumbered, len(alive)
+            used = len(self.key_positions)
+            self._stored = {n: own[:, alive, :, :used] for n, own in self._stored.items()}
         self.seats = seats = Seats(self.prompt_of, self._prompts, device)
         itself = torch.from_numpy(seats.places[:, None] == np.arange(seats.width)).to(device)
         self._ancestors = torch.cat([self._ancestors[parents], itself], 1)
@@ -128,6 +139,7 @@ class GrowingTexts:
         new = self.query_positions.expand(seats.width)
         self.key_positions = torch.cat([self.key_positions, new])
         self._depth += 1
+        return kept
 
     def attend(
         self, layer: int, heads: Heads, projected: Sequence[Tensor], bias: Tensor | None = None
@@ -154,6 +166,13 @@ class Memory:
         self._allowed = None if present is None else present[:, None, None]
         self._projected: dict[int, list[Tensor]] = {}
 
+    def only(self, rows: np.ndarray) -> Self:
+        own = copy.copy(self)
+        own.states = self.states[rows]
+        own._allowed = None if self._allowed is None else self._allowed[rows]
+        own._projected = {n: [part[rows] for part in both] for n, both in self._projected.items()}
+        return own
+
     def attend(
         self,
         layer: int,
@@ -166,7 +185,7 @@ class Memory:
         """`seats` groups the tokens by the row that they read; `projections` give keys, values."""
         projected = self._projected.get(layer) or [heads.split(f(self.states)) for f in projections]
         if torch.is_inference_mode_enabled():  # where decoding will ask again
-            self._projected[layer] = projected
+            self._projected[layer] = projected = [own.contiguous() for own in projected]
         keys, values = projected
         queries = heads.split(seats.rows(queries))
         return seats.tokens(heads.attend(queries, keys, values, self._allowed, bias))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import transformers
 from PIL import Image
 from torch import Tensor, nn
@@ -60,7 +61,7 @@ class Blip(PackedBackbone):
         context = WholeTexts(prompts, self.device, causal=False)
         image, readers = None, None
         if sights is not None:
-            image = Memory(sights, None)
+            image = _Image(sights, None)
             owners = np.repeat(image_of, [len(prompt) for prompt in prompts])
             readers = Seats(owners, len(sights), self.device)
         words = self.embed_prompt(self.joined(prompts))
@@ -81,6 +82,31 @@ class Blip(PackedBackbone):
 
     def prompt_table(self) -> nn.Embedding:
         return self.model.text_encoder.embeddings.word_embeddings
+
+
+class _Image(Memory):
+    def attend(
+        self,
+        layer: int,
+        heads: Heads,
+        queries: Tensor,
+        seats: Seats,
+        projections: Sequence[Any],
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        """Where few tokens read many regions, it is cheaper to project the tokens instead."""
+        regions, channels = self.states.shape[1:]
+        is_cheaper = seats.width * (heads.count * regions + channels) < regions * channels
+        if not is_cheaper or any(type(own) is not nn.Linear for own in projections):
+            return super().attend(layer, heads, queries, seats, projections)
+        key, value = (own.weight.unflatten(0, (heads.count, -1)) for own in projections)
+        queries = queries.unflatten(1, (heads.count, -1)) * heads.scale
+        wanted = seats.rows(torch.einsum("thd,hdc->thc", queries, key))  # [images, seats, heads, c]
+        # The keys' bias cancels in the softmax, but FSDP needs each worker to use the same weights.
+        scores = wanted.flatten(1, 2) @ self.states.mT + 0 * projections[0].bias[0]
+        seen = (scores.softmax(2) @ self.states).unflatten(1, (-1, heads.count)).transpose(1, 2)
+        seen = seats.tokens(seen).unflatten(1, (heads.count, -1))
+        return torch.einsum("thc,hdc->thd", seen, value).flatten(1) + projections[1].bias
 
 
 class _TextLayer(nn.Module):

@@ -41,5 +41,6 @@ class _Steps:
 
     def next(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
         texts, backbone = self._texts, self._backbone
-        texts.grow(parents)
+        if (kept := texts.grow(parents)) is not None:
+            self._read = self._read.only(kept)
         return backbone.logits(backbone.tensor(tokens), texts, self._read, texts.seats)

@@ -1,0 +1,27 @@
+"""Keeping freed memory for the next step."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # the numbers of glibc's options
+_KEEPING = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0}
+_USUAL = {_TRIM_THRESHOLD: 64 * 2**20, _MMAP_MAX: 65536}
+
+
+@contextmanager
+def keeping_freed_memory(device: str) -> Iterator[None]:
+    """glibc hands a step's gigabytes back, and the kernel then clears each page again."""
+    if device != "cpu" or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    for option in _KEEPING.items():
+        libc.mallopt(*option)
+    try:
+        yield
+    finally:
+        for option in _USUAL.items():
+            libc.mallopt(*option)
+        libc.malloc_trim(0)
