@@ -16,6 +16,6 @@ score: {metrics: [bleu, rouge_l, cider], tokenizer: none}
 variants:
   untuned: {label: Untuned, model.finetune: none, decode: {}}
   umae: {label: UMAE}
-  joint: {label: "UMAE, Q→AE", model.route: joint}
-  no-image: {label: "UMAE, no image", model.test_image: none, decode: {}}
+  joint: {label: UMAE by Q→AE, model.route: joint}
+  no-image: {label: UMAE without image, model.test_image: none, decode: {}}
 resources: {cpus: 2}

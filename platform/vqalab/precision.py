@@ -35,6 +35,8 @@ def prepare_for_inference(network: nn.Module, precision: str) -> None:
             packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype))
             bias = None if layer.bias is None else layer.bias.to(dtype)
             layer.forward = partial(_onednn_linear, packed, bias)  # type: ignore[method-assign]
+        elif isinstance(layer, nn.LSTM) and packs and next(layer.parameters()).is_cpu:
+            layer.to(getattr(torch, precision))
         else:
             _cast_if_frozen(layer, precision)
 

@@ -46,12 +46,18 @@ def predict_gvqa(
 
 
 def whole_model(
-    trained: Mapping[str, Artefact], concepts: Artefact, device: str, *, extracts: bool
+    trained: Mapping[str, Artefact],
+    concepts: Artefact,
+    device: str,
+    *,
+    extracts: bool,
+    prepare: Callable[[nn.Module], None] = lambda _: None,
 ) -> Callable[[Batch], tuple[Tensor, Details]]:
     """Routes by the predicted class, and keeps what every part concluded on the way."""
     router = _restored(QuestionClassifier, trained["classifier"], device)
     acp = _restored(QuestionClassifier, trained["acp"], device) if "acp" in trained else None
     answerer = _answerer(trained, device)
+    prepare(nn.ModuleList(filter(None, [router, acp, answerer])))
     names = pa.array(concepts.json("concepts"))
 
     def predict(batch: Batch) -> tuple[Tensor, Details]:

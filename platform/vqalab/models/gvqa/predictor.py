@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -15,6 +16,7 @@ from vqalab.models.live import Classifier
 from vqalab.models.predictor import Host, Predictor
 from vqalab.models.questions import Batch, Questions
 from vqalab.models.votes import ALTERNATIVES
+from vqalab.precision import prepare_for_inference
 from vqalab.store.artefact import Artefact
 
 
@@ -36,7 +38,8 @@ def load(
         if extracts:
             questions.loaded_sequences["extracted"] = extracted_words(questions.tokens)
 
-    model = whole_model(trained, concepts, host.device, extracts=extracts)
+    packed = partial(prepare_for_inference, precision=precision)
+    model = whole_model(trained, concepts, host.device, extracts=extracts, prepare=packed)
     examples = defaultdict(list)
     others = answers.json("answers")[len(BINARY) :]  # the most frequent come first
     for answer, cluster in zip(others, clusters.array("of-answer").tolist(), strict=True):

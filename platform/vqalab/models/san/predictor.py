@@ -10,6 +10,7 @@ from vqalab.models.live import Classifier
 from vqalab.models.predictor import Host, Predictor
 from vqalab.models.san.family import SanSizes
 from vqalab.models.san.network import SanNetwork, numbered_by
+from vqalab.precision import prepare_for_inference
 from vqalab.store.artefact import Artefact
 from vqalab.training.loop import WEIGHTS
 
@@ -28,6 +29,6 @@ def load(
     with safe_open(trained / WEIGHTS, "pt") as weights:
         channels = weights.get_slice("attention.embed.weight").get_shape()[1]
     network = SanNetwork(form, SanSizes(**sizes), len(words), channels, len(choices))
-    load_weights(network, trained, host.device)
+    prepare_for_inference(load_weights(network, trained, host.device), precision)
     renumber = partial(numbered_by, {word: number for number, word in enumerate(words)})
     return Classifier(host, features, choices, precision, network.described, renumber)
