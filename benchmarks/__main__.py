@@ -6,7 +6,7 @@ import json
 import sys
 from contextlib import redirect_stdout
 
-NAMES = ("ablation", "data", "decoding", "finetune", "scoring", "serving", "soak")
+NAMES = ("ablation", "data", "decoding", "finetune", "memory", "scoring", "serving", "soak")
 
 
 def main() -> None:

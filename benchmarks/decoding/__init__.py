@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from benchmarks.aokvqa import write_study
 from benchmarks.decoding.baseline import sweep
 from vqalab.api import load_plan
 from vqalab.data.text import words
+from vqalab.store.ledger import Ledger
+from vqalab.store.stage import Stage
 from vqalab.training.loop import WEIGHTS
 
 SIZES = {"small": 16, "large": 64}
@@ -21,6 +24,7 @@ SETTINGS = [
     *({"strategy": name, "p": p / 10} for name in ("nucleus", "typical") for p in range(1, 10)),
 ]
 MAX_TOKENS = 48
+_OTHER_SEEDS = (1, 2, 3, 4)
 # Untuned, BLIP would say a word or two, and decoding would cost almost nothing.
 _FINETUNING = {"train": 64, "val": 1}
 
@@ -44,8 +48,12 @@ def measure(size: str) -> dict[str, Any]:
         started = time.perf_counter()
         ledger.compute_all_here(stages, device)
         seconds = {"ours": time.perf_counter() - started}
-        tables = (ledger.artefact(stage).table("predictions").sort_by("id") for stage in stages)
-        texts = {"ours": [table["explanation"].to_pylist() for table in tables]}
+        texts = {"ours": _texts(stages, ledger)}
+        # Our samplers share a question's random numbers, so one seed's mean is a noisy one.
+        for seed in _OTHER_SEEDS:
+            others = [replace(own, seed=None if own.seed is None else seed) for own in stages]
+            ledger.compute_all_here(others, device)
+            texts[f"ours, seed {seed}"] = _texts(others, ledger)
 
         questions = sorted(splits["test"], key=lambda own: own["id"])
         weights = ledger.artefact(cell.trained["umae"]) / WEIGHTS
@@ -63,6 +71,11 @@ def measure(size: str) -> dict[str, Any]:
         "mean_words": {side: _mean_words(own) for side, own in texts.items()},
         "rouge_l": {side: _rouge(own, questions) for side, own in texts.items()},
     }
+
+
+def _texts(stages: list[Stage], ledger: Ledger) -> list[list[str]]:
+    tables = (ledger.artefact(stage).table("predictions").sort_by("id") for stage in stages)
+    return [table["explanation"].to_pylist() for table in tables]
 
 
 def _plain(text: str) -> str:

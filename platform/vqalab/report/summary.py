@@ -13,7 +13,7 @@ from vqalab.metrics.explanations import ORDER
 from vqalab.report.statistics import Estimate, Sample, estimate, estimate_over_runs, holm, paired
 from vqalab.study.cells import Cell
 from vqalab.study.plan import Plan
-from vqalab.study.study import Row
+from vqalab.study.rows import Row
 from vqalab.study.sweeps import Scored
 
 

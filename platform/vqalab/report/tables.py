@@ -19,7 +19,7 @@ from vqalab.report.table import (
     with_interval,
 )
 from vqalab.study.plan import Plan
-from vqalab.study.study import spelled
+from vqalab.study.rows import spelled
 
 
 def tables_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[Table]:

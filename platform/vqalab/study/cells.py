@@ -18,7 +18,7 @@ from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
 from vqalab.study.data import Data, DataBuilder, Member
 from vqalab.study.recipe import Recipe
-from vqalab.study.study import Row
+from vqalab.study.rows import Row
 from vqalab.study.sweeps import Option, Scored, Sweep, choosing_metrics
 from vqalab.training.settings import TrainSettings
 

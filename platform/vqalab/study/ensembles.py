@@ -12,7 +12,7 @@ from vqalab.models.family import Route
 from vqalab.store.stage import Stage
 from vqalab.study.cells import Cell
 from vqalab.study.data import Member
-from vqalab.study.study import Row
+from vqalab.study.rows import Row
 
 
 @dataclass(eq=False)

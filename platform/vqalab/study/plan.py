@@ -10,9 +10,10 @@ from vqalab.store.ledger import Ledger
 from vqalab.study.cells import Cell, CellBuilder
 from vqalab.study.document import plain
 from vqalab.study.ensembles import EnsembleCell, member_seeds
+from vqalab.study.rows import Row
 from vqalab.study.same_subset import SameSubset, same_subsets
 from vqalab.study.search import Search, searches_of
-from vqalab.study.study import Row, Study
+from vqalab.study.study import Study
 
 Work = Cell | SameSubset
 

@@ -14,8 +14,9 @@ from vqalab.metrics.answers import METRICS
 from vqalab.study.cells import Cell, CellBuilder
 from vqalab.study.document import Document
 from vqalab.study.recipe import Recipe
+from vqalab.study.rows import Row
 from vqalab.study.schema import Range, SearchSettings
-from vqalab.study.study import Row, Study
+from vqalab.study.study import Study
 from vqalab.study.sweeps import choosing_metrics, validation_value
 
 

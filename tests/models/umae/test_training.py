@@ -50,6 +50,17 @@ def test_each_way_of_finetuning_changes_just_its_own_weights(umae, backbone):
     assert all(map(plan.is_finished, plan.slots))
 
 
+@pytest.mark.parametrize("backbone", ["blip", "ofa", "florence"])
+def test_lora_in_bfloat16_trains_as_in_float32(umae, backbone):
+    if backbone != "blip":
+        getattr(tiny, f"write_{backbone}")(umae.folder / backbone)
+    umae.add(f"model.backbone: ./{backbone}\nmodel.image_size: 64\ndata.scenes: 20")
+    umae.add("grid: {train.precision: [float32, bfloat16]}\ndecode.qa-e.max_tokens: 3")
+    plan = umae.compute("model.finetune=lora", "train.epochs=1", "decode.q-a.max_tokens=2")
+    full, half = (trained(plan, "umae", cell).facts["curve"][0] for cell in range(2))
+    assert half == pytest.approx(full, rel=0.05) and all(map(plan.is_finished, plan.slots))
+
+
 def test_accumulation_and_checkpointing_give_the_same_model(umae):
     whole, plan = learnt(umae, *STILL), umae.twin().plan(*STILL)
     stage = plan.slots[0].cell.trained["umae"]

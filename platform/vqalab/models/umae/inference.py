@@ -19,7 +19,7 @@ from vqalab.models.umae.answering import Asked, Generator
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.network import restore
 from vqalab.models.umae.prompts import explained_answer
-from vqalab.models.umae.sights import Sights
+from vqalab.models.umae.sights import Sights, images_per_batch
 from vqalab.precision import autocast
 from vqalab.store.arrays import TableWriter
 from vqalab.store.artefact import Artefact
@@ -58,7 +58,8 @@ def decode_part(
     """QA→E adds its columns to the predictions of `answers`."""
     device, decode_batch = runs[0].device, runs[0].tuning.decode_batch
     network = restore(design, load_file(weights / WEIGHTS) if weights else {}, device, precision)
-    generator, sights = Generator(design, network, decode_batch), Sights(inputs, precision)
+    generator = Generator(design, network, decode_batch)
+    sights = Sights(inputs, precision, images_per_batch(design.backbone, device))
     table = inputs["rows"].read().combine_chunks()
     earlier = answers.table("predictions").sort_by("id") if answers else table.select(["id"])
     objects = inputs.get("objects") and inputs["objects"].of(table["image"].to_pylist())

@@ -53,7 +53,9 @@ def extract(run: Run, source: BackboneSource, precision: str, images: ImageBatch
 class Sights:
     """For the rows of one part."""
 
-    def __init__(self, inputs: Inputs, precision: str) -> None:
+    def __init__(self, inputs: Inputs, precision: str, at_once: int | None = None) -> None:
+        """Training sees a batch's pictures at once, since FSDP's workers must call alike."""
+        self._at_once = at_once
         self._pictures, self._stored = inputs.get("pictures"), inputs.get("sights")
         self._dtype = getattr(torch, precision)
         self.image_of: np.ndarray | None = None
@@ -75,7 +77,10 @@ class Sights:
             return network.tensor(stored).view(self._dtype), own
         pictures = [self._pictures.by_id[self._ids[image]] for image in images]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return seen(network, pool.map(lambda own: network.pixels(own.load()), pictures)), own
+            pixels = list(pool.map(lambda own: network.pixels(own.load()), pictures))
+        size = self._at_once or len(pixels)
+        pieces = [seen(network, pixels[n : n + size]) for n in range(0, len(pixels), size)]
+        return torch.cat(pieces), own
 
 
 def _stored_as(precision: str) -> torch.dtype:

@@ -118,7 +118,7 @@ class BackboneSource(Keyed):
             from vqalab.models.umae.backbones.blip import Blip
 
             return Blip(folder, self.image_size).eval()
-        from vqalab.models.umae.backbones.generic import load_generic
+        from vqalab.models.umae.backbones.auto import load_generic
 
         return load_generic(folder, self.image_size, self.processor).eval()
 

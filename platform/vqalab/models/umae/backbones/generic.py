@@ -7,45 +7,25 @@ the model computes from pixels, and refuses a model for which it does not.
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from vqalab.decoding.decoder import Steps
 from vqalab.errors import InputError
 from vqalab.models.umae.backbones.base import Backbone, Tokens
 from vqalab.models.umae.backbones.layout import Frame, processed, reply_frame
-from vqalab.store.pretrained import load_whole
 
 _PROBE = "What is this?"
 _PROBE_TOLERANCE = 2e-3
 
 
-def load_generic(folder: Path, image_size: int, options: Mapping[str, Any]) -> Backbone:
-    model = load_whole(transformers.AutoModelForImageTextToText, folder)
-    processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
-    images = processor.image_processor
-    if hasattr(images, "do_image_splitting"):  # tiles of an enlarged small image add only cost
-        images.do_image_splitting = False
-    for name, value in options.items():
-        if not hasattr(images, name):
-            raise InputError(f"model.processor: {type(images).__name__} has no setting '{name}'")
-        setattr(
-            images, name, type(getattr(images, name))(**value) if type(value) is dict else value
-        )
-    kind = _EncoderDecoder if model.config.is_encoder_decoder else _DecoderOnly
-    return kind(model, processor, image_size)
-
-
 @dataclass(frozen=True)
-class _Read:
+class Read:
     states: Tensor
     """[prompts, length, channels]: the encoder's output, or a decoder's input."""
     present: Tensor
@@ -53,7 +33,7 @@ class _Read:
     """[…, prompts, length]; some models give a token a position on several axes."""
 
 
-class _Generic(Backbone):
+class Generic(Backbone):
     def __init__(self, model: Any, processor: Any, image_size: int) -> None:
         super().__init__()
         self.model, self._processor, self._size = model, processor, (image_size, image_size)
@@ -147,134 +127,6 @@ class _Generic(Backbone):
 
     def prompt_table(self) -> nn.Embedding:
         return self.model.get_input_embeddings()
-
-
-class _DecoderOnly(_Generic):
-    def _own_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        given: dict[str, Any] = {}
-        decoder = self.model.get_decoder()
-        with decoder.register_forward_pre_hook(
-            lambda _, __, kw: given.update(kw), with_kwargs=True
-        ):
-            logits = self.model(**inputs, logits_to_keep=1).logits[:, -1]
-        # Some models place an image's tokens on a grid. Words go on counting from its end.
-        head = len(self._frames[True].head)
-        positions = given.get("position_ids")
-        self._head_positions = None if positions is None else positions[..., : head + 1]
-        return logits
-
-    def read(self, sights: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]) -> _Read:
-        words, present = self._embedded(sights, image_of, prompts, "left")
-        positions = (present.cumsum(1) - 1).clamp(min=0)
-        if sights is not None and self._head_positions is not None:
-            known = self.tensor(self._head_positions)[..., 0, :]
-            within = positions.clamp(max=known.shape[-1] - 1)
-            positions = known[..., within] + positions - within
-        return _Read(words, present, positions)
-
-    def follow(self, read: _Read, prompt_of: np.ndarray, outputs: Sequence[Tokens]) -> Tensor:
-        assert read.positions is not None
-        rows, (tokens, real) = self.tensor(prompt_of), self._padded(outputs)
-        positions = read.positions[..., rows, :]
-        onwards = torch.arange(1, tokens.shape[1], device=self.device)
-        logits = self.model(
-            inputs_embeds=torch.cat([read.states[rows], self.prompt_table()(tokens[:, :-1])], 1),
-            attention_mask=torch.cat([read.present[rows], torch.ones_like(real[:, 1:])], 1),
-            position_ids=torch.cat([positions, positions[..., -1:] + onwards], -1),
-            logits_to_keep=tokens.shape[1],
-            use_cache=False,
-        ).logits
-        return logits[real.bool()]
-
-    def steps(self, read: _Read) -> Steps:
-        return _DecoderSteps(self, read)
-
-
-class _DecoderSteps:
-    def __init__(self, backbone: _Generic, read: _Read) -> None:
-        assert read.positions is not None
-        self._backbone, self._words = backbone, read.states
-        self._present, self._positions = read.present, read.positions
-        self._cache: Any = None
-
-    def first(self) -> Tensor:
-        output = self._backbone.model(
-            inputs_embeds=self._words,
-            attention_mask=self._present,
-            position_ids=self._positions,
-            cache=self._cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
-        self._cache = output.cache
-        return output.logits[:, -1]
-
-    def next(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        backbone, rows = self._backbone, self._backbone.tensor(parents)
-        if not np.array_equal(parents, np.arange(len(self._present))):
-            self._cache.reorder_cache(rows)
-        self._words = backbone.prompt_table()(backbone.tensor(tokens)[:, None])
-        self._present = nn.functional.pad(self._present[rows], (0, 1), value=1)
-        self._positions = self._positions[..., rows, -1:] + 1
-        return self.first()
-
-
-class _EncoderDecoder(_Generic):
-    @property
-    def opening(self) -> list[int]:
-        """The decoder's given inputs. BART's descendants have two."""
-        config = self.model.generation_config
-        start = config.decoder_start_token_id
-        start = config.bos_token_id if start is None else start
-        return [start, *[config.forced_bos_token_id] * (config.forced_bos_token_id is not None)]
-
-    def _own_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return self.model(**inputs, decoder_input_ids=torch.tensor([self.opening])).logits[:, -1]
-
-    def read(self, sights: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]) -> _Read:
-        words, present = self._embedded(sights, image_of, prompts, "right")
-        return _Read(
-            self.model.get_encoder()(inputs_embeds=words, attention_mask=present)[0], present
-        )
-
-    def decoded(self, read: _Read, rows: Tensor, tokens: Tensor, **options: Any) -> Any:
-        states = transformers.modeling_outputs.BaseModelOutput(read.states[rows])
-        mask = read.present[rows]
-        return self.model(
-            encoder_outputs=states, attention_mask=mask, decoder_input_ids=tokens, **options
-        )
-
-    def follow(self, read: _Read, prompt_of: np.ndarray, outputs: Sequence[Tokens]) -> Tensor:
-        tokens, real = self._padded([[*self.opening, *output[:-1]] for output in outputs])
-        logits = self.decoded(read, self.tensor(prompt_of), tokens, use_cache=False).logits
-        given = len(self.opening) - 1
-        return logits[:, given:][real[:, given:].bool()]
-
-    def steps(self, read: _Read) -> Steps:
-        return _EncoderDecoderSteps(self, read)
-
-
-class _EncoderDecoderSteps:
-    def __init__(self, backbone: _EncoderDecoder, read: _Read) -> None:
-        self._backbone, self._read = backbone, read
-        self._rows = backbone.tensor(np.arange(len(read.states)))
-        self._cache: Any = None
-
-    def first(self) -> Tensor:
-        return self._step(self._backbone.tensor([self._backbone.opening] * len(self._rows)))
-
-    def next(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        rows = self._backbone.tensor(parents)
-        if not np.array_equal(parents, np.arange(len(self._rows))):
-            self._cache.reorder_cache(rows)
-        self._rows = self._rows[rows]
-        return self._step(self._backbone.tensor(tokens)[:, None])
-
-    def _step(self, tokens: Tensor) -> Tensor:
-        options = {"cache": self._cache, "use_cache": True}
-        output = self._backbone.decoded(self._read, self._rows, tokens, **options)
-        self._cache = output.cache
-        return output.logits[:, -1]
 
 
 def _outermost(modules: Sequence[nn.Module]) -> list[nn.Module]:

@@ -1,0 +1,29 @@
+"""Loading any of transformers' image-text-to-text models."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from vqalab.errors import InputError
+from vqalab.models.umae.backbones.base import Backbone
+from vqalab.models.umae.backbones.decoder_only import DecoderOnly
+from vqalab.models.umae.backbones.encoder_decoder import EncoderDecoder
+from vqalab.store.pretrained import load_whole
+
+
+def load_generic(folder: Path, image_size: int, options: Mapping[str, Any]) -> Backbone:
+    model = load_whole(transformers.AutoModelForImageTextToText, folder)
+    processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+    images = processor.image_processor
+    if hasattr(images, "do_image_splitting"):  # tiles of an enlarged small image add only cost
+        images.do_image_splitting = False
+    for name, value in options.items():
+        if not hasattr(images, name):
+            raise InputError(f"model.processor: {type(images).__name__} has no setting '{name}'")
+        setattr(
+            images, name, type(getattr(images, name))(**value) if type(value) is dict else value
+        )
+    kind = EncoderDecoder if model.config.is_encoder_decoder else DecoderOnly
+    return kind(model, processor, image_size)
