@@ -3,6 +3,7 @@
 import os
 import queue
 import signal
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -55,7 +56,9 @@ def serve(
     if not address:
         require_free(host, port)
         fitted(launch, [local_node()], is_private=True)
+    print("Starting…" + " A busy cluster makes this wait." * bool(address), file=sys.stderr)
     with connected(address):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray's own prints a stack
         from vqalab.serving.server import deploy
 
         def start(launch: Launch) -> None:

@@ -1,7 +1,6 @@
 """The commands that go from results to answers."""
 
 import json
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -104,7 +103,6 @@ def serve(
     def say(line: str) -> None:
         print(line, file=output, flush=True)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with guarded():
         if config and address:
             raise InputError("--config only writes a file, so --address has no effect")
@@ -112,7 +110,6 @@ def serve(
             serve_api.write_serve_config(target, host, port, workspace, config)
             say(f"wrote {config}")
             return
-        print("Starting…" + " On a busy cluster this waits for room." * bool(address))
         try:
             serve_api.serve(target, host, port, workspace, address, say)
         except KeyboardInterrupt:

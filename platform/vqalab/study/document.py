@@ -25,7 +25,10 @@ def read_document(file: Path, _children: Sequence[Path] = ()) -> Document:
         raise InputError(f"{file}: a study file is at most {MAX_BYTES:,} bytes")
     own = _Parser(str(file), file.resolve().parent).parse(File(str(file)).read_text())
     if not isinstance(own, dict):
-        raise InputError(f"{file}: a study file holds keys such as 'data:' and 'model:'")
+        raise InputError(
+            f"{file}: a study file holds keys such as 'data:' and 'model:', and a deployment "
+            "file 'models:'"
+        )
     document: Document = {}
     if "extends" in own:
         place, name = place_of(own, ["extends"]), own.pop("extends")

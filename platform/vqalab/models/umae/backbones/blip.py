@@ -59,11 +59,12 @@ class Blip(PackedBackbone):
         opening, closing = self._tokenizer.cls_token_id, self._tokenizer.sep_token_id
         prompts = [[opening, *prompt, closing] for prompt in prompts]
         context = WholeTexts(prompts, self.device, causal=False)
-        image, readers = None, None
-        if sights is not None:
-            image = _Image(sights, None)
-            owners = np.repeat(image_of, [len(prompt) for prompt in prompts])
-            readers = Seats(owners, len(sights), self.device)
+        if sights is None:  # without its cross-attention BLIP is not blind but broken
+            side = self._resizing[0]
+            blank = torch.zeros(1, 3, side, side, device=self.device)
+            sights, image_of = self.see(pixel_values=blank), np.zeros(len(prompts), int)
+        owners = np.repeat(image_of, [len(prompt) for prompt in prompts])
+        image, readers = _Image(sights, None), Seats(owners, len(sights), self.device)
         words = self.embed_prompt(self.joined(prompts))
         states = _run(self.model.text_encoder, words, context, image, readers)
         return Memory(context.seats.rows(states), context.seats.taken())
@@ -119,23 +120,18 @@ class _TextLayer(nn.Module):
         self.number, own = number, layer.attention.self
         self.heads = Heads(own.num_attention_heads, own.attention_head_size**-0.5)
 
-    def forward(
-        self, states: Tensor, context: Context, memory: Memory | None, readers: Seats
-    ) -> Tensor:
+    def forward(self, states: Tensor, context: Context, memory: Memory, readers: Seats) -> Tensor:
         own = self.attention.self
         projected = [own.query(states), own.key(states), own.value(states)]
         states = self.attention.output(context.attend(self.number, self.heads, projected), states)
-        if memory is not None:
-            own = self.crossattention.self
-            queries, projections = own.query(states), (own.key, own.value)
-            attended = memory.attend(self.number, self.heads, queries, readers, projections)
-            states = self.crossattention.output(attended, states)
+        own = self.crossattention.self
+        queries, projections = own.query(states), (own.key, own.value)
+        attended = memory.attend(self.number, self.heads, queries, readers, projections)
+        states = self.crossattention.output(attended, states)
         return self.output(self.intermediate(states), states)
 
 
-def _run(
-    stack: Any, words: Tensor, context: Context, memory: Memory | None, readers: Seats | None
-) -> Tensor:
+def _run(stack: Any, words: Tensor, context: Context, memory: Memory, readers: Seats) -> Tensor:
     embeddings = stack.embeddings
     states = words + embeddings.position_embeddings(context.positions)
     states = embeddings.dropout(embeddings.LayerNorm(states))
