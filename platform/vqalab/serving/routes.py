@@ -71,8 +71,9 @@ def create_app(service: Service, key_sha256: str | None) -> FastAPI:
 
 
 def _listing(name: str, service: Service) -> dict[str, Any]:
-    label = service.require(name).card["label"]
-    return {"id": name, "object": "model", "created": 0, "owned_by": "vqalab", "label": label}
+    card = service.require(name).card
+    own = {"label": card["label"], "seed": card["seed"]}
+    return {"id": name, "object": "model", "created": 0, "owned_by": "vqalab"} | own
 
 
 async def _refused(_: Request, error: Exception) -> Response:

@@ -27,9 +27,9 @@ async function call(path, options = {}) {
 async function listModels() {
   try {
     const {data} = await call("v1/models");
-    const boxes = data.map(({id, label}) => {
+    const boxes = data.map(({id, label, seed}) => {
       const box = Object.assign(element("input"), {type: "checkbox", value: id, checked: true});
-      box.dataset.title = id === label ? id : `${id} · ${label}`;
+      box.dataset.title = `${id} · ${label}, seed ${seed}`;
       return element("label", "", box, ` ${id}`);
     });
     byId("models").replaceChildren(element("legend", "", "Models"), ...boxes);
@@ -68,12 +68,12 @@ function facts(reply) {
   const listed = (items, show) => items?.map(show).join(", ");
   const rows = {
     Choice: reply.choice,
-    Perplexity: listed(reply.perplexities, (own) => `${own.choice} ${own.perplexity.toPrecision(3)}`),
-    Otherwise: listed(reply.alternatives.slice(0, 3), (own) => `${own.answer} ${percent(own.confidence)}`),
+    Perplexity: listed(reply.perplexities, (own) => `${own.choice} (${own.perplexity.toPrecision(3)})`),
+    Otherwise: listed(reply.alternatives.slice(0, 3), (own) => `${own.answer} (${percent(own.confidence)})`),
     Route: reply.route,
     Checks: reply.extracted_concept,
     Cluster: reply.cluster?.answers.join(", "),
-    Concepts: listed(reply.concepts, (own) => `${own.concept} ${percent(own.probability)}`),
+    Concepts: listed(reply.concepts, (own) => `${own.concept} (${percent(own.probability)})`),
     Objects: reply.objects?.join(", "),
     Note: reply.notes?.join("; "),
   };
