@@ -8,11 +8,10 @@ from PIL import Image
 
 from tests.lab import read_dataset
 from vqalab import InputError
-from vqalab.data.backbone import Backbone
+from vqalab.data.backbone import Backbone, Extractor
 from vqalab.data.formats.shapes import COLOURS
 from vqalab.data.images import decode_image
 from vqalab.store.pretrained import Pretrained
-from vqalab.store.workspace import Workspace
 
 
 def encoded(image, format, **options):
@@ -65,7 +64,7 @@ def test_phone_photos_are_turned_upright():
 def test_features_equal_timms_own_on_real_weights(real_data, tmp_path):
     name = "timm/resnet18.a1_in1k"
     photo = min((real_data / "mini" / "coco" / "val2014").iterdir())
-    backbone = Backbone(Pretrained.resolve(name, Workspace.open(tmp_path)), 128, -1)
+    extractor = Extractor("cpu", Pretrained.resolve(name), 128, -1, "float32")
     reference = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
     options = {
         "input_size": 128,
@@ -74,7 +73,8 @@ def test_features_equal_timms_own_on_real_weights(real_data, tmp_path):
         "interpolation": "bicubic",
     }
     with torch.no_grad():
-        ours = backbone(torch.tensor(backbone.pixels(photo.read_bytes()))[None])[0]
+        (stored,) = extractor.features([extractor.pixels(decode_image(photo.read_bytes()))])
+        ours = torch.from_numpy(stored).float()
         pixels = timm.data.create_transform(**options)(Image.open(photo).convert("RGB"))
         theirs = reference.forward_features(pixels[None])[0].flatten(1).T
     torch.testing.assert_close(ours, theirs / theirs.square().mean().sqrt(), atol=1e-3, rtol=1e-3)

@@ -12,7 +12,7 @@ def test_san_and_gvqa_learn_to_look(ray_running, tmp_path):
     study = tmp_path / "ordinary.yaml"
     study.write_text(f"extends: {QUICKSTART}\ndata.resplit: null\nseeds: [0]")
     scores = accuracies(vqalab.run(study, workspace=tmp_path, progress=False))
-    assert len(scores) == 5 and min(scores.values()) > 85, scores
+    assert len(scores) == 6 and min(scores.values()) > 85, scores
 
 
 def test_a_grid_runs_on_real_photos_and_questions(ray_running, real_data, lab):

@@ -111,7 +111,9 @@ split_seeds: [0, 1]
     def owners(*overrides):
         searches = lab.plan(*overrides).searches
         assert all(
-            list(c.scores) == ["val-changed-priors"] for s in searches for c in s.waiting_for
+            [own.part for own in c.scored] == ["val-changed-priors"]
+            for s in searches
+            for c in s.waiting_for
         )
         return [("+".join(row.variant for row in s.rows), s.split_seed) for s in searches]
 
