@@ -151,7 +151,7 @@ def _described(cell: Cell, plan: Plan) -> dict[str, Any]:
     epochs = {
         name: plan.ledger.artefact(own).facts["best_epoch"] for name, own in cell.trained.items()
     }
-    decoding = {task: own.for_task(task).given for task, own in cell.decoding.items()}
+    decoding = cell.decoding_as_json
     settings = _without_folders(cell.recipe.as_json()) | ({"decode": decoding} if decoding else {})
     return {"label": cell.row.label, "seed": cell.seed, "best_epochs": epochs, "settings": settings}
 

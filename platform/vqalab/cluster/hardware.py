@@ -40,10 +40,7 @@ class Allocation:
             # Half of a GPU's share of CPUs decodes its images; the rest runs the light stages.
             share = gpus * min(node.cpus / node.gpus for node in with_gpus) / 2
             cpus = min(max(int(share), 1), _MOST_CPUS_PER_GPU)
-        per_gpu = math.floor(1 / gpus + 1e-9) if gpus else 0
-        places = sum(
-            int(min(node.cpus // cpus, node.gpus * per_gpu if gpus else math.inf)) for node in nodes
-        )
+        places = int(places_on(nodes, cpus, gpus))
         if places < resources.workers:
             raise InputError(
                 f"resources: {resources.workers} worker(s) with {cpus} CPU(s) and {gpus:g} GPU(s) "
@@ -57,6 +54,14 @@ class Allocation:
     def in_place(self) -> bool:
         """Whether training is cheaper where it stands than through a launch of Ray Train."""
         return self.workers == 1 and not self.gpus
+
+
+def places_on(nodes: Sequence[Node], cpus: float, gpus: float) -> float:
+    """How many processes of this size fit at once; infinite if they reserve nothing."""
+    per_gpu = math.floor(1 / gpus + 1e-9) if gpus else 0
+    by_cpus = (node.cpus // cpus if cpus else math.inf for node in nodes)
+    by_gpus = (math.floor(node.gpus * per_gpu) if gpus else math.inf for node in nodes)
+    return sum(map(min, by_cpus, by_gpus))
 
 
 def local_node() -> Node:

@@ -78,6 +78,9 @@ class Extractor:
         return features.half().cpu().numpy()
 
 
+_loaded = lru_cache(maxsize=1)(Extractor)
+
+
 def measure(run: Run, model: Pretrained, size: int, layer: int) -> dict[str, Any]:
     """Try the backbone on a blank image, so that wrong settings show before Ray starts."""
     try:
@@ -97,8 +100,3 @@ def extract(run: Run, images: ImageBatch, **settings: Any) -> None:
     for pixels in images.prepared(backbone.pixels, backbone.batch_size, torch.get_num_threads()):
         writer.append(backbone.features(pixels))
     run.output.save_json("images", images.ids)
-
-
-@lru_cache(maxsize=1)
-def _loaded(device: str, **settings: Any) -> Extractor:
-    return Extractor(device, **settings)

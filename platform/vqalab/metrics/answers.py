@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from vqalab.data.question_types import NUMBER, OTHER, YES_NO
 from vqalab.metrics.accuracy import EVALUATORS, percentage
 from vqalab.metrics.normalization import normalize
+from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.metrics.stemming import stemmer
 
 LABEL_COLUMNS = (
@@ -118,7 +119,7 @@ def task_metric(tables: Sequence[pa.Table], evaluator: str) -> str:
         own.column_names for own in tables if {"credit", "choice_credit"} & {*own.column_names}
     ]
     all_chose = all("choice_credit" in columns for columns in answered)
-    prefers_choice = evaluator in ("aokvqa", "vcr") or not all("credit" in c for c in answered)
+    prefers_choice = evaluator in JUDGED_BY_CHOICE or not all("credit" in c for c in answered)
     return "multiple_choice" if all_chose and prefers_choice else "accuracy"
 
 

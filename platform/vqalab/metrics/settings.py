@@ -10,6 +10,8 @@ from vqalab.settings import PathOrHubName, Settings
 
 TextMetric = Literal["bleu", "rouge_l", "meteor", "cider", "spice", "bertscore"]
 TEXT_METRICS: tuple[TextMetric, ...] = get_args(TextMetric)
+JUDGED_BY_CHOICE = ("aokvqa", "vcr")
+"""The formats that have their own evaluator, by the same name."""
 Subset = Literal["right", "all", "majority"]
 
 
@@ -35,7 +37,7 @@ class ScoreSettings(Settings):
         return [re.sub(r"^bleu_?[1-4]$", "bleu", name) for name in spelled]
 
     def evaluator_for(self, format: str) -> str:
-        if format not in ("aokvqa", "vcr"):
+        if format not in JUDGED_BY_CHOICE:
             return self.evaluator or "vqa-2021"
         if self.evaluator:
             raise InputError(f"{format} has its own evaluator; {self.evaluator} does not apply")

@@ -119,7 +119,7 @@ def _records(plan: Plan) -> Iterator[Record]:
         settings = cell.settings()
         models = {name: plan.ledger.find(stage) for name, stage in cell.trained.items()}
         epochs = {name: model and model.facts.get("best_epoch") for name, model in models.items()}
-        decoding = {task: own.for_task(task).given for task, own in cell.decoding.items()}
+        decoding = cell.decoding_as_json
         for own in cell.scored:
             yield slot.identity | {
                 "settings": settings,

@@ -1,6 +1,5 @@
 """From what `vqalab serve` was given to the application's arguments. This module needs no Ray."""
 
-import math
 import os
 import socket
 from collections.abc import Callable, Sequence
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vqalab.bundles.format import INDEX, Bundle
-from vqalab.cluster.hardware import Node
+from vqalab.cluster.hardware import Node, places_on
 from vqalab.errors import InputError
 from vqalab.serving.guard import KEY_VARIABLE, is_loopback, key_digest
 from vqalab.serving.settings import Capacity, Deployment, Launch, ModelSource
@@ -53,14 +52,7 @@ def fitted(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> Launch
     if launch.cpus is None and is_private:  # nothing else runs here, so nothing need be reserved
         changes["threads"] = max(int(nodes[0].cpus) // replicas.max, 1)
     cpus = changes["cpus"] = launch.cpus or (None if is_private else 1)
-    places = sum(
-        min(
-            node.cpus // cpus if cpus else 1e6,
-            node.gpus * math.floor(1 / gpus + 1e-9) if gpus else 1e6,
-        )
-        for node in nodes
-    )
-    if places < replicas.min:
+    if places_on(nodes, cpus or 0, gpus) < replicas.min:
         raise InputError(
             f"{replicas.min} replica(s) with {cpus or 1} CPU(s) and {gpus:g} GPU(s) each do not "
             f"fit on {sum(node.cpus for node in nodes):g} CPU(s) and {all_gpus:g} GPU(s)"

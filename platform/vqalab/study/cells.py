@@ -11,6 +11,7 @@ from vqalab.data.word_vectors import DEFAULT_VECTORS, resolve_vectors
 from vqalab.decoding.settings import ANSWER, EXPLAIN, Decoding, Task
 from vqalab.errors import InputError
 from vqalab.metrics.scoring import Scoring
+from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.models.family import Route, Setup
 from vqalab.store.files import File, hashed
 from vqalab.store.ledger import Ledger
@@ -71,6 +72,10 @@ class Cell:
     def caveat(self, format: str) -> str | None:
         caveats = (own.recipe.model.caveat(own.setup, format) for own in self.models)
         return next(filter(None, caveats), None)
+
+    @property
+    def decoding_as_json(self) -> dict[Task, dict[str, Any]]:
+        return {task: own.for_task(task).given for task, own in self.decoding.items()}
 
     def settings(self) -> dict[str, Any]:
         return self.recipe.as_json()
@@ -169,7 +174,7 @@ class Cell:
 
     def scoring(self, member: Member, *, explains: bool) -> Scoring:
         format, name = member.settings.format, self.recipe.score.word_vectors
-        if format in ("aokvqa", "vcr"):  # which are judged by their choices
+        if format in JUDGED_BY_CHOICE:
             name = name or DEFAULT_VECTORS
         vectors = self.setup.word_vectors(name) if name else None
         return Scoring(format, self.recipe.score, vectors, explains)

@@ -8,6 +8,7 @@ from vqalab.data.features import FeatureReader
 from vqalab.data.parts import Part
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, MAX_SETTINGS, Task
 from vqalab.errors import InputError
+from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.models.family import Inputs, Setup
 from vqalab.models.predictor import Served
 from vqalab.models.umae.backbones.catalog import BackboneSource
@@ -27,7 +28,6 @@ _TRAINING_ADVICE = (
     "resources.fsdp with more workers; or choose model.finetune: lora"
 )
 _DECODING_ADVICE = "lower resources.decode_batch"
-_JUDGED_BY_CHOICE = ("aokvqa", "vcr")
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Stages:
         elif self.model.explain == "gold":
             columns += ["answer", "choices", "correct_choice"]
         else:
-            arguments["explains_choice"] = self.setup.format in _JUDGED_BY_CHOICE
+            arguments["explains_choice"] = self.setup.format in JUDGED_BY_CHOICE
         arguments |= {
             "design": design,
             "weights": weights,
