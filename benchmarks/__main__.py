@@ -6,7 +6,17 @@ import json
 import sys
 from contextlib import redirect_stdout
 
-NAMES = ("ablation", "data", "decoding", "finetune", "memory", "scoring", "serving", "soak")
+NAMES = (
+    "ablation",
+    "cells",
+    "data",
+    "decoding",
+    "finetune",
+    "memory",
+    "scoring",
+    "serving",
+    "soak",
+)
 
 
 def main() -> None:

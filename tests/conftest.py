@@ -16,6 +16,14 @@ torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
+# For the tests' own S3 server. Set here, since Ray's workers inherit it when Ray starts.
+S3_KEY = {"accessKey": "test", "secretKey": "only-for-tests"}
+os.environ |= {
+    "AWS_ACCESS_KEY_ID": S3_KEY["accessKey"],
+    "AWS_SECRET_ACCESS_KEY": S3_KEY["secretKey"],
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
 
 def unavailable(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

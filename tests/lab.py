@@ -138,6 +138,12 @@ class Lab:
         return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=600)
 
 
+def finished_at(lab):
+    """When each stage of the workspace was written."""
+    manifests = lab.workspace.glob("stages/**/manifest.json")
+    return {str(manifest): manifest.stat().st_mtime_ns for manifest in manifests}
+
+
 def computed(plan):
     return Counter(plan.ledger.asked[key].title for key in plan.ledger.computed)
 

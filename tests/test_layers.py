@@ -6,6 +6,7 @@ import vqalab
 # Each may import only those after it.
 ORDER = [
     "cli",
+    "job_api",
     "serve_api",
     "api",
     "score_api",

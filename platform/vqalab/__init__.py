@@ -8,17 +8,20 @@ from vqalab.errors import InputError
 if TYPE_CHECKING:
     from vqalab.api import Results, plan, run
     from vqalab.bundles.model import Model, load
+    from vqalab.job_api import submit
     from vqalab.score_api import Scores, read, score
     from vqalab.serve_api import export
 
 __all__ = [
     "InputError", "Model", "Results", "Scores", "export", "load", "plan", "read", "run", "score",
+    "submit",
 ]  # fmt: skip
 _MODULES = {
     **dict.fromkeys(("Results", "plan", "run"), "api"),
     **dict.fromkeys(("Model", "load"), "bundles.model"),
     **dict.fromkeys(("Scores", "read", "score"), "score_api"),
     "export": "serve_api",
+    "submit": "job_api",
 }
 
 

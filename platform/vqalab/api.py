@@ -1,7 +1,8 @@
 """What the command line and Python users call."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,14 @@ from vqalab.cluster.progress import Progress
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
 from vqalab.report.results import Results
-from vqalab.settings import absolute, require_path
+from vqalab.settings import require_path
+from vqalab.store import presence
+from vqalab.store.garbage import Garbage
 from vqalab.store.ledger import Ledger
+from vqalab.store.places import Place
+from vqalab.store.sources import Sources
 from vqalab.store.workspace import Workspace
+from vqalab.study.keeping import Keeper, sources_file
 from vqalab.study.plan import Plan
 from vqalab.study.preview import preview
 from vqalab.study.study import Study
@@ -38,24 +44,39 @@ def run(
     has already initialised is used as it is. A wrong study or dataset raises `InputError`; a
     failed cell does not raise, and is listed in the result's `failures`.
     """
-    console = Console(stderr=True, quiet=not progress)
+    loaded = load_study(study, set)
+    loaded.require_data()
+    with occupied(workspace) as own:
+        return run_in(own, loaded, address, Console(stderr=True, quiet=not progress))
+
+
+def run_in(workspace: Workspace, study: Study, address: str | None, console: Console) -> Results:
     with console.status("Checking the study and its data"):
-        planned = load_plan(study, set, workspace)
+        planned = _planned(study, workspace)
+    keeper = Keeper(planned)
+    keeper.record()
     if planned.runnable():
         planned.require_scorers()
-        resources = planned.study.outline.resources
-        elsewhere = address is not None or is_connected()
+        resources, elsewhere = study.outline.resources, address is not None or is_connected()
         if not elsewhere:
             Allocation.of(resources, [local_node()])
         with connected(address):
-            from vqalab.cluster.executor import cluster_precision, execute
+            from vqalab.cluster import nodes
+            from vqalab.cluster.executor import execute
 
-            native = cluster_precision(resources) if elsewhere else _native_precision(planned.study)
+            allocation, native = nodes.cluster_allocation(resources), _native_precision(study)
+            if elsewhere:
+                expected = nodes.Expectation.of(workspace, study.paths(), planned.scorers())
+                nodes.require_visible(expected)
+                native = nodes.training_precision(allocation, expected)
             planned = _with_pinned_precision(planned, native, console)
+            keeper = Keeper(planned)
             with Progress(planned, console).shown() as shown:
-                execute(planned, shown)
-        planned.drop_search_checkpoints()
-    return Results.write(planned)
+                execute(planned, keeper, allocation, shown)
+    keeper.record_sources()
+    results = Results.write(planned)
+    keeper.conclude()
+    return results
 
 
 def plan(
@@ -71,30 +92,62 @@ def report(
     study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
 ) -> Results:
     """The results so far, also of an unfinished study, without starting Ray."""
-    if not absolute(workspace).is_dir():
-        raise InputError(f"{workspace}: no such workspace")
-    planned = load_plan(study, set, workspace)
-    if not any(map(planned.is_finished, planned.slots)):  # an empty report would replace a full one
-        raise InputError(
-            f"{study}: no run with these settings has finished in {workspace}; give the same --set "
-            "options as to `run`"
-        )
-    return Results.write(planned)
+    with occupied(workspace, create=False) as own:
+        planned = finished_plan(study, set, own)
+        if not any(map(planned.is_finished, planned.slots)):  # it would replace a full report
+            raise InputError(
+                f"{study}: no run with these settings has finished in {workspace}; give the same "
+                "--set options as to `run`"
+            )
+        results = Results.write(planned)
+        Keeper(planned).conclude()
+    return results
 
 
-def load_plan(file: str | Path, overrides: Overrides, location: str | Path) -> Plan:
-    """Read the study and its data, and see what the workspace already has."""
+def gc(workspace: str | Path = DEFAULT_WORKSPACE, *, delete: bool = False) -> Garbage:
+    """What no study's results and no running command need. It goes only with `delete`."""
+    with presence.announced(Workspace.open(workspace, create=False), "gc") as own:
+        garbage = Garbage.find(own)
+        if delete:
+            garbage.remove()
+    return garbage
+
+
+@contextmanager
+def occupied(location: str | Path, *, create: bool = True) -> Iterator[Workspace]:
+    with presence.announced(Workspace.open(location, create=create), "run") as workspace:
+        presence.wait_for_gc(workspace)
+        yield workspace
+
+
+def load_study(file: str | Path, overrides: Overrides) -> Study:
     if isinstance(overrides, Mapping):
         overrides = [
             f"{key}={json.dumps(value, default=_as_json)}" for key, value in overrides.items()
         ]
     require_path(file, "a study")
-    study = Study.load(file, [overrides] if isinstance(overrides, str) else overrides)
+    return Study.load(file, [overrides] if isinstance(overrides, str) else overrides)
+
+
+def load_plan(file: str | Path, overrides: Overrides, location: str | Path) -> Plan:
+    """Read the study and its data, and see what the workspace already has."""
+    study = load_study(file, overrides)
     study.require_data()
-    workspace = Workspace.open(location)
-    pin = _precision_file(study, workspace)
-    precision = json.loads(pin.read_bytes()) if pin.exists() else _native_precision(study)
-    return Plan(study, Ledger(workspace), precision)
+    return _planned(study, Workspace.open(location))
+
+
+def finished_plan(file: str | Path, overrides: Overrides, workspace: Workspace) -> Plan:
+    """For reading results. Data that this machine lacks is taken as the study's runs saw it."""
+    study = load_study(file, overrides)
+    if not (earlier := sources_file(workspace, study.name).read_json()):
+        study.require_data()
+    return _planned(study, workspace, earlier)
+
+
+def _planned(study: Study, workspace: Workspace, earlier: dict[str, Any] | None = None) -> Plan:
+    precision = _precision_file(study, workspace).read_json() or _native_precision(study)
+    sources = Sources(workspace, study.spellings(), earlier)
+    return Plan(study, Ledger(workspace, sources), precision)
 
 
 def _as_json(value: Any) -> Any:
@@ -111,19 +164,16 @@ def _native_precision(study: Study) -> str:
 def _with_pinned_precision(planned: Plan, native: str, console: Console) -> Plan:
     pin = _precision_file(planned.study, planned.ledger.workspace)
     if not pin.exists():
-        Workspace.write_json(pin, native)
-        return (
-            planned if native == planned.precision else Plan(planned.study, planned.ledger, native)
-        )
-    if native != planned.precision:
+        pin.write_json(native)
+    if (pinned := pin.read_json()) != native:
         console.print(
-            f"This study began in {planned.precision} and stays in it, though this hardware is "
+            f"This study began in {pinned} and stays in it, though this hardware is "
             f"fastest in {native}. To switch, which computes everything again, delete {pin}",
             markup=False,
         )
-    return planned
+    return planned if pinned == planned.precision else Plan(planned.study, planned.ledger, pinned)
 
 
-def _precision_file(study: Study, workspace: Workspace) -> Path:
+def _precision_file(study: Study, workspace: Workspace) -> Place:
     """What `auto` meant at the study's first run, so that any machine finds the same keys."""
     return workspace.study_folder(study.name) / "precision.json"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from vqalab.api import DEFAULT_WORKSPACE, Overrides, load_plan
+from vqalab.api import DEFAULT_WORKSPACE, Overrides, finished_plan
 from vqalab.bundles import export as exporting
 from vqalab.cluster.connection import connected
 from vqalab.cluster.hardware import local_node
@@ -18,7 +18,8 @@ from vqalab.errors import InputError
 from vqalab.serving.launching import fitted, launch_of, require_free, serve_config
 from vqalab.serving.settings import Launch, ModelSource
 from vqalab.settings import absolute
-from vqalab.store.artefact import replacing
+from vqalab.store.places import replacing
+from vqalab.store.workspace import Workspace
 from vqalab.study.plan import Plan
 
 
@@ -103,6 +104,4 @@ def _launch(target: str | Path, host: str, workspace: str | Path) -> Launch:
 
 
 def _finished_plan(study: str | Path, overrides: Overrides, workspace: str | Path) -> Plan:
-    if not absolute(workspace).is_dir():
-        raise InputError(f"{workspace}: no such workspace; `vqalab run {study}` first")
-    return load_plan(study, overrides, workspace)
+    return finished_plan(study, overrides, Workspace.open(workspace, create=False))

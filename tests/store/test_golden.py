@@ -68,7 +68,7 @@ def test_no_stage_changes_its_output_without_its_version(lab):
     # Fixed answers, so that the score stage is held exactly as well.
     test = plan.slots[0].cell.data.split.test
     fixed = Stage("fixed", answer_in_turn, {"rows": test.select("id")})
-    scoring = Scoring("table", ScoreSettings(), None, explains=False)
+    scoring = Scoring("table", ScoreSettings(), None, plan.ledger.sources.model, explains=False)
     plan.ledger.compute_here(scoring.score_stage(fixed, test))
     now = {}
     for stage in plan.ledger.asked.values():

@@ -11,6 +11,9 @@ from torch import nn
 from vqalab.errors import DeadEndError
 from vqalab.store.artefact import Draft
 from vqalab.store.job import Run, Tuning
+from vqalab.store.link import Link
+from vqalab.store.places import Disk
+from vqalab.store.workspace import Workspace
 from vqalab.training.batching import shuffled
 from vqalab.training.dropout import MaskPool, Noise
 from vqalab.training.loop import fit
@@ -50,9 +53,8 @@ class Line:
 @pytest.fixture
 def train(tmp_path):
     def train(objective, budget=None, name="a", **settings):
-        run = Run(
-            Draft(tmp_path), 7, "cpu", tmp_path / name, Tuning(0), budget, tmp_path / "status"
-        )
+        link = Link(Workspace(Disk(tmp_path)), name)
+        run = Run(Draft(tmp_path), 7, "cpu", Disk(tmp_path / name), Tuning(0), budget, link)
         defaults = {"epochs": 3, "batch_size": 2, "lr": 0.01, "precision": "float32"}
 
         def build():

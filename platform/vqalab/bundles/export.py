@@ -81,7 +81,7 @@ def in_workspace(plan: Plan, cell: Cell, dataset: str | None) -> Path:
     trained = (stage for own in cell.models for stage in own.trained.values())
     times = [plan.ledger.artefact(stage).manifest["finished"] for stage in trained]
     key = key_of([FORMAT_VERSION, plan.study.name, cell.row.label, dataset, cell.goals, times])
-    folder = plan.ledger.workspace.root / "bundles" / key
+    folder = plan.ledger.workspace.root.local / "bundles" / key
     if not folder.exists():
         export(plan, cell, folder, dataset)
     return folder

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from vqalab.data.word_vectors import VectorTable
 from vqalab.errors import InputError
 from vqalab.settings import absolute, require_path
-from vqalab.store.artefact import MANIFEST, Artefact
+from vqalab.store.artefact import MANIFEST, Artefact, Draft
 from vqalab.store.files import File, HashedFile, file_digest
 from vqalab.store.keys import digest, key_of
 from vqalab.store.ledger import Ledger
@@ -87,10 +87,12 @@ def _copy(value: Stage | Pretrained | HashedFile, part: Path, ledger: Ledger) ->
     elif isinstance(value, Pretrained):
         value.copy_to(part)
     else:
-        artefact = ledger.artefact(value)
-        if not artefact.is_whole():
-            raise InputError(f"{artefact.folder}: no longer whole; run the study again")
-        shutil.copytree(artefact.folder, part, dirs_exist_ok=True)
+        if any(stage.kind != "light" for stage in ledger.missing([value]).values()):
+            raise InputError(f"{ledger.artefact(value).place}: not whole; run the study again")
+        artefact = ledger.compute_here(value)
+        for name in artefact.manifest["files"]:
+            shutil.copyfile(artefact / name, part / name)
+        Draft(part).save_json(Path(MANIFEST).stem, artefact.manifest)
 
 
 def _named_by_content(part: Path) -> str:
@@ -116,4 +118,4 @@ def _opened(value: Any, folder: Path) -> Any:
     part = folder / "parts" / name
     if value["kind"] == "model":
         return Pretrained(str(part), name)
-    return Artefact(part) if value["kind"] == "stage" else VectorTable(part)
+    return Artefact.in_folder(part) if value["kind"] == "stage" else VectorTable(part)

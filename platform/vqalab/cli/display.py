@@ -1,6 +1,7 @@
 """What the commands print."""
 
 import sys
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -75,6 +76,24 @@ def show_plan(preview: dict[str, Any]) -> None:
         notes.append("Stages that need a sweep's chosen setting are listed once it is chosen.")
     notes.append(_total(left) if left else "Nothing to run.")
     show(tables, notes)
+
+
+def show_jobs(jobs: Sequence[dict[str, Any]]) -> None:
+    for job in jobs:
+        print(f"{job['job']}  {job['state']}  {job['stages'] or ''}".rstrip())
+        if job["error"]:
+            print(textwrap.indent(job["error"], "  "))
+    if not jobs:
+        print("No jobs.")
+
+
+def show_garbage(found: dict[str, Any]) -> None:
+    kinds = sorted(found["spare"].items(), key=lambda pair: -pair[1]["bytes"])
+    rows = [[kind, f"{own['count']:,}", decimal(own["bytes"])] for kind, own in kinds]
+    size, kept = decimal(found["bytes"]), decimal(found["kept_bytes"])
+    outcome = f"Freed {size}" if found["deleted"] else f"`gc --delete` would free {size}"
+    tables = [Table("Needed by no study", ["What", "Count", "Size"], rows)] if rows else []
+    show(tables, [*found["notes"], f"{outcome if rows else 'Nothing to free'}; {kept} are kept."])
 
 
 def show_reply(reply: dict[str, Any], indent: str = "") -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vqalab.errors import InputError
 
-_FOLDERS = ("ablations", "experiments", "serve")
+_FILES = ("ablations/*.yaml", "experiments/*.yaml", "serve/*.yaml", "cluster.yaml")
 
 
 def write_examples(target: Path) -> list[str]:
@@ -14,7 +14,7 @@ def write_examples(target: Path) -> list[str]:
     # In a checkout they lie at the top of the repository instead.
     root = package / "examples" if (package / "examples").is_dir() else package.parents[1]
     lines = []
-    for source in sorted(file for name in _FOLDERS for file in (root / name).glob("*.yaml")):
+    for source in sorted(file for pattern in _FILES for file in root.glob(pattern)):
         copy = target / source.relative_to(root)
         if copy.exists():
             lines.append(f"kept  {copy}")

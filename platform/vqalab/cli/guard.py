@@ -38,7 +38,9 @@ def new_app(help: str) -> typer.Typer:
 
 
 @contextmanager
-def guarded(as_json: bool = False) -> Iterator[None]:
+def guarded(
+    as_json: bool = False, interrupted: str = "the same command continues from here"
+) -> Iterator[None]:
     """Keep libraries' chatter off standard output, and turn known errors into exit codes."""
     try:
         with redirect_stdout(sys.stderr):
@@ -49,7 +51,7 @@ def guarded(as_json: bool = False) -> Iterator[None]:
     except OSError as error:
         message, code = str(error), EXIT_FAILED
     except KeyboardInterrupt:
-        message, code = "interrupted; the same command continues from here", EXIT_INTERRUPTED
+        message, code = f"interrupted; {interrupted}", EXIT_INTERRUPTED
     print(f"error: {message}", file=sys.stderr)
     if as_json:
         print(json.dumps({"error": message}))

@@ -7,14 +7,17 @@ from typing import Annotated
 from typer import Exit, Option
 
 import vqalab
-from vqalab.cli import bundles, data, studies
+from vqalab.cli import bundles, data, jobs, studies
 from vqalab.cli.guard import new_app
 from vqalab.cli.score import score
 
 app = new_app("Ablations and hyperparameter searches for visual question answering, on Ray.")
 _BUNDLES = (bundles.export, bundles.ask, bundles.serve)
-for command in (studies.run, studies.plan, studies.report, score, *_BUNDLES, studies.init):
+_JOBS = (jobs.submit, jobs.status, jobs.logs, jobs.stop, jobs.requirements)
+_STUDIES = (studies.run, studies.plan, studies.report)
+for command in (*_STUDIES, score, *_JOBS, *_BUNDLES, studies.init, studies.gc):
     app.command()(command)
+app.command(hidden=True)(jobs.job)
 app.add_typer(data.app, name="data")
 
 

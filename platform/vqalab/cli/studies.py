@@ -20,7 +20,8 @@ Overrides = Annotated[
 ]
 Address = Annotated[str | None, typer.Option(help="A Ray cluster: 'auto' or its head's HOST:PORT.")]
 WorkspaceFolder = Annotated[
-    str, typer.Option("--workspace", metavar="FOLDER", help="Where results are kept and reused.")
+    str,
+    typer.Option("--workspace", metavar="FOLDER|URI", help="Where results are kept and reused."),
 ]
 
 
@@ -38,8 +39,7 @@ def run(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with guarded(as_json):
         results = api.run(study, set=overrides or (), workspace=workspace, address=address)
-    _show(results, as_json)
-    raise typer.Exit(EXIT_FAILED if results.failures else 0)
+    show_run(results, as_json)
 
 
 def plan(
@@ -74,6 +74,23 @@ def report(
     _show(results, as_json)
 
 
+def gc(
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    delete: Annotated[bool, typer.Option("--delete", help="Free it too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what no study's results and no running job need."""
+    from vqalab import api
+    from vqalab.cli.display import show_garbage
+
+    with guarded(as_json):
+        found = api.gc(workspace, delete=delete).as_json() | {"deleted": delete}
+    if as_json:
+        print(json.dumps(found))
+    else:
+        show_garbage(found)
+
+
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Write the example study files into a folder."""
     from vqalab.cli.examples import write_examples
@@ -81,6 +98,12 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     with guarded():
         lines = write_examples(folder)
     print("\n".join(lines))
+
+
+def show_run(results: "Results", as_json: bool) -> None:
+    _show(results, as_json)
+    if results.failures:
+        raise typer.Exit(EXIT_FAILED)
 
 
 def _show(results: "Results", as_json: bool) -> None:

@@ -14,12 +14,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from vqalab.cluster.hardware import local_node
 from vqalab.errors import InputError
 
 # Unix sockets' paths are limited to about 105 bytes, and Ray adds some 70 to this.
 _LONGEST_TEMPORARY_ROOT = 16
 _CONNECT_SECONDS = 5
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+TOKEN_ADVICE = (
+    "the cluster's token is missing or wrong; put it in ~/.ray/auth_token or RAY_AUTH_TOKEN"
+)
+_ON_LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # means loopback, on Linux too
+    "GLOO_SOCKET_IFNAME": _LOOPBACK,
+    "NCCL_SOCKET_IFNAME": _LOOPBACK,
+}
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _WORKER_ENVIRONMENT = {
     # At the default of two seconds, every launch of Ray Train idles that long several times.
@@ -38,7 +47,7 @@ def connected(address: str | None = None) -> Iterator[None]:
     if is_connected():
         yield
         return
-    with _joined(address) if address else _embedded():
+    with _joined(address) if address else embedded():
         yield
 
 
@@ -70,7 +79,9 @@ def _joined(address: str) -> Iterator[None]:
 
     try:
         ray.init(address=address, runtime_env={"env_vars": _WORKER_ENVIRONMENT}, **_QUIET)
-    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+    except ray.exceptions.AuthenticationError:
+        raise InputError(f"--address {address}: {TOKEN_ADVICE}") from None
+    except ConnectionError as error:
         raise InputError(f"--address {address}: {error}") from None
     try:
         yield
@@ -79,44 +90,52 @@ def _joined(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
-    """A Ray that listens on loopback, demands a token and contacts nobody."""
+def private_folder() -> Iterator[Path]:
+    """For Ray's temporary files."""
     root = tempfile.gettempdir()
     root = root if len(root) <= _LONGEST_TEMPORARY_ROOT else "/tmp"
-    with tempfile.TemporaryDirectory(
-        prefix="vqalab-", dir=root, ignore_cleanup_errors=True
-    ) as name:
-        private = Path(name)
-        (private / "token").write_text(secrets.token_hex(32))
+    with tempfile.TemporaryDirectory("", "vqalab-", root, ignore_cleanup_errors=True) as name:
+        yield Path(name)
+
+
+@contextmanager
+def embedded(token: Path | None = None) -> Iterator[None]:
+    """A Ray that listens on loopback, demands a token and contacts nobody.
+
+    Given a file for its `token`, it lets other nodes join that can read it.
+    """
+    with private_folder() as private:
+        is_closed, token = token is None, token or private / "token"
+        token.touch(mode=0o600)
+        token.write_text(secrets.token_hex(32))
         # Without this file in its home, the head asks cloud metadata addresses where it runs.
         (private / "ray_bootstrap_config.yaml").write_text("{}")
         settings = {
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # means loopback, on Linux too
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "disabled",
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would upload the current folder
-            "RAY_TMPDIR": name,
+            "RAY_TMPDIR": str(private),
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN_PATH": str(private / "token"),
-            "GLOO_SOCKET_IFNAME": _LOOPBACK,
-            "NCCL_SOCKET_IFNAME": _LOOPBACK,
+            "RAY_AUTH_TOKEN_PATH": str(token),
         }
-        with environment(settings):
+        with environment(settings | (_ON_LOOPBACK if is_closed else {})):
             import ray
 
             try:
-                _start(private)
+                _start(private, is_closed=is_closed)
                 yield
             finally:
                 ray.shutdown()
                 _forget_token()
 
 
-def _start(private: Path) -> None:
+def _start(private: Path, *, is_closed: bool) -> None:
     import ray
     from ray._private import ray_constants
+    from ray._private.utils import get_num_cpus
 
     # Both were read at import, which the user's program may have done before we set them.
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    ray_constants.ENABLE_RAY_CLUSTER = not is_closed
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     _forget_token()
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -126,9 +145,12 @@ def _start(private: Path) -> None:
         # Ray Train frees a stopped run's workers through the dashboard; this names ours.
         "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}",
     }
+    node = local_node()
     with environment({"HOME": str(private)}):
         ray.init(
             address="local",
+            num_cpus=int(min(node.cpus, get_num_cpus())),  # Ray knows a container's quota
+            num_gpus=None if node.gpus or "SLURM_JOB_ID" not in os.environ else 0,
             include_dashboard=True,
             dashboard_port=port,
             runtime_env={"env_vars": workers},

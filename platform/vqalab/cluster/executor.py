@@ -1,46 +1,84 @@
 """Running a plan on the connected Ray."""
 
+import random
+import threading
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import ray
 
-from vqalab.cluster.hardware import Allocation, Node, local_precision
+from vqalab.cluster.hardware import Allocation, places_on
+from vqalab.cluster.nodes import cluster_nodes, lost_nodes
 from vqalab.cluster.progress import Progress
+from vqalab.cluster.stopping import stopping_gently
 from vqalab.cluster.tasks import Outcomes, run_graph
+from vqalab.store import presence
 from vqalab.store.job import Job, in_companies
 from vqalab.store.stage import Stage
 from vqalab.store.user_code import is_builtin, own_modules
+from vqalab.study.keeping import Keeper
 from vqalab.study.plan import Plan, Work
-from vqalab.study.schema import Resources
+
+_WATCH_SECONDS = 5
+_LONGEST_WAIT_SECONDS = 60
 
 
-def cluster_nodes() -> list[Node]:
-    offered = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    return [Node(own.get("CPU", 0), own.get("GPU", 0)) for own in offered]
-
-
-def cluster_allocation(resources: Resources) -> Allocation:
-    return Allocation.of(resources, cluster_nodes())
-
-
-def cluster_precision(resources: Resources) -> str:
-    """What `auto` means on the nodes that will train."""
-    gpus = cluster_allocation(resources).gpus
-    return ray.get(ray.remote(num_gpus=gpus)(local_precision).remote(bool(gpus)))
-
-
-def execute(plan: Plan, progress: Progress) -> None:
+def execute(plan: Plan, keeper: Keeper, allocation: Allocation, progress: Progress) -> None:
     """Run everything that is missing, a round of the searches at a time."""
-    allocation = cluster_allocation(plan.study.outline.resources)
+    ledger = plan.ledger
     _send_user_code_along(plan)
-    while cells := plan.runnable():
-        settled = len(plan.ledger.computed) + len(plan.ledger.errors)
-        progress.update()
-        _Wave(plan, allocation, progress).run(cells)
-        if len(plan.ledger.computed) + len(plan.ledger.errors) == settled:
-            raise RuntimeError(f"no stage finished; do all nodes see {plan.ledger.workspace.root}?")
-        plan.advance()
+    with stopping_gently(ledger, progress.say), _watching_nodes(allocation, progress):
+        while cells := plan.runnable():
+            keeper.record()
+            keeper.record_sources()
+            presence.wait_for_gc(ledger.workspace)
+            progress.update()
+            lost, wave = lost_nodes(), _Wave(plan, allocation, progress)
+            wave.run(cells)
+            if wave.failed and lost_nodes() - lost:
+                progress.say("A node was lost, so the stages that failed meanwhile run again.")
+                for key in wave.failed:
+                    del ledger.errors[key]
+            elif not wave.failed and not wave.finished:
+                _wait_for_others(plan, progress)
+            ledger.forget_missing()
+            plan.advance()
+            keeper.prune()
+
+
+def _wait_for_others(plan: Plan, progress: Progress) -> None:
+    """All that this run could do next, another is computing."""
+    workspace, deadline = plan.ledger.workspace, time.monotonic() + _LONGEST_WAIT_SECONDS
+    time.sleep(random.random())  # two that stepped back for each other must not meet again
+    if taken := presence.claimed_by_others(workspace):
+        progress.say("Waiting for stages that another run is computing.", once=True)
+        while taken <= presence.claimed_by_others(workspace) and time.monotonic() < deadline:
+            time.sleep(1)
+
+
+@contextmanager
+def _watching_nodes(allocation: Allocation, progress: Progress) -> Iterator[None]:
+    """Ray waits in silence for resources that have gone."""
+    has_ended = threading.Event()
+
+    def watch() -> None:
+        did_fit = True
+        while not has_ended.wait(_WATCH_SECONDS):
+            fits = (
+                places_on(cluster_nodes(), allocation.cpus, allocation.gpus) >= allocation.workers
+            )
+            if did_fit and not fits:
+                progress.say("Too few nodes are up to train; waiting for more to join.")
+            did_fit = fits
+
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        watcher.join(_WATCH_SECONDS)
 
 
 def _send_user_code_along(plan: Plan) -> None:
@@ -57,6 +95,7 @@ class _Wave:
     def __init__(self, plan: Plan, allocation: Allocation, progress: Progress) -> None:
         self.ledger, self.allocation, self.progress = plan.ledger, allocation, progress
         self.tuning = plan.study.outline.resources.tuning
+        self.finished, self.failed = set[str](), set[str]()
 
     def run(self, work: Sequence[Work]) -> None:
         ledger = self.ledger
@@ -65,10 +104,15 @@ class _Wave:
         shared = ledger.missing(stage for stage in needed if stage.shared or users[stage.key] > 1)
         run_graph(shared, self.job, self.allocation, self.record)
 
-        if trials := self._trials(work):
+        ready = [
+            own
+            for own in work
+            if all(users[key] == 1 and key not in shared for key in ledger.missing(own.goals))
+        ]
+        if trials := self._trials(ready):
             from vqalab.cluster.trials import run_trials
 
-            run_trials(trials, self.allocation, ledger.workspace, self.record)
+            run_trials(trials, self.allocation, self.record)
 
     def _trials(self, work: Sequence[Work]) -> list[list[Job]]:
         """One for each cell. A sweep's scores, which are cheaper together, share one."""
@@ -85,6 +129,10 @@ class _Wave:
         return Job.of(*stages, workspace=self.ledger.workspace, tuning=self.tuning)
 
     def record(self, outcomes: Outcomes) -> None:
+        ledger = self.ledger
         for key, error in outcomes.items():
-            self.ledger.record(key, error)
+            ledger.record(key, error)
+            (self.finished if error is None else self.failed).add(key)
+            if error is not None:  # a worker that died has left its claim
+                presence.release(ledger.workspace, [ledger.asked[key].lineage])
             self.progress.finished(key)

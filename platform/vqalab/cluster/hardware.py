@@ -29,6 +29,9 @@ class Allocation:
     cpus: int
     gpus: float
     slots: int
+    home: str = ""
+    """The resource of the driver's node. What only waits for workers runs there, and not on a
+    node that may be taken away."""
 
     @classmethod
     def of(cls, resources: Resources, nodes: Sequence[Node]) -> "Allocation":
@@ -40,7 +43,7 @@ class Allocation:
             # Half of a GPU's share of CPUs decodes its images; the rest runs the light stages.
             share = gpus * min(node.cpus / node.gpus for node in with_gpus) / 2
             cpus = min(max(int(share), 1), _MOST_CPUS_PER_GPU)
-        places = int(places_on(nodes, cpus, gpus))
+        places = max(int(places_on(nodes, cpus, gpus)), resources.grows_to or 0)
         if places < resources.workers:
             raise InputError(
                 f"resources: {resources.workers} worker(s) with {cpus} CPU(s) and {gpus:g} GPU(s) "
@@ -49,6 +52,10 @@ class Allocation:
                 "resources.cpus or resources.gpus"
             )
         return cls(resources.workers, cpus, gpus, places // resources.workers)
+
+    @property
+    def at_home(self) -> dict[str, float]:
+        return {self.home: 0.0001}
 
     @property
     def in_place(self) -> bool:
@@ -65,8 +72,11 @@ def places_on(nodes: Sequence[Node], cpus: float, gpus: float) -> float:
 
 
 def local_node() -> Node:
+    """What this process may use of this machine."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Node(cpus or 1, len(_gpu_capabilities()))
+    # SLURM confines a job to its grant only where the site has set that up.
+    granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    return Node(min(cpus or 1, int(granted or cpus or 1)), len(_gpu_capabilities()))
 
 
 def local_precision(use_gpu: bool) -> str:
@@ -86,7 +96,7 @@ def _gpu_capabilities() -> list[float]:
     reply = subprocess.run(query, capture_output=True, text=True, check=False)
     lines = reply.stdout.split() if reply.returncode == 0 else []
     capabilities = [float(line) for line in lines if line.replace(".", "").isdecimal()]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "" if "SLURM_JOB_ID" in os.environ else None)
     if visible is None:
         return capabilities
     return capabilities[: sum(name.strip() not in ("", "-1") for name in visible.split(","))]

@@ -1,18 +1,23 @@
 """Running one job through Ray Train."""
 
 import ipaddress
+import os
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.torch import config as ray_torch
 
 from vqalab.cluster.hardware import Allocation
+from vqalab.cluster.visibility import require_workspace
 from vqalab.store.job import Job
+from vqalab.store.link import StoppedError
 
 _RESTARTS = 1
 
@@ -22,9 +27,11 @@ def launch_training(job: Job, allocation: Allocation) -> None:
     resources = {"CPU": allocation.cpus} | ({"GPU": allocation.gpus} if allocation.gpus else {})
 
     def work() -> None:
-        job.run(str(get_device()), publish=ray.train.get_context().get_world_rank() == 0)
+        require_workspace(job.workspace, ray.util.get_node_ip_address())
+        with suppress(StoppedError):  # Ray Train would start it again
+            job.run(str(get_device()), publish=ray.train.get_context().get_world_rank() == 0)
 
-    with job.workspace.scratch() as storage:
+    with tempfile.TemporaryDirectory() as storage:
         TorchTrainer(
             work,
             torch_config=_LoopbackAwareConfig(),
@@ -41,11 +48,20 @@ def launch_training(job: Job, allocation: Allocation) -> None:
         ).fit()
 
 
+def _use_rays_interface() -> None:
+    """Gloo would go by the host's name, which Debian and Ubuntu resolve to loopback."""
+    address = ray.util.get_node_ip_address()
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(own.address == address for own in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+
 class _LoopbackAwareBackend(ray_torch._TorchBackend):
     """On a loopback Ray, workers meet through a file: torch's own store opens a port to all."""
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         if not ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+            worker_group.execute(_use_rays_interface)
             super().on_start(worker_group, backend_config)
             return
         self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)

@@ -1,19 +1,24 @@
 """Showing a run's progress on standard error."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from itertools import islice
 
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 from rich.text import Text
 
+from vqalab.store.link import statuses
 from vqalab.study.plan import Plan
 
 _SECONDS_BETWEEN_LINES = 15
+_SECONDS_BETWEEN_STATUSES = 60
 _RUNNING_SHOWN = 8
+LOG_PREFIX = "stages: "
 
 
 class Progress:
@@ -24,12 +29,16 @@ class Progress:
         self._bars = _BarsWithStatus(self, console)
         self._groups = {name: self._bars.add_task(name, text="") for name in ("stages", "training")}
         self._counts: dict[str, Counter[str]] = {}
-        self._left: set[str] = set()
+        self._left, self._said = set[str](), set[str]()
         self._printed_at = -float("inf")
 
     @contextmanager
     def shown(self) -> Iterator["Progress"]:
-        with self._bars:
+        has_ended = threading.Event()
+        if not self._console.is_terminal and not self._console.quiet:
+            threading.Thread(target=self._log_running, args=[has_ended], daemon=True).start()
+        with self._bars, ExitStack() as ending:
+            ending.callback(has_ended.set)
             yield self
             self._printed_at = -float("inf")
             self.update()
@@ -58,13 +67,23 @@ class Progress:
     def running(self) -> list[str]:
         """What each long stage last said of itself."""
         lines = []
-        for key, file in self._ledger.workspace.statuses():
-            if key in self._left:
-                stage = self._ledger.asked[key]
-                with suppress(OSError):
-                    seed = "" if stage.seed is None else f", seed {stage.seed}"
-                    lines.append(f"  {stage.title}{seed}: {file.read_text()}")
-        return lines[:_RUNNING_SHOWN]
+        running = (own for own in statuses(self._ledger.workspace) if own[0] in self._left)
+        for key, status in islice(running, _RUNNING_SHOWN):
+            stage = self._ledger.asked[key]
+            seed = "" if stage.seed is None else f", seed {stage.seed}"
+            lines.append(f"  {stage.title}{seed}: {status}")
+        return lines
+
+    def say(self, line: str, *, once: bool = False) -> None:
+        if not (once and line in self._said):
+            self._console.print(Text(line), soft_wrap=True)
+        self._said.add(line)
+
+    def _log_running(self, has_ended: threading.Event) -> None:
+        """A log would otherwise be silent for as long as a training takes."""
+        while not has_ended.wait(_SECONDS_BETWEEN_STATUSES):
+            for line in self.running():
+                self.say(line)
 
     def _count(self, key: str, state: str | None, change: int) -> None:
         if state is not None:
@@ -83,7 +102,7 @@ class Progress:
             )
         due = time.monotonic() - self._printed_at > _SECONDS_BETWEEN_LINES
         if due and not self._console.is_terminal:
-            self._console.print(f"stages: {_said(self._counts['stages'])}", highlight=False)
+            self._console.print(LOG_PREFIX + _said(self._counts["stages"]), highlight=False)
             self._printed_at = time.monotonic()
 
 

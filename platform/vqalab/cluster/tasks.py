@@ -12,15 +12,19 @@ from typing import Any
 import ray
 
 from vqalab.cluster.hardware import Allocation
+from vqalab.cluster.visibility import require_workspace
 from vqalab.errors import InputError
 from vqalab.store.job import Job, in_companies
+from vqalab.store.link import StoppedError, is_stopping
+from vqalab.store.presence import claiming
 from vqalab.store.stage import Stage
 
 Outcomes = Mapping[str, str | None]
-"""Why each of a job's stages failed, or None, by key."""
+"""Why each of a job's stages failed, or None, by key. One that is left to later is absent."""
 OnOutcomes = Callable[[Outcomes], None]
 
 _CRASH_RETRIES = 1
+_TASKS_PER_SECOND = 5000
 _OUT_OF_MEMORY = re.compile(r"out of memory|(can't|cannot|unable to) allocate", re.IGNORECASE)
 _MEMORY_ADVICE = {
     "training": "raise resources.gradient_accumulation, or lower features.size",
@@ -30,10 +34,16 @@ _MEMORY_ADVICE = {
 
 def attempt(job: Job, allocation: Allocation) -> Outcomes:
     """Run `job` on the resources that this process holds."""
+    workspace = job.workspace
+    # A light stage gives the same bytes every time, so two runs may as well both compute it.
+    lineages = [target.lineage for target in job.targets if job.kind != "light"]
     try:
-        if (left := job.remainder()).targets:
-            _run(left, allocation)
-        return {target.key: target.artefact.manifest.get("dead_end") for target in job.targets}
+        require_workspace(workspace, ray.util.get_node_ip_address())
+        with claiming(workspace, lineages) as is_ours, suppress(StoppedError):
+            if is_ours and not is_stopping(workspace) and (left := job.remainder()).targets:
+                _run(left, allocation)
+        done = (target for target in job.targets if target.is_done())
+        return {target.key: target.artefact.manifest.get("dead_end") for target in done}
     except Exception as error:
         return failed(job, _explained(error, job))
 
@@ -49,9 +59,9 @@ _gpu_task: Any = ray.remote(max_calls=1)(attempt)
 
 def submit(job: Job, allocation: Allocation) -> Any:
     """Start `job` as a task with the resources that its kind needs."""
-    task, resources = _task, {"num_cpus": 1.0}
+    task, resources = _task, dict[str, Any](num_cpus=1)
     if is_launched(job, allocation):
-        resources = {"num_cpus": 0}  # it only waits for Ray Train's workers
+        resources = {"num_cpus": 0, "resources": allocation.at_home}
     elif job.kind != "light":
         task = _gpu_task if allocation.gpus else _task
         resources = {"num_cpus": allocation.cpus, "num_gpus": allocation.gpus}
@@ -102,11 +112,14 @@ def run_graph(
             running[submit(job, allocation)] = job
         if not running:
             return
-        (done,), _ = ray.wait(list(running))
-        job = running.pop(done)
-        free_slots += is_launched(job, allocation)
-        on_outcomes(errors := outcomes(done, job))
-        graph.done(*(key for key, error in errors.items() if error is None))
+        # Each wait goes through all that are running, so with thousands it takes several.
+        tasks = list(running)
+        done = ray.wait(tasks, num_returns=len(tasks), timeout=len(tasks) / _TASKS_PER_SECOND)[0]
+        for task in done or ray.wait(tasks)[0]:
+            job = running.pop(task)
+            free_slots += is_launched(job, allocation)
+            on_outcomes(errors := outcomes(task, job))
+            graph.done(*(key for key, error in errors.items() if error is None))
 
 
 def _run(job: Job, allocation: Allocation) -> None:
@@ -135,7 +148,6 @@ def _explained(error: Exception, job: Job) -> str:
         message += _memory_advice(job)
     with suppress(OSError):  # a full disk may be the very cause
         log = job.workspace.failure_log(job.name, job.key)
-        log.parent.mkdir(exist_ok=True)
-        log.write_text("".join(traceback.format_exception(error)), encoding="utf-8")
+        log.write_text("".join(traceback.format_exception(error)))
         message += f" (traceback in {log})"
     return message

@@ -1,6 +1,7 @@
 """Running each cell's own stages as a Ray Tune trial."""
 
 import logging
+import tempfile
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
@@ -12,7 +13,6 @@ from vqalab.cluster.connection import environment
 from vqalab.cluster.hardware import Allocation
 from vqalab.cluster.tasks import OnOutcomes, attempt, crash_message, failed, outcomes, submit
 from vqalab.store.job import Job
-from vqalab.store.workspace import Workspace
 
 # Ray wants a trial to hold something. One that held a CPU could starve its own Train workers.
 _NO_CPU = {"CPU": 0, "memory": 2**20}
@@ -28,17 +28,22 @@ _TUNE_SETTINGS = {
 def run_trials(
     cells: Sequence[Sequence[Job]],
     allocation: Allocation,
-    workspace: Workspace,
     on_outcomes: OnOutcomes,
 ) -> None:
     """Each of `cells` is a trial that runs its jobs in order, and stops at a failure."""
-    resources: dict[str, Any] = {"CPU": allocation.cpus} if allocation.in_place else _NO_CPU
+    resources: dict[str, Any] = (
+        {"CPU": allocation.cpus} if allocation.in_place else _NO_CPU | allocation.at_home
+    )
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     configs = [
         {"number": number, "work": ray.put((jobs, allocation))} for number, jobs in enumerate(cells)
     ]
     # Tune prints its banner whatever the verbosity.
-    with workspace.scratch() as storage, environment(_TUNE_SETTINGS), redirect_stdout(None):
+    with (
+        tempfile.TemporaryDirectory() as storage,
+        environment(_TUNE_SETTINGS),
+        redirect_stdout(None),
+    ):
         tune.Tuner(
             tune.with_resources(_CellTrial, tune.PlacementGroupFactory([resources])),
             param_space={"cell": tune.grid_search(configs)},
@@ -73,7 +78,8 @@ class _CellTrial(tune.Trainable):
         job, allocation = self._jobs.pop(0), self._allocation
         in_place = allocation.in_place
         errors = attempt(job, allocation) if in_place else outcomes(submit(job, allocation), job)
-        return {"errors": list(errors.items()), "done": any(errors.values()) or not self._jobs}
+        goes_on = self._jobs and len(errors) == len(job.targets) and not any(errors.values())
+        return {"errors": list(errors.items()), "done": not goes_on}
 
 
 class _Reporter(tune.Callback):

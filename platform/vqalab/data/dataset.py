@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from operator import truediv
+from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
 
 from vqalab.data.formats import shapes
-from vqalab.data.images import ImageSet, path_locator, with_images_at_hand
+from vqalab.data.images import ImageSet, Locator, with_images_at_hand
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, Part
 from vqalab.data.settings import DataSettings
 from vqalab.data.source import Source, read_questions
 from vqalab.data.splits import make_parts, make_test_part, test_rows
 from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
-from vqalab.store.files import HashedFile, hashed
+from vqalab.store.files import File, HashedFile, hashed
 from vqalab.store.job import Run
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
@@ -61,12 +64,31 @@ class Dataset:
         if settings.path is None:
             size = {"scenes": settings.scenes, "questions_per_scene": settings.questions_per_scene}
             stage = Stage("shapes", shapes.generate, size)
-            root = ledger.compute_here(stage).folder
-            locate = path_locator(root)
-        else:
-            source = Source.find(settings.format, settings.path)
-            stage = _reading_stage(source, ledger.workspace, whole=_is_divided(settings))
-            root, locate = source.images(settings.images)
+            scenes = ledger.compute_here(stage)
+            root = scenes.folder
+
+            def locate(name: str) -> File:
+                return File(f"{root}/{name}", fetch=partial(truediv, scenes, name))
+
+            return cls._checked(settings, stage, root, locate, ledger)
+
+        def read() -> dict[str, Any]:
+            return cls._of_files(settings, ledger)._as_json()
+
+        places = filter(None, (settings.path, settings.images))
+        role = [settings.format, _is_divided(settings), settings.leaderboard and settings.is_tested]
+        return cls._from_json(settings.format, ledger.sources.through([*places], role, read))
+
+    @classmethod
+    def _of_files(cls, settings: DataSettings, ledger: Ledger) -> "Dataset":
+        source = Source.find(settings.format, settings.path or "")
+        stage = _reading_stage(source, ledger.workspace, whole=_is_divided(settings))
+        return cls._checked(settings, stage, *source.images(settings.images), ledger)
+
+    @classmethod
+    def _checked(
+        cls, settings: DataSettings, stage: Stage, root: Path, locate: Locator, ledger: Ledger
+    ) -> "Dataset":
         columns = ["record", "image", "answer", "split"]
         questions = ledger.compute_here(stage).table("questions", columns)
         count = questions.num_rows
@@ -81,6 +103,27 @@ class Dataset:
         images = ImageSet.check(questions, root, locate, ledger.workspace, problems)
         InputError.raise_for(problems)
         return cls(stage, images, with_unlabelled=questions.num_rows == count)
+
+    def _as_json(self) -> dict[str, Any]:
+        return {
+            "questions": {
+                split: {role: [own.digest, *own.file[:2]] for role, own in files.items()}
+                for split, files in self.questions.arguments["files"].items()
+            },
+            "digests": self.images.digests,
+            "images": {digest: [*file[:2]] for digest, file in self.images.files.items()},
+            "with_unlabelled": self.with_unlabelled,
+        }
+
+    @classmethod
+    def _from_json(cls, format: str, noted: dict[str, Any]) -> "Dataset":
+        files = {
+            split: {role: HashedFile(File(*file), digest) for role, (digest, *file) in own.items()}
+            for split, own in noted["questions"].items()
+        }
+        images = {digest: File(*file) for digest, file in noted["images"].items()}
+        stage = Stage("read", read_files, {"format": format, "files": files})
+        return cls(stage, ImageSet(noted["digests"], images), noted["with_unlabelled"])
 
     def split(self, settings: DataSettings, seed: int, ledger: Ledger) -> Split:
         arguments: dict[str, Any] = {

@@ -13,7 +13,6 @@ from vqalab.data.shards import ShardPlanner, Shards
 from vqalab.store.arrays import MappedRows
 from vqalab.store.artefact import Artefact
 from vqalab.store.files import File
-from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
 
 FEATURES = "features.npy"
@@ -39,7 +38,7 @@ def plan_features(
 ) -> Shards:
     """A timm backbone's float16 features of `files`, which are given by digest."""
     backbone = {
-        "model": Pretrained.resolve(settings.backbone, planner.ledger.workspace),
+        "model": planner.ledger.sources.model(settings.backbone),
         "size": settings.size,
         "layer": settings.layer,
     }

@@ -11,8 +11,7 @@ from vqalab.data.parts import Part
 from vqalab.data.pictures import Pictures
 from vqalab.data.settings import FeatureSettings
 from vqalab.data.shards import ShardPlanner, Shards
-from vqalab.store.files import File, hashed
-from vqalab.store.pretrained import Pretrained
+from vqalab.store.files import File
 from vqalab.store.stage import Stage
 
 
@@ -33,13 +32,13 @@ class Photos:
         return plan_features(self.planner, settings, self._files)
 
     def _pictures(self, part: Part, highlights: bool) -> Pictures:
-        return Pictures.of(part, self._files, self.planner.ledger.workspace, highlights=highlights)
+        return Pictures.of(part, self._files, self.planner.ledger, highlights=highlights)
 
     def _objects(self, part: Part, settings: ObjectSettings, precision: str) -> Shards:
         ledger, photos = self.planner.ledger, self.pictures(part, False).by_id
         if settings.file is None:
             arguments = {
-                "model": Pretrained.resolve(settings.detector, ledger.workspace),
+                "model": ledger.sources.model(settings.detector),
                 "threshold": settings.threshold,
                 "size": settings.size,
                 "precision": precision,
@@ -56,7 +55,7 @@ class Photos:
             "import-objects",
             import_objects,
             {
-                "file": hashed(File(str(settings.file)), ledger.workspace),
+                "file": ledger.sources.file(settings.file),
                 "images": ImageNames({digest: names[digest] for digest in photos}, ambiguous),
             },
         )

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image
@@ -13,6 +14,7 @@ from vqalab.data.parts import Part
 from vqalab.errors import InputError
 from vqalab.store.files import File, digests, file_digest
 from vqalab.store.keys import derive_seed, digest, key_of
+from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Input
 from vqalab.store.workspace import Workspace
 
@@ -38,15 +40,20 @@ class Pictures(Input):
 
     @classmethod
     def of(
-        cls, part: Part, files: Mapping[str, File], workspace: Workspace, *, highlights: bool
+        cls, part: Part, files: Mapping[str, File], ledger: Ledger, *, highlights: bool
     ) -> "Pictures":
-        rows = part.select("image", "entities", "entity_names").read().to_pydict()
+        selected = part.select("image", "entities", "entity_names")
+        rows = selected.read().to_pydict()
         shown = [
             Picture(files[image], image, *(marks if highlights and marks[0] else ()))
             for image, *marks in zip(*rows.values(), strict=True)
         ]
-        boxes = _boxes_digests([picture for picture in shown if picture.entities], workspace)
-        ids = [key_of([*own[1:], boxes[own.file]]) if own.entities else own.digest for own in shown]
+        marked, boxes = [picture for picture in shown if picture.entities], {}
+        if marked:
+            read = partial(_boxes_digests, marked, ledger.workspace)
+            is_here = Path(marked[0].file.path).exists()
+            boxes = ledger.sources.through([], ["boxes", selected], read, is_here=is_here)
+        ids = [key_of([*p[1:], boxes[p.digest]]) if p.entities else p.digest for p in shown]
         return cls(ids, dict(zip(ids, shown, strict=True)))
 
     @cached_property
@@ -73,7 +80,7 @@ class Pictures(Input):
         return Pictures([other[id] for id in self.ids], self.by_id)
 
 
-def _boxes_digests(pictures: Sequence[Picture], workspace: Workspace) -> dict[File, str]:
+def _boxes_digests(pictures: Sequence[Picture], workspace: Workspace) -> dict[str, str]:
     """Each new or changed file of boxes is checked, so that none fails an epoch in."""
     highest: dict[File, int] = {}
     for picture in pictures:
@@ -84,6 +91,7 @@ def _boxes_digests(pictures: Sequence[Picture], workspace: Workspace) -> dict[Fi
         read_boxes(image_of[file], [highest[image_of[file]]])
         return file_digest(file)
 
-    results = digests(list(image_of), workspace, "boxes", checked) if pictures else []
+    results = digests(list(image_of), workspace, "boxes", checked)
     InputError.raise_for([str(result) for result in results if not isinstance(result, str)])
-    return dict(zip(highest, map(str, results), strict=True))
+    of_file = dict(zip(highest, map(str, results), strict=True))
+    return {picture.digest: of_file[picture.file] for picture in pictures}

@@ -11,8 +11,8 @@ from vqalab.data.formats.typed import listed
 from vqalab.data.parts import TEST, TRAIN, VAL
 from vqalab.data.source import LAYOUTS, Source, read_questions
 from vqalab.errors import InputError
-from vqalab.store.artefact import replacing
 from vqalab.store.keys import derive_seed
+from vqalab.store.places import replacing
 
 
 def write_vqa_cp(source: Source, folder: Path, seed: int, test_share: float) -> dict[str, Any]:

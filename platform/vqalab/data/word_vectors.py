@@ -16,6 +16,7 @@ from vqalab.store.artefact import Artefact, Draft
 from vqalab.store.files import File, HashedFile, hashed, members
 from vqalab.store.job import Run
 from vqalab.store.keys import Keyed
+from vqalab.store.ledger import Ledger
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
@@ -52,7 +53,9 @@ class VectorTable(Keyed):
 
     @cached_property
     def _opened(self) -> tuple[dict[str, int], np.ndarray]:
-        row_of = {word: row for row, word in enumerate(Artefact(self.folder).json("words"))}
+        row_of = {
+            word: row for row, word in enumerate(Artefact.in_folder(self.folder).json("words"))
+        }
         return row_of, np.load(self.folder / "vectors.npy", mmap_mode="r").view(np.ndarray)
 
 
@@ -87,6 +90,16 @@ def resolve_vectors(name: str, workspace: Workspace | None = None) -> VectorSour
         file = files[0]
     _glove_width(file)
     return hashed(file, workspace)
+
+
+def recorded_vectors(name: str, ledger: Ledger) -> VectorSource:
+    def read() -> list[str | None] | None:
+        source = resolve_vectors(name, ledger.workspace)
+        return [source.file.member, source.digest] if isinstance(source, HashedFile) else None
+
+    if glove := ledger.sources.through([name], "word vectors", read):
+        return HashedFile(File(name, glove[0]), glove[1])
+    return ledger.sources.model(name)
 
 
 def vectors_stage(source: VectorSource, word_list: Stage) -> Stage:

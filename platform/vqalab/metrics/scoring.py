@@ -1,7 +1,7 @@
 """The stages that score a model's saved predictions, or write them for a leaderboard."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,7 @@ class Scoring:
     format: str
     settings: ScoreSettings
     vectors: VectorSource | None
+    pretrained: Callable[[str], Pretrained]
     explains: bool
     writes_sentences: bool = False
 
@@ -56,12 +57,12 @@ class Scoring:
         if explained:
             arguments["explanations"] = {
                 "references": part.select("explanations"),
-                "protocol": TextProtocol.of(self.settings),
+                "protocol": TextProtocol.of(self.settings, pinned=self.pretrained),
                 "subset": self.settings.explanations,
             }
         embeds = "bertscore" in self.settings.metrics
         if sentences := embeds and self.writes_sentences and evaluator == "vcr":
-            arguments["answer_model"] = Pretrained.resolve(self.settings.bertscore_model)
+            arguments["answer_model"] = self.pretrained(self.settings.bertscore_model)
         kind: Kind = "network" if embeds and (explained or sentences) else "light"
         return Stage("score", score_predictions, arguments, _VERSION, kind=kind, together=_TOGETHER)
 

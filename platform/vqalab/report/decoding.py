@@ -34,7 +34,7 @@ def sweep_records(plan: Plan) -> Iterator[Record]:
                         "split": own.part,
                         "metrics": ledger.artefact(own.score).facts["metrics"],
                         "predictions": str(
-                            ledger.artefact(own.predictions) / "predictions.parquet"
+                            ledger.artefact(own.predictions).place / "predictions.parquet"
                         ),
                     }
 

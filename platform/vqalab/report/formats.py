@@ -18,7 +18,7 @@ from rich.text import Text
 from vqalab.errors import InputError
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import Table
-from vqalab.store.artefact import replacing
+from vqalab.store.places import replacing
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$]")
 _CSV_HEADER = (

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from vqalab.data.settings import Mix
 from vqalab.errors import InputError, named
@@ -18,7 +19,7 @@ from vqalab.report.notes import notes_of
 from vqalab.report.summary import summarise
 from vqalab.report.table import Table
 from vqalab.report.tables import tables_of
-from vqalab.store.artefact import Artefact, replacing
+from vqalab.store.places import Place, write_with_copy
 from vqalab.study.document import plain
 from vqalab.study.plan import Plan
 
@@ -57,7 +58,7 @@ class Results(formats.Displayed):
             same_subset=list(same_subset_records(plan)),
             leaderboard=list(_leaderboard_files(plan, folder / "leaderboard")),
             stages=plan.ledger.counts(),
-            report=folder / "report.md",
+            report=(folder / "report.md").local,
             tables=tables,
             notes=notes,
         )
@@ -68,8 +69,7 @@ class Results(formats.Displayed):
             "results.json": json.dumps(results.as_json()),
         }
         for name, text in files.items():
-            with replacing(folder / name) as partial:
-                partial.write_text(text, encoding="utf-8")
+            write_with_copy(folder / name, text.encode())
         return results
 
     @cached_property
@@ -95,7 +95,7 @@ class Results(formats.Displayed):
             runs = (str({name: r[name] for name in names}) for r in found or self.records)
             choices = named(list(dict.fromkeys(runs)))
             raise InputError(f"{len(found)} runs match {wanted}; choose from {choices}")
-        return Artefact(Path(found[0]["predictions"]).parent).table("predictions")
+        return pq.read_table(pa.BufferReader(Place.at(found[0]["predictions"]).read_bytes()))
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -128,13 +128,14 @@ def _records(plan: Plan) -> Iterator[Record]:
                 **artefact(own.score).facts,
                 "best_epochs": epochs,
                 **({"decoding": decoding} if decoding else {}),
-                "predictions": str(artefact(own.predictions) / "predictions.parquet"),
+                "predictions": str(artefact(own.predictions).place / "predictions.parquet"),
             }
 
 
-def _leaderboard_files(plan: Plan, folder: Path) -> Iterator[Record]:
+def _leaderboard_files(plan: Plan, folder: Place) -> Iterator[Record]:
     """Copied out of the stages under readable names. Those of earlier settings must not linger."""
-    shutil.rmtree(folder, ignore_errors=True)
+    folder.remove()
+    shutil.rmtree(folder.local, ignore_errors=True)
     for slot in plan.slots:
         finished = slot.cell.leaderboards if slot.cell and plan.is_finished(slot) else {}
         for member, stage in finished.items():
@@ -145,9 +146,8 @@ def _leaderboard_files(plan: Plan, folder: Path) -> Iterator[Record]:
                 name += f"-{member.settings.format}{data.members.index(member.settings) + 1}"
             name += f"-split{slot.split_seed}" * (slot.split_seed is not None)
             copy = folder / f"{name}-seed{slot.seed}{Path(artefact.facts['file']).suffix}"
-            with replacing(copy) as partial:
-                shutil.copyfile(artefact / artefact.facts["file"], partial)
-            yield slot.identity | {"dataset": member.settings.label, "file": str(copy)}
+            write_with_copy(copy, (artefact / artefact.facts["file"]).read_bytes())
+            yield slot.identity | {"dataset": member.settings.label, "file": str(copy.local)}
 
 
 def _failures(plan: Plan) -> Iterator[Record]:

@@ -5,7 +5,7 @@ import logging
 import ray
 from ray import serve
 
-from vqalab.cluster.executor import cluster_nodes
+from vqalab.cluster.nodes import cluster_nodes
 from vqalab.errors import InputError
 from vqalab.serving.application import NAME, build
 from vqalab.serving.launching import fitted

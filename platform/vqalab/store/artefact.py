@@ -1,11 +1,9 @@
 """What a stage leaves behind: a folder of files that counts once its manifest is there."""
 
 import json
-import os
-import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,23 +13,46 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vqalab.store.keys import key_of
+from vqalab.store.places import Disk, Place
+
 MANIFEST = "manifest.json"
+_CHUNK_BYTES = 2**22
 
 
 @dataclass(frozen=True)
 class Artefact:
-    folder: Path
+    place: Place
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Artefact":
+        return cls(Disk(folder))
 
     def __truediv__(self, name: str) -> Path:
-        return self.folder / name
+        """Where this machine can read one of its files."""
+        return self.place.local / name
+
+    @property
+    def folder(self) -> Path:
+        """Where this machine can read all of them."""
+        return self.place.local
 
     def is_whole(self) -> bool:
         """Whether the manifest is there, and every file it lists at its full size."""
         try:
-            sizes = self._read_manifest()["files"]
-            return all((self / name).stat().st_size == size for name, size in sizes.items())
+            manifest = self.__dict__["manifest"] = self._read_manifest()
+            return self._has(manifest["files"])
         except (FileNotFoundError, ValueError):
+            self.__dict__.pop("manifest", None)
             return False
+
+    def is_made_by(self, models: Mapping[str, "Artefact"]) -> bool:
+        """Whether these trained stages, by key, are still the ones that it came from.
+
+        On a GPU, one that was lost and trained again has the same key and other weights.
+        """
+        used = self.manifest.get("models", {})
+        return all(used[key] == own.weights_digest for key, own in models.items() if key in used)
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
@@ -41,6 +62,10 @@ class Artefact:
     def facts(self) -> dict[str, Any]:
         """The small results that the stage's function returned."""
         return self.manifest["facts"]
+
+    @cached_property
+    def weights_digest(self) -> str:
+        return key_of(self.manifest.get("checksums"))
 
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         # ParquetFile, unlike read_table, does not import the dataset layer and pandas.
@@ -56,8 +81,31 @@ class Artefact:
     def json(self, name: str) -> Any:
         return json.loads((self / f"{name}.json").read_bytes())
 
+    def publish(self, draft: "Draft", manifest: dict[str, Any], *, checksums: bool) -> None:
+        """Take over the draft's files, unless another run got there first."""
+        draft.seal(manifest, checksums=checksums)
+        folder = self.place.local
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(OSError):
+            draft.folder.rename(folder)
+            return
+        if not self.is_whole():
+            self.place.remove()
+            try:
+                draft.folder.rename(folder)
+            except OSError:
+                if not self.is_whole():
+                    raise
+
+    def remove(self) -> None:
+        (self.place / MANIFEST).remove()
+        self.place.remove()
+
+    def _has(self, sizes: Mapping[str, int]) -> bool:
+        return all((self / name).stat().st_size == size for name, size in sizes.items())
+
     def _read_manifest(self) -> dict[str, Any]:
-        return json.loads((self / MANIFEST).read_bytes())
+        return json.loads((self.place / MANIFEST).read_bytes())
 
 
 @dataclass(frozen=True)
@@ -78,33 +126,19 @@ class Draft:
     def save_json(self, name: str, value: Any) -> None:
         (self / f"{name}.json").write_text(json.dumps(value), encoding="utf-8")
 
-    def publish(self, artefact: Artefact, manifest: dict[str, Any]) -> None:
-        files = {
-            file.relative_to(self.folder).as_posix(): file.stat().st_size
-            for file in sorted(self.folder.rglob("*"))
-            if file.is_file()
-        }
-        self.save_json(Path(MANIFEST).stem, {**manifest, "files": files})
-        if artefact.is_whole():  # another run got there first
-            return
-        shutil.rmtree(artefact.folder, ignore_errors=True)
-        artefact.folder.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            self.folder.rename(artefact.folder)
-        except OSError:
-            if not artefact.is_whole():
-                raise
+    def seal(self, manifest: dict[str, Any], *, checksums: bool) -> dict[str, Any]:
+        """Complete `manifest` with the list of files, and save it among them."""
+        files = {entry.name: entry.size for entry in sorted(Disk(self.folder).entries())}
+        manifest = manifest | {"files": files}
+        if checksums:
+            manifest["checksums"] = {name: checksum(self / name) for name in files}
+        self.save_json(Path(MANIFEST).stem, manifest)
+        return manifest
 
 
-@contextmanager
-def replacing(file: Path) -> Iterator[Path]:
-    """Yield a path to write, which then takes the place of `file` in one step."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{file.name}.{uuid.uuid4().hex}")
-    try:
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+def checksum(file: Path) -> int:
+    value = 0
+    with file.open("rb") as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            value = zlib.crc32(chunk, value)
+    return value

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import json
 import os
 import time
 import zipfile
@@ -17,6 +16,7 @@ from typing import IO, NamedTuple
 
 from vqalab.errors import InputError
 from vqalab.store.keys import Keyed, key_of
+from vqalab.store.places import Disk
 from vqalab.store.workspace import Workspace
 
 _ZIP_ERRORS = (zipfile.BadZipFile, KeyError, zlib.error, RuntimeError, EOFError)
@@ -28,6 +28,8 @@ class File(NamedTuple):
     path: str
     member: str | None = None
     """Its name inside the zip at `path`."""
+    fetch: Callable[[], Path] | None = None
+    """For a file of an artefact, whose path may differ on each node."""
 
     def __str__(self) -> str:
         return self.path if self.member is None else f"{self.path}/{self.member}"
@@ -40,7 +42,7 @@ class File(NamedTuple):
     def open(self) -> Iterator[IO[bytes]]:
         try:
             if self.member is None:
-                with open(self.path, "rb") as stream:  # noqa: PTH123
+                with open(self.fetch() if self.fetch else self.path, "rb") as stream:  # noqa: PTH123
                     yield stream
             else:
                 with _archive(self.path, *_stamp(self.path)).open(self.member) as member:
@@ -108,8 +110,8 @@ def digests(
     read: Callable[[File], str] = file_digest,
 ) -> list[str | InputError]:
     """Each file's digest or why it has none. Only new and changed files of `group` are read."""
-    memo_file = workspace and workspace.root / "digests" / f"{key_of(group)}.json"
-    memo = json.loads(memo_file.read_bytes()) if memo_file and memo_file.exists() else {}
+    memo_file = workspace and Disk(workspace.root.local / "digests" / f"{key_of(group)}.json")
+    memo = memo_file.read_json({}) if memo_file else {}
     fresh = {}
 
     def recalled(file: File) -> str | None:
@@ -137,7 +139,7 @@ def digests(
         new = pool.map(computed, unknown)
         results = [result or next(new) for result in known]
     if fresh and memo_file:
-        Workspace.write_json(memo_file, memo | fresh)
+        memo_file.write_json(memo | fresh)
     return results
 
 

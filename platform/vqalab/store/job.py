@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from vqalab.errors import DeadEndError
 from vqalab.store.artefact import Artefact, Draft
 from vqalab.store.keys import describe
+from vqalab.store.link import Link
+from vqalab.store.places import Place
 from vqalab.store.stage import Kind, Stage, opened
 from vqalab.store.workspace import Workspace
 
@@ -43,11 +44,10 @@ class Run:
     seed: int
     """Derived from the cell's seed and the stage's name."""
     device: str
-    checkpoint: Path
+    checkpoint: Place
     tuning: Tuning
     budget: int | None
-    status: Path
-    """A line of text written here shows beside the progress bar."""
+    link: Link
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,14 @@ class Target:
     artefact: Artefact
     varied: Any
     """Its own value of the argument in which a job's stages differ."""
+    models: Mapping[str, Artefact]
+    """Of the training stages that it comes from, by key."""
+
+    def whole_models(self) -> dict[str, Artefact]:
+        return {key: model for key, model in self.models.items() if model.is_whole()}
+
+    def is_done(self) -> bool:
+        return self.artefact.is_whole() and self.artefact.is_made_by(self.whole_models())
 
 
 @dataclass(frozen=True)
@@ -103,14 +111,14 @@ class Job:
 
     def remainder(self) -> "Job":
         """Without what another run has finished since this job was planned."""
-        return replace(self, targets=[own for own in self.targets if not own.artefact.is_whole()])
+        return replace(self, targets=[own for own in self.targets if not own.is_done()])
 
     def run(self, device: str = "cpu", *, publish: bool = True) -> None:
         """Compute the artefacts. Of a group of workers, all run and only one publishes."""
-        workspace, status = self.workspace, self.workspace.status(self.key)
+        workspace, link = self.workspace, Link(self.workspace, self.key)
         started = time.monotonic()
         with ExitStack() as drafts:
-            drafts.callback(status.unlink, missing_ok=True)
+            drafts.callback(link.close)
             runs = [
                 Run(
                     drafts.enter_context(workspace.draft()),
@@ -119,7 +127,7 @@ class Job:
                     workspace.checkpoint(target.lineage),
                     self.tuning,
                     self.budget,
-                    status,
+                    link,
                 )
                 for target in self.targets
             ]
@@ -136,9 +144,17 @@ class Job:
                 outcome: dict[str, Any] = {"facts": result or {}}
                 if isinstance(result, DeadEndError):
                     outcome = {"facts": {}, "dead_end": str(result)}
-                run.output.publish(target.artefact, target.description | made | outcome)
+                self._publish(target, run.output, made | outcome)
                 if self.kind == "training" and self.budget is None:
-                    run.checkpoint.unlink(missing_ok=True)
+                    run.checkpoint.remove()
+
+    def _publish(self, target: Target, draft: Draft, outcome: dict[str, Any]) -> None:
+        artefact, models = target.artefact, target.whole_models()
+        if models and artefact.is_whole() and not artefact.is_made_by(models):
+            artefact.remove()
+        digests = {key: model.weights_digest for key, model in models.items()}
+        manifest = target.description | outcome | {"models": dict.fromkeys(target.models) | digests}
+        artefact.publish(draft, manifest, checksums=self.kind == "training")
 
     def _results(self, runs: list[Run]) -> list[Any]:
         function = self.function
@@ -175,7 +191,8 @@ def _target(stage: Stage, varies: str | None, workspace: Workspace) -> Target:
     }
     varied = opened(stage.arguments[varies], workspace) if varies else None
     artefact = stage.open(workspace)
-    return Target(stage.key, stage.own_seed, stage.lineage, description, artefact, varied)
+    models = {key: model.open(workspace) for key, model in stage.models.items()}
+    return Target(stage.key, stage.own_seed, stage.lineage, description, artefact, varied, models)
 
 
 def _device_name(device: str) -> str:

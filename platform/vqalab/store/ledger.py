@@ -5,13 +5,15 @@ from collections.abc import Iterable, Sequence
 
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Job, Tuning, in_companies
+from vqalab.store.remote_artefact import at_once
+from vqalab.store.sources import Sources
 from vqalab.store.stage import Stage, ancestry
 from vqalab.store.workspace import Workspace
 
 
 class Ledger:
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+    def __init__(self, workspace: Workspace, sources: Sources | None = None) -> None:
+        self.workspace, self.sources = workspace, sources or Sources(workspace)
         self.asked: dict[str, Stage] = {}
         """Every stage that the command has needed so far, by key."""
         self.computed: set[str] = set()
@@ -20,11 +22,31 @@ class Ledger:
         self._whole: dict[str, Artefact | None] = {}
 
     def find(self, stage: Stage) -> Artefact | None:
-        """The stage's artefact, if it is whole."""
+        """The stage's artefact, if it is whole and comes from the models that are there now."""
+        artefact = self._if_whole(stage)
+        if artefact is None or not stage.models:
+            return artefact
+        models = {key: found for key, own in stage.models.items() if (found := self._if_whole(own))}
+        return artefact if artefact.is_made_by(models) else None
+
+    def _if_whole(self, stage: Stage) -> Artefact | None:
         if stage.key not in self._whole:
             artefact = stage.open(self.workspace)
             self._whole[stage.key] = artefact if artefact.is_whole() else None
         return self._whole[stage.key]
+
+    def look_ahead(self) -> None:
+        """In an object store, one stage after another would take minutes."""
+        if self.workspace.is_remote:
+            at_once(self._if_whole, [s for key, s in self.asked.items() if key not in self._whole])
+
+    def forget_missing(self) -> None:
+        """For when another run may have computed some."""
+        self._whole = {key: artefact for key, artefact in self._whole.items() if artefact}
+
+    def discard(self, stage: Stage) -> None:
+        stage.open(self.workspace).remove()
+        self._whole[stage.key] = None
 
     def artefact(self, stage: Stage) -> Artefact:
         """Of a stage that is known to have run."""

@@ -44,9 +44,11 @@ class Pretrained(Keyed):
 
     def folder(self) -> Path:
         """Where this node has the model's files, downloading them if need be."""
-        if self._is_folder:
-            return Path(self.name)
-        return _snapshot(self.name, self.revision)
+        if not self._is_folder:
+            return _snapshot(self.name, self.revision)
+        if not (folder := Path(self.name)).is_dir():
+            raise InputError(f"{folder}: the study's model is not on this machine")
+        return folder
 
     def copy_to(self, target: Path) -> None:
         """Its files, with any pickled weights turned into safetensors."""

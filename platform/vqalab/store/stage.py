@@ -117,6 +117,14 @@ class Stage(Input):
         """The stages that this one reads directly."""
         return list({s.key: s for i in _inputs(self.arguments) for s in i.stages}.values())
 
+    @cached_property
+    def models(self) -> dict[str, "Stage"]:
+        """The training stages among all that it reads, directly or not, by key."""
+        found: dict[str, Stage] = {}
+        for need in self.needs:
+            found |= need.models | ({need.key: need} if need.kind == "training" else {})
+        return found
+
     def open(self, workspace: Workspace) -> Artefact:
         return workspace.artefact(self.name, self.key)
 

@@ -40,6 +40,17 @@ def own_modules(name: str) -> list[ModuleType]:
     return [sys.modules[other] for other in _own_files(name) if other in sys.modules]
 
 
+def source_files(name: str) -> dict[Path, Path]:
+    """All that importing `name` needs of the user's files, by their paths below its root."""
+    root, files, waiting = _root(name), dict[str, Path](), [name]
+    while waiting:
+        if (module := waiting.pop()) not in files:
+            found = _own_files(module, root)
+            files |= found
+            waiting += [package for own in found if (package := own.rpartition(".")[0])]
+    return {file.relative_to(root): file for file in files.values()}
+
+
 def source_digest(name: str) -> str:
     return _source_digest(sys.modules[name])
 
@@ -50,9 +61,13 @@ def _source_digest(module: ModuleType) -> str:
     return hashlib.sha256(b"\0".join(sources)).hexdigest()
 
 
-def _own_files(name: str) -> dict[str, Path]:
+def _root(name: str) -> Path:
     file = Path(sys.modules[name].__file__ or "")
-    root = file.parents[name.count(".") + (file.stem == "__init__")]
+    return file.parents[name.count(".") + (file.stem == "__init__")]
+
+
+def _own_files(name: str, root: Path | None = None) -> dict[str, Path]:
+    root = root or _root(name)
     # An installed package's neighbours are libraries, not the user's code.
     installed = str(root) in (*site.getsitepackages(), site.getusersitepackages())
     package = name.partition(".")[0]

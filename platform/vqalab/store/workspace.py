@@ -1,4 +1,4 @@
-"""The workspace: the folder that holds every artefact, by key."""
+"""The workspace: the folder or bucket that holds every artefact, by key."""
 
 import json
 import shutil
@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from vqalab.errors import InputError
-from vqalab.settings import absolute
-from vqalab.store.artefact import MANIFEST, Artefact, Draft, replacing
+from vqalab.store.artefact import MANIFEST, Artefact, Draft
+from vqalab.store.places import Place, Remote
+from vqalab.store.remote_artefact import RemoteArtefact
 
 FORMAT_VERSION = 1
 _MARKER = "workspace.json"
@@ -19,21 +19,23 @@ _MARKER = "workspace.json"
 
 @dataclass(frozen=True)
 class Workspace:
-    root: Path
+    root: Place
+    owner: str = ""
+    """The running command that uses it, if that has announced itself."""
 
     @classmethod
-    def open(cls, location: str | Path) -> "Workspace":
-        """Open the workspace at `location`, creating it if need be."""
-        if "://" in str(location):
-            raise InputError(f"{location}: a workspace is a folder on a local or shared disk")
-        workspace = cls(absolute(location))
+    def open(cls, location: str | Path, *, create: bool = True) -> "Workspace":
+        workspace = cls(Place.at(location))
         marker = workspace.root / _MARKER
         try:
             if not marker.exists():
-                workspace.write_json(marker, {"format": FORMAT_VERSION})
+                if not create:
+                    raise InputError(f"{location}: no such workspace; `vqalab run` makes one")
+                marker.write_json({"format": FORMAT_VERSION})
             version = json.loads(marker.read_bytes())["format"]
         except OSError as error:
-            raise InputError(f"{location}: cannot be a workspace: {error.strerror}") from None
+            cause = error.strerror or error
+            raise InputError(f"{location}: cannot be a workspace: {cause}") from None
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{marker}: not a vqalab workspace's file") from None
         if version != FORMAT_VERSION:
@@ -43,47 +45,40 @@ class Workspace:
             )
         return workspace
 
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self.root, Remote)
+
     def artefact(self, name: str, key: str) -> Artefact:
-        return Artefact(self.root / "stages" / name / key)
+        place = self.root / f"stages/{name}/{key}"
+        return RemoteArtefact(place) if isinstance(place, Remote) else Artefact(place)
 
     def artefacts(self, name: str) -> Iterator[Artefact]:
         """Every whole artefact of the stages called `name`, in a fixed order."""
-        for manifest in sorted((self.root / "stages" / name).glob(f"*/{MANIFEST}")):
-            if (artefact := Artefact(manifest.parent)).is_whole():
+        for entry in sorted((self.root / f"stages/{name}").entries()):
+            key, _, file = entry.name.partition("/")
+            if file == MANIFEST and (artefact := self.artefact(name, key)).is_whole():
                 yield artefact
 
-    def checkpoint(self, key: str) -> Path:
-        return self.root / "checkpoints" / f"{key}.safetensors"
+    def checkpoint(self, key: str) -> Place:
+        return self.root / f"checkpoints/{key}.safetensors"
 
-    def status(self, key: str) -> Path:
-        return self.root / "scratch" / f"{key}.status"
+    def failure_log(self, name: str, key: str) -> Place:
+        return self.root / f"failures/{name.replace('/', '-')}-{key}.log"
 
-    def statuses(self) -> Iterator[tuple[str, Path]]:
-        """The key and status file of each stage that is running, or was killed."""
-        return ((file.stem, file) for file in sorted((self.root / "scratch").glob("*.status")))
+    def study_folder(self, study: str) -> Place:
+        return self.root / f"studies/{study}"
 
-    def failure_log(self, name: str, key: str) -> Path:
-        return self.root / "failures" / f"{name.replace('/', '-')}-{key}.log"
-
-    def study_folder(self, study: str) -> Path:
-        return self.root / "studies" / study
-
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
-        """A folder that every node can see, removed afterwards."""
-        folder = self.root / "scratch" / uuid.uuid4().hex
-        folder.mkdir(parents=True)
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    @property
+    def scratch(self) -> Place:
+        """The owner's temporary files."""
+        return self.root / f"scratch/{self.owner}" if self.owner else self.root / "scratch"
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:
-        with self.scratch() as folder:
+        folder = self.scratch.local / uuid.uuid4().hex
+        folder.mkdir(parents=True)
+        try:
             yield Draft(folder)
-
-    @staticmethod
-    def write_json(file: Path, value: Any) -> None:
-        with replacing(file) as partial:
-            partial.write_text(json.dumps(value), encoding="utf-8")
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)

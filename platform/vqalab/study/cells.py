@@ -7,15 +7,13 @@ from typing import Any, TypeVar
 
 from vqalab.data.parts import Part
 from vqalab.data.settings import FeatureSettings
-from vqalab.data.word_vectors import DEFAULT_VECTORS, resolve_vectors
+from vqalab.data.word_vectors import DEFAULT_VECTORS, recorded_vectors
 from vqalab.decoding.settings import ANSWER, EXPLAIN, Decoding, Task
 from vqalab.errors import InputError
 from vqalab.metrics.scoring import Scoring
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.models.family import Route, Setup
-from vqalab.store.files import File, hashed
 from vqalab.store.ledger import Ledger
-from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
 from vqalab.study.data import Data, DataBuilder, Member
 from vqalab.study.recipe import Recipe
@@ -56,7 +54,12 @@ class Cell:
     @property
     def goals(self) -> Sequence[Stage]:
         swept = [own for sweep in self.sweeps for option in sweep.options for own in option.scored]
-        return [*(own.score for own in (*swept, *self.scored)), *self.leaderboards.values()]
+        scores = [own.score for own in (*swept, *self.scored)]
+        if self.is_trial:
+            return scores
+        # Its report and its bundle read these too, so a rerun must repair them.
+        kept = [*self.trained.values(), *(own.predictions for own in (*swept, *self.scored))]
+        return [*scores, *self.leaderboards.values(), *kept]
 
     @property
     def scores_explanations(self) -> bool:
@@ -177,7 +180,7 @@ class Cell:
         if format in JUDGED_BY_CHOICE:
             name = name or DEFAULT_VECTORS
         vectors = self.setup.word_vectors(name) if name else None
-        return Scoring(format, self.recipe.score, vectors, explains)
+        return Scoring(format, self.recipe.score, vectors, self.setup.pretrained, explains)
 
 
 class CellBuilder:
@@ -186,9 +189,9 @@ class CellBuilder:
     def __init__(self, ledger: Ledger, precision: str) -> None:
         self.ledger, self.precision = ledger, precision
         self._data = DataBuilder(ledger)
-        self._word_vectors = cache(partial(resolve_vectors, workspace=ledger.workspace))
-        self._pretrained = cache(partial(Pretrained.resolve, workspace=ledger.workspace))
-        self._file = cache(lambda path: hashed(File(str(path)), ledger.workspace))
+        self._word_vectors = cache(partial(recorded_vectors, ledger=ledger))
+        self._pretrained = cache(ledger.sources.model)
+        self._file = cache(ledger.sources.file)
 
     def cell(
         self,

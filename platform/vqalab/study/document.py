@@ -94,6 +94,15 @@ def place_of(document: Any, path: Sequence[str | int]) -> str | None:
     return place
 
 
+def texts_in(value: Any) -> Iterator[Written]:
+    """Every text among the values."""
+    if isinstance(value, Written):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
 def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from vqalab.metrics.scoring import require_components
+from vqalab.metrics.settings import ScoreSettings
 from vqalab.store.ledger import Ledger
 from vqalab.study.cells import Cell, CellBuilder
 from vqalab.study.document import plain
@@ -74,6 +75,7 @@ class Plan:
         if self.study.outline.same_subset and all(map(self.is_finished, self.slots)):
             self.same_subsets = same_subsets(slot.cell for slot in self.slots if slot.cell)
             self.ledger.ask(own.stage for own in self.same_subsets)
+        self.ledger.look_ahead()
 
     def known_work(self) -> Iterator[Work]:
         """The trials that searches are waiting for, the table's cells, and what follows them."""
@@ -91,10 +93,14 @@ class Plan:
             if ledger.missing(cell.goals) and not ledger.failure(cell.goals)
         ]
 
+    def scorers(self) -> set[ScoreSettings]:
+        """Of the explanations that are still to be scored."""
+        cells = (own for own in self.runnable() if isinstance(own, Cell))
+        return {cell.recipe.score for cell in cells if cell.scores_explanations}
+
     def require_scorers(self) -> None:
         """Refuse to start what could be trained but then not scored."""
-        cells = (own for own in self.runnable() if isinstance(own, Cell))
-        for settings in {cell.recipe.score for cell in cells if cell.scores_explanations}:
+        for settings in self.scorers():
             require_components(settings)
 
     def is_finished(self, slot: Slot) -> bool:
@@ -112,13 +118,6 @@ class Plan:
         causes = (self._cause(cell, crashes_only=True) for cell in slot.search.waiting_for)
         cause = next(filter(None, causes), None)
         return cause and f"its search stopped at {cause}"
-
-    def drop_search_checkpoints(self) -> None:
-        """A finished search has nothing left to continue."""
-        for search in self.searches:
-            if not search.waiting_for:
-                for lineage in search.lineages:
-                    self.ledger.workspace.checkpoint(lineage).unlink(missing_ok=True)
 
     def _members(self, slot: Slot) -> list[Slot]:
         row, seeds = slot.row, member_seeds(slot.row, slot.seed, self.study.outline.seeds)

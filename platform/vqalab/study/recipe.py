@@ -83,7 +83,7 @@ class RecipeReader:
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self._families: dict[tuple[str, Path], type[Family]] = {}
+        self.families: dict[tuple[str, Path], type[Family]] = {}
 
     def read(self, document: Document) -> Recipe:
         checker = Checker(document, self.source)
@@ -111,12 +111,12 @@ class RecipeReader:
         if not isinstance(name, str):
             raise checker.error(["model"], f"needs a 'family', such as {' or '.join(FAMILIES)}")
         source = (str(name), folder_of(name))
-        if source not in self._families:
+        if source not in self.families:
             try:
-                self._families[source] = find_family(*source)
+                self.families[source] = find_family(*source)
             except ValueError as error:
                 raise checker.error(["model", "family"], str(error)) from None
-        return str(name), checker.validate(self._families[source], values, ["model"])
+        return str(name), checker.validate(self.families[source], values, ["model"])
 
 
 def stage_blocks(document: Document) -> Document:

@@ -43,6 +43,8 @@ class Resources(Settings):
     """For each worker. `auto` is 1 where the cluster has any."""
     cpus: int | None = Field(None, ge=1)
     """For each worker."""
+    grows_to: int | None = Field(None, ge=1)
+    """How many such workers the cluster can hold, where its autoscaler's limits cannot be read."""
     checkpoint_minutes: float = Field(5, ge=0)
     gradient_accumulation: int = Field(Tuning.gradient_accumulation, ge=1)
     """A step's batch goes through the network in this many pieces."""
@@ -60,13 +62,15 @@ class Resources(Settings):
     def _whole_gpus_for_groups(self) -> Self:
         if self.workers > 1 and self.gpus not in (None, 0, 1):
             raise ValueError("the workers of one model cannot share a GPU; set gpus to 1")
+        if self.grows_to and (self.gpus is None or self.grows_to < self.workers):
+            raise ValueError("grows_to needs a number for gpus, and is at least workers")
         if self.fsdp and self.workers == 1:
             raise ValueError("fsdp spreads a model over several workers; raise workers")
         return self
 
     @property
     def tuning(self) -> Tuning:
-        own = self.model_dump(exclude={"workers", "gpus", "cpus", "checkpoint_minutes"})
+        own = self.model_dump(exclude={"workers", "gpus", "cpus", "grows_to", "checkpoint_minutes"})
         return Tuning(60 * self.checkpoint_minutes, **own)
 
 

@@ -4,6 +4,7 @@ It keeps no state of its own. Replaying it over the workspace brings it back to 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -49,10 +50,26 @@ class Search:
         self.metrics = _metrics(settings.metric, self.space, rows[0].recipe)
         self.trials: list[Trial] = []
         self.winner: Trial | None = None
-        self.lineages: set[str] = set()
-        """Of the checkpoints that its early rungs leave."""
+        self._cells: dict[str, list[Cell]] = defaultdict(list)
+        """Of every rung that has been asked for, by the trial's values."""
+        self._in_round: set[str] = set()
         self._steps = self._rounds()
         self.waiting_for: list[Cell] = next(self._steps)
+
+    @property
+    def weak(self) -> list[Cell]:
+        """The cells of the settings that are over and not among the best."""
+        return [cell for values in self._weak_values() for cell in self._cells[values]]
+
+    @property
+    def strong(self) -> list[Cell]:
+        weak = self._weak_values()
+        return [cell for values, own in self._cells.items() if values not in weak for cell in own]
+
+    def _weak_values(self) -> set[str]:
+        ranked = sorted(self.trials, key=lambda trial: (-trial.rung, -(trial.score or 0.0)))
+        settings = list(dict.fromkeys(repr(trial.values) for trial in ranked))
+        return set(settings[self.settings.round_size :]) - self._in_round
 
     def advance(self) -> None:
         """Go as far as the finished trials allow."""
@@ -83,7 +100,9 @@ class Search:
                 Trial(ask.number, {key: _suggest(ask, key, s) for key, s in self.space.items()})
                 for ask in asked
             ]
+            self._in_round = {repr(trial.values) for trial in trials}
             yield from self._halve(trials)
+            self._in_round = set()
             for ask, trial in zip(asked, trials, strict=True):
                 if trial.score is not None and trial.rung == self.rungs - 1:
                     optimiser.tell(ask, trial.score)
@@ -109,7 +128,8 @@ class Search:
             cells = [self.builder.cell(row, r, seed, self.split_seed, divisor) for r in recipes]
             if not cells:
                 return
-            self.lineages |= {s.lineage for c in cells for s in c.trained.values() if s.budget}
+            for group, cell in zip(groups, cells, strict=True):
+                self._cells[repr(group[0].values)].append(cell)
             yield cells
             for group, cell in zip(groups, cells, strict=True):
                 for trial in group:

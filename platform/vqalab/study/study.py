@@ -3,13 +3,16 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from vqalab.data.settings import Mix
 from vqalab.models.families import FAMILIES
+from vqalab.settings import Settings, absolute
+from vqalab.store.keys import key_of
 from vqalab.study.document import (
     Document,
     has,
@@ -17,11 +20,14 @@ from vqalab.study.document import (
     parse_override,
     read_document,
     revised,
+    texts_in,
 )
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader, stage_blocks
 from vqalab.study.rows import Row, crossed_with_grid, ensemble_rows, require_offered, variant_rows
 from vqalab.study.schema import Outline
 from vqalab.study.validation import Checker
+
+_LONGEST_NAME = 255
 
 
 @dataclass(frozen=True)
@@ -30,23 +36,32 @@ class Study:
     rows: list[Row]
     reader: RecipeReader
     ensembles: list[Row]
+    document: Document
+    call: str
+    """The same whenever the file of this name is run with the same `--set` options."""
 
     @classmethod
     def load(cls, file: str | Path, overrides: Sequence[str] = ()) -> "Study":
         document = read_document(Path(os.path.expanduser(file)))  # noqa: PTH111
         for override in map(parse_override, overrides):
             document = _without_axes(revised(document, override), override)
-        checker = Checker(document, str(file))
+        return cls.of(document, str(file), key_of([Path(file).name, overrides])[:12])
+
+    @classmethod
+    def of(cls, document: Document, file: str, call: str) -> "Study":
+        checker = Checker(document, file)
         shape = {key: value for key, value in document.items() if key not in BLOCKS}
         shape = {key: value for key, value in shape.items() if value is not None}
         default_name = re.sub(r"[^A-Za-z0-9_]+", "-", Path(file).stem).strip("-_") or "study"
         outline = checker.validate(
             Outline, {"name": default_name} | shape, also_valid=[*BLOCKS, "extends"]
         )
-        reader = RecipeReader(str(file))
+        reader = RecipeReader(file)
         rows = list(variant_rows(checker, reader))
         rows = crossed_with_grid(rows, outline, checker, reader)
-        study = cls(outline, rows, reader, list(ensemble_rows(rows, outline, checker)))
+        study = cls(
+            outline, rows, reader, list(ensemble_rows(rows, outline, checker)), document, call
+        )
         study._check(checker)
         return study
 
@@ -66,8 +81,22 @@ class Study:
         values = {key: value for key, value in values.items() if row.is_open_to(key)}
         return self.reader.read(row.document_with(values)) if values else row.recipe
 
+    def spellings(self) -> dict[str, str]:
+        """How the study writes each of its paths, unless the same words also mean another."""
+        texts = {(str(text), text.folder): text for text in texts_in(self.document)}
+        uses = Counter(words for words, _ in texts)
+        plausible = (own for own in texts.values() if uses[own] == 1 and "\0" not in own)
+        return {str(absolute(own)): str(own) for own in plausible if len(own) < _LONGEST_NAME}
+
+    def paths(self) -> set[Path]:
+        """Of the files and folders that its stages read."""
+        recipes = (row.recipe for row in self.rows)
+        blocks = {own for r in recipes for own in (*r.data.members, r.features, r.score)}
+        return set(_paths_in([*blocks, *(row.recipe.model for row in self.rows)]))
+
     def require_data(self) -> None:
-        for row, data in ((r, own) for r in self.rows for own in r.recipe.data.members):
+        rows = {row.recipe.data: row for row in reversed(self.rows)}
+        for row, data in ((r, own) for r in rows.values() for own in r.recipe.data.members):
             within = [row.recipe.data.name_of(data)] if isinstance(row.recipe.data, Mix) else []
             for key, path in (("path", data.path), ("images", data.images)):
                 if path is not None and not path.exists():
@@ -144,6 +173,14 @@ class Study:
         for row in self.rows:
             for value in values:
                 self.tuned(row, {key: value})
+
+
+def _paths_in(values: Iterable[Any]) -> Iterator[Path]:
+    for value in values:
+        if isinstance(value, Settings):
+            yield from _paths_in(dict(value).values())
+        elif isinstance(value, Path) or (isinstance(value, str) and value.startswith("/")):
+            yield Path(value)
 
 
 def _without_axes(document: Document, override: Document) -> Document:

@@ -3,14 +3,13 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from vqalab.store.artefact import replacing
+from vqalab.store.places import Place
 from vqalab.training.optimizer import Optimizer
 from vqalab.training.weights import assign, gathered, spread_like
 
@@ -27,7 +26,7 @@ class State:
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
-    def save(self, file: Path, *, write: bool = True) -> None:
+    def save(self, file: Place, *, write: bool = True) -> None:
         """Under FSDP every worker gathers, and one writes."""
         sections = {"network": gathered(self.weights), "best": self.best_weights}
         for index, moments in self.optimizer.inner.state_dict()["state"].items():
@@ -41,14 +40,14 @@ class State:
         }
         progress = [self.step, self.epoch_loss, self.curve, self.best_epoch]
         metadata = {"progress": progress, "scaler": self.optimizer.scaler.state_dict()}
-        with replacing(file) as partial:
+        with file.replacing() as partial:
             save_file(tensors, partial, {"state": json.dumps(metadata)})
 
-    def restore(self, file: Path, last_step: int) -> None:
+    def restore(self, file: Place, last_step: int) -> None:
         """Continue from `file`, unless it is missing, damaged or already past `last_step`."""
         sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
         try:
-            with safe_open(file, "pt") as saved:
+            with file.reading() as copy, safe_open(copy, "pt") as saved:
                 metadata = json.loads(saved.metadata()["state"])
                 if metadata["progress"][0] > last_step:
                     return

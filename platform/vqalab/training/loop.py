@@ -14,6 +14,7 @@ from vqalab.errors import DeadEndError
 from vqalab.precision import autocast
 from vqalab.store.job import Run
 from vqalab.store.keys import derive_seed
+from vqalab.store.link import StoppedError
 from vqalab.training.batching import batches, by_image, shuffled
 from vqalab.training.checkpoint import State
 from vqalab.training.dropout import MaskPool, Noise
@@ -24,7 +25,8 @@ from vqalab.training.weights import are_finite, gathered, learned
 from vqalab.training.workers import Workers
 
 WEIGHTS = "weights.safetensors"
-# Steps between looks at the clock, which workers must take together.
+# Steps between looks at the clock, which workers must take together. A pretrained network's
+# steps are so long that it looks at each.
 _CLOCK_STEPS = 20
 
 
@@ -132,6 +134,7 @@ class _Trainer:
             Optimizer(network, settings, total_steps, run.device),
         )
         self.masks = MaskPool(settings.dropout, run.seed)
+        self.clock_steps = 1 if blocks else _CLOCK_STEPS
         self.saved_at = time.monotonic()
 
     def train_epoch(self, epoch: int) -> float:
@@ -145,7 +148,7 @@ class _Trainer:
         self.network.train()
         for batch in batches(order, settings.batch_size)[done:]:
             unsaved_loss += self._step(batch)
-            if state.step % _CLOCK_STEPS == 0 or state.step % self.steps_per_epoch == 0:
+            if state.step % self.clock_steps == 0 or state.step % self.steps_per_epoch == 0:
                 state.epoch_loss += self.workers.total(unsaved_loss.item())
                 unsaved_loss.zero_()
                 if state.step % self.steps_per_epoch:
@@ -196,16 +199,19 @@ class _Trainer:
         return result if len(share) else result * 0
 
     def tick(self, *, force_checkpoint: bool = False) -> None:
-        """Show progress, and save a checkpoint if one is due."""
+        """Show progress, save a checkpoint if one is due, and stop if the run asks."""
         run, state, is_first = self.run, self.state, self.workers.rank == 0
+        status = (
+            f"epoch {state.step / self.steps_per_epoch:.2f}/{run.budget or self.settings.epochs}"
+        )
+        stops = self.workers.total(is_first and run.link.report(status))
         waited = time.monotonic() - self.saved_at
-        is_due = is_first and (force_checkpoint or waited >= run.tuning.checkpoint_seconds)
-        if is_first:
-            epochs = run.budget or self.settings.epochs
-            run.status.write_text(f"epoch {state.step / self.steps_per_epoch:.2f}/{epochs}")
+        is_due = is_first and (stops or force_checkpoint or waited >= run.tuning.checkpoint_seconds)
         if self.workers.total(is_due) if self.parallel.is_sharded else is_due:
             state.save(run.checkpoint, write=is_first)
             self.saved_at = time.monotonic()
+        if stops:
+            raise StoppedError
 
 
 def _seed_torch(seed: int, device: str) -> None:

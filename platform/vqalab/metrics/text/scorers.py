@@ -1,6 +1,6 @@
 """All the scorers of sentences behind one call."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
@@ -20,9 +20,14 @@ class TextProtocol(Settings):
     bertscore_model: Pretrained | None
 
     @classmethod
-    def of(cls, settings: ScoreSettings, without: Collection[str] = ()) -> "TextProtocol":
+    def of(
+        cls,
+        settings: ScoreSettings,
+        without: Collection[str] = (),
+        pinned: Callable[[str], Pretrained] = Pretrained.resolve,
+    ) -> "TextProtocol":
         metrics = tuple(sorted(set(settings.metrics).difference(without)))
-        model = Pretrained.resolve(settings.bertscore_model) if "bertscore" in metrics else None
+        model = pinned(settings.bertscore_model) if "bertscore" in metrics else None
         return cls(metrics=metrics, tokenizer=settings.tokenizer, bertscore_model=model)
 
 

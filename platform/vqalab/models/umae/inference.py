@@ -95,7 +95,7 @@ def decode_part(
                 )
                 counts.update(own.mishaps)
             done += len(rows)
-            runs[0].status.write_text(f"question {done:,}/{table.num_rows:,}")
+            runs[0].link.report(f"question {done:,}/{table.num_rows:,}")
 
     protocol = dict(answers.facts["protocol"]) if answers else {}
     if chooses:

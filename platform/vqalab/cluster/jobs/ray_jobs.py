@@ -1,0 +1,103 @@
+"""Jobs on a Ray cluster, through its dashboard."""
+
+import logging
+import os
+import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import requests
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobSubmissionClient
+
+from vqalab.cluster.connection import TOKEN_ADVICE, environment
+from vqalab.cluster.jobs.parcel import pack
+from vqalab.cluster.jobs.queue import Queue, State
+from vqalab.cluster.stopping import GRACE_SECONDS
+from vqalab.errors import InputError
+from vqalab.study.study import Study
+
+_DEFAULT_ADDRESS = "http://127.0.0.1:8265"
+_FIRST_REPLY_SECONDS, _REPLY_SECONDS = 5, 60
+_STATES: dict[str, State] = {
+    "PENDING": "pending", "RUNNING": "running", "SUCCEEDED": "finished", "FAILED": "failed",
+    "STOPPED": "stopped",
+}  # fmt: skip
+
+
+class RayJobs(Queue):
+    def __init__(self, address: str | None, python: str = "python") -> None:
+        address = address or os.environ.get("RAY_API_SERVER_ADDRESS") or _DEFAULT_ADDRESS
+        self._address = address if "://" in address else f"http://{address}"
+        self._python = python
+        if address == "auto" or not self._address.startswith(("http://", "https://")):
+            raise InputError(f"--address {address}: expected a dashboard, like {_DEFAULT_ADDRESS}")
+        # Ray would let its variables override the address that it is given.
+        named = dict.fromkeys(("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"), self._address)
+        with self._asking(), environment(named):
+            self._client = _Client(self._address)
+        self._client.seconds = _REPLY_SECONDS
+        for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+            logging.getLogger(name).setLevel(logging.WARNING)
+
+    def __str__(self) -> str:
+        return f"at {self._address}"
+
+    def submit(self, id: str, study: Study, workspace: str) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            pack(study, workspace, Path(folder))
+            patience = {"RAY_JOB_STOP_WAIT_TIME_S": str(GRACE_SECONDS + 10)}
+            with self._asking():
+                self._client.submit_job(
+                    entrypoint=f"exec {shlex.quote(self._python)} -m vqalab job",
+                    submission_id=id,
+                    runtime_env={"working_dir": folder, "env_vars": patience},
+                    metadata={"vqalab": study.name},
+                )
+
+    def states(self) -> dict[str, State]:
+        with self._asking():
+            jobs = [job for job in self._client.list_jobs() if "vqalab" in (job.metadata or {})]
+        jobs.sort(key=lambda job: job.start_time or 0)
+        return {job.submission_id: _STATES[job.status] for job in jobs if job.submission_id}
+
+    def log(self, id: str) -> str:
+        with self._asking():
+            job = self._client.get_job_info(id)
+            log = self._client.get_job_logs(id) if job.status != "PENDING" else ""
+        if job.status != "FAILED" or job.driver_exit_code in (1, 2):
+            return log
+        cause = (job.message or "").partition(", last available logs")[0]
+        if job.driver_exit_code == 127:
+            cause = "the head has no such command; name the Python that runs Ray with --python"
+        return f"{log}\nerror: {cause}\n"
+
+    def stop(self, id: str) -> None:
+        with self._asking():
+            self._client.stop_job(id)
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except AuthenticationError:
+            raise InputError(f"{self._address}: {TOKEN_ADVICE}") from None
+        except (ConnectionError, requests.RequestException, KeyError):
+            raise InputError(
+                f"no Ray dashboard answers at {self._address}. It is usually on port 8265 of the "
+                "head's loopback, which `ray dashboard cluster.yaml` or `ssh -L` brings here"
+            ) from None
+        except RuntimeError as error:
+            raise InputError(f"{self._address}: {str(error).strip().splitlines()[-1]}") from None
+
+
+class _Client(JobSubmissionClient):
+    """Ray's own would wait for ever."""
+
+    seconds = _FIRST_REPLY_SECONDS
+
+    def _do_request(self, *arguments: Any, **options: Any) -> Any:
+        return super()._do_request(*arguments, timeout=self.seconds, **options)

@@ -1,0 +1,116 @@
+"""The connected cluster's nodes: those it has, those it can add, and whether they see our files."""
+
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+from ray.core.generated import common_pb2
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ruamel.yaml import YAML
+
+from vqalab.cluster.hardware import Allocation, Node, local_precision
+from vqalab.cluster.visibility import Expectation
+from vqalab.errors import InputError
+from vqalab.study.schema import Resources
+
+_HEAD = "node:__internal_head__"
+_MOST_NODES_OF_A_TYPE = 1000
+
+
+def cluster_nodes() -> list[Node]:
+    return [_node(node["Resources"]) for node in _alive()]
+
+
+def cluster_allocation(resources: Resources) -> Allocation:
+    """On the nodes that the cluster can grow to."""
+    nodes = cluster_nodes()
+    head = next(node for node in _alive() if _HEAD in node["Resources"])
+    if head["NodeID"] == ray.get_runtime_context().get_node_id():
+        possible = _autoscalers_nodes()
+    else:
+        possible = ray.get(_on(head, _autoscalers_nodes))
+    sizes = (map(sum, zip(*own, strict=True)) for own in (possible, nodes))
+    can_grow = any(most > now for most, now in zip(*sizes, strict=False))
+    allocation = Allocation.of(resources, possible if can_grow else nodes)
+    return replace(allocation, home=f"node:{ray.util.get_node_ip_address()}")
+
+
+def require_visible(expected: Expectation) -> None:
+    """On every other node that could get work."""
+    here = ray.get_runtime_context().get_node_id()
+    working = (node for node in _alive() if any(_node(node["Resources"])))
+    checks = {_on(node, _problems, expected): node for node in working if node["NodeID"] != here}
+    problems = []
+    for check, node in checks.items():
+        try:
+            problems += ray.get(check)
+        except ray.exceptions.RayTaskError as error:
+            problems.append(f"node {node['NodeManagerAddress']} cannot run vqalab: {error.cause}")
+        except ray.exceptions.RayError:  # it has just gone, and so gets no work
+            continue
+    InputError.raise_for(problems)
+
+
+def training_precision(allocation: Allocation, expected: Expectation) -> str:
+    """What `auto` means on a node that will train. An autoscaler may have to add it first."""
+    probe = ray.remote(num_cpus=min(allocation.cpus, 1), num_gpus=allocation.gpus)(_probe)
+    task = probe.remote(expected, bool(allocation.gpus))
+    if not ray.wait([task], timeout=15)[0]:
+        print("Waiting for the cluster to add or free a node…", file=sys.stderr)
+    problems, precision = ray.get(task)
+    InputError.raise_for(problems)
+    return precision
+
+
+def lost_nodes() -> set[str]:
+    """Those that died or were taken away, but not those that an autoscaler found idle."""
+    idle = common_pb2.NodeDeathInfo.AUTOSCALER_DRAIN_IDLE  # type: ignore[attr-defined]
+    return {n["NodeID"] for n in ray.nodes() if not n["Alive"] and n["DeathReason"] != idle}
+
+
+def launcher_nodes(config: Mapping[str, Any]) -> list[Node]:
+    """The most that a cluster launcher's file allows, with GPU nodes before others."""
+    types, limit = config["available_node_types"], config.get("max_workers", _MOST_NODES_OF_A_TYPE)
+    workers = [
+        _node(own.get("resources", {}))
+        for name, own in types.items()
+        for _ in range(own.get("max_workers", 0 if name == config["head_node_type"] else limit))
+    ]
+    workers.sort(key=lambda node: -node.gpus)
+    return [_node(types[config["head_node_type"]].get("resources", {})), *workers[:limit]]
+
+
+def _autoscalers_nodes() -> list[Node]:
+    """On the head. Ray has no call for this, but its monitor's command names the file."""
+    ours = f"--gcs-address={ray.get_runtime_context().gcs_address}"
+    for process in psutil.process_iter(["cmdline"]):
+        command: Collection[str] = process.info["cmdline"] or ()
+        for option, _, file in (word.partition("=") for word in command if ours in command):
+            if option == "--autoscaling-config":
+                return launcher_nodes(YAML(typ="safe").load(Path(file).expanduser()))
+    return []
+
+
+def _problems(expected: Expectation) -> list[str]:
+    return expected.problems(ray.util.get_node_ip_address())
+
+
+def _probe(expected: Expectation, use_gpu: bool) -> tuple[list[str], str]:
+    return _problems(expected), local_precision(use_gpu)
+
+
+def _on(node: Mapping[str, Any], function: Any, *arguments: Any) -> Any:
+    there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    return ray.remote(function).options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
+
+
+def _alive() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def _node(resources: Mapping[str, float]) -> Node:
+    return Node(resources.get("CPU", 0), resources.get("GPU", 0))

@@ -1,0 +1,58 @@
+"""What passes between a long stage and the run that started it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from vqalab.store.places import Place
+from vqalab.store.workspace import Workspace
+
+
+class StoppedError(Exception):
+    """The stage has saved its state and given up, as its run asked."""
+
+
+class Link:
+    """A stage's end. It may be used at every step, since it seldom goes to the workspace."""
+
+    def __init__(self, workspace: Workspace, key: str) -> None:
+        self._workspace, self._status = workspace, _statuses(workspace) / key
+        self._pause = 5 if workspace.is_remote else 0.5
+        self._used_at = time.monotonic()
+        self._has_spoken = False
+
+    def report(self, status: str) -> bool:
+        """Show a line beside the progress bar, and tell whether the run is stopping."""
+        if not self._workspace.owner or time.monotonic() - self._used_at < self._pause:
+            return False
+        self._used_at, self._has_spoken = time.monotonic(), True
+        with suppress(OSError):  # no reason to lose the training
+            self._status.write_text(status)
+        with suppress(OSError):
+            return is_stopping(self._workspace)
+        return False
+
+    def close(self) -> None:
+        if self._has_spoken:
+            self._status.remove()
+
+
+def statuses(workspace: Workspace) -> Iterator[tuple[str, str]]:
+    """The key of each stage that has reported, with its last line."""
+    folder = _statuses(workspace)
+    with suppress(OSError):
+        for entry in sorted(folder.entries()):
+            with suppress(FileNotFoundError):
+                yield entry.name, (folder / entry.name).read_bytes().decode()
+
+
+def ask_to_stop(workspace: Workspace) -> None:
+    (workspace.scratch / "stop").touch()
+
+
+def is_stopping(workspace: Workspace) -> bool:
+    return (workspace.scratch / "stop").exists()
+
+
+def _statuses(workspace: Workspace) -> Place:
+    return workspace.scratch / "status"

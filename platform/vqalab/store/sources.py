@@ -1,0 +1,53 @@
+"""What a run read outside the workspace, so that a machine without it can find the results."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from vqalab.store.files import File, HashedFile, hashed
+from vqalab.store.keys import key_of
+from vqalab.store.pretrained import Pretrained
+from vqalab.store.workspace import Workspace
+
+
+class Sources:
+    def __init__(
+        self,
+        workspace: Workspace,
+        spellings: Mapping[str, str] | None = None,
+        earlier: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`spellings` give paths as the study writes them, which is the same on every machine.
+
+        What is absent here is taken from `earlier`, the `noted` of a run.
+        """
+        self._workspace, self._spellings, self._earlier = workspace, spellings or {}, earlier or {}
+        self.noted: dict[str, Any] = {}
+
+    def through(
+        self,
+        places: Sequence[object],
+        role: object,
+        read: Callable[[], Any],
+        *,
+        is_here: bool = True,
+    ) -> Any:
+        """The plain values that `read` gets from `places`: paths, or names on the hub."""
+        key = key_of([role, [self._spellings.get(str(own), str(own)) for own in places]])
+        if key not in self.noted:
+            paths = (Path(str(place)) for place in places)
+            is_here = is_here and all(own.is_absolute() and own.exists() for own in paths)
+            self.noted[key] = self._earlier[key] if key in self._earlier and not is_here else read()
+        return self.noted[key]
+
+    def model(self, name: str) -> Pretrained:
+        def read() -> list[str]:
+            model = Pretrained.resolve(name, self._workspace)
+            return [model.name, model.revision]
+
+        return Pretrained(*self.through([name], "model", read))
+
+    def file(self, path: Path) -> HashedFile:
+        file = File(str(path))
+        digest = self.through([path], "file", lambda: hashed(file, self._workspace).digest)
+        return HashedFile(file, digest)

@@ -1,0 +1,86 @@
+"""What the workspace must keep for a plan, and what the plan's searches can let go."""
+
+from vqalab.store.needs import NeedsRecord, all_needs, folder_of
+from vqalab.store.places import Place
+from vqalab.store.stage import Stage, ancestry
+from vqalab.store.workspace import Workspace
+from vqalab.study.plan import Plan
+
+
+class Keeper:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._ledger, self._workspace = plan, plan.ledger, plan.ledger.workspace
+        self._record = NeedsRecord(self._workspace, plan.study.name, plan.study.call)
+        self._sources_noted, self._dropped = 0, set[str]()
+
+    def record(self) -> None:
+        """Before the plan's stages run."""
+        spare = self._spare()
+        stages = [stage for key, stage in self._ledger.asked.items() if key not in spare]
+        ended = self._ended_lineages()
+        lineages = {stage.lineage for stage in stages if self._may_resume(stage)} - ended
+        self._record.write(stages, lineages)
+
+    def record_sources(self) -> None:
+        if len(noted := self._ledger.sources.noted) > self._sources_noted:
+            file = sources_file(self._workspace, self._plan.study.name)
+            if (earlier := file.read_json({})) != earlier | noted:
+                file.write_json(earlier | noted)
+            self._sources_noted = len(noted)
+
+    def conclude(self) -> None:
+        """Once the report is written."""
+        self.record()
+        self._record.supersede()
+
+    def prune(self) -> None:
+        """Free what this run made for the weaker trials of its searches, unless others need it."""
+        ledger, spare = self._ledger, self._spare()
+        made = [own for key, own in spare.items() if key in ledger.computed and ledger.find(own)]
+        ended = self._ended_lineages() - self._dropped
+        if not made and not ended:
+            return
+        records = [
+            own for own in all_needs(self._workspace)[0] if own.owner != self._workspace.owner
+        ]
+        needed = {stage for own in records for stage in own.stages}
+        for stage in made:
+            if folder_of(stage) not in needed:
+                ledger.discard(stage)
+        for lineage in ended:
+            self._workspace.checkpoint(lineage).remove()
+        self._dropped = self._ended_lineages()
+
+    def _spare(self) -> dict[str, Stage]:
+        """Weights and outputs of the weaker trials. Their scores stay, for the search to replay."""
+        plan = self._plan
+        weak = ancestry(goal for own in plan.searches for cell in own.weak for goal in cell.goals)
+        if not weak:
+            return {}
+        strong = [*plan.known_work(), *(cell for own in plan.searches for cell in own.strong)]
+        used = ancestry(goal for own in strong for goal in own.goals)
+        scores = {goal.key for own in plan.searches for cell in own.weak for goal in cell.goals}
+        return {
+            key: stage
+            for key, stage in weak.items()
+            if stage.kind != "light" and not stage.shared and not self._ledger.dead_end(stage)
+            if key not in used and key not in scores
+        }
+
+    def _ended_lineages(self) -> set[str]:
+        """Of the checkpoints that searches' early rungs left, those that nothing will continue."""
+        if not (searches := self._plan.searches):
+            return set()
+        going_on = [cell for own in searches if own.waiting_for for cell in own.strong]
+        going_on += [cell for own in searches for cell in own.waiting_for]
+        going_on += [s.cell for s in self._plan.slots if s.cell and not self._plan.is_finished(s)]
+        paused = (own for s in searches for c in (*s.weak, *s.strong) for own in c.trained.values())
+        continued = {stage.lineage for cell in going_on for stage in cell.trained.values()}
+        return {stage.lineage for stage in paused if stage.budget} - continued
+
+    def _may_resume(self, stage: Stage) -> bool:
+        return stage.kind == "training" and bool(stage.budget or not self._ledger.find(stage))
+
+
+def sources_file(workspace: Workspace, study: str) -> Place:
+    return workspace.study_folder(study) / "sources.json"

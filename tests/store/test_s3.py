@@ -1,0 +1,140 @@
+"""Against SeaweedFS, a real S3 server."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import uuid
+from contextlib import ExitStack, suppress
+
+import pytest
+from pyarrow import fs
+
+import vqalab
+from tests.cluster.network import eventually
+from tests.conftest import S3_KEY, unavailable
+from tests.lab import PAIR, SAN, STUDY, accuracies, computed
+from tests.store.test_sharing import draw
+from vqalab import InputError, api
+from vqalab.settings import cache_folder
+from vqalab.store.ledger import Ledger
+from vqalab.store.places import Place
+from vqalab.store.stage import Stage
+from vqalab.store.workspace import Workspace
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    weed = shutil.which("weed") or shutil.which(cache_folder() / "seaweedfs" / "bin" / "weed")
+    if not weed:
+        unavailable("SeaweedFS is not installed")
+    folder = tmp_path_factory.mktemp("s3")
+    identity = {
+        "name": "lab",
+        "credentials": [S3_KEY],
+        "actions": ["Admin", "Read", "List", "Write"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    names = [
+        f"{own}.port{kind}" for own in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    ]
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in names]
+        ports = {name: own.getsockname()[1] for name, own in zip(names, probes, strict=True)}
+    options = ports | {"dir": folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1"}
+    options |= {"s3.config": folder / "s3.json", "s3.port.iceberg": 0, "master.telemetry": "false"}
+    options |= {"master.volumeSizeLimitMB": 64, "volume.max": 100}
+    command = [weed, "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
+    query = f"scheme=http&region=us-east-1&endpoint_override=127.0.0.1:{ports['s3.port']}"
+
+    def has_bucket():
+        with suppress(OSError):
+            store, _ = fs.FileSystem.from_uri(f"s3://lab?{query}&allow_bucket_creation=true")
+            store.create_dir("lab")
+            with store.open_output_stream("lab/ready") as stream:
+                return stream.write(b"yes")
+
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, stderr=log, cwd=folder) as own,
+    ):
+        try:
+            eventually(has_bucket)
+            yield query
+        finally:
+            own.kill()
+
+
+@pytest.fixture
+def uri(server):
+    yield (uri := f"s3://lab/{uuid.uuid4().hex}/?{server}")
+    forget_copies(uri)
+
+
+def forget_copies(uri):
+    """From then on, this machine is like another node."""
+    shutil.rmtree(Place.at(uri).local, ignore_errors=True)
+
+
+def test_a_study_on_s3_gives_the_disks_numbers_and_is_read_from_anywhere(ray_running, lab, uri):
+    lab.study.write_text(STUDY.replace("table, path: data/questions.jsonl", "shapes, scenes: 30"))
+    lab.add(PAIR)
+    expected = lab.results()
+    results = vqalab.run(lab.study, workspace=uri, progress=False)
+    assert not results.failures and results.tables == expected.tables
+    assert results.records[0]["predictions"].startswith("s3://lab/")
+    forget_copies(uri)
+    assert results.predictions("san") == expected.predictions("san")
+    again = vqalab.run(lab.study, workspace=uri, progress=False)
+    assert again.stages["computed"] == 0 and again.report.exists()
+    assert not list(Place.at(uri).local.rglob("features.npy"))
+    bundle = vqalab.export(lab.study, "both", lab.folder / "bundle", workspace=uri)
+    assert vqalab.load(bundle).ask(lab.folder / "data/images/0000000.png", "Is it red?")["answer"]
+
+    lab.add("variants.san.train.lr: 0.02")
+    vqalab.run(lab.study, workspace=uri, progress=False)
+    assert list(Place.at(uri).local.rglob("features.npy"))
+    assert api.gc(uri, delete=True).as_json()["spare"]["stage san"]["count"] == 1
+    assert not api.gc(uri).items
+    assert vqalab.run(lab.study, workspace=uri, progress=False).stages["computed"] == 0
+
+
+def test_a_search_continues_its_checkpoints_through_s3(lab, uri):
+    lab.add(f"variants: {{san: {{model: {SAN}}}}}")
+    lab.add("search: {space: {train.lr: [0.01, 0.003]}, trials: 2, rungs: 2}")
+    plan = api.load_plan(lab.study, (), uri)
+    while work := plan.runnable():
+        plan.ledger.compute_all_here([goal for own in work for goal in own.goals])
+        assert (plan.ledger.workspace.root / "checkpoints").entries() or computed(plan)["san"] > 1
+        forget_copies(uri)
+        plan.advance()
+    assert accuracies(api.Results.write(plan)) == accuracies(lab.results())
+
+
+@pytest.mark.parametrize("content", ["cut", '"0123456789abcdef"'], ids=["shorter", "same size"])
+def test_a_damaged_object_is_never_read_and_is_computed_again(uri, content):
+    stage, workspace = Stage("model", draw, {}), Workspace.open(uri)
+    artefact = Ledger(workspace).compute_here(stage)
+    (artefact.place / "value.json").write_text(content)
+    forget_copies(uri)
+    with pytest.raises(OSError, match="damaged"):
+        artefact.json("value")
+    (again := Ledger(workspace)).compute_here(stage).json("value")
+    assert again.counts()["computed"] == 1
+
+
+def test_a_nodes_copy_is_not_taken_for_a_stage_that_was_computed_again(uri):
+    stage, workspace = Stage("model", draw, {}), Workspace.open(uri)
+    old = Ledger(workspace).compute_here(stage).json("value")
+    stage.open(workspace).place.remove()
+    new = Ledger(workspace).compute_here(stage)
+    assert new.json("value") == json.loads((new.place / "value.json").read_bytes()) != old
+
+
+def test_a_wrong_bucket_or_a_secret_in_the_uri_is_refused(server):
+    with pytest.raises(InputError, match="cannot be a workspace"):
+        Workspace.open(f"s3://other/workspace?{server.replace('=http', '=https')}")
+    with pytest.raises(InputError, match="cannot hold a secret") as refusal:
+        Workspace.open(f"s3://key:{os.environ['AWS_SECRET_ACCESS_KEY']}@lab/w?{server}")
+    assert os.environ["AWS_SECRET_ACCESS_KEY"] not in str(refusal.value)

@@ -1,0 +1,179 @@
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pytest
+
+import vqalab
+from tests.lab import PAIR, SAN, accuracies, computed, finished_at, trained
+from vqalab import InputError, api
+from vqalab.store import presence
+from vqalab.store.ledger import Ledger
+from vqalab.store.stage import Stage
+from vqalab.store.workspace import Workspace
+from vqalab.study.keeping import Keeper
+
+
+@pytest.fixture
+def san(lab):
+    lab.add(f"variants: {{san: {{model: {SAN}}}}}")
+    return lab
+
+
+def draw(run):
+    """Like training on a GPU, it never gives the same twice."""
+    run.output.save_json("value", os.urandom(8).hex())
+
+
+def repeat(run, source):
+    run.output.save_json("value", source.json("value"))
+
+
+def test_what_came_from_lost_weights_is_computed_again_if_the_new_ones_differ(tmp_path):
+    model = Stage("model", draw, {}, kind="training")
+    score = Stage("score", repeat, {"source": Stage("predict", repeat, {"source": model})})
+    workspace = Workspace.open(tmp_path)
+    before = Ledger(workspace).compute_here(score).json("value")
+    model.open(workspace).remove()
+    assert Ledger(workspace).compute_here(score).json("value") == before
+    (ledger := Ledger(workspace)).compute_all_here([model, score])
+    assert ledger.artefact(score).json("value") == ledger.artefact(model).json("value") != before
+
+
+@pytest.mark.parametrize("file", ["san/*/weights.safetensors", "predict/*/predictions.parquet"])
+def test_a_truncated_file_of_a_finished_study_is_all_that_a_rerun_computes(san, file):
+    expected = accuracies(san.results())
+    next(san.workspace.glob(f"stages/{file}")).write_bytes(b"half")
+    assert computed(san.compute()) == {file.partition("/")[0]: 1}
+    assert accuracies(san.results()) == expected
+
+
+def test_export_mends_a_light_stage_that_it_needs(san):
+    san.compute()
+    next(san.workspace.glob("stages/answers/*/answers.json")).write_bytes(b"[")
+    bundle = vqalab.export(san.study, "san", san.folder / "bundle", workspace=san.workspace)
+    assert vqalab.load(bundle).ask(san.folder / "data/images/0000000.png", "Is it red?")["answer"]
+
+
+def test_a_claim_holds_while_its_run_lives_and_no_longer(tmp_path):
+    workspace = Workspace.open(tmp_path)
+
+    def is_free():
+        with presence.claiming(ours, ["stage"]) as is_ours:
+            return is_ours
+
+    with presence.announced(workspace, "run") as ours:
+        with presence.announced(workspace, "run") as rival, presence.claiming(rival, ["stage"]):
+            assert not is_free()
+        assert is_free()
+        ended = subprocess.Popen([sys.executable, "-c", ""])
+        ended.wait()
+        here, elsewhere = ours.owner.split("-")[1], "0" * 12
+        for machine, silence, expected in (
+            (here, 0, True),
+            (elsewhere, 0, False),
+            (elsewhere, 99, True),
+        ):
+            killed = replace(workspace, owner=f"run-{machine}-{ended.pid}-0")
+            presence.sign_of(killed).touch()
+            os.utime(presence.sign_of(killed).local, (time.time() - silence,) * 2)
+            with presence.claiming(killed, ["stage"]):
+                assert is_free() == expected
+
+
+def test_gc_keeps_every_way_of_calling_a_study_and_frees_what_an_edit_left(ray_running, san):
+    san.run("seeds=[0, 1]")
+    san.run()
+    assert not api.gc(san.workspace).items
+    san.add("train.lr: 0.02")
+    san.run()
+    assert not api.gc(san.workspace).items  # the first call still has seed 0 at the old rate
+    san.run("seeds=[0, 1]")
+    before, shown = finished_at(san), api.gc(san.workspace).as_json()
+    assert {kind: own["count"] for kind, own in shown["spare"].items()} == {
+        "stage san": 2, "stage predict": 4, "stage score": 4,
+    }  # fmt: skip
+    assert finished_at(san) == before
+    assert api.gc(san.workspace, delete=True).as_json() == shown
+    assert len(finished_at(san)) == len(before) - 10
+    assert san.run("seeds=[0, 1]").stages["computed"] == 0
+    assert vqalab.export(san.study, "san", san.folder / "bundle", workspace=san.workspace).exists()
+
+
+def test_gc_spares_a_running_job_and_clears_up_after_a_killed_one(san):
+    (dead := san.workspace / "scratch" / "run-000000000000-1-0" / "draft").mkdir(parents=True)
+    (dead / "weights").write_text("half")
+    san.compute()
+    with api.occupied(san.workspace) as running, running.draft() as draft:
+        draft.save_json("early", 1)
+        assert [item.kind for item in api.gc(san.workspace).items] == ["left by killed runs"]
+        Keeper(api.finished_plan(san.study, ["seeds=[0, 1]"], running)).record()
+        api.gc(san.workspace, delete=True)
+        assert (draft / "early.json").exists() and not dead.exists()
+    assert not computed(san.compute())
+
+
+def test_gc_keeps_everything_for_a_study_without_a_record(san):
+    san.results()
+    garbage = api.gc(san.workspace, delete=True)
+    assert not garbage.items and "Study tiny has no record" in garbage.notes[0]
+
+
+def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(
+    ray_running, san, monkeypatch
+):
+    """Pitfalls 15 and 19."""
+    space = "{train.lr: {loguniform: [1e-4, 1e-1]}}"
+    san.add(f"search: {{space: {space}, trials: 20, round_size: 7, rungs: 2, halving_factor: 4}}")
+    prune, most = Keeper.prune, []
+
+    def prune_and_die(keeper):
+        prune(keeper)
+        most.append(
+            len([*san.workspace.glob("stages/san/*"), *san.workspace.glob("checkpoints/*")])
+        )
+        if len(most) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Keeper, "prune", prune_and_die)
+    with pytest.raises(KeyboardInterrupt):
+        san.run()
+    assert len(san.plan().searches[0].trials) == 7
+    scores = {name: time for name, time in finished_at(san).items() if "/score/" in name}
+    assert len(san.run().searches[0]["trials"]) == 20
+    assert scores.items() <= finished_at(san).items()
+    assert computed(san.compute("seeds=[0, 1]"))["san"] == 1
+    added = san.compute("search.trials=21")
+    new_rate = added.searches[0].trials[-1].values["train.lr"]
+    trainings = [added.ledger.asked[key] for key in added.ledger.computed]
+    assert {s.arguments["settings"].lr for s in trainings if s.kind == "training"} == {new_rate}
+
+    results = san.run("search.trials=50")
+    assert len(results.searches[0]["trials"]) == 50
+    assert max(most) <= 3 * 7 + 2 * 7 + 9  # the best settings, a round, and the shorter search's
+    api.gc(san.workspace, delete=True)
+    assert san.run("search.trials=50").stages["computed"] == 0
+    where = {"set": ["search.trials=50"], "workspace": san.workspace}
+    assert vqalab.export(san.study, "best", san.folder / "bundle", **where).exists()
+
+
+def test_report_and_export_need_no_data(ray_running, lab):
+    lab.add(PAIR)
+    expected = lab.run()
+    lab.folder.joinpath("data").rename(lab.folder / "elsewhere")
+    assert vqalab.export(lab.study, "both", lab.folder / "bundle", workspace=lab.workspace).exists()
+    (lab.folder / "vectors.txt").unlink()
+    lab.folder.joinpath("backbone").rename(lab.folder / "gone")
+    assert api.report(lab.study, workspace=lab.workspace).tables == expected.tables
+    with pytest.raises(InputError, match="not on this machine"):
+        vqalab.export(lab.study, "san", lab.folder / "other", workspace=lab.workspace)
+    with pytest.raises(InputError, match="does not exist"):
+        lab.run()
+
+
+def test_weights_are_known_by_their_content(san):
+    one, other = (trained(own.compute(), "san") for own in (san, san.twin()))
+    assert one.weights_digest == other.weights_digest
+    assert one.weights_digest != trained(san.compute("seeds=[1]"), "san").weights_digest
