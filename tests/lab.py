@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import timm
@@ -131,7 +132,9 @@ class Lab:
         return Results.write(self.compute(*overrides))
 
     def run(self, *overrides):
-        return vqalab.run(self.study, set=overrides, workspace=self.workspace, progress=False)
+        """On Ray, without the seconds that drawing the page takes."""
+        with patch("vqalab.api.write_page"):
+            return vqalab.run(self.study, set=overrides, workspace=self.workspace, progress=False)
 
     def command(self, *arguments, python=()):
         command = [sys.executable, *python, "-m", "vqalab", *map(str, arguments)]

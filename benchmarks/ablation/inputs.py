@@ -11,8 +11,8 @@ from vqalab.data.parts import Part
 from vqalab.data.tokens import Sequences, Tokens, tokens_stage
 from vqalab.data.word_vectors import vectors_stage
 from vqalab.models.answers import answer_numbers
+from vqalab.models.grammar import asked_about
 from vqalab.models.gvqa.concepts import mined_positives
-from vqalab.models.gvqa.grammar import asked_about
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage, ancestry
 

@@ -11,8 +11,10 @@ from rich.console import Console
 from vqalab.cluster.connection import connected, is_connected
 from vqalab.cluster.hardware import Allocation, local_node, local_precision
 from vqalab.cluster.progress import Progress
+from vqalab.cluster.tracking import require_trackers
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
+from vqalab.report.page.writing import write_page
 from vqalab.report.results import Results
 from vqalab.settings import require_path
 from vqalab.store import presence
@@ -57,6 +59,7 @@ def run_in(workspace: Workspace, study: Study, address: str | None, console: Con
     keeper.record()
     if planned.runnable():
         planned.require_scorers()
+        require_trackers(study.outline.track)
         resources, elsewhere = study.outline.resources, address is not None or is_connected()
         if not elsewhere:
             Allocation.of(resources, [local_node()])
@@ -74,9 +77,7 @@ def run_in(workspace: Workspace, study: Study, address: str | None, console: Con
             with Progress(planned, console).shown() as shown:
                 execute(planned, keeper, allocation, shown)
     keeper.record_sources()
-    results = Results.write(planned)
-    keeper.conclude()
-    return results
+    return _reported(planned, keeper)
 
 
 def plan(
@@ -99,9 +100,7 @@ def report(
                 f"{study}: no run with these settings has finished in {workspace}; give the same "
                 "--set options as to `run`"
             )
-        results = Results.write(planned)
-        Keeper(planned).conclude()
-    return results
+        return _reported(planned, Keeper(planned))
 
 
 def gc(workspace: str | Path = DEFAULT_WORKSPACE, *, delete: bool = False) -> Garbage:
@@ -142,6 +141,13 @@ def finished_plan(file: str | Path, overrides: Overrides, workspace: Workspace) 
     if not (earlier := sources_file(workspace, study.name).read_json()):
         study.require_data()
     return _planned(study, workspace, earlier)
+
+
+def _reported(planned: Plan, keeper: Keeper) -> Results:
+    results = Results.write(planned)
+    keeper.conclude()
+    write_page(planned, results)
+    return results
 
 
 def _planned(study: Study, workspace: Workspace, earlier: dict[str, Any] | None = None) -> Plan:

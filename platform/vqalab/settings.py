@@ -74,6 +74,15 @@ PathOrHubName = Annotated[str, BeforeValidator(path_or_hub_name)]
 """An absolute path once validated, or else `owner/name` with an optional `@revision`."""
 
 
+def without_folders(value: Any) -> Any:
+    """Bundles and reports are passed on, and their maker's folders are nobody's business."""
+    if isinstance(value, dict):
+        return {name: without_folders(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_folders(item) for item in value]
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+
+
 def cache_folder() -> Path:
     """Where this user's downloaded tools live."""
     if chosen := os.environ.get("VQALAB_CACHE"):

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vqalab.models.san.family import San
-from vqalab.models.san.network import train_san
+from vqalab.models.san.stages import train_san
 
 FAULT = Path(__file__).with_name("fault")
 

@@ -23,7 +23,7 @@ import ray
 from notes.place import FOLDER
 
 from vqalab.models.san.family import San
-from vqalab.models.san.network import train_san
+from vqalab.models.san.stages import train_san
 
 
 def train_and_tell(run, **arguments):
@@ -77,7 +77,7 @@ def test_a_submitted_study_trains_across_both_nodes_and_gives_the_local_table(cl
     assert together.facts["workers"] == 2
     torch.testing.assert_close(weights(together), alone, atol=1e-5, rtol=1e-4)
 
-    (carried,) = cluster.worker.folder.glob("session_2*/runtime_resources/working_dir_files/*")
+    (carried,) = cluster.worker.folder.glob("session_2*/runtime_resources/working_dir_files/*/")
     assert {"vqalab", "code", "job.json"} < {own.name for own in carried.iterdir()}
     assert not [*carried.rglob("*.png"), *carried.rglob("*.parquet"), *carried.rglob("*.jsonl")]
     assert (carried / "code" / "0" / "notes" / "place.py").exists()

@@ -6,7 +6,7 @@ from tests.lab import SAN, accuracies, computed, trained, weights
 from vqalab import InputError
 from vqalab.data.text import words
 from vqalab.data.tokens import Tokens
-from vqalab.models.gvqa.grammar import asked_about, visible_concepts
+from vqalab.models.grammar import asked_about, visible_concepts
 from vqalab.models.gvqa.objectives import ConceptObjective
 from vqalab.models.layers import large_tanh
 from vqalab.models.questions import Questions

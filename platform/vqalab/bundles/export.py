@@ -3,7 +3,6 @@
 import shutil
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 from vqalab.bundles.card import card_text
 from vqalab.bundles.format import FORMAT_VERSION, write_bundle
 from vqalab.errors import InputError, nearest_hint
+from vqalab.settings import without_folders
 from vqalab.store.keys import key_of
 from vqalab.store.stage import Stage
 from vqalab.study.cells import Cell
@@ -149,17 +149,9 @@ def _card(plan: Plan, cell: Cell, member: Member) -> dict[str, Any]:
 
 def _described(cell: Cell, plan: Plan) -> dict[str, Any]:
     epochs = {
-        name: plan.ledger.artefact(own).facts["best_epoch"] for name, own in cell.trained.items()
+        name: plan.ledger.artefact(own).facts.get("best_epoch")
+        for name, own in cell.trained.items()
     }
     decoding = cell.decoding_as_json
-    settings = _without_folders(cell.recipe.as_json()) | ({"decode": decoding} if decoding else {})
+    settings = without_folders(cell.recipe.as_json()) | ({"decode": decoding} if decoding else {})
     return {"label": cell.row.label, "seed": cell.seed, "best_epochs": epochs, "settings": settings}
-
-
-def _without_folders(value: Any) -> Any:
-    """A bundle is made to be passed on, and its maker's folders are nobody's business."""
-    if isinstance(value, dict):
-        return {name: _without_folders(item) for name, item in value.items()}
-    if isinstance(value, Sequence) and not isinstance(value, str):
-        return [_without_folders(item) for item in value]
-    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

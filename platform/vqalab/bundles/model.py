@@ -26,7 +26,9 @@ DEFAULT_CACHE_MB = 512
 # A bundle names one of these, and so cannot make us run anything else.
 _PREDICTORS = {
     "gvqa": "vqalab.models.gvqa.predictor:load",
-    "san": "vqalab.models.san.predictor:load",
+    "classifier": "vqalab.models.classifier_stages:load",
+    "prior": "vqalab.models.baselines.prior_answers:load",
+    "san": "vqalab.models.san.stages:load",
     "umae": "vqalab.models.umae.predictor:UmaePredictor",
 }
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.filesize import decimal
 
 from vqalab.report.formats import terminal
-from vqalab.report.table import ABSENT, METRIC_TITLES, Table, number
+from vqalab.report.table import ABSENT, METRIC_TITLES, Table, duration, number
 
 if TYPE_CHECKING:
     from vqalab.report.results import Results
@@ -34,7 +34,7 @@ def show(tables: Sequence[Table], notes: Sequence[str]) -> None:
 def show_results(results: "Results") -> None:
     show(results.tables, results.notes)
     print("\nStages: " + ", ".join(f"{count} {state}" for state, count in results.stages.items()))
-    print(f"Report: {results.report} (with table.tex and table.csv beside it)")
+    print(f"Report: {results.report} (with table.tex, table.csv and plots/ beside it)")
     if results.leaderboard:
         print(f"Leaderboard files: {results.report.with_name('leaderboard')}")
 
@@ -181,7 +181,10 @@ def _cost(stage: dict[str, Any]) -> list[str]:
     if not stage["missing"]:
         return ["", ""]
     size, seconds = stage["bytes"], stage["seconds"]
-    return ["?" if size is None else decimal(int(size)), "?" if seconds is None else _time(seconds)]
+    return [
+        "?" if size is None else decimal(int(size)),
+        "?" if seconds is None else duration(seconds),
+    ]
 
 
 def _total(stages: list[dict[str, Any]]) -> str:
@@ -191,11 +194,5 @@ def _total(stages: list[dict[str, Any]]) -> str:
         return (
             f"{count} stages to run, needing roughly {size}. ? marks stages unlike any run so far."
         )
-    seconds = _time(sum(stage["seconds"] for stage in stages))
+    seconds = duration(sum(stage["seconds"] for stage in stages))
     return f"{count} stages to run, needing about {size} and {seconds} of worker time."
-
-
-def _time(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

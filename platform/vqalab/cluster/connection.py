@@ -142,11 +142,13 @@ def _start(private: Path, *, is_closed: bool) -> None:
         port = probe.getsockname()[1]
     workers = _WORKER_ENVIRONMENT | {
         "HOME": str(Path.home()),
+        "TMPDIR": tempfile.gettempdir(),
         # Ray Train frees a stopped run's workers through the dashboard; this names ours.
         "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}",
     }
     node = local_node()
-    with environment({"HOME": str(private)}):
+    # The dashboard makes sockets in TMPDIR too.
+    with environment({"HOME": str(private), "TMPDIR": str(private)}):
         ray.init(
             address="local",
             num_cpus=int(min(node.cpus, get_num_cpus())),  # Ray knows a container's quota

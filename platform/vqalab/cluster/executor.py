@@ -14,6 +14,7 @@ from vqalab.cluster.nodes import cluster_nodes, lost_nodes
 from vqalab.cluster.progress import Progress
 from vqalab.cluster.stopping import stopping_gently
 from vqalab.cluster.tasks import Outcomes, run_graph
+from vqalab.cluster.tracking import tracking
 from vqalab.store import presence
 from vqalab.store.job import Job, in_companies
 from vqalab.store.stage import Stage
@@ -29,7 +30,11 @@ def execute(plan: Plan, keeper: Keeper, allocation: Allocation, progress: Progre
     """Run everything that is missing, a round of the searches at a time."""
     ledger = plan.ledger
     _send_user_code_along(plan)
-    with stopping_gently(ledger, progress.say), _watching_nodes(allocation, progress):
+    with (
+        tracking(plan, progress.say),
+        stopping_gently(ledger, progress.say),
+        _watching_nodes(allocation, progress),
+    ):
         while cells := plan.runnable():
             keeper.record()
             keeper.record_sources()

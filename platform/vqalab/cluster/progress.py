@@ -71,7 +71,7 @@ class Progress:
         for key, status in islice(running, _RUNNING_SHOWN):
             stage = self._ledger.asked[key]
             seed = "" if stage.seed is None else f", seed {stage.seed}"
-            lines.append(f"  {stage.title}{seed}: {status}")
+            lines.append(f"  {stage.title}{seed}: {status.line}")
         return lines
 
     def say(self, line: str, *, once: bool = False) -> None:

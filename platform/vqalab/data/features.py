@@ -15,7 +15,7 @@ from vqalab.store.artefact import Artefact
 from vqalab.store.files import File
 from vqalab.store.stage import Stage
 
-FEATURES = "features.npy"
+FEATURES, BOXES = "features.npy", "boxes.npy"
 
 
 @dataclass(frozen=True)

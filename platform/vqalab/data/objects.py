@@ -1,6 +1,6 @@
 """The objects in each image, with their attributes: detected, or read from a user's file."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -59,23 +59,27 @@ class ImageNames(Keyed):
     def key(self) -> str:
         return key_of([self.names, self.ambiguous])
 
+    def matched(self, listed: Container[str], file: object, advice: str = "") -> dict[str, str]:
+        """What `file` calls each image, by its digest."""
+        found, missing = {}, []
+        for digest, names in self.names.items():
+            record = next((own for name in names for own in spellings(name) if own in listed), None)
+            if record in self.ambiguous:
+                raise InputError(
+                    f"{file}: '{record}' could mean several images; name them by distinct paths"
+                )
+            missing += [names[0]] * (record is None)
+            found[digest] = record or ""
+        if missing:
+            count = f"{len(missing):,} images"
+            raise InputError(f"{file}: has no record of {count}: {named(missing)}{advice}")
+        return found
+
 
 def import_objects(run: Run, file: HashedFile, images: ImageNames) -> dict[str, Any]:
     listed = _read(file)
-    objects, missing = [], []
-    for names in images.names.values():
-        record = next((own for name in names for own in spellings(name) if own in listed), None)
-        if record in images.ambiguous:
-            raise InputError(
-                f"{file.file}: '{record}' could mean several images; name them by distinct paths"
-            )
-        missing += [names[0]] * (record is None)
-        objects.append(listed.get(record or ""))
-    if missing:
-        raise InputError(
-            f"{file.file}: has no record of {len(missing):,} images: {named(missing)}. "
-            "An image without objects needs a record too"
-        )
+    records = images.matched(listed, file.file, ". An image without objects needs a record too")
+    objects = [listed[record] for record in records.values()]
     run.output.save_json("images", list(images.names))
     run.output.save_json("objects", objects)
     return {"content": key_of(objects)}
@@ -83,10 +87,10 @@ def import_objects(run: Run, file: HashedFile, images: ImageNames) -> dict[str, 
 
 def spellings(name: str) -> tuple[str, str]:
     """How a file of objects may call an image, the closer first."""
-    return _identity(name), name.rpartition("/")[2]
+    return identity(name), name.rpartition("/")[2]
 
 
-def _identity(name: str) -> str:
+def identity(name: str) -> str:
     name = name.replace("\\", "/").removeprefix("./")
     return coco_id(name) or (str(int(name)) if name.isdecimal() else name)
 
@@ -97,7 +101,7 @@ def _read(source: HashedFile) -> dict[str, list[str]]:
     for place, values in read_records(file, [_IMAGE_COLUMNS, _OBJECT_COLUMNS], problems):
         try:
             column = next((name for name in (*_IMAGE_COLUMNS, "id") if name in values), "image")
-            if not (image := _identity(as_id(values.get(column), column))):
+            if not (image := identity(as_id(values.get(column), column))):
                 raise ValueError("no image")
             if listed.setdefault(image, objects := _phrases(values)) != objects:
                 raise ValueError(f"image {image} has an earlier record; list its objects in one")

@@ -1,17 +1,20 @@
 """What a family can ask for about the images of a cell's datasets."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 
-from vqalab.data.features import plan_features
+from vqalab.data.features import FeatureReader, plan_features
 from vqalab.data.images import ImageSet, coco_id
 from vqalab.data.objects import ImageNames, ObjectReader, ObjectSettings, import_objects, spellings
 from vqalab.data.parts import Part
 from vqalab.data.pictures import Pictures
+from vqalab.data.regions import import_regions
 from vqalab.data.settings import FeatureSettings
 from vqalab.data.shards import ShardPlanner, Shards
-from vqalab.store.files import File
+from vqalab.errors import InputError
+from vqalab.store.files import File, HashedFile
+from vqalab.store.keys import key_of
 from vqalab.store.stage import Stage
 
 
@@ -25,14 +28,37 @@ class Photos:
         self.objects = cache(self._objects)
 
     @cached_property
-    def _files(self) -> dict[str, File]:
+    def files(self) -> dict[str, File]:
         return {digest: file for own in self._images for digest, file in own.files.items()}
 
     def _features(self, settings: FeatureSettings) -> Shards:
-        return plan_features(self.planner, settings, self._files)
+        if settings.regions is None:
+            return plan_features(self.planner, settings, self.files)
+        path, sources = settings.regions, self.planner.ledger.sources
+
+        def read() -> list[list[str]]:
+            paths = sorted(path.rglob("*.tsv*")) if path.is_dir() else [path]
+            if not paths:
+                raise InputError(f"features.regions: {path} has no .tsv file")
+            return [[str(own), sources.file(own).digest] for own in paths]
+
+        listed = sources.through([path], "regions", read)
+        files = [HashedFile(File(name), digest) for name, digest in listed]
+        arguments = {"files": files, "images": self._names(sorted(self.files))}
+        stage = Stage("regions", import_regions, arguments, shared=True)
+        return Shards(key_of([stage.version, files]), [stage], FeatureReader)
+
+    def _names(self, digests: Iterable[str]) -> ImageNames:
+        names, fitting = defaultdict(list), defaultdict(set)
+        for name, digest in (pair for own in self._images for pair in own.digests.items()):
+            names[digest].append(name)
+            for spelling in spellings(name):
+                fitting[spelling].add(coco_id(self.files[digest].name) or digest)
+        ambiguous = sorted(spelling for spelling, own in fitting.items() if len(own) > 1)
+        return ImageNames({digest: names[digest] for digest in digests}, ambiguous)
 
     def _pictures(self, part: Part, highlights: bool) -> Pictures:
-        return Pictures.of(part, self._files, self.planner.ledger, highlights=highlights)
+        return Pictures.of(part, self.files, self.planner.ledger, highlights=highlights)
 
     def _objects(self, part: Part, settings: ObjectSettings, precision: str) -> Shards:
         ledger, photos = self.planner.ledger, self.pictures(part, False).by_id
@@ -45,18 +71,12 @@ class Photos:
             }
             function = "vqalab.data.detector:detect"
             return self.planner.plan("objects", function, arguments, photos, ObjectReader)
-        names, fitting = defaultdict(list), defaultdict(set)
-        for name, digest in (pair for own in self._images for pair in own.digests.items()):
-            names[digest].append(name)
-            for spelling in spellings(name):
-                fitting[spelling].add(coco_id(self._files[digest].name) or digest)
-        ambiguous = sorted(spelling for spelling, own in fitting.items() if len(own) > 1)
         stage = Stage(
             "import-objects",
             import_objects,
             {
                 "file": ledger.sources.file(settings.file),
-                "images": ImageNames({digest: names[digest] for digest in photos}, ambiguous),
+                "images": self._names(photos),
             },
         )
         # Keyed by this part's own objects, so that editing a test image's retrains nothing.

@@ -126,3 +126,11 @@ class FeatureSettings(Settings):
     layer: int = -1
     """Which of timm's feature maps to keep; −1 is the last."""
     precision: Precision = "auto"
+    regions: UserPath | None = None
+    """A TSV file of bottom-up features, or a folder of them, in place of a backbone's."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.regions and (idle := sorted(self.model_fields_set - {"regions"})):
+            raise ValueError(f"'{idle[0]}' has no effect with a file of regions")
+        return self

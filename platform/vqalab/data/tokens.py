@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vqalab.data.parts import Part, Rows
-from vqalab.data.question_types import prefix_length
+from vqalab.data.question_types import NO_TYPE, prefix_length
 from vqalab.data.text import words
 from vqalab.store.artefact import Artefact, Draft
 from vqalab.store.job import Run
@@ -74,6 +74,10 @@ class Tokens:
             prefixes.append(prefix_length(question_words))
         full = Sequences.of(rows)
         return cls(list(number_of), full, Sequences(full.values, full.starts + prefixes, full.ends))
+
+    def type_of(self, row: int) -> str:
+        prefix = self.full.values[self.full.starts[row] : self.main.starts[row]]
+        return " ".join(self.words[number] for number in prefix) or NO_TYPE
 
     @classmethod
     def load(cls, artefact: Artefact) -> "Tokens":

@@ -4,13 +4,21 @@ import traceback
 from pathlib import Path
 
 from vqalab.errors import nearest_hint
+from vqalab.models.baselines.families import DeeperLstm, Mcb, Nmn, UpDn
+from vqalab.models.baselines.prior import Prior
 from vqalab.models.family import Family
 from vqalab.models.gvqa.family import Gvqa
 from vqalab.models.san.family import San
 from vqalab.models.umae.family import Umae
 from vqalab.store.user_code import import_fresh
 
-FAMILIES: dict[str, type[Family]] = {"gvqa": Gvqa, "san": San, "umae": Umae}
+FAMILIES: dict[str, type[Family]] = {
+    "gvqa": Gvqa,
+    "san": San,
+    "umae": Umae,
+    "prior": Prior,
+    **{family.stage: family for family in (DeeperLstm, Mcb, Nmn, UpDn)},
+}
 
 
 def find_family(name: str, folder: Path) -> type[Family]:

@@ -13,6 +13,7 @@ from vqalab.data.photos import Photos
 from vqalab.data.shards import Shards
 from vqalab.data.word_vectors import VectorSource
 from vqalab.decoding.settings import Decoding, Task
+from vqalab.errors import InputError
 from vqalab.models.predictor import Served
 from vqalab.settings import Settings
 from vqalab.store.files import HashedFile
@@ -52,6 +53,12 @@ class Setup:
     """In `predict`: the part's number among those, its format, and the route's settings."""
     format: str = ""
     decoding: Mapping[Task, Decoding] = field(default_factory=dict)
+
+    def backbone(self) -> dict[str, Any]:
+        """How a served model gets the features of a new image."""
+        if "files" in (settings := self.features().settings):
+            raise InputError("a model on imported regions cannot answer about a new image")
+        return settings
 
     def training_stage(
         self,
@@ -118,6 +125,10 @@ class Family(Settings, ABC):
     def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
         """A predictor that answers as `predict` does on `part`."""
         raise NotImplementedError
+
+    def parts_stage(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage | None:
+        """For `parts: true`: a stage whose fact `scores` has a 0–100 score for each title."""
+        return None
 
     def explains(self) -> bool:
         """Whether its predictions also have an `explanation`."""

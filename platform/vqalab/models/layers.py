@@ -43,23 +43,37 @@ class _OneDnnTanh(torch.autograd.Function):
         return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
 
 
-class LastState(nn.LSTM):
-    """An LSTM's state after each sequence's last word. An empty one reads one padding word."""
+def unit_mean_square(values: Tensor) -> Tensor:
+    """L2 normalisation of the last axis, at the scale that Glorot's initialisation expects."""
+    return nn.functional.rms_norm(values, values.shape[-1:], eps=1e-12)
 
-    def __init__(self, input_size: int, hidden_size: int) -> None:
-        super().__init__(input_size, hidden_size, batch_first=True)
 
+class _Reader(nn.RNNBase):
     def read(self, words: Tensor, lengths: Tensor) -> Tensor:
+        """The state after each sequence's last word. An empty one reads one padding word."""
+        return self.last(self.states(words), lengths)
+
+    @staticmethod
+    def last(states: Tensor, lengths: Tensor) -> Tensor:
         # Padding is on the right, so it cannot reach the state that we pick.
-        states = self._states(words)
         return states[torch.arange(len(states), device=states.device), (lengths - 1).clamp(min=0)]
 
-    def _states(self, words: Tensor) -> Tensor:
+    def states(self, words: Tensor) -> Tensor:
         if not words.is_cuda:
             return self(words)[0]
         # Under autocast cuDNN runs in float16 even for bfloat16, where no loss scaling guards it.
         with torch.autocast("cuda", enabled=False):
             return self(words.float())[0].to(words.dtype)
+
+
+class LastState(_Reader, nn.LSTM):
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        nn.LSTM.__init__(self, input_size, hidden_size, batch_first=True)
+
+
+class LastGruState(_Reader, nn.GRU):
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        nn.GRU.__init__(self, input_size, hidden_size, batch_first=True)
 
 
 class StackedAttention(nn.Module):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from vqalab.data.backbone import Extractor
 from vqalab.data.tokens import Tokens
+from vqalab.data.word_vectors import CachedVectors, VectorSource
 from vqalab.models.classifier import Details, described
 from vqalab.models.predictor import Host, Predictor, Query, Viewer
 from vqalab.models.questions import Batch, Questions
@@ -24,33 +25,45 @@ class Classifier(Predictor):
     def __init__(
         self,
         host: Host,
-        features: dict[str, Any],
+        features: dict[str, Any] | None,
         answers: Sequence[str],
         precision: str,
         look: Callable[[Batch], tuple[Tensor, Details]],
         prepare: Callable[[Questions], None],
     ) -> None:
         """`prepare` gives the questions whatever else `look` reads of them."""
-        self.viewers = [
-            host.shared(key_of(features), lambda: _viewer(Extractor(host.device, **features)))
-        ]
+        if features:
+            self.viewers = [
+                host.shared(key_of(features), lambda: _viewer(Extractor(host.device, **features)))
+            ]
         self._answers, self._vocabulary = tuple(answers), pa.array(answers)
         self._device, self._precision = host.device, precision
         self._look, self._prepare = look, prepare
 
     def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], Votes]:
-        grids = {query.photo: query.views[self.viewers[0]] for query in queries}
-        number_of = {photo: number for number, photo in enumerate(grids)}
-        features = SimpleNamespace(grids=np.stack(list(grids.values())))
-        questions = Questions({"features": features}, self._device)
+        questions = Questions({}, self._device)
         questions.tokens = Tokens.of(query.question for query in queries)
-        questions.images = np.array([number_of[query.photo] for query in queries])
-        questions.feature_rows = np.arange(len(grids))
+        for viewer in self.viewers:
+            grids = {query.photo: query.views[viewer] for query in queries}
+            number_of = {photo: number for number, photo in enumerate(grids)}
+            questions.inputs["features"] = SimpleNamespace(grids=np.stack(list(grids.values())))
+            questions.images = np.array([number_of[query.photo] for query in queries])
+            questions.feature_rows = np.arange(len(grids))
         self._prepare(questions)
         with torch.inference_mode(), autocast(self._device, self._precision):
             logits, details = self._look(Batch(questions, np.arange(len(queries)), Noise()))
             columns, distributions = described(logits, self._vocabulary)
         return pa.table(columns | details).to_pylist(), Votes(self._answers, distributions)
+
+
+def word_vectors_of(host: Host, source: VectorSource) -> Callable[[Questions], None]:
+    """Gives new questions their words' vectors."""
+    known = host.shared(f"words {source.key}", lambda: CachedVectors(source))
+
+    def add(questions: Questions) -> None:
+        questions.word_vectors = questions.tensor(known.of(questions.tokens.words))
+
+    return add
 
 
 def _viewer(backbone: Extractor) -> Viewer:

@@ -1,9 +1,9 @@
 """One part's questions, opened for a network, and batches of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +19,19 @@ from vqalab.training.dropout import Dropout, Noise
 
 OUTPUTS = "outputs.npy"
 _INFERENCE_BATCH = 256
+_Derived = TypeVar("_Derived")
 
 
 class Questions:
     """Loads each of `inputs` when it is first used."""
 
-    def __init__(self, inputs: Inputs, device: str) -> None:
+    def __init__(
+        self, inputs: Inputs, device: str, vocabulary: Mapping[str, int] | None = None
+    ) -> None:
         self.inputs, self.device = inputs, device
+        self.vocabulary = vocabulary or {}
+        """Train's numbers of the words, for a network that learns their embeddings."""
+        self._derived: dict[object, Any] = {}
         self.loaded_sequences: dict[str, Sequences] = {}
         self._outputs: dict[str, MappedRows] = {}
 
@@ -62,6 +68,17 @@ class Questions:
     def _encoded_images(self) -> pa.DictionaryArray:
         return self.table["image"].combine_chunks().dictionary_encode()
 
+    def derived(self, function: Callable[["Questions"], _Derived]) -> _Derived:
+        """What `function` works out for the whole part, once."""
+        if function not in self._derived:
+            self._derived[function] = function(self)
+        return self._derived[function]
+
+    @cached_property
+    def train_numbers(self) -> np.ndarray:
+        """Of this part's words. One that train lacks becomes 0, the zero vector."""
+        return np.array([self.vocabulary.get(word, 0) for word in self.tokens.words], np.int64)
+
     def vectors_of(self, words: Tensor) -> Tensor:
         return torch.nn.functional.embedding(words, self.word_vectors)
 
@@ -80,9 +97,9 @@ class Questions:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
-    def in_order(self) -> Iterator["Batch"]:
+    def in_order(self, size: int = _INFERENCE_BATCH) -> Iterator["Batch"]:
         """Every row, without dropout."""
-        for rows in batches(np.arange(len(self)), _INFERENCE_BATCH):
+        for rows in batches(np.arange(len(self)), size):
             yield Batch(self, rows, Noise())
 
 
@@ -143,8 +160,20 @@ class Batch:
         return self.questions.vectors_of(tensor(distinct)), tensor(numbers), tensor(lengths)
 
     def words(self, form: str) -> tuple[Tensor, Tensor]:
-        """Word numbers [questions, words] of the `full` or `main` question, and their counts."""
-        return self.padded(getattr(self.questions.tokens, form))
+        """Train's numbers [questions, words] of the `full` or `main` question, and its length."""
+        questions = self.questions
+        words, lengths = getattr(questions.tokens, form).padded(self.rows)
+        return questions.tensor(questions.train_numbers[words]), questions.tensor(lengths)
+
+    def word_vectors(self, form: str) -> Tensor:
+        """Pretrained vectors [questions, words, width], also of words that train lacks."""
+        return self.questions.vectors_of(self.padded(getattr(self.questions.tokens, form))[0])
+
+    @property
+    def lengths(self) -> Tensor:
+        """Of the full questions, on the CPU."""
+        full = self.questions.tokens.full
+        return torch.from_numpy(full.ends[self.rows] - full.starts[self.rows]).clamp(min=1)
 
     def padded(self, sequences: Sequences, fill: int = 0) -> tuple[Tensor, Tensor]:
         values, lengths = sequences.padded(self.rows, fill)

@@ -48,12 +48,12 @@ def same_subset_records(plan: Plan) -> Iterator[Record]:
                 yield identities[cell] | {"dataset": own.dataset} | measured
 
 
-def sweep_tables(plan: Plan) -> Iterator[Table]:
+def sweep_tables(swept: Sequence[Record]) -> Iterator[Table]:
     """A table for each row, task and dataset. Its numbers are means over the row's runs."""
-    sweeps = _grouped(sweep_records(plan), "label", "task")
+    sweeps = grouped(swept, "label", "task")
     for (label, task), records in sweeps.items():
         tested = [record for record in records if record["split"] == TEST]
-        for (dataset,), own in _grouped(tested or records, "dataset").items():
+        for (dataset,), own in grouped(tested or records, "dataset").items():
             # Of the answers, only those that the task decodes can change.
             names = (
                 ["accuracy"] if task == ANSWER else ["accuracy"] * (task != EXPLAIN) + [*ORDER[3:]]
@@ -67,14 +67,14 @@ def sweep_tables(plan: Plan) -> Iterator[Table]:
                 ["Setting", "Chosen", "Validation", *(METRIC_TITLES[name] for name in names)],
                 [
                     [setting, _chosen(runs), _mean(runs, "validation"), *_means(runs, names)]
-                    for (setting,), runs in _grouped(own, "setting").items()
+                    for (setting,), runs in grouped(own, "setting").items()
                 ],
                 text_columns=2,
             )
 
 
 def same_subset_tables(plan: Plan) -> Iterator[Table]:
-    for (dataset,), records in _grouped(same_subset_records(plan), "dataset").items():
+    for (dataset,), records in grouped(same_subset_records(plan), "dataset").items():
         names = _present(ORDER[3:], records)
         names = [name for name in names if name not in ("s_t", "s_o")]
         yield Table(
@@ -82,12 +82,12 @@ def same_subset_tables(plan: Plan) -> Iterator[Table]:
             ["Variant", "Questions", *(METRIC_TITLES[name] for name in names)],
             [
                 [label, f"{fmean(run['questions'] for run in runs):,.0f}", *_means(runs, names)]
-                for (label,), runs in _grouped(records, "label").items()
+                for (label,), runs in grouped(records, "label").items()
             ],
         )
 
 
-def _grouped(records: Iterable[Record], *keys: str) -> dict[tuple[Any, ...], list[Record]]:
+def grouped(records: Iterable[Record], *keys: str) -> dict[tuple[Any, ...], list[Record]]:
     groups = defaultdict(list)
     for record in records:
         groups[tuple(record[key] for key in keys)].append(record)

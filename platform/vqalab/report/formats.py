@@ -5,6 +5,7 @@ import html
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -127,6 +128,22 @@ def html_fragment(tables: Sequence[Table], notes: Sequence[str]) -> str:
 def summary_csv(summaries: Sequence[RowSummary]) -> str:
     """One line for each row and metric, with every estimate."""
     return _csv(_CSV_HEADER, _csv_lines(summaries))
+
+
+def table_csv(table: Table) -> str:
+    """As it is shown, with a minus that spreadsheets read."""
+    rows = (
+        [*row[: table.text_columns], *map(_as_number, row[table.text_columns :])]
+        for row in table.rows
+    )
+    return _csv([_inert(title) for title in table.header], rows)
+
+
+def _as_number(cell: str) -> str | Decimal:
+    try:
+        return Decimal(cell.replace("−", "-").replace(",", ""))
+    except ArithmeticError:
+        return cell
 
 
 def table_writer(file: Path) -> Callable[[pa.Table], None]:

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+import pyarrow as pa
+
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL, Part
 from vqalab.data.settings import MixedData
 from vqalab.decoding.settings import JOINT
@@ -25,6 +27,8 @@ def notes_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[str]:
     notes = [
         *_method(plan, summaries),
         *_data(summaries),
+        *_coverage(summaries),
+        *_published(plan, summaries),
         *_comparability(plan, summaries),
         *_stages(plan, summaries),
         *_gaps(plan),
@@ -58,6 +62,31 @@ def _data(summaries: Sequence[RowSummary]) -> Iterator[str]:
         if (choosing := data.split.validation[0].size) < _FEW_QUESTIONS:
             yield f"Choices rest on only {choosing} validation questions."
     yield from (f"† {summary.caveat}." for summary in summaries if summary.caveat)
+
+
+def _coverage(summaries: Sequence[RowSummary]) -> Iterator[str]:
+    splits = defaultdict(set)
+    for member in (own for s in summaries for cell in s.cells for own in cell.data.members):
+        if member.settings.resplit and member.settings.is_tested:
+            splits[member.settings].add(member.split)
+    for settings, own in splits.items():
+        if len(own) > 1:
+            ids = pa.concat_tables(split.test.select("id").read() for split in own)["id"]
+            artefact = next(iter(own)).artefact
+            labelled = _PART_TITLES.keys() & artefact.facts["parts"]
+            total = artefact.facts["unused"] + sum(Part(artefact, name).size for name in labelled)
+            share = 100 * len(ids.unique()) / total
+            yield f"The {len(own)} test splits together hold {share:.1f}% of {settings.label}."
+
+
+def _published(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
+    if not (published := plan.study.outline.published):
+        return
+    if any(summary.published for summary in summaries):
+        yield f"Published scores are from {published.source}, and were not measured here."
+    else:
+        datasets = ", ".join(published.scores)
+        yield f"The published scores are for {datasets}, so none stands beside these results."
 
 
 def _member(member: Member, split_seed: int | None) -> Iterator[str]:

@@ -16,14 +16,15 @@ from vqalab.errors import InputError, named
 from vqalab.report import formats
 from vqalab.report.decoding import same_subset_records, sweep_records
 from vqalab.report.notes import notes_of
-from vqalab.report.summary import summarise
+from vqalab.report.summary import RowSummary, summarise
 from vqalab.report.table import Table
-from vqalab.report.tables import tables_of
+from vqalab.report.tables import part_records, tables_of
 from vqalab.store.places import Place, write_with_copy
 from vqalab.study.document import plain
 from vqalab.study.plan import Plan
 
 Record = dict[str, Any]
+PAGE = "report.html"
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,33 +38,38 @@ class Results(formats.Displayed):
     sweeps: list[Record]
     """One for each decoding setting of a sweep, on each part that it was scored on."""
     same_subset: list[Record]
+    parts: list[Record]
+    """The scores of each finished cell's parts on their own, if the study asks."""
     leaderboard: list[Record]
     """Each finished cell's file for the unlabelled split."""
     stages: dict[str, int]
     report: Path
     tables: list[Table]
     notes: list[str]
+    summaries: list[RowSummary]
 
     @classmethod
     def write(cls, plan: Plan) -> "Results":
-        """Gather what has finished, and write the report's files."""
-        summaries = summarise(plan)
-        tables, notes = tables_of(plan, summaries), notes_of(plan, summaries)
+        """Gather what has finished, and write all of the report's files but its page."""
+        summaries, sweeps = summarise(plan), list(sweep_records(plan))
+        tables, notes = tables_of(plan, summaries, sweeps), notes_of(plan, summaries)
         folder = plan.ledger.workspace.study_folder(plan.study.name)
         results = cls(
             records=list(_records(plan)),
             failures=list(_failures(plan)),
             searches=list(_searches(plan)),
-            sweeps=list(sweep_records(plan)),
+            sweeps=sweeps,
             same_subset=list(same_subset_records(plan)),
+            parts=list(part_records(plan)),
             leaderboard=list(_leaderboard_files(plan, folder / "leaderboard")),
             stages=plan.ledger.counts(),
-            report=(folder / "report.md").local,
+            report=(folder / PAGE).local,
             tables=tables,
             notes=notes,
+            summaries=summaries,
         )
         files = {
-            results.report.name: formats.markdown(tables, notes),
+            "report.md": formats.markdown(tables, notes),
             "table.tex": formats.latex(tables, notes),
             "table.csv": formats.summary_csv(summaries),
             "results.json": json.dumps(results.as_json()),
@@ -106,6 +112,7 @@ class Results(formats.Displayed):
             "searches": self.searches,
             "sweeps": self.sweeps,
             "same_subset": self.same_subset,
+            "parts": self.parts,
             "leaderboard": self.leaderboard,
             "notes": self.notes,
         }

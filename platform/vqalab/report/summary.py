@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vqalab.data.parts import TEST
+from vqalab.data.parts import CHANGED_VAL, TEST, VAL
 from vqalab.data.settings import DataSettings, Mix
 from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.explanations import ORDER
@@ -39,6 +39,12 @@ class RowSummary:
     """Test scores, of the metrics that every run has; also VCR's `answer_bertscore`."""
     by_split: dict[int | None, float] = field(default_factory=dict)
     """Mean test accuracy, by split seed."""
+    published: dict[str, float] = field(default_factory=dict)
+    """By metric."""
+
+    @property
+    def choosing_accuracy(self) -> float:
+        return self.validation.get(CHANGED_VAL, self.validation.get(VAL, 0.0))
 
     @property
     def caveat(self) -> str | None:
@@ -73,6 +79,8 @@ def summarise(plan: Plan) -> list[RowSummary]:
             summary.wanted += 1
             summary.cells += finished
     summaries = [summary for own in by_row.values() for summary in own]
+    for summary in summaries if (published := study.outline.published) else ():
+        summary.published = published.of(summary.data, summary.row.variant)
     for block in in_blocks(summaries):
         _estimate(block, plan)
     return summaries

@@ -43,6 +43,12 @@ def with_interval(estimate: Estimate | None, sign: str = "") -> str:
     return f"{number(estimate.mean, sign)} ± {number(estimate.half_width)}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def p_value(p: float | None) -> str:
     if p is None:
         return ABSENT

@@ -1,13 +1,13 @@
 """A study's tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from vqalab.data.parts import CHANGED_VAL, VAL
 from vqalab.metrics.answers import ANSWER_TYPE_METRICS, METRICS
 from vqalab.metrics.explanations import ORDER
-from vqalab.report.decoding import same_subset_tables, sweep_tables
-from vqalab.report.statistics import ALPHA, Estimate
+from vqalab.report.decoding import Record, grouped, same_subset_tables, sweep_tables
+from vqalab.report.statistics import ALPHA, Estimate, estimate_over_runs
 from vqalab.report.summary import RowSummary, in_blocks
 from vqalab.report.table import (
     ABSENT,
@@ -22,13 +22,19 @@ from vqalab.study.plan import Plan
 from vqalab.study.rows import spelled
 
 
-def tables_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[Table]:
+def tables_of(plan: Plan, summaries: Sequence[RowSummary], sweeps: Sequence[Record]) -> list[Table]:
     tables = []
     for block in in_blocks(summaries):
         where = f" on {block[0].block}" if block[0].block else ""
-        others = [_differences(block), _explanations(block), _by_split(block), _validation(block)]
+        others = [
+            _differences(block),
+            _explanations(block),
+            _published(block),
+            _by_split(block),
+            _validation(block),
+        ]
         tables += [_accuracy(plan, block), *(replace(t, title=t.title + where) for t in others)]
-    tables += [*same_subset_tables(plan), *sweep_tables(plan), _searches(plan)]
+    tables += [*same_subset_tables(plan), *sweep_tables(sweeps), _parts(plan), _searches(plan)]
     return [table for table in tables if table.rows]
 
 
@@ -41,6 +47,7 @@ def _accuracy(plan: Plan, summaries: Sequence[RowSummary]) -> Table:
             columns.remove(name)
     worded = any("answer_bertscore" in summary.explanations for summary in summaries)
     compared = any(summary.differences for summary in summaries)
+    published = any("accuracy" in summary.published for summary in summaries)
     datasets = dict.fromkeys(summary.data.label for summary in summaries)
     return Table(
         f"{plan.study.name}: test accuracy on {', '.join(datasets)}",
@@ -51,6 +58,7 @@ def _accuracy(plan: Plan, summaries: Sequence[RowSummary]) -> Table:
             *(METRIC_TITLES[name] for name in columns),
             *["BERTScore"] * worded,
             *["Δ"] * compared,
+            *["Published"] * published,
         ],
         [
             [
@@ -61,6 +69,7 @@ def _accuracy(plan: Plan, summaries: Sequence[RowSummary]) -> Table:
                 *[mean_of(summary.explanations.get("answer_bertscore"))] * worded,
                 *[_marked(summary.differences.get("accuracy")) if summary.baseline else ""]
                 * compared,
+                *[number(summary.published.get("accuracy"))] * published,
             ]
             for summary in summaries
         ],
@@ -116,6 +125,44 @@ def _explanations(summaries: Sequence[RowSummary]) -> Table:
             for s in explaining
         ],
     )
+
+
+def _published(summaries: Sequence[RowSummary]) -> Table:
+    return Table(
+        "Other published scores",
+        ["Variant", "Metric", "Ours", "Published"],
+        [
+            [
+                s.label,
+                METRIC_TITLES[name],
+                with_interval((s.test | s.explanations).get(name)),
+                number(value),
+            ]
+            for s in summaries
+            for name, value in s.published.items()
+            if name != "accuracy"
+        ],
+        text_columns=2,
+    )
+
+
+def part_records(plan: Plan) -> Iterator[Record]:
+    for slot in plan.slots:
+        for member, stage in (
+            slot.cell.parts.items() if slot.cell and plan.is_finished(slot) else ()
+        ):
+            scores = plan.ledger.artefact(stage).facts["scores"]
+            yield slot.identity | {"dataset": member.settings.label, "scores": scores}
+
+
+def _parts(plan: Plan) -> Table:
+    rows = []
+    for names, runs in grouped(part_records(plan), "label", "dataset").items():
+        for part in runs[0]["scores"]:
+            values = [run["scores"][part] for run in runs if part in run["scores"]]
+            rows.append([*names, part, with_interval(estimate_over_runs(values))])
+    header = ["Variant", "Dataset", "Part", "Score"]
+    return Table("Each part on its own, on test; ± is over runs only", header, rows, text_columns=3)
 
 
 def _by_split(summaries: Sequence[RowSummary]) -> Table:

@@ -1,8 +1,9 @@
 """What passes between a long stage and the run that started it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 from vqalab.store.places import Place
 from vqalab.store.workspace import Workspace
@@ -10,6 +11,12 @@ from vqalab.store.workspace import Workspace
 
 class StoppedError(Exception):
     """The stage has saved its state and given up, as its run asked."""
+
+
+class Status(NamedTuple):
+    line: str
+    """Shown beside the progress bar."""
+    curve: list[dict[str, Any]]
 
 
 class Link:
@@ -21,13 +28,13 @@ class Link:
         self._used_at = time.monotonic()
         self._has_spoken = False
 
-    def report(self, status: str) -> bool:
-        """Show a line beside the progress bar, and tell whether the run is stopping."""
+    def report(self, line: str, curve: Sequence[dict[str, Any]] = ()) -> bool:
+        """Tell the run how far the stage is, and learn whether the run is stopping."""
         if not self._workspace.owner or time.monotonic() - self._used_at < self._pause:
             return False
         self._used_at, self._has_spoken = time.monotonic(), True
         with suppress(OSError):  # no reason to lose the training
-            self._status.write_text(status)
+            self._status.write_json(Status(line, list(curve)))
         with suppress(OSError):
             return is_stopping(self._workspace)
         return False
@@ -37,13 +44,13 @@ class Link:
             self._status.remove()
 
 
-def statuses(workspace: Workspace) -> Iterator[tuple[str, str]]:
-    """The key of each stage that has reported, with its last line."""
+def statuses(workspace: Workspace) -> Iterator[tuple[str, Status]]:
+    """The key of each stage that has reported, with what it last said."""
     folder = _statuses(workspace)
     with suppress(OSError):
         for entry in sorted(folder.entries()):
-            with suppress(FileNotFoundError):
-                yield entry.name, (folder / entry.name).read_bytes().decode()
+            if not entry.name.startswith(".") and (said := (folder / entry.name).read_json()):
+                yield entry.name, Status(*said)
 
 
 def ask_to_stop(workspace: Workspace) -> None:

@@ -45,6 +45,8 @@ class Cell:
     scored: list[Scored] = field(default_factory=list)
     """With the chosen decoding, as are the leaderboards' files."""
     leaderboards: dict[Member, Stage] = field(default_factory=dict)
+    parts: dict[Member, Stage] = field(default_factory=dict)
+    """The scores of its model's parts on each test set, if the study asks."""
     is_decided: bool = False
 
     @property
@@ -59,7 +61,7 @@ class Cell:
             return scores
         # Its report and its bundle read these too, so a rerun must repair them.
         kept = [*self.trained.values(), *(own.predictions for own in (*swept, *self.scored))]
-        return [*scores, *self.leaderboards.values(), *kept]
+        return [*scores, *self.leaderboards.values(), *self.parts.values(), *kept]
 
     @property
     def scores_explanations(self) -> bool:
@@ -92,6 +94,12 @@ class Cell:
                 self._conclude(decodings[0])
             self.is_decided = None not in decodings
         ledger.ask(self.goals)
+
+    def score_parts(self) -> None:
+        for member in self.data.members:
+            for part in member.tested.values():
+                if stage := self.recipe.model.parts_stage(self.setup, self.trained, part):
+                    self.parts[member] = stage
 
     def check(self) -> None:
         """Plan every part once, so that bad input shows before a sweep or a search has run."""

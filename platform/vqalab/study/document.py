@@ -43,8 +43,9 @@ def read_document(file: Path, _children: Sequence[Path] = ()) -> Document:
 
 
 def revised(study: Document, changes: Document) -> Document:
-    """`overlaid`, except that replacing the variants takes along the ensembles that lose one."""
+    """`overlaid`, except that replacing the variants takes along what was about them."""
     if isinstance(kept := changes.get("variants", ()), dict | None):
+        study = {key: value for key, value in study.items() if key != "published"}
         ensembles = study.get("ensembles")
         if isinstance(ensembles, dict):
             whole = {name: own for name, own in ensembles.items() if _fits(own, kept or {})}

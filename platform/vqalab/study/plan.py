@@ -70,6 +70,8 @@ class Plan:
             elif slot.cell is None and (winner or not slot.search):
                 recipe = self.study.tuned(slot.row, winner.values if winner else {})
                 slot.cell = self._builder.cell(slot.row, recipe, slot.seed, slot.split_seed)
+                if self.study.outline.parts:
+                    slot.cell.score_parts()
             if slot.cell:
                 slot.cell.advance(self.ledger)
         if self.study.outline.same_subset and all(map(self.is_finished, self.slots)):

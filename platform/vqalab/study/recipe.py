@@ -109,7 +109,7 @@ class RecipeReader:
         values = dict(checker.mapping(["model"], checker.document["model"]))
         name = values.pop("family", None)
         if not isinstance(name, str):
-            raise checker.error(["model"], f"needs a 'family', such as {' or '.join(FAMILIES)}")
+            raise checker.error(["model"], f"needs a 'family', one of {', '.join(FAMILIES)}")
         source = (str(name), folder_of(name))
         if source not in self.families:
             try:

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from vqalab.data.settings import DataSettings
 from vqalab.metrics.answers import METRICS
 from vqalab.metrics.explanations import ORDER
-from vqalab.settings import Settings
+from vqalab.settings import Settings, UserPath
 from vqalab.store.job import Tuning
 
 MAX_CELLS = 100_000
@@ -28,6 +29,10 @@ def _listed(value: Any) -> Any:
     if len({repr(item) for item in value}) < len(value):
         raise ValueError("a value is listed twice")
     return value
+
+
+def _as_accuracy(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"accuracy": value}
 
 
 Id = Annotated[str, AfterValidator(_safe)]
@@ -128,6 +133,29 @@ class EnsembleSettings(Settings):
     label: str | None = None
 
 
+_Figures = dict[Literal[*METRICS, *ORDER, "answer_bertscore"], float]  # type: ignore[valid-type]
+
+
+class Published(Settings):
+    source: str
+    scores: dict[str, dict[str, Annotated[_Figures, BeforeValidator(_as_accuracy)]]]
+    """By dataset, so that they never stand beside results on another; then by variant."""
+
+    def of(self, data: DataSettings, variant: str) -> dict[str, float]:
+        dataset = data.name or (None if data.resplit else data.format)
+        return self.scores.get(dataset or "", {}).get(variant, {})
+
+
+class Trackers(Settings):
+    """Where learning curves go while the study runs."""
+
+    tensorboard: UserPath | None = None
+    mlflow: str | None = None
+    """A tracking URI."""
+    wandb: str | None = None
+    """A project."""
+
+
 class Outline(Settings):
     name: Id
     variants: dict[Id, dict[str, Any] | None] = Field(default_factory=dict)
@@ -138,4 +166,8 @@ class Outline(Settings):
     ensembles: dict[Id, EnsembleSettings] = Field(default_factory=dict)
     same_subset: bool = False
     """Also score the explanations of just those questions that every row answers rightly."""
+    parts: bool = False
+    """Also score each of a model's parts on its own."""
+    published: Published | None = None
+    track: Trackers = Trackers()
     resources: Resources = Resources()

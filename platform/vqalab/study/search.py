@@ -29,6 +29,8 @@ class Trial:
     """The last that it reached, from 0."""
     score: float | None = None
     """At that rung; None if training diverged."""
+    first_score: float | None = None
+    """At the first rung, where all trials can be compared."""
 
 
 class Search:
@@ -65,6 +67,25 @@ class Search:
     def strong(self) -> list[Cell]:
         weak = self._weak_values()
         return [cell for values, own in self._cells.items() if values not in weak for cell in own]
+
+    def importance(self) -> dict[str, float]:
+        """Each setting's share of the variance of the first rung's scores, the largest first."""
+        import optuna
+
+        scored = [trial for trial in self.trials if trial.first_score is not None]
+        if len(self.space) < 2 or len({trial.first_score for trial in scored}) < 2:
+            return {}
+        replay = optuna.create_study(direction="maximize")
+        for trial in scored:
+            replay.enqueue_trial(
+                {key: _param(s, trial.values[key]) for key, s in self.space.items()}
+            )
+            ask = replay.ask()
+            for key, space in self.space.items():
+                _suggest(ask, key, space)
+            replay.tell(ask, trial.first_score)
+        evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=16, seed=self.settings.seed)
+        return optuna.importance.get_param_importances(replay, evaluator=evaluator)
 
     def _weak_values(self) -> set[str]:
         ranked = sorted(self.trials, key=lambda trial: (-trial.rung, -(trial.score or 0.0)))
@@ -134,6 +155,7 @@ class Search:
             for group, cell in zip(groups, cells, strict=True):
                 for trial in group:
                     trial.rung, trial.score = rung, self._score(cell)
+                    trial.first_score = trial.first_score if rung else trial.score
             scored = [group for group in groups if group[0].score is not None]
             scored.sort(key=lambda group: -(group[0].score or 0.0))
             groups = scored[: math.ceil(len(groups) / settings.halving_factor)]
@@ -175,6 +197,10 @@ def searches_of(study: Study, builder: CellBuilder) -> list[Search]:
         for rows in groups.values()
         for split_seed in study.split_seeds(rows[0])
     ]
+
+
+def _param(space: Range, value: Any) -> Any:
+    return space.choice.index(value) if space.choice else value
 
 
 def _suggest(trial: Any, key: str, space: Range) -> Any:

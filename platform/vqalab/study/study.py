@@ -137,6 +137,10 @@ class Study:
                     )
         self._check_decode(checker)
         self._check_idle(checker)
+        variants = {row.variant for row in self.table_rows}
+        for dataset, scores in outline.published.scores.items() if outline.published else ():
+            for variant in scores.keys() - variants:
+                raise checker.unknown(["published", "scores", dataset, variant], variants)
         if outline.search:
             for key in checker.document["search"]["space"]:
                 self._check_searched(key, outline.search.space[key].examples, checker)
@@ -153,11 +157,13 @@ class Study:
                     )
 
     def _check_idle(self, checker: Checker) -> None:
-        """A study's `train` may stand unused, so that one `--set` can turn finetuning off."""
+        """`train` and `features` may stand unused, so that one `--set` can turn their use off."""
         for row in self.rows:
             for key in row.recipe.model.idle_keys():
                 others = [] if has(overlaid({}, row.own), key) else self.rows
-                is_used = key.startswith("train") or any(own.recipe.offers(key) for own in others)
+                is_used = key.startswith(("train", "features")) or any(
+                    own.recipe.offers(key) for own in others
+                )
                 if has(row.recipe.document, key) and not is_used:
                     raise Checker(row.recipe.document, checker.source).error(
                         key.split("."), f"has no effect on {row.label} as it is set up"

@@ -204,7 +204,7 @@ class _Trainer:
         status = (
             f"epoch {state.step / self.steps_per_epoch:.2f}/{run.budget or self.settings.epochs}"
         )
-        stops = self.workers.total(is_first and run.link.report(status))
+        stops = self.workers.total(is_first and run.link.report(status, state.curve))
         waited = time.monotonic() - self.saved_at
         is_due = is_first and (stops or force_checkpoint or waited >= run.tuning.checkpoint_seconds)
         if self.workers.total(is_due) if self.parallel.is_sharded else is_due:

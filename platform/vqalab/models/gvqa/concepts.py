@@ -8,7 +8,7 @@ from vqalab.data.parts import Rows
 from vqalab.data.text import words
 from vqalab.data.tokens import Sequences, Tokens
 from vqalab.errors import DeadEndError
-from vqalab.models.gvqa.grammar import asked_about, role_of, visible_concepts
+from vqalab.models.grammar import asked_about, role_of, visible_concepts
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
 

@@ -1,6 +1,6 @@
 """GVQA's settings, and which stages each of its switches asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -12,6 +12,7 @@ from vqalab.data.tokens import tokens_stage
 from vqalab.data.word_vectors import DEFAULT_VECTORS, vectors_stage
 from vqalab.errors import InputError
 from vqalab.models.answers import answers_stage, prediction_bytes
+from vqalab.models.classifier_family import Debias
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
 from vqalab.models.predictor import Served
 from vqalab.settings import PathOrHubName, Settings
@@ -43,6 +44,8 @@ class Gvqa(Family):
     vcc_loss: bool = True
     """Without it, the VCC, AP and VV are trained together by the answer loss."""
     fusion: Literal["product", "sum"] = "product"
+    debias: Debias = "none"
+    """For the stages that learn from the answers: the AP and the VV."""
     clusters: Annotated[int, Field(ge=1)] | None = None
     """By default 50, or a fifth of the answers if that is fewer."""
     clustering: Literal["kmeans", "agglomerative"] = "kmeans"
@@ -74,13 +77,26 @@ class Gvqa(Family):
         function = f"{_INFERENCE}:predict_gvqa"
         return Stage("predict", function, arguments, kind="network", expected_bytes=size)
 
+    def parts_stage(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
+        stages = _Stages(self, setup)
+        arguments = {
+            "trained": {
+                name: trained[name] for name in trained.keys() & {"classifier", "acp", "vcc"}
+            },
+            "inputs": stages.looking(part, "answer") | stages.labels(part),
+            "precision": setup.train["vcc"].precision,
+            "answers": stages.answers(),
+            "clusters": stages.clusters(),
+        }
+        return Stage("parts", "vqalab.models.gvqa.parts:score_parts", arguments, kind="network")
+
     def can_be_served(self) -> bool:
         return type(self) is Gvqa
 
     def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
         stages = _Stages(self, setup)
         arguments = {
-            "features": setup.features().settings,
+            "features": setup.backbone(),
             "trained": trained,
             "precision": setup.train["vcc"].precision,
             "answers": stages.answers(),
@@ -168,12 +184,8 @@ class _Stages:
         )
 
     def vcc(self) -> Stage:
-        concepts = self.concepts()
-
         def inputs(part: Part) -> Inputs:
-            mining = {"rows": part.select("question", "answer"), "concepts": concepts}
-            labels = Stage("vcc-labels", f"{_CONCEPTS}:mine_labels", mining)
-            return self.looking(part) | {"positives": labels}
+            return self.looking(part) | self.labels(part)
 
         arguments = {"design": self.vcc_design(), "clusters": self.clusters()}
         return self.setup.training_stage("vcc", f"{_TRAINING}:train_vcc", inputs, arguments)
@@ -188,7 +200,7 @@ class _Stages:
             "answers": self.answers(),
             "clusters": self.clusters(),
         }
-        return self.setup.training_stage("ap", f"{_TRAINING}:train_ap", inputs, arguments)
+        return self.answering("ap", "train_ap", inputs, arguments)
 
     def vv(self, vcc: Stage) -> Stage:
         def inputs(part: Part) -> Inputs:
@@ -196,7 +208,7 @@ class _Stages:
             return self.reading(part, *LABEL_COLUMNS) | seen | self.extraction(part)
 
         arguments = {"design": self.vv_design()}
-        return self.setup.training_stage("vv", f"{_TRAINING}:train_vv", inputs, arguments)
+        return self.answering("vv", "train_vv", inputs, arguments)
 
     def joint(self, acp: Stage | None) -> Stage:
         def inputs(part: Part) -> Inputs:
@@ -208,7 +220,19 @@ class _Stages:
             "answers": self.answers(),
             "clusters": self.clusters(),
         }
-        return self.setup.training_stage("vcc", f"{_TRAINING}:train_joint", inputs, arguments)
+        return self.answering("vcc", "train_joint", inputs, arguments)
+
+    def answering(
+        self, name: str, function: str, inputs: Callable[[Part], Inputs], arguments: Inputs
+    ) -> Stage:
+        debias = {} if self.model.debias == "none" else {"debias": self.model.debias}
+        return self.setup.training_stage(
+            name, f"{_TRAINING}:{function}", inputs, arguments | debias
+        )
+
+    def labels(self, part: Part) -> Inputs:
+        mining = {"rows": part.select("question", "answer"), "concepts": self.concepts()}
+        return {"positives": Stage("vcc-labels", f"{_CONCEPTS}:mine_labels", mining)}
 
     def looking(self, part: Part, *columns: str) -> Inputs:
         return self.reading(part, "image", *columns) | {"features": self.setup.features()}

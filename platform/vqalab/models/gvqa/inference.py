@@ -24,7 +24,7 @@ _ANSWERER_PARTS = ("vcc", "ap", "vv")
 
 def save_outputs(run: Run, trained: Artefact, inputs: Inputs, precision: str) -> None:
     kind = VisualConceptClassifier if "features" in inputs else QuestionClassifier
-    network = _restored(kind, trained, run.device)
+    network = restored(kind, trained, run.device)
     questions = Questions(inputs, run.device)
     writer = ArrayWriter(run.output / OUTPUTS, len(questions))
     with torch.inference_mode(), autocast(run.device, precision):
@@ -54,8 +54,8 @@ def whole_model(
     prepare: Callable[[nn.Module], None] = lambda _: None,
 ) -> Callable[[Batch], tuple[Tensor, Details]]:
     """Routes by the predicted class, and keeps what every part concluded on the way."""
-    router = _restored(QuestionClassifier, trained["classifier"], device)
-    acp = _restored(QuestionClassifier, trained["acp"], device) if "acp" in trained else None
+    router = restored(QuestionClassifier, trained["classifier"], device)
+    acp = restored(QuestionClassifier, trained["acp"], device) if "acp" in trained else None
     answerer = _answerer(trained, device)
     prepare(nn.ModuleList(filter(None, [router, acp, answerer])))
     names = pa.array(concepts.json("concepts"))
@@ -87,13 +87,13 @@ def whole_model(
     return predict
 
 
-def _restored(kind: type[nn.Module], trained: Artefact, device: str) -> Any:
+def restored(kind: type[nn.Module], trained: Artefact, device: str) -> Any:
     return load_weights(kind(**trained.json("design")), trained, device)
 
 
 def _answerer(trained: Mapping[str, Artefact], device: str) -> Answerer:
     if "joint" in trained:
-        return _restored(Answerer, trained["joint"], device)
+        return restored(Answerer, trained["joint"], device)
     answerer = Answerer(**{name: trained[name].json("design") for name in _ANSWERER_PARTS})
     for name in _ANSWERER_PARTS:
         load_weights(answerer.get_submodule(name), trained[name], device)

@@ -10,6 +10,7 @@ from torch.nn import functional
 from vqalab.data.question_types import BINARY
 from vqalab.models.answers import answer_numbers
 from vqalab.models.classifier import AnswerObjective
+from vqalab.models.losses import Output
 from vqalab.models.questions import Batch, QuestionObjective, Questions
 
 
@@ -80,7 +81,21 @@ class ConceptObjective(QuestionObjective):
         return 2 * (found * targets).sum(1) / (found.sum(1) + targets.sum(1))
 
 
-class PredictorObjective(AnswerObjective):
+class _Answering(AnswerObjective):
+    def output(self, network: nn.Module, batch: Batch) -> Output:
+        """GVQA's heads hardly see the question, so a debiasing head gets its mean word vector."""
+        question = (
+            batch.word_vectors("full").sum(1)
+            / batch.questions.tensor(batch.lengths.numpy())[:, None]
+        )
+        logits, concepts = self.with_concepts(network, batch)
+        return Output(logits, question, torch.cat([question, concepts], 1))
+
+    def with_concepts(self, network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+        return self.logits(network, batch), batch.outputs("vcc")
+
+
+class PredictorObjective(_Answering):
     def __init__(self, questions: Questions, others: Sequence[str]) -> None:
         super().__init__(questions, others, among=~is_binary(questions))
 
@@ -88,7 +103,7 @@ class PredictorObjective(AnswerObjective):
         return network(batch, batch.outputs("vcc"), _clusters(batch))
 
 
-class VerifierObjective(AnswerObjective):
+class VerifierObjective(_Answering):
     def __init__(self, questions: Questions) -> None:
         super().__init__(questions, BINARY, among=is_binary(questions))
 
@@ -96,7 +111,7 @@ class VerifierObjective(AnswerObjective):
         return network(batch, batch.outputs("vcc"))
 
 
-class JointObjective(AnswerObjective):
+class JointObjective(_Answering):
     """Each question goes through the branch of its true class."""
 
     def __init__(self, questions: Questions, answers: Sequence[str]) -> None:
@@ -104,7 +119,10 @@ class JointObjective(AnswerObjective):
         self.is_binary = is_binary(questions)
 
     def logits(self, network: nn.Module, batch: Batch) -> Tensor:
-        return network(batch, batch.take(self.is_binary), _clusters(batch))[0]
+        return self.with_concepts(network, batch)[0]
+
+    def with_concepts(self, network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+        return network(batch, batch.take(self.is_binary), _clusters(batch))[:2]
 
 
 def _clusters(batch: Batch) -> Tensor | None:

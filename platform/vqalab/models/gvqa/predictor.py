@@ -8,11 +8,11 @@ from typing import Any
 from torch import Tensor
 
 from vqalab.data.question_types import BINARY
-from vqalab.data.word_vectors import CachedVectors, VectorSource
+from vqalab.data.word_vectors import VectorSource
 from vqalab.models.classifier import Details
 from vqalab.models.gvqa.concepts import extracted_words
 from vqalab.models.gvqa.inference import whole_model
-from vqalab.models.live import Classifier
+from vqalab.models.live import Classifier, word_vectors_of
 from vqalab.models.predictor import Host, Predictor
 from vqalab.models.questions import Batch, Questions
 from vqalab.models.votes import ALTERNATIVES
@@ -31,10 +31,10 @@ def load(
     vectors: VectorSource,
     extracts: bool,
 ) -> Predictor:
-    known = host.shared(f"words {vectors.key}", lambda: CachedVectors(vectors))
+    add_vectors = word_vectors_of(host, vectors)
 
     def prepare(questions: Questions) -> None:
-        questions.word_vectors = questions.tensor(known.of(questions.tokens.words))
+        add_vectors(questions)
         if extracts:
             questions.loaded_sequences["extracted"] = extracted_words(questions.tokens)
 

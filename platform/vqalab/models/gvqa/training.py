@@ -1,11 +1,13 @@
 """The stages that train GVQA's parts. Each records the full design of its network."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import nn
 
 from vqalab.data.question_types import BINARY
+from vqalab.models.classifier import AnswerObjective
 from vqalab.models.family import Inputs
 from vqalab.models.gvqa import networks, objectives
 from vqalab.models.questions import Questions
@@ -86,10 +88,14 @@ def _fit(
     train: Inputs,
     validation: Sequence[Inputs],
     settings: TrainSettings,
+    debias: str = "none",
 ) -> Facts:
     first, *others = (objective(Questions(inputs, run.device)) for inputs in (train, *validation))
     run.output.save_json("design", design)
-    return fit(run, settings, lambda: network(**design), first, others)
+    build: Callable[[], nn.Module] = partial(network, **design)
+    if isinstance(first, AnswerObjective):
+        build = first.debiased(build, debias)
+    return fit(run, settings, build, first, others)
 
 
 def _vcc_design(design: Design, train: Inputs, clusters: Artefact) -> Design:

@@ -17,6 +17,7 @@ _PICTURE = frozenset({"picture", "photo", "photograph", "image", "scene", "pic"}
 _ABSTRACT = _PICTURE | {
     "color", "colour", "shape", "kind", "type", "sort", "number", "name", "object", "thing", "item",
 }  # fmt: skip
+_NOT_SEEN = _ABSTRACT | {"many"}
 _DIGITS = {word: str(number) for number, word in enumerate(NUMBER_WORDS)}
 # The tagger sees each word alone, and takes several of these verbs for nouns.
 _EMPTY = STOP_WORDS | {
@@ -63,6 +64,11 @@ def asked_about(question: Sequence[str]) -> range:
         while first - 1 in telling and role_of(question[first - 1]) != "participle":
             first -= 1
     return range(first, last + 1)
+
+
+def content_words(question: Sequence[str]) -> list[str]:
+    """The nouns, adjectives and participles that name something to be seen, in their order."""
+    return [word for word in question if role_of(word) != "other" and word not in _NOT_SEEN]
 
 
 def visible_concepts(question: Sequence[str], answer: Sequence[str]) -> set[str]:

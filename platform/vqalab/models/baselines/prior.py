@@ -1,0 +1,72 @@
+"""Answering by the question's type alone: as train does, or as train does least."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from vqalab.data.parts import Part, Rows
+from vqalab.data.question_types import question_type_of
+from vqalab.data.tokens import tokens_stage
+from vqalab.models.answers import prediction_bytes
+from vqalab.models.family import Family, Setup
+from vqalab.models.predictor import Served
+from vqalab.store.job import Run
+from vqalab.store.stage import Stage
+
+# An answer that a type never has keeps this much, so that a product ensemble can still give it.
+_FLOOR = 1e-3
+_PLAUSIBLE_SHARE = 0.01
+
+
+class Prior(Family):
+    inverted: bool = False
+    answers: int = Field(3000, ge=3)
+
+    def trained_stages(self) -> tuple[str, ...]:
+        return ()
+
+    def idle_keys(self) -> Collection[str]:
+        return ("features", "train")
+
+    def train(self, setup: Setup) -> dict[str, Stage]:
+        rows = setup.split.train.select("question", "answer")
+        arguments = {"rows": rows, "size": self.answers, "inverted": self.inverted}
+        return {"prior": Stage("prior", count_answers, arguments)}
+
+    def predict(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
+        inputs = {"rows": part.select("id"), "tokens": tokens_stage(part)}
+        return Stage(
+            "predict",
+            f"{__package__}.prior_answers:predict_prior",
+            {"counted": trained["prior"], "inputs": inputs},
+            expected_bytes=prediction_bytes(setup.split.train, part, self.answers),
+        )
+
+    def can_be_served(self) -> bool:
+        return type(self) is Prior
+
+    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
+        return Served("prior", {"counted": trained["prior"]})
+
+
+def count_answers(run: Run, rows: Rows, size: int, inverted: bool) -> dict[str, Any]:
+    """Saves a row of logits for each type. The last, of all questions, serves for a new type."""
+    table = rows.read().to_pydict()
+    overall = Counter(table["answer"])
+    answers = sorted(overall, key=lambda answer: (-overall[answer], answer))[:size]
+    by_type: dict[str, Counter[str]] = defaultdict(Counter)
+    for question, answer in zip(table["question"], table["answer"], strict=True):
+        by_type[question_type_of(question)][answer] += 1
+    counts = np.array([[own[a] for a in answers] for own in (*by_type.values(), overall)], float)
+    if inverted:
+        # The very rarest answers are slips and oddities, which no test set is full of.
+        least = np.minimum(_PLAUSIBLE_SHARE * counts.sum(1), counts.max(1))[:, None]
+        is_plausible = (counts >= least) & (counts > 0)
+        counts = np.where(is_plausible, counts.max(1, keepdims=True) / counts.clip(1), 0)
+    run.output.save_json("types", list(by_type))
+    run.output.save_json("answers", answers)
+    run.output.save_array("logits", np.log(counts + _FLOOR).astype(np.float32))
+    return {"types": len(by_type)}
