@@ -28,3 +28,7 @@ variants:
     model.vcc_loss: false
     model.cluster_predictor: lstm
 seeds: [0, 1, 2]
+published:
+  source: Agrawal et al. (2018)
+  scores:
+    vqa-cp-v1: {gvqa: 39.23, q-full: 33.55, ce-lstm: 27.28, no-vcc-loss: 40.95, no-vcc-loss-acp-lstm: 38.86}

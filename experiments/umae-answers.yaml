@@ -1,6 +1,5 @@
 # The answer table of Whitehouse et al. (2023). The other UMAE studies extend this one, and so share
-# its checkpoints. Published on A-OKVQA val (direct, choice, choice by vectors): untuned 48.09,
-# 24.54, 56.19; all tasks and datasets 63.29, 74.59, 65.67; on OK-VQA 51.77; on VCR 56.66.
+# its checkpoints.
 #
 # The paper gives no up-sampling ratios; these bring each small dataset to about a quarter of VCR's
 # instances. It used a bottom-up detector's objects and attributes; to do the same, write
@@ -32,3 +31,11 @@ variants:
     data.vqa-x: null
   umae: {label: UMAE}
   no-prompt-tokens: {label: UMAE without prompt tokens, model.prompt_tokens: false}
+published:
+  source: Whitehouse et al. (2023)
+  scores:
+    aokvqa:
+      untuned: {accuracy: 48.09, multiple_choice: 24.54, multiple_choice_vectors: 56.19}
+      umae: {accuracy: 63.29, multiple_choice: 74.59, multiple_choice_vectors: 65.67}
+    okvqa: {umae: 51.77}
+    vcr: {umae: 56.66}

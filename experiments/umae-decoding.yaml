@@ -1,5 +1,5 @@
 # The 30 decoding settings of Whitehouse et al. (2023) on one checkpoint, and Q→AE against Q→A with
-# QA→E. Published S_E on A-OKVQA: beam 44.71, top-k 44.34, nucleus 50.82, typical 47.27; Q→AE 47.01.
+# QA→E. Published S_E on A-OKVQA: beam 44.71, top-k 44.34, nucleus 50.82, typical 47.27.
 name: umae-decoding
 extends: umae-answers.yaml
 variants:
@@ -13,3 +13,8 @@ variants:
     label: Q→AE
     model.route: joint
     decode.q-ae: *settings
+published:
+  source: Whitehouse et al. (2023)
+  scores:
+    aokvqa: {separate: {s_e: 50.82}, joint: {s_e: 47.01}}
+    vqa-x: {separate: 77.65, joint: 69.60}

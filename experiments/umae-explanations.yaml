@@ -1,5 +1,4 @@
-# The explanation table of Whitehouse et al. (2023), with VQA-X zero-shot. Published S_E on A-OKVQA:
-# 7.90, 48.29, 50.15, 50.82; for the last row, 40.27 on VCR and 40.67 on VQA-X.
+# The explanation table of Whitehouse et al. (2023), with VQA-X zero-shot.
 name: umae-explanations
 extends: umae-answers.yaml
 variants:
@@ -18,3 +17,9 @@ variants:
     data.aokvqa.upsample: 1
     train.epochs: 100
   umae: {label: UMAE on all}
+published:
+  source: Whitehouse et al. (2023)
+  scores:
+    aokvqa: {untuned: {s_e: 7.90}, separate: {s_e: 48.29}, one-dataset: {s_e: 50.15}, umae: {s_e: 50.82}}
+    vcr: {umae: {s_e: 40.27}}
+    vqa-x: {umae: {s_e: 40.67}}

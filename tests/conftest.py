@@ -50,6 +50,16 @@ def with_spice():
         unavailable(f"SPICE {reason}")
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        unavailable("no chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
 @pytest.fixture
 def without_java(monkeypatch, tmp_path):
     for name in ("PATH", "JAVA_HOME", "VQALAB_CACHE"):

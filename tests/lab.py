@@ -109,6 +109,14 @@ class Lab:
     def add(self, text):
         self.study.write_text(self.study.read_text() + text + "\n")
 
+    def write_manuals_film(self):
+        """The module and the study of the manual, on this lab's data and backbone."""
+        manual = (Path(__file__).parents[1] / "docs" / "own-family.md").read_text("utf-8")
+        for name, kind in (("film.py", "python"), ("film.yaml", "yaml")):
+            (self.folder / name).write_text(manual.split(f"```{kind}")[1].split("```")[0])
+        own = [line for line in STUDY.splitlines() if line.startswith(("name", "data", "feat"))]
+        self.study.write_text("\n".join(["extends: film.yaml", "seeds: [0]", *own, ""]))
+
     def rows(self):
         lines = (self.folder / "data" / "questions.jsonl").read_text().splitlines()
         return [json.loads(line) for line in lines]

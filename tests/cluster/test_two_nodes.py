@@ -85,6 +85,14 @@ def test_a_submitted_study_trains_across_both_nodes_and_gives_the_local_table(cl
     assert vqalab.api.report(lab.study, workspace=lab.workspace).tables == expected.tables
 
 
+def test_the_manuals_family_can_be_submitted(cluster, lab):
+    lab.write_manuals_film()
+    assert cluster.vqalab(lab, "submit", "study.yaml").returncode == 0
+    log = cluster.vqalab(lab, "logs", "--follow")
+    assert log.returncode == 0 and "Without attention" in log.stdout, log.stdout
+    assert lab.results().tables == lab.twin().results().tables
+
+
 @pytest.mark.parametrize("hidden", ["data", "workspace"])
 def test_a_node_that_cannot_see_the_files_fails_the_job_before_any_work(cluster, lab, hidden):
     """Pitfall 21."""

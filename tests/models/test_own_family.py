@@ -43,8 +43,8 @@ def test_a_users_family_runs_on_ray_and_is_keyed_by_its_source(ray_running, lab)
 
 
 def test_the_manuals_example_runs(lab):
-    manual = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
-    (lab.folder / "my_module.py").write_text(manual.split("```python")[1].split("```")[0])
+    manual = (Path(__file__).parents[2] / "docs" / "own-family.md").read_text(encoding="utf-8")
+    (lab.folder / "my_module.py").write_text(manual.split("```python")[2].split("```")[0])
     lab.add("variants: {Prior: {model: {family: 'my_module:Prior'}}}")
     results = lab.results("grid.model.rank=[0, 1]")
     ranked = Counter(row["answer"] for row in lab.rows()[:320]).most_common()
@@ -52,6 +52,14 @@ def test_the_manuals_example_runs(lab):
     for rank in (0, 1):
         predictions = results.predictions("Prior", grid={"model.rank": rank})
         assert set(predictions["answer"].to_pylist()) == {ranked[rank][0]}
+
+
+def test_the_manuals_network_runs_on_ray_and_its_switch_is_an_ablation(ray_running, lab):
+    lab.write_manuals_film()
+    results = lab.run()
+    assert not results.failures and len(set(accuracies(results).values())) > 1
+    assert "attention" in results.predictions("film").column_names
+    assert "attention" not in results.predictions("no-attention").column_names
 
 
 def test_an_error_in_a_users_module_names_its_line(lab):

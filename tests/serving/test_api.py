@@ -2,7 +2,6 @@ import base64
 import io
 import json
 import re
-import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
@@ -11,11 +10,10 @@ import openai
 import pytest
 import requests
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 import vqalab
-from tests.conftest import unavailable
 from vqalab.serving.guard import MAX_BODY_BYTES
 from vqalab.serving.openapi import Answer
 
@@ -176,12 +174,9 @@ def test_it_describes_itself_and_counts_its_work(url, image):
     assert set(schema["required"]) == {"image", "question"}
 
 
-def test_the_page_compares_models_and_keeps_text_as_text(url, scene, image):
-    if not (chromium := shutil.which("chromium")):
-        unavailable("no chromium on the PATH")
+def test_the_page_compares_models_and_keeps_text_as_text(url, scene, image, browser):
     markup, seen, errors = "<img src=x onerror=alert(1)>", [], []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
+    with browser.new_page() as page:
         page.on("request", lambda request: seen.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
         page.on("pageerror", errors.append)

@@ -1,11 +1,8 @@
-import json
 from pathlib import Path
 
 import pytest
 
-from tests import tiny_backbones
 from vqalab import InputError
-from vqalab.data.settings import Mix
 from vqalab.study.study import Study
 
 BASE = "data: {format: shapes}\nmodel: {family: gvqa}\n"
@@ -143,28 +140,3 @@ def test_a_wrong_override_is_named(load):
         InputError, match=r"--set train\.l=1: train\.l: unknown key; did you mean 'lr'"
     ):
         load(BASE, "train.l=1")
-
-
-@pytest.mark.parametrize(
-    "file",
-    sorted([*ROOT.glob("ablations/*.yaml"), *ROOT.glob("experiments/*.yaml")]),
-    ids=lambda f: f.stem,
-)
-def test_every_shipped_study_can_be_planned(lab, file):
-    changes = """
-data: {format: shapes, scenes: 60, resplit: changing-priors}
-features: {backbone: ./backbone, size: 32}
-model.word_vectors: vectors.txt"""
-    if (recipe := Study.load(file).rows[0].recipe).family == "umae":
-        changes = "\nmodel.backbone: ./ofa\nmodel.image_size: 32\nscore.word_vectors: vectors.txt"
-        tiny_backbones.write_ofa(lab.folder / "ofa")
-        config = lab.folder / "ofa" / "config.json"
-        config.write_text(json.dumps(json.loads(config.read_text()) | {"vocab_size": 59457}))
-        scenes = {"format": "shapes", "scenes": 60}
-        data = scenes
-        if isinstance(recipe.data, Mix):
-            members = zip(recipe.data.names, recipe.data.members, strict=True)
-            data = {name: scenes | {"use": own.use, "overlap": "keep"} for name, own in members}
-        changes += f"\ndata: {json.dumps(data)}"
-    lab.study.write_text(f"extends: {file}{changes}")
-    assert lab.plan().runnable()

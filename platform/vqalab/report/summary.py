@@ -79,8 +79,9 @@ def summarise(plan: Plan) -> list[RowSummary]:
             summary.wanted += 1
             summary.cells += finished
     summaries = [summary for own in by_row.values() for summary in own]
-    for summary in summaries if (published := study.outline.published) else ():
-        summary.published = published.of(summary.data, summary.row.variant)
+    if published := study.outline.published:
+        for summary in summaries:
+            summary.published = published.of(summary.data, summary.row.variant)
     for block in in_blocks(summaries):
         _estimate(block, plan)
     return summaries

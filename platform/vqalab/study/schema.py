@@ -142,8 +142,8 @@ class Published(Settings):
     """By dataset, so that they never stand beside results on another; then by variant."""
 
     def of(self, data: DataSettings, variant: str) -> dict[str, float]:
-        dataset = data.name or (None if data.resplit else data.format)
-        return self.scores.get(dataset or "", {}).get(variant, {})
+        is_another = data.resplit and not data.name
+        return {} if is_another else self.scores.get(data.label, {}).get(variant, {})
 
 
 class Trackers(Settings):

@@ -71,7 +71,7 @@ def _vcc(questions: Questions, trained: Artefact, clusters: Artefact) -> _Scores
         targets, counted = task.labels(batch)
         found = (network.probabilities(batch) > 0.5) * counted
         totals.append(torch.stack([found * targets, found, targets]).sum(1).cpu().numpy())
-    hits, said, positives = sum(own.astype(np.float64) for own in totals)
+    hits, said, positives = np.stack(totals, -1).astype(np.float64).sum(-1)
     f1 = 2 * hits / np.maximum(said + positives, 1)
     yield "VCC F1", 100 * float(np.average(f1, weights=positives)) if positives.any() else None
 

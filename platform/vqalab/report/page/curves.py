@@ -30,7 +30,7 @@ def plots(
 ) -> Iterator[Plot]:
     yield from _learning(plan, summaries)
     by_sweep = grouped(sweeps, "label", "task").items()
-    yield from (_decoding(*key, own) for key, own in islice(by_sweep, _MOST_PLOTS_OF_A_KIND))
+    yield from (_decoding(own) for _, own in islice(by_sweep, _MOST_PLOTS_OF_A_KIND))
     searches = (own for own in plan.searches if own.trials)
     yield from map(_search, islice(searches, _MOST_PLOTS_OF_A_KIND))
 
@@ -56,13 +56,13 @@ def _learning(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[Plot]:
             "A stage that rows share stands under the first of them.",
         )
         with plot.drawn(
-            0.3 + 1.7 * rows_for(len(stages)) + 0.2 * rows_for(len(labels), 4)
+            0.3 + 1.6 * rows_for(len(stages), 4) + 0.2 * rows_for(len(labels), 4)
         ) as figure:
-            for axes, (name, rows) in zip(panels(figure, len(stages)), stages, strict=True):
+            for axes, (name, rows) in zip(panels(figure, len(stages), 4), stages, strict=True):
                 for label, runs in rows.items():
                     _draw_runs(axes, runs, field, line_style(labels.index(label)))
                 axes.set_title(name)
-                axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+                axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
             lines = [Line2D([], [], **line_style(number)) for number in range(len(labels))]  # type: ignore[arg-type]
             figure.legend(lines, short(labels), loc="outside upper center", ncols=4)
             figure.supxlabel("Epoch", size=9)
@@ -78,7 +78,8 @@ def _draw_runs(axes: Any, runs: Sequence[Curve], field: str, style: dict[str, st
     axes.fill_between(epochs, low, high, color=style["color"], alpha=0.15, linewidth=0)
 
 
-def _decoding(label: str, task: Any, records: Sequence[dict[str, Any]]) -> Plot:
+def _decoding(records: Sequence[dict[str, Any]]) -> Plot:
+    label, task = records[0]["label"], records[0]["task"]
     tested = [own for own in records if own["split"] == TEST]
     dataset, metrics = (tested or records)[0]["dataset"], records[0]["chosen_by"]
     shown = grouped((own for own in tested or records if own["dataset"] == dataset), "setting")
@@ -102,7 +103,7 @@ def _decoding(label: str, task: Any, records: Sequence[dict[str, Any]]) -> Plot:
         + ".",
     )
     with plot.drawn(3) as figure:
-        names, legend = [name for own in lines.values() for name in own], {}
+        names, legend = [name for own in lines.values() for name in own], dict[str, Any]()
         for axes, panel in zip(
             panels(figure, len(curved) or 1, 4, sharey=True), curved or [""], strict=True
         ):

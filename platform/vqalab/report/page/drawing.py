@@ -40,7 +40,7 @@ class Plot:
     """Its SVG, as a data URI."""
 
     @contextmanager
-    def drawn(self, height: float) -> Iterator[Figure]:
+    def drawn(self, height: float) -> Iterator[Any]:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure((WIDTH, height), layout="constrained")

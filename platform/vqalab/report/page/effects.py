@@ -45,7 +45,7 @@ def _domains(summaries: Sequence[RowSummary], where: str) -> Plot:
         f"The same checkpoints with train's priors and with changed ones{where}. A model that "
         "gains on test only by losing in domain has traded one prior for another.",
     )
-    series = {
+    series: dict[str, list[Any]] = {
         "In domain (validation)": [own.validation[VAL] for own in summaries],
         "Changed priors (validation)": [own.validation.get(CHANGED_VAL) for own in summaries],
         "Changed priors (test)": [own.test["accuracy"].mean for own in summaries],

@@ -38,7 +38,7 @@ class TestSet:
 
 
 def test_sets(plan: Plan, summaries: Sequence[RowSummary]) -> list[TestSet]:
-    members, runs = {}, defaultdict(list)
+    members, runs = dict[str, Member](), defaultdict(list)
     for summary in summaries:
         scored = summary.scored(cell := summary.cells[0])[TEST]
         members.setdefault(key := scored.score.arguments["labels"].key, scored.member)
