@@ -49,7 +49,8 @@ setup_commands:
   # An EFS file system, whose own security group must let in the cluster's on port 2049.
   - >-
     sudo mkdir -p /mnt/shared && (mountpoint -q /mnt/shared ||
-    sudo mount -t nfs4 -o nfsvers=4.1,hard,noresvport EFS_DNS_NAME:/ /mnt/shared) &&
+    sudo mount -t nfs4 -o nfsvers=4.1,hard,noresvport,lookupcache=positive
+    EFS_DNS_NAME:/ /mnt/shared) &&
     sudo chown ubuntu /mnt/shared
   # Each job carries vqalab itself, so the nodes need only its libraries.
   - test -d ~/uv || (python3 -m venv ~/uv && ~/uv/bin/pip install uv)

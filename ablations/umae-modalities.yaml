@@ -1,5 +1,4 @@
 # What the inputs contribute at test time (Whitehouse et al., 2023). All rows share one checkpoint.
-# Published: 50.39, 39.16, 33.48, 33.28.
 name: umae-modalities
 extends: ../experiments/umae-answers.yaml
 variants:
@@ -7,3 +6,4 @@ variants:
   neither: {label: Neither, model.test_image: none, model.test_objects: false}
   random-image: {label: "Random image, no objects", model.test_image: random, model.test_objects: false}
   objects-only: {label: Objects only, model.test_image: none}
+published: {source: Whitehouse et al. (2023), note: "50.39, 39.16, 33.48 and 33.28 for these four rows."}

@@ -1,5 +1,4 @@
-# Oracles and ensembles of GVQA and SAN on VQA v1 (Agrawal et al., 2018). Their GVQA+SAN ensemble is
-# 0.35 points above SAN+SAN.
+# Oracles and ensembles of GVQA and SAN on VQA v1 (Agrawal et al., 2018).
 extends: models-vqa-v1.yaml
 variants:
   san: {label: SAN, model: {family: san}}
@@ -14,4 +13,5 @@ ensembles:
   no-vcc-loss-san: {label: No VCC loss+SAN, members: [no-vcc-loss, san]}
 published:
   source: Agrawal et al. (2018)
+  note: on VQA v1, GVQA+SAN is 0.35 above SAN+SAN.
   scores: {vqa-v1: {san: 55.86, gvqa: 51.12, oracle-gvqa-san: 63.77}}

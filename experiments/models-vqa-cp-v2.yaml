@@ -1,6 +1,6 @@
 # The model comparison of Agrawal et al. (2018) on VQA-CP v2. The other models-*.yaml repeat it on
-# their datasets. Sizes and optimisers follow each model's own release, except that NMN's Adadelta
-# gives way to Adam.
+# their datasets. Sizes follow each model's own release. d-LSTM, NMN and MCB have `train` blocks of
+# their own, which the study's does not reach; they decay by cosine, and NMN has Adam for Adadelta.
 extends: ../ablations/gvqa-components.yaml
 name: models-vqa-cp-v2
 data: {format: vqa-cp-v2, path: ~/data/vqa-cp, images: ~/data/coco}

@@ -13,7 +13,7 @@ variants:
   nmn: {label: NMN, model: {family: nmn, sizes: {embedding: 32, lstm: 64, find: 64, hidden: 128}}}
   mcb: {label: MCB, model: {family: mcb, sizes: {embedding: 32, lstm: 32, sketch: 256, attention: 32}}}
   updn: {label: UpDn, model: {family: updn, sizes: {hidden: 96}}}
-  rubi: {label: UpDn + RUBi, model: {family: updn, debias: rubi, sizes: {hidden: 96}}}
   lmh: {label: UpDn + LMH, model: {family: updn, debias: lmh, sizes: {hidden: 96}}}
+  rubi: {label: SAN + RUBi, model: {family: san, debias: rubi, sizes: {embedding: 64, hidden: 128}}}
   gvqa: {label: GVQA}
 parts: true

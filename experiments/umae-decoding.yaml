@@ -1,5 +1,5 @@
 # The 30 decoding settings of Whitehouse et al. (2023) on one checkpoint, and Q→AE against Q→A with
-# QA→E. Published S_E on A-OKVQA: beam 44.71, top-k 44.34, nucleus 50.82, typical 47.27.
+# QA→E.
 name: umae-decoding
 extends: umae-answers.yaml
 variants:
@@ -15,6 +15,7 @@ variants:
     decode.q-ae: *settings
 published:
   source: Whitehouse et al. (2023)
+  note: on A-OKVQA, S_E is 44.71 for beam search, 44.34 for top-k, 50.82 for nucleus and 47.27 for typical.
   scores:
     aokvqa: {separate: {s_e: 50.82}, joint: {s_e: 47.01}}
     vqa-x: {separate: 77.65, joint: 69.60}

@@ -1,5 +1,5 @@
 # The three finetuned models of umae-explanations.yaml, on just the questions that all of them
-# answer rightly. Published on A-OKVQA: 770 questions; S_E 42.4, 45.8, 46.8.
+# answer rightly.
 name: umae-same-subset
 extends: umae-answers.yaml
 same_subset: true
@@ -18,3 +18,6 @@ variants:
     data.aokvqa.upsample: 1
     train.epochs: 100
   umae: {label: UMAE on all}
+published:
+  source: Whitehouse et al. (2023)
+  note: on A-OKVQA, 770 questions, with S_E 42.4, 45.8 and 46.8.

@@ -8,8 +8,9 @@ model: {family: updn, word_vectors: ~/data/glove/glove.6B.300d.txt}
 train: {epochs: 15, batch_size: 512, lr: 2e-3, clip_norm: 0.25}
 variants:
   updn: {label: UpDn}
-  rubi: {label: UpDn + RUBi, model.debias: rubi}
   lmh: {label: UpDn + LMH, model.debias: lmh}
+  softmax: {label: "UpDn, softmax", model.loss: softmax}
+  rubi: {label: "UpDn, softmax + RUBi", model.loss: softmax, model.debias: rubi}
   inverted-prior: {label: Inverted prior, model: {family: prior, inverted: true}}
 seeds: [0, 1, 2]
 published:

@@ -141,7 +141,7 @@ class Lab:
 
     def run(self, *overrides):
         """On Ray, without the seconds that drawing the page takes."""
-        with patch("vqalab.api.write_page"):
+        with patch("vqalab.api.with_page", lambda results, _: results):
             return vqalab.run(self.study, set=overrides, workspace=self.workspace, progress=False)
 
     def command(self, *arguments, python=()):

@@ -14,7 +14,7 @@ from vqalab.cluster.progress import Progress
 from vqalab.cluster.tracking import require_trackers
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
-from vqalab.report.page.writing import write_page
+from vqalab.report.page.writing import with_page
 from vqalab.report.results import Results
 from vqalab.settings import require_path
 from vqalab.store import presence
@@ -146,8 +146,7 @@ def finished_plan(file: str | Path, overrides: Overrides, workspace: Workspace) 
 def _reported(planned: Plan, keeper: Keeper) -> Results:
     results = Results.write(planned)
     keeper.conclude()
-    write_page(planned, results)
-    return results
+    return with_page(results, planned)
 
 
 def _planned(study: Study, workspace: Workspace, earlier: dict[str, Any] | None = None) -> Plan:

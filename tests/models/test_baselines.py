@@ -31,11 +31,14 @@ MODELS = {
 }
 
 
+def variants(*names):
+    return "variants:" + "".join(f"\n  {name}: {{model: {MODELS[name]}}}" for name in names)
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_each_is_ensembled_and_served_with_its_saved_answers(lab, precision):
     """Pitfall 23."""
-    variants = ", ".join(f"{name}: {{model: {model}}}" for name, model in MODELS.items())
-    lab.add(f"variants: {{{variants}}}\nensembles: {{all: {{members: [{', '.join(MODELS)}]}}}}")
+    lab.add(f"{variants(*MODELS)}\nensembles: {{all: {{members: [{', '.join(MODELS)}]}}}}")
     lab.add(f"train.precision: {precision}")
     results = lab.results()
     model = vqalab.load(vqalab.export(lab.study, "all", lab.folder / "b", workspace=lab.workspace))
@@ -51,9 +54,7 @@ def test_each_is_ensembled_and_served_with_its_saved_answers(lab, precision):
 
 
 def test_the_priors_answer_by_trains_counts_and_need_no_images(lab):
-    lab.add(
-        f"variants: {{prior: {{model: {MODELS['prior']}}}, inverted: {{model: {MODELS['inverted']}}}}}"
-    )
+    lab.add(variants("prior", "inverted"))
     assert "features" not in computed(lab.compute())
     results, rows = lab.results(), {row["id"]: row for row in lab.rows()}
     seen = Counter((question_type_of(r["question"]), r["answer"]) for r in lab.rows()[:320])

@@ -17,7 +17,8 @@ variants:
 data.resplit: changing-priors
 data.name: scenes
 seeds: [0, 1]
-search: {{space: {{train.san.lr: {{loguniform: [1e-3, 1e-1]}}, train.san.dropout: [0, 0.5]}}, trials: 4}}
+search.space: {{train.san.lr: {{loguniform: [1e-3, 1e-1]}}, train.san.dropout: [0, 0.5]}}
+search.trials: 4
 published: {{source: A paper, scores: {{scenes: {{gvqa: {{accuracy: 39.23, accuracy_other: 5}}}}}}}}
 """
 
@@ -58,7 +59,8 @@ def test_the_page_shows_the_table_and_every_plot_with_labels_as_text(reported, p
     copied = list(
         csv.reader(page.locator("textarea[aria-label=CSV]").first.input_value().splitlines())
     )
-    assert copied[0] == results.tables[0].header and copied[2][0] == "CE→LSTM"
+    assert copied[0][:4] == ["Variant", "Seeds", "Accuracy", "Accuracy ±"]
+    assert [copied[2][0], " ± ".join(copied[2][2:4])] == results.tables[0].rows[1][:3:2]
 
 
 def test_the_browser_shows_the_saved_predictions(reported, page):
@@ -138,6 +140,14 @@ def test_an_unchanged_page_is_kept_and_a_changed_one_keeps_its_photos_without_th
     assert "Renamed" in text and text.count('"/9j/') == photos > 0
 
 
+def test_a_page_that_cannot_be_drawn_costs_no_results(reported, monkeypatch):
+    lab, results = reported
+    monkeypatch.setattr("vqalab.report.page.effects.plots", lambda _: 1 / 0)
+    broken = api.report(lab.study, set=["name=other"], workspace=lab.workspace)
+    assert broken.tables[0].rows == results.tables[0].rows
+    assert broken.report.name == "report.md" and "could not be drawn" in broken.notes[-1]
+
+
 def test_a_sweep_is_plotted_and_explanations_are_shown(lab):
     sweep = "[{strategy: greedy}, {strategy: top-k, k: [2, 5]}, {strategy: nucleus, p: [0.3, 0.9]}]"
     lab.study.write_text(f"{UMAE_STUDY}decode.qa-e: {sweep}")
@@ -147,9 +157,8 @@ def test_a_sweep_is_plotted_and_explanations_are_shown(lab):
 
 
 def test_published_scores_stand_only_beside_their_own_dataset_and_variant(lab):
-    lab.add(
-        f"variants: {{san: {{model: {SAN}}}}}\npublished: {{source: A paper, scores: {{table: {{san: 1}}}}}}"
-    )
+    lab.add(f"variants: {{san: {{model: {SAN}}}}}")
+    lab.add("published: {source: A paper, scores: {table: {san: 1}}}")
     assert lab.results().tables[0].rows[0][-1] == "1.00"
     other = lab.results("data.resplit=by-image", "split_seeds=[0, 1]")
     assert "Published" not in other.tables[0].header

@@ -136,5 +136,5 @@ def test_a_wrong_bucket_or_a_secret_in_the_uri_is_refused(server):
     with pytest.raises(InputError, match="cannot be a workspace"):
         Workspace.open(f"s3://other/workspace?{server.replace('=http', '=https')}")
     with pytest.raises(InputError, match="cannot hold a secret") as refusal:
-        Workspace.open(f"s3://key:{os.environ['AWS_SECRET_ACCESS_KEY']}@lab/w?{server}")
+        Workspace.open(f"s3://key:a/{os.environ['AWS_SECRET_ACCESS_KEY']}@lab/w?{server}")
     assert os.environ["AWS_SECRET_ACCESS_KEY"] not in str(refusal.value)

@@ -115,10 +115,21 @@ def test_gc_spares_a_running_job_and_clears_up_after_a_killed_one(san):
     assert not computed(san.compute())
 
 
-def test_gc_keeps_everything_for_a_study_without_a_record(san):
-    san.results()
-    garbage = api.gc(san.workspace, delete=True)
-    assert not garbage.items and "Study tiny has no record" in garbage.notes[0]
+def test_gc_keeps_results_that_no_record_covers_and_files_that_are_not_ours(san):
+    san.compute("seeds=[0, 1]")
+    (san.workspace / "studies" / "tiny").mkdir(parents=True)
+    (san.workspace / "studies" / "tiny" / "precision.json").write_text('"float32"')
+    for name in ("runs/mine/events", "checkpoints/mine.pt", "scratch/notes.txt", "stages/mine.txt"):
+        (san.workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        (san.workspace / name).write_text("mine")
+    assert not api.gc(san.workspace).items
+    Keeper(san.plan()).conclude()
+    garbage = api.gc(san.workspace)
+    assert not garbage.items and "Study tiny has results that no record covers" in garbage.notes[0]
+    (san.workspace / "studies" / "tiny" / "needs" / "unknown").unlink()
+    assert {item.kind for item in api.gc(san.workspace).items} == {
+        "stage san", "stage predict", "stage score",
+    }  # fmt: skip
 
 
 def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(

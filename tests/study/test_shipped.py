@@ -18,7 +18,6 @@ SMALL = {
     "backbone": "./ofa",
     "image_size": 32,
     "epochs": 2,
-    "objects": None,
 }
 
 
@@ -42,6 +41,10 @@ def test_every_shipped_study_can_be_planned(lab, file):
         config = lab.folder / "ofa" / "config.json"
         config.write_text(json.dumps(json.loads(config.read_text()) | {"vocab_size": 59457}))
         study = overlaid(study, {"score.metrics": ["rouge_l", "cider"], "score.tokenizer": "none"})
+        names = "".join(f"images/{number:07}.png,star\n" for number in range(60))
+        (lab.folder / "objects.csv").write_text(f"image,objects\n{names}")
+        if study["model"].get("objects"):
+            study["model"]["objects"] = {"file": "objects.csv"}
         if "format" not in study["data"]:  # the same scenes stand in for each dataset
             study["data"] = {name: own | {"overlap": "keep"} for name, own in study["data"].items()}
     else:
@@ -51,4 +54,4 @@ def test_every_shipped_study_can_be_planned(lab, file):
     if os.environ.get("VQALAB_RUN_SHIPPED"):
         lab.compute()
         results = api.report(lab.study, workspace=lab.workspace)
-        assert not results.failures and results.report.exists()
+        assert not results.failures and results.report.suffix == ".html"

@@ -12,44 +12,69 @@ from vqalab.store.ledger import Ledger
 from vqalab.store.link import ask_to_stop
 
 GRACE_SECONDS = 90
-OUT_OF_TIME = signal.SIGUSR1
-"""What a SLURM job gets before its time limit."""
+OUT_OF_TIME = signal.SIGUSR2
+"""What a SLURM job gets before its time limit. Ray Tune takes SIGUSR1 for itself."""
 
 
 class Stopped(KeyboardInterrupt):
-    def __init__(self, cause: int, *, has_advanced: bool) -> None:
+    def __init__(self, *, is_out_of_time: bool, has_advanced: bool) -> None:
         super().__init__()
-        self.cause, self.has_advanced = cause, has_advanced
+        self.is_out_of_time, self.has_advanced = is_out_of_time, has_advanced
 
 
 @contextmanager
 def stopping_gently(ledger: Ledger, say: Callable[[str], None]) -> Iterator[None]:
     """On a signal, wait until all training has saved a checkpoint. A second one does not wait."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    workspace, causes = ledger.workspace, list[int]()
+    workspace, checkpoints = ledger.workspace, ledger.workspace.checkpoint_times()
+    begun = set[str]()
 
     def training() -> set[str]:
         lineages = {own.lineage for own in ledger.asked.values() if own.kind == "training"}
         return lineages & presence.own_claims(workspace)
 
-    def stop(cause: int, _frame: Any) -> None:
-        # The wait is here, because Tune may end its actors as the exception passes through it.
-        causes.append(cause)
-        deadline, begun = time.monotonic() + GRACE_SECONDS, set[str]()
+    def wait() -> None:
+        deadline = time.monotonic() + GRACE_SECONDS
         with suppress(OSError):
             ask_to_stop(workspace)
-            if len(causes) == 1 and (begun := training()):
+            begun.update(training())
+            if begun:
                 say("Saving checkpoints; interrupt again to stop without them.")
-                while training() and time.monotonic() < deadline:
-                    time.sleep(0.2)
-        saved = any(workspace.checkpoint(lineage).exists() for lineage in begun)
-        raise Stopped(causes[0], has_advanced=saved or bool(ledger.computed))
+            while training() and time.monotonic() < deadline:
+                time.sleep(0.2)
 
-    before = {own: signal.signal(own, stop) for own in (signal.SIGINT, signal.SIGTERM, OUT_OF_TIME)}
+    def has_advanced() -> bool:
+        now = workspace.checkpoint_times()
+        return bool(ledger.computed) or any(now.get(own) != checkpoints.get(own) for own in begun)
+
+    # The wait is in the handler, because Tune may end its actors as the exception passes through.
+    with stopping_on((signal.SIGINT, signal.SIGTERM, OUT_OF_TIME), wait, has_advanced):
+        yield
+
+
+@contextmanager
+def stopping_on(
+    signals: tuple[int, ...],
+    first: Callable[[], None] = lambda: None,
+    has_advanced: Callable[[], bool] = lambda: False,
+) -> Iterator[None]:
+    """Any of `signals` calls `first`, and then raises `Stopped`."""
+    causes = list[int]()
+
+    def stop(cause: int, _frame: Any) -> None:
+        causes.append(cause)
+        if len(causes) == 1:
+            first()
+        raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {own: signal.signal(own, stop) for own in signals if is_main}
     try:
         yield
+    except KeyboardInterrupt:  # Ray would replace a subclass that the handler raised
+        if not causes:
+            raise
+        is_out_of_time = set(causes) == {OUT_OF_TIME}
+        raise Stopped(is_out_of_time=is_out_of_time, has_advanced=has_advanced()) from None
     finally:
         for own, handler in before.items():
             signal.signal(own, handler or signal.SIG_DFL)

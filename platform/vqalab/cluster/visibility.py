@@ -61,6 +61,7 @@ def require_workspace(workspace: Workspace, node: str) -> None:
             if time.monotonic() > deadline:
                 raise FileNotFoundError
             time.sleep(0.5)
+            sign_of(workspace).refresh()
     except (OSError, InputError) as error:
         cause = f" ({error})" * bool(str(error))
         raise InputError(

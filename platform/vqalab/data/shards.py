@@ -118,10 +118,16 @@ def _covering(batches: list[ImageBatch], pictures: Mapping[str, Picture]) -> lis
     """Those of `batches` that `pictures` need, after adding new ones for those left over."""
     missing = dict(pictures)
     used = [batch for batch in batches if [missing.pop(id) for id in batch.ids if id in missing]]
-    ids = sorted(missing)
-    size = min(max(len(ids) // _SHARDS_WANTED, _SMALLEST_SHARD), _LARGEST_SHARD)
-    count = math.ceil(len(ids) / size)
-    chunks = (ids[len(ids) * n // count : len(ids) * (n + 1) // count] for n in range(count))
+    # First those that a run on an empty workspace plans, which another may be computing now.
+    whole = [chunk for chunk in _chunks(pictures) if all(id in missing for id in chunk)]
+    chunks = [*whole, *_chunks(missing.keys() - {id for chunk in whole for id in chunk})]
     new = [ImageBatch(chunk, [missing[id] for id in chunk]) for chunk in chunks]
     batches += new
     return used + new
+
+
+def _chunks(images: Iterable[str]) -> list[list[str]]:
+    ids = sorted(images)
+    size = min(max(len(ids) // _SHARDS_WANTED, _SMALLEST_SHARD), _LARGEST_SHARD)
+    count = math.ceil(len(ids) / size)
+    return [ids[len(ids) * n // count : len(ids) * (n + 1) // count] for n in range(count)]

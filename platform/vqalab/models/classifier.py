@@ -15,7 +15,7 @@ from vqalab.data.text import clean_answer
 from vqalab.metrics.accuracy import credit
 from vqalab.models.answers import answer_numbers
 from vqalab.models.losses import LearnedMixin, Output, Rubi
-from vqalab.models.questions import Batch, QuestionObjective, Questions
+from vqalab.models.questions import INFERENCE_BATCH, Batch, QuestionObjective, Questions
 from vqalab.models.votes import ALTERNATIVES, DISTRIBUTIONS
 from vqalab.precision import autocast
 from vqalab.store.arrays import ArrayWriter
@@ -132,13 +132,14 @@ def save_predictions(
     answers: Sequence[str],
     precision: str,
     predict: Callable[[Batch], tuple[Tensor, Details]],
+    batch_size: int = INFERENCE_BATCH,
 ) -> None:
     """Save the answers, confidences and details that `predict` gives with its logits."""
     vocabulary = pa.array(answers)
     distributions = ArrayWriter(run.output / DISTRIBUTIONS, len(questions))
     tables = []
     with torch.inference_mode(), autocast(run.device, precision):
-        for batch in questions.in_order():
+        for batch in questions.in_order(batch_size):
             logits, details = predict(batch)
             columns, log_probabilities = described(logits, vocabulary)
             distributions.append(log_probabilities)

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from vqalab.data.parts import Part
 from vqalab.data.tokens import tokens_stage
@@ -36,10 +36,18 @@ class ClassifierFamily(Family):
     stage: ClassVar[str] = "network"
     """What the `train` block calls its one trained stage."""
     version: ClassVar[int] = 1
+    prediction_batch: ClassVar[int] = 256
 
     answers: int = Field(1000, ge=3)
     loss: Loss = "softmax"
     debias: Debias = "none"
+
+    @model_validator(mode="after")
+    def _rubi_needs_softmax(self) -> Self:
+        # A masked logit goes to 0, which a sigmoid reads as an even chance.
+        if (self.debias, self.loss) == ("rubi", "binary"):
+            raise ValueError("RUBi's mask hides nothing from the binary loss; set loss: softmax")
+        return self
 
     @abstractmethod
     def network(self, shape: Shape) -> Any:

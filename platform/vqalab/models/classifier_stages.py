@@ -53,7 +53,9 @@ def predict_classifier(
         answers.json("answers"),
     )
     network = load_weights(family.network(_shape(questions, choices)), trained, run.device)
-    save_predictions(run, questions, choices, precision, _with_details(network))
+    save_predictions(
+        run, questions, choices, precision, _with_details(network), family.prediction_batch
+    )
 
 
 def load(

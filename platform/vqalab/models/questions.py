@@ -18,7 +18,7 @@ from vqalab.training.batching import batches, places_in_runs
 from vqalab.training.dropout import Dropout, Noise
 
 OUTPUTS = "outputs.npy"
-_INFERENCE_BATCH = 256
+INFERENCE_BATCH = 256
 _Derived = TypeVar("_Derived")
 
 
@@ -97,7 +97,7 @@ class Questions:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
-    def in_order(self, size: int = _INFERENCE_BATCH) -> Iterator["Batch"]:
+    def in_order(self, size: int = INFERENCE_BATCH) -> Iterator["Batch"]:
         """Every row, without dropout."""
         for rows in batches(np.arange(len(self)), size):
             yield Batch(self, rows, Noise())

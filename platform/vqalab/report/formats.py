@@ -18,7 +18,7 @@ from rich.text import Text
 
 from vqalab.errors import InputError
 from vqalab.report.summary import RowSummary
-from vqalab.report.table import Table
+from vqalab.report.table import ABSENT, Table
 from vqalab.store.places import replacing
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$]")
@@ -27,6 +27,7 @@ _CSV_HEADER = (
     "baseline", "difference", "difference_half_width", "difference_standard_error",
     "difference_split_standard_error", "p_holm",
 )  # fmt: skip
+_ESTIMATE = re.compile(r"([+−]?\d[\d,]*(?:\.\d+)?)(?: ± ([\d.]+))?(\*)?")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -131,19 +132,27 @@ def summary_csv(summaries: Sequence[RowSummary]) -> str:
 
 
 def table_csv(table: Table) -> str:
-    """As it is shown, with a minus that spreadsheets read."""
-    rows = (
-        [*row[: table.text_columns], *map(_as_number, row[table.text_columns :])]
-        for row in table.rows
-    )
-    return _csv([_inert(title) for title in table.header], rows)
+    """As it is shown, but with numbers alone in their cells: ± and * get columns of their own."""
+    columns: list[list[Any]] = []
+    for index, title in enumerate(table.header):
+        cells = [row[index] for row in table.rows]
+        found = [None if index < table.text_columns else _ESTIMATE.fullmatch(own) for own in cells]
+        means = (_decimal(own[1]) if own else cell for own, cell in zip(found, cells, strict=True))
+        columns.append([title, *("" if own == ABSENT else own for own in means)])
+        if any(own and own[2] for own in found):
+            columns.append(
+                [f"{title} ±", *(_decimal(own[2]) if own and own[2] else "" for own in found)]
+            )
+        if any(own and own[3] for own in found):
+            columns.append(
+                [f"{title} significant", *("yes" if own and own[3] else "" for own in found)]
+            )
+    header, *rows = zip(*columns, strict=True)
+    return _csv([_inert(title) for title in header], rows)
 
 
-def _as_number(cell: str) -> str | Decimal:
-    try:
-        return Decimal(cell.replace("−", "-").replace(",", ""))
-    except ArithmeticError:
-        return cell
+def _decimal(text: str) -> Decimal:
+    return Decimal(text.replace("−", "-").replace(",", ""))
 
 
 def table_writer(file: Path) -> Callable[[pa.Table], None]:

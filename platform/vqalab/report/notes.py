@@ -82,11 +82,12 @@ def _coverage(summaries: Sequence[RowSummary]) -> Iterator[str]:
 def _published(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
     if not (published := plan.study.outline.published):
         return
+    if published.note:
+        yield f"Published by {published.source}: {published.note}"
     if any(summary.published for summary in summaries):
         yield f"Published scores are from {published.source}, and were not measured here."
-    else:
-        datasets = ", ".join(published.scores)
-        yield f"The published scores are for {datasets}, so none stands beside these results."
+    elif datasets := ", ".join(published.scores):
+        yield f"The published scores are for {datasets} without a grid, so none stands beside these."
 
 
 def _member(member: Member, split_seed: int | None) -> Iterator[str]:

@@ -80,7 +80,7 @@ def summarise(plan: Plan) -> list[RowSummary]:
             summary.cells += finished
     summaries = [summary for own in by_row.values() for summary in own]
     if published := study.outline.published:
-        for summary in summaries:
+        for summary in (own for own in summaries if not own.row.point):
             summary.published = published.of(summary.data, summary.row.variant)
     for block in in_blocks(summaries):
         _estimate(block, plan)

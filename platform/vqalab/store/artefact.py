@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vqalab.store.keys import key_of
-from vqalab.store.places import Disk, Place
+from vqalab.store.places import Disk, Place, make_durable
 
 MANIFEST = "manifest.json"
 _CHUNK_BYTES = 2**22
@@ -81,9 +81,11 @@ class Artefact:
     def json(self, name: str) -> Any:
         return json.loads((self / f"{name}.json").read_bytes())
 
-    def publish(self, draft: "Draft", manifest: dict[str, Any], *, checksums: bool) -> None:
+    def publish(self, draft: "Draft", manifest: dict[str, Any], *, is_model: bool) -> None:
         """Take over the draft's files, unless another run got there first."""
-        draft.seal(manifest, checksums=checksums)
+        files = draft.seal(manifest, checksums=is_model)["files"]
+        for name in (*files, MANIFEST) if is_model else ():  # its checkpoint is about to go
+            make_durable(draft / name)
         folder = self.place.local
         folder.parent.mkdir(parents=True, exist_ok=True)
         with suppress(OSError):

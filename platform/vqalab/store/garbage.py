@@ -1,6 +1,7 @@
 """Finding the files of a workspace that no study and no running command needs."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +10,16 @@ from typing import Any, NamedTuple
 
 from vqalab.store import presence
 from vqalab.store.artefact import MANIFEST
-from vqalab.store.needs import Needs, all_needs
+from vqalab.store.needs import UNKNOWN, Needs, all_needs
 from vqalab.store.places import Disk, Entry, Place, Remote
 from vqalab.store.remote_artefact import at_once, copies_of
 from vqalab.store.workspace import Workspace
+
+# A run that was suspended, or cut off from the disk, may still have workers.
+_LONGEST_PAUSE_SECONDS = 12 * 3600
+# A workspace may share its folder with the user's own `runs/` or `checkpoints/`.
+_KEY = re.compile(r"(?<![^/])[0-9a-f]{32}(?![^/])")
+_KEYED_FILE = re.compile(r"(?:[^/]*-|\.)?([0-9a-f]{32})\.(?:safetensors|log)(?:\.[0-9a-f]{32})?")
 
 
 class Item(NamedTuple):
@@ -30,19 +37,20 @@ class Garbage:
     @classmethod
     def find(cls, workspace: Workspace) -> "Garbage":
         """`workspace` must be announced as `gc`, which keeps runs from planning meanwhile."""
-        garbage, running = cls(), presence.others(workspace)
-        records, unrecorded = all_needs(workspace)
+        garbage, running = cls(), presence.others(workspace, _LONGEST_PAUSE_SECONDS)
+        records, unknown = all_needs(workspace)
         garbage.notes += [
-            f"Study {name} has no record of the stages that it needs, so all are kept. `vqalab "
-            f"report` with its settings writes one; or delete {workspace.study_folder(name)}"
-            for name in unrecorded
+            f"Study {name} has results that no record covers, so all stages as old are kept. To "
+            "free them, `vqalab report` it with each set of options that matters to you, and "
+            f"delete {workspace.study_folder(name)}/needs/{UNKNOWN}"
+            for name in sorted(unknown)
         ]
         if running:
             garbage.notes.append(f"{len(running)} running command(s) keep what they use.")
         # A running command may have made stages since it last wrote its record.
         written = {own.owner: own.modified for own in records}
-        cutoff = min((written.get(owner, -math.inf) for owner in running), default=math.inf)
-        garbage._add_results(workspace, records, -math.inf if unrecorded else cutoff)
+        latest = min((written.get(owner, -math.inf) for owner in running), default=math.inf)
+        garbage._add_results(workspace, records, max(unknown.values(), default=-math.inf), latest)
         garbage._add_leftovers(workspace, {*running, workspace.owner})
         return garbage
 
@@ -57,27 +65,31 @@ class Garbage:
     def remove(self) -> None:
         at_once(lambda item: item.place.remove(), self.items)
 
-    def _add_results(self, workspace: Workspace, records: Sequence[Needs], cutoff: float) -> None:
+    def _add_results(
+        self, workspace: Workspace, records: Sequence[Needs], after: float, before: float
+    ) -> None:
+        """Only what was made between those two times can be spare."""
         stages = {stage for own in records for stage in own.stages}
         keys = {stage.rpartition("/")[2] for stage in stages}
         lineages = {lineage for own in records for lineage in own.checkpoints}
         for name, files in _by_stage((workspace.root / "stages").entries(), stages):
-            is_spare = name not in stages and max(own.modified for own in files) < cutoff
+            is_spare = name not in stages and after < max(own.modified for own in files) < before
+            is_spare &= bool(_KEY.search(name))
             kind = f"stage {name.partition('/')[0]}"
             self._add(is_spare, kind, workspace.root / f"stages/{name}", files)
         for kind, needed in (("checkpoints", lineages), ("failures", keys)):
             for entry in (workspace.root / kind).entries():
-                key = entry.name.rpartition(".")[0].rpartition("-")[2]
-                is_spare = key not in needed and entry.modified < cutoff
+                ours = _KEYED_FILE.fullmatch(entry.name)
+                is_needed = not ours or (ours[1] in needed and not entry.name.startswith("."))
+                is_spare = not is_needed and after < entry.modified < before
                 self._add(is_spare, kind, workspace.root / f"{kind}/{entry.name}", [entry])
 
     def _add_leftovers(self, workspace: Workspace, alive: Collection[str]) -> None:
         folders = [workspace.root / name for name in ("scratch", presence.CLAIMS, presence.RUNS)]
         if isinstance(workspace.root, Remote) and len(alive) == 1:
-            folders.append(Disk((workspace.root / "scratch").local))
-            copies = Disk(copies_of(workspace.root))
-            if entries := copies.entries():
-                self._add(True, "this machine's cache", copies, entries)
+            for cache in map(Disk, (copies_of(workspace.root), folders[0].local)):
+                if entries := cache.entries():
+                    self._add(True, "this machine's cache", cache, entries)
         for folder in folders:
             sizes = Counter[str]()
             for entry in folder.entries():
@@ -85,7 +97,7 @@ class Garbage:
             self.items += [
                 Item("left by killed runs", folder / name, size)
                 for name, size in sizes.items()
-                if name.rpartition(".")[2] not in alive
+                if _is_left_over(name, alive)
             ]
 
     def _add(self, is_spare: bool, kind: str, place: Place, files: Sequence[Entry]) -> None:
@@ -94,6 +106,11 @@ class Garbage:
             self.items.append(Item(kind, place, size))
         else:
             self.kept_bytes += size
+
+
+def _is_left_over(name: str, alive: Collection[str]) -> bool:
+    owner = name.rpartition(".")[2]
+    return owner not in alive and bool(presence.OWNER.fullmatch(owner) or _KEY.fullmatch(name))
 
 
 def _by_stage(entries: Sequence[Entry], needed: set[str]) -> Iterator[tuple[str, list[Entry]]]:

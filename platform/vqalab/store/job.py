@@ -68,6 +68,7 @@ class Target:
         return {key: model for key, model in self.models.items() if model.is_whole()}
 
     def is_done(self) -> bool:
+        self.artefact.place.refresh()
         return self.artefact.is_whole() and self.artefact.is_made_by(self.whole_models())
 
 
@@ -154,7 +155,7 @@ class Job:
             artefact.remove()
         digests = {key: model.weights_digest for key, model in models.items()}
         manifest = target.description | outcome | {"models": dict.fromkeys(target.models) | digests}
-        artefact.publish(draft, manifest, checksums=self.kind == "training")
+        artefact.publish(draft, manifest, is_model=self.kind == "training")
 
     def _results(self, runs: list[Run]) -> list[Any]:
         function = self.function

@@ -23,13 +23,14 @@ class Ledger:
 
     def find(self, stage: Stage) -> Artefact | None:
         """The stage's artefact, if it is whole and comes from the models that are there now."""
-        artefact = self._if_whole(stage)
+        artefact = self.if_whole(stage)
         if artefact is None or not stage.models:
             return artefact
-        models = {key: found for key, own in stage.models.items() if (found := self._if_whole(own))}
+        models = {key: found for key, own in stage.models.items() if (found := self.if_whole(own))}
         return artefact if artefact.is_made_by(models) else None
 
-    def _if_whole(self, stage: Stage) -> Artefact | None:
+    def if_whole(self, stage: Stage) -> Artefact | None:
+        """Whichever models it comes from."""
         if stage.key not in self._whole:
             artefact = stage.open(self.workspace)
             self._whole[stage.key] = artefact if artefact.is_whole() else None
@@ -38,11 +39,11 @@ class Ledger:
     def look_ahead(self) -> None:
         """In an object store, one stage after another would take minutes."""
         if self.workspace.is_remote:
-            at_once(self._if_whole, [s for key, s in self.asked.items() if key not in self._whole])
+            at_once(self.if_whole, [s for key, s in self.asked.items() if key not in self._whole])
 
-    def forget_missing(self) -> None:
-        """For when another run may have computed some."""
-        self._whole = {key: artefact for key, artefact in self._whole.items() if artefact}
+    def forget(self, *, only_missing: bool) -> None:
+        """For when another command may have computed or removed some stages."""
+        self._whole = {key: own for key, own in self._whole.items() if own and only_missing}
 
     def discard(self, stage: Stage) -> None:
         stage.open(self.workspace).remove()
@@ -76,7 +77,10 @@ class Ledger:
 
     def record(self, key: str, error: str | None = None) -> None:
         """Note that a stage has run, here or elsewhere."""
-        self._whole.pop(key, None)
+        stage = self.asked[key]
+        stage.open(self.workspace).place.refresh()
+        for changed in (key, *stage.models):  # another run may have replaced a model
+            self._whole.pop(changed, None)
         if error is None:
             self.computed.add(key)
         else:

@@ -58,7 +58,8 @@ def ask_to_stop(workspace: Workspace) -> None:
 
 
 def is_stopping(workspace: Workspace) -> bool:
-    return (workspace.scratch / "stop").exists()
+    (request := workspace.scratch / "stop").refresh()
+    return request.exists()
 
 
 def _statuses(workspace: Workspace) -> Place:

@@ -1,6 +1,7 @@
 """Each study's record of the stages that its results need, which `gc` keeps."""
 
-from collections.abc import Collection, Iterable, Iterator
+import math
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from vqalab.store import presence
@@ -9,10 +10,13 @@ from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
 
 _FOLDER = "needs"
+UNKNOWN = "unknown"
+"""Marks a study that had results before its first record, as one from version 0.2 has."""
 
 
 class Needs(NamedTuple):
     study: str
+    call: str
     owner: str
     modified: float
     stages: list[str]
@@ -25,14 +29,22 @@ class NeedsRecord:
 
     def __init__(self, workspace: Workspace, study: str, call: str) -> None:
         self._workspace, self._call = workspace, call
-        self._folder = workspace.study_folder(study) / _FOLDER
+        self._study = workspace.study_folder(study)
+        self._folder = self._study / _FOLDER
         self._written: dict[str, list[str]] | None = None
 
     def write(self, stages: Collection[Stage], checkpoints: Iterable[str]) -> None:
         needs = {"stages": [folder_of(own) for own in stages], "checkpoints": sorted(checkpoints)}
+        if self._written is None and self._has_results_without_record():
+            (self._folder / UNKNOWN).touch()
         if needs != self._written:
             self._file.write_json(needs)
             self._written = needs
+
+    def of_others(self) -> list[Needs]:
+        """Every record but this one and those that it will supersede."""
+        own, alive = (self._study.local.name, self._call), presence.others(self._workspace)
+        return [r for r in all_needs(self._workspace)[0] if r[:2] != own or r.owner in alive]
 
     def supersede(self) -> None:
         """Drop this call's earlier records, once its new results stand in the report."""
@@ -41,6 +53,9 @@ class NeedsRecord:
             call, owner = _parsed(entry.name)
             if call == self._call and owner not in kept:
                 (self._folder / entry.name).remove()
+
+    def _has_results_without_record(self) -> bool:
+        return not self._folder.entries() and (self._study / "precision.json").exists()
 
     @property
     def _file(self) -> Place:
@@ -51,21 +66,20 @@ def folder_of(stage: Stage) -> str:
     return f"{stage.name}/{stage.key}"
 
 
-def all_needs(workspace: Workspace) -> tuple[list[Needs], list[str]]:
-    """Every record, and the studies that have results but no record."""
-    studies = workspace.root / "studies"
-    entries = [(*entry.name.partition("/")[::2], entry) for entry in studies.entries()]
-
-    def records() -> Iterator[Needs]:
-        for study, name, entry in entries:
-            folder, _, file = name.partition("/")
-            is_record = folder == _FOLDER and not file.startswith(".")
-            if is_record and (needs := (studies / entry.name).read_json()):
-                yield Needs(study, _parsed(file)[1], entry.modified, **needs)
-
-    found = list(records())
-    unrecorded = {study for study, name, _ in entries if name} - {own.study for own in found}
-    return found, sorted(unrecorded)
+def all_needs(workspace: Workspace) -> tuple[list[Needs], dict[str, float]]:
+    """Every record; and the studies that have results without one, with when the last was made."""
+    studies, records = workspace.root / "studies", []
+    with_results, unknown = set(), {}
+    for entry in studies.entries():
+        study, _, name = entry.name.partition("/")
+        folder, _, file = name.partition("/")
+        if name == "precision.json":  # which a study's first run writes
+            with_results.add(study)
+        elif (folder, file) == (_FOLDER, UNKNOWN):
+            unknown[study] = entry.modified
+        elif folder == _FOLDER and file[0] != "." and (needs := (studies / entry.name).read_json()):
+            records.append(Needs(study, *_parsed(file), entry.modified, **needs))
+    return records, dict.fromkeys(with_results - {own.study for own in records}, math.inf) | unknown
 
 
 def _parsed(name: str) -> tuple[str, str]:

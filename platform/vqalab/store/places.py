@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -20,6 +21,7 @@ from vqalab.settings import absolute, cache_folder
 from vqalab.store.keys import key_of
 
 _CHUNK_BYTES = 2**24
+_DEEPEST_BELOW_ROOT = 4
 
 
 class Entry(NamedTuple):
@@ -39,7 +41,7 @@ class Place(ABC):
         parts = urlsplit(str(location))
         if parts.scheme == "file":
             return Disk(absolute(url2pathname(parts.path)))
-        if parts.password:
+        if re.search(r"://[^/@]*:[^@]*@", str(location)):
             raise InputError(
                 "a workspace's URI is shown in logs and reports, so it cannot hold a secret; give "
                 "that as the storage's own tools take it, such as in AWS_SECRET_ACCESS_KEY"
@@ -80,6 +82,9 @@ class Place(ABC):
     @abstractmethod
     def remove(self) -> None:
         """A file or a whole folder, if it is there."""
+
+    def refresh(self) -> None:  # noqa: B027 (only disks need it)
+        """Before looking again for a file that another machine may have made."""
 
     def write_text(self, text: str) -> None:
         with self.replacing() as partial:
@@ -122,6 +127,12 @@ class Disk(Place):
 
     def replacing(self) -> AbstractContextManager[Path]:
         return replacing(self.path)
+
+    def refresh(self) -> None:
+        # NFS remembers for up to a minute that a name is absent, unless its folder is opened.
+        for folder in reversed(self.path.parents[:_DEEPEST_BELOW_ROOT]):
+            with suppress(OSError):
+                os.close(os.open(folder, os.O_RDONLY))
 
     def touch(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -223,11 +234,15 @@ def replacing(file: Path) -> Iterator[Path]:
     partial = file.with_name(f".{file.name}.{uuid.uuid4().hex}")
     try:
         yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
+        make_durable(partial)
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def make_durable(file: Path) -> None:
+    with file.open("rb+") as written:
+        os.fsync(written.fileno())
 
 
 def write_with_copy(place: Place, content: bytes) -> None:

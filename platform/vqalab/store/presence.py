@@ -4,6 +4,7 @@ All of it stands in the names of empty files, so it needs no lock and works on a
 """
 
 import os
+import re
 import secrets
 import socket
 import threading
@@ -19,9 +20,10 @@ from vqalab.store.keys import key_of
 from vqalab.store.places import Place
 from vqalab.store.workspace import Workspace
 
-HEARTBEAT_SECONDS = 10
+_HEARTBEAT_SECONDS = 10
 _SILENCE_SECONDS = 60
 RUNS, CLAIMS = "runs", "claims"
+OWNER = re.compile(r"(run|gc)-[0-9a-f]{12}-\d+-[0-9a-f]+")
 
 
 @contextmanager
@@ -32,7 +34,7 @@ def announced(workspace: Workspace, role: Literal["run", "gc"]) -> Iterator[Work
     sign = sign_of(workspace)
 
     def beat() -> None:
-        while not has_left.wait(HEARTBEAT_SECONDS):
+        while not has_left.wait(_HEARTBEAT_SECONDS):
             with suppress(OSError):  # the next may get through
                 sign.touch()
 
@@ -55,17 +57,21 @@ def sign_of(workspace: Workspace) -> Place:
     return workspace.root / f"{RUNS}/{workspace.owner}"
 
 
-def others(workspace: Workspace) -> set[str]:
+def others(workspace: Workspace, silence: float = _SILENCE_SECONDS) -> set[str]:
     """The other owners that are alive."""
     seen = {entry.name: entry.modified for entry in (workspace.root / RUNS).entries()}
     now = seen.pop(workspace.owner, None) or time.time()
-    heard = (owner for owner, when in seen.items() if now - when < _SILENCE_SECONDS)
-    return {owner for owner in heard if not _has_died_here(owner)}
+    heard = (owner for owner, when in seen.items() if now - when < silence)
+    return {owner for owner in heard if OWNER.fullmatch(owner) and not _has_died_here(owner)}
 
 
-def wait_for_gc(workspace: Workspace) -> None:
+def wait_for_gc(workspace: Workspace) -> bool:
+    """Whether one was at work."""
+    has_waited = False
     while any(owner.startswith("gc-") for owner in others(workspace)):
         time.sleep(1)
+        has_waited = True
+    return has_waited
 
 
 @contextmanager
@@ -109,7 +115,7 @@ def _has_died_here(owner: str) -> bool:
         _, machine, process, _ = owner.split("-")
         if machine == _machine():
             os.kill(int(process), 0)
-    except (ProcessLookupError, ValueError):
+    except ProcessLookupError:
         return True
     except PermissionError:
         pass

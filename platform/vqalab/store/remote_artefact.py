@@ -46,7 +46,7 @@ class RemoteArtefact(Artefact):
         at_once(self.__truediv__, self.manifest["files"])
         return self._copies
 
-    def publish(self, draft: Draft, manifest: dict[str, Any], *, checksums: bool) -> None:
+    def publish(self, draft: Draft, manifest: dict[str, Any], *, is_model: bool) -> None:
         manifest = draft.seal(manifest, checksums=True)
         if self.is_whole():
             return

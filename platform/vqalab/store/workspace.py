@@ -63,6 +63,11 @@ class Workspace:
     def checkpoint(self, key: str) -> Place:
         return self.root / f"checkpoints/{key}.safetensors"
 
+    def checkpoint_times(self) -> dict[str, float]:
+        """When each was saved, by its key."""
+        entries = (self.root / "checkpoints").entries()
+        return {own.name.removesuffix(".safetensors"): own.modified for own in entries}
+
     def failure_log(self, name: str, key: str) -> Place:
         return self.root / f"failures/{name.replace('/', '-')}-{key}.log"
 

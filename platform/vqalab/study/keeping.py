@@ -1,6 +1,6 @@
 """What the workspace must keep for a plan, and what the plan's searches can let go."""
 
-from vqalab.store.needs import NeedsRecord, all_needs, folder_of
+from vqalab.store.needs import NeedsRecord, folder_of
 from vqalab.store.places import Place
 from vqalab.store.stage import Stage, ancestry
 from vqalab.store.workspace import Workspace
@@ -29,9 +29,10 @@ class Keeper:
             self._sources_noted = len(noted)
 
     def conclude(self) -> None:
-        """Once the report is written."""
+        """Once the report is written. An edit whose runs fail must not free the old results."""
         self.record()
-        self._record.supersede()
+        if all(map(self._plan.is_finished, self._plan.slots)):
+            self._record.supersede()
 
     def prune(self) -> None:
         """Free what this run made for the weaker trials of its searches, unless others need it."""
@@ -40,14 +41,12 @@ class Keeper:
         ended = self._ended_lineages() - self._dropped
         if not made and not ended:
             return
-        records = [
-            own for own in all_needs(self._workspace)[0] if own.owner != self._workspace.owner
-        ]
+        records = self._record.of_others()
         needed = {stage for own in records for stage in own.stages}
         for stage in made:
             if folder_of(stage) not in needed:
                 ledger.discard(stage)
-        for lineage in ended:
+        for lineage in ended.difference(*(own.checkpoints for own in records)):
             self._workspace.checkpoint(lineage).remove()
         self._dropped = self._ended_lineages()
 

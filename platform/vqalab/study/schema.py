@@ -138,7 +138,9 @@ _Figures = dict[Literal[*METRICS, *ORDER, "answer_bertscore"], float]  # type: i
 
 class Published(Settings):
     source: str
-    scores: dict[str, dict[str, Annotated[_Figures, BeforeValidator(_as_accuracy)]]]
+    note: str | None = None
+    """For figures that are no score of a row."""
+    scores: dict[str, dict[str, Annotated[_Figures, BeforeValidator(_as_accuracy)]]] = {}
     """By dataset, so that they never stand beside results on another; then by variant."""
 
     def of(self, data: DataSettings, variant: str) -> dict[str, float]:

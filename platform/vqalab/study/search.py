@@ -101,8 +101,14 @@ class Search:
         """Scored, or diverged. After a crash the search waits, so that its result never varies."""
         ledger = self.builder.ledger
         cell.advance(ledger)
-        missing = ledger.missing(cell.goals).values()
-        return not missing or any(map(ledger.dead_end, missing))
+        return self._is_scored(cell) or any(
+            map(ledger.dead_end, ledger.missing(cell.goals).values())
+        )
+
+    def _is_scored(self, cell: Cell) -> bool:
+        """A score stands even if the trial's weights were let go and have been trained again."""
+        found = map(self.builder.ledger.if_whole, cell.goals)
+        return all(own and "dead_end" not in own.manifest for own in found)
 
     def _rounds(self) -> Iterator[list[Cell]]:
         import optuna
@@ -162,7 +168,7 @@ class Search:
 
     def _score(self, cell: Cell) -> float | None:
         ledger = self.builder.ledger
-        if ledger.missing(cell.goals):
+        if not self._is_scored(cell):
             return None
         if (value := validation_value(cell.scored, self.metrics, ledger)) is None:
             raise InputError(f"search.metric: no validation question counts for {self.metrics[0]}")

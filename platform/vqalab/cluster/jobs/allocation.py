@@ -8,12 +8,11 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 from vqalab.cluster.connection import embedded, private_folder
 from vqalab.cluster.hardware import local_node
 from vqalab.cluster.jobs.slurm import OUTCOME, slurm
-from vqalab.cluster.stopping import OUT_OF_TIME, Stopped
+from vqalab.cluster.stopping import OUT_OF_TIME, Stopped, stopping_on
 from vqalab.errors import InputError
 
 _JOIN_SECONDS = 300
@@ -23,17 +22,23 @@ _JOIN_SECONDS = 300
 def in_allocation(folder: Path) -> Iterator[None]:
     """With Ray on every granted node. Near the time limit, the job goes back into the queue."""
     count = int(os.environ["SLURM_JOB_NUM_NODES"])
-    signal.signal(OUT_OF_TIME, _out_of_time)
+    token, stalled = folder / "token" if count > 1 else None, folder / "stalled"
     try:
-        with embedded(token=folder / "token" if count > 1 else None), ExitStack() as steps:
+        with stopping_on((OUT_OF_TIME,)), embedded(token), ExitStack() as steps:
             if count > 1:
                 _add_nodes(count, steps)
             yield
     except Stopped as stop:
-        if stop.cause != OUT_OF_TIME:
+        if not stop.is_out_of_time:
             raise
-        if not stop.has_advanced:
-            raise InputError("the time limit came before any progress; raise --time") from None
+        if stop.has_advanced:
+            stalled.unlink(missing_ok=True)
+        elif stalled.exists():
+            raise InputError(
+                "the time limit came twice before any progress; raise --time"
+            ) from None
+        else:  # once, since reading new data or writing the report takes time too
+            stalled.touch()
         print("The time limit is near; the job goes back into the queue.", file=sys.stderr)
         slurm("scontrol", "requeue", os.environ["SLURM_JOB_ID"])
         sys.exit(0)
@@ -74,8 +79,3 @@ def _add_nodes(count: int, steps: ExitStack) -> None:
         if step.poll() is not None or time.monotonic() > deadline:
             raise InputError(f"only {joined} of the job's {count} nodes joined its Ray")
         time.sleep(0.5)
-
-
-def _out_of_time(cause: int, _frame: Any) -> None:
-    """While the study is planned or reported. Reading new data is progress, but only once."""
-    raise Stopped(cause, has_advanced="SLURM_RESTART_COUNT" not in os.environ)

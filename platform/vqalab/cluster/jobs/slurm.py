@@ -1,6 +1,7 @@
 """Jobs on SLURM. Each has a folder with its script, its parcel and its log."""
 
 import math
+import re
 import shlex
 import shutil
 import subprocess
@@ -66,7 +67,8 @@ class Slurm(Queue):
 
     def _script(self, id: str, study: Study) -> str:
         resources = study.outline.resources
-        workers = 1 if self._has_option("-N", "--nodes") else resources.workers
+        nodes = re.search(r"(?:^| )(?:-N ?|--nodes[= ])([1-9]\d*)", " ".join(self._options))
+        workers = math.ceil(resources.workers / int(nodes[1] if nodes else 1))
         gpus = resources.gpus
         if gpus is None:
             gpus = "gpu" in slurm("sinfo", "--noheader", "--format=%G")

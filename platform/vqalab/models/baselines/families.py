@@ -45,6 +45,7 @@ class McbSizes(Settings):
 
 class Mcb(_Baseline):
     stage, module = "mcb", "mcb"
+    prediction_batch = 32  # at the paper's size, a question takes 60 MB
 
     answers: int = Field(3000, ge=3)
     word_vectors: PathOrHubName = DEFAULT_VECTORS

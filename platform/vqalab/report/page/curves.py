@@ -41,7 +41,8 @@ def _learning(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[Plot]:
     drawn = set()
     for label, summary in by_row.items():
         for name, stage in (pair for cell in summary.cells for pair in cell.trained.items()):
-            curve = plan.ledger.artefact(stage).facts.get("curve")
+            facts = plan.ledger.artefact(stage).facts
+            curve = facts.get("curve") if "best_epoch" in facts else None  # from the common loop
             if curve and stage.key not in drawn:
                 drawn.add(stage.key)
                 curves[name][label].append(curve)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from PIL import Image
 
 from vqalab.data.features import BOXES
@@ -55,7 +56,10 @@ def _example_set(
     judged = [_judged(run) for run in tested.runs]
     # One order for all lists, so that they share most of their questions.
     order = np.random.default_rng(SEED).permutation(questions.num_rows)
-    found = {f"{n}": (own["credit"].to_numpy() == 0, _ERRORS) for n, own in enumerate(judged)}
+    found = {
+        f"{n}": ((own["credit"].to_numpy() == 0) & tested.counted, _ERRORS)
+        for n, own in enumerate(judged)
+    }
     for (first, one), (second, other) in combinations(enumerate(judged), 2):
         differs = pc.not_equal(one["said"], other["said"]).to_numpy()
         found[f"{first}-{second}"] = (differs, _DISAGREEMENTS)
@@ -94,7 +98,7 @@ def _example_set(
 def _judged(run: Run) -> pa.Table:
     """What it `said` to each question and its `credit`, in the order of the ids."""
     scores = run.scores.table("scores")
-    said = run.predictions.table("predictions", ["id", "answer"]).sort_by("id")["answer"]
+    said = run.answers
     if run.scores.facts["protocol"]["evaluator"] == "vcr" and "choice" in scores.column_names:
         said = scores["choice"]
     return pa.table({"said": said.cast(pa.string()).fill_null(""), "credit": scores["credit"]})
@@ -103,8 +107,8 @@ def _judged(run: Run) -> pa.Table:
 def _replies(
     run: Run, judged: pa.Table, rows: np.ndarray, images: Sequence[str], ledger: Ledger
 ) -> Iterator[dict[str, Any]]:
-    wanted = (*_TEXTS, "confidence", "concepts", "attention")
-    present = [name for name in wanted if name in run.predictions.columns("predictions")]
+    schema = pq.read_schema(run.predictions / "predictions.parquet")
+    present = [field.name for field in schema if _can_be_shown(field.name, field.type)]
     table = run.predictions.table("predictions", ["id", *present])
     said = table.take(pc.sort_indices(table["id"]).take(rows)).to_pylist()
     boxes = _boxes(run, images, ledger) if "attention" in present else None
@@ -122,6 +126,17 @@ def _replies(
         yield reply
 
 
+def _can_be_shown(name: str, kind: pa.DataType) -> bool:
+    """A user's family may mean something else by the same name."""
+    item = getattr(kind, "value_type", pa.null())
+    fits = {
+        "confidence": pa.types.is_floating(kind),
+        "concepts": pa.types.is_string(item),
+        "attention": pa.types.is_floating(item),
+    }
+    return fits.get(name, name in _TEXTS)
+
+
 def _boxes(run: Run, images: Sequence[str], ledger: Ledger) -> list[np.ndarray] | None:
     """Of imported regions; a backbone's form a square grid."""
     if run.cell.recipe.features.regions is None:
@@ -136,13 +151,13 @@ def _boxes(run: Run, images: Sequence[str], ledger: Ledger) -> list[np.ndarray] 
 def _attention(weights: np.ndarray, boxes: Any) -> dict[str, str]:
     """A small square of bytes, whatever the regions."""
     side = math.isqrt(len(weights))
-    if boxes is not None:
+    if boxes is not None and len(boxes) == len(weights):
         centres = (np.arange(_ATTENTION_SIDE) + 0.5) / _ATTENTION_SIDE
         inside = (boxes[:, :2, None] <= centres) & (
             centres <= boxes[:, 2:, None]
         )  # [box, axis, cell]
-        grid = np.einsum("b,by,bx->yx", weights[: len(boxes)], inside[:, 1], inside[:, 0])
-    elif side**2 == len(weights):
+        grid = np.einsum("b,by,bx->yx", weights, inside[:, 1], inside[:, 0])
+    elif boxes is None and side**2 == len(weights):
         size = (min(side, _ATTENTION_SIDE),) * 2
         grid = np.asarray(
             Image.fromarray(weights.reshape(side, side)).resize(size, Image.Resampling.BOX)

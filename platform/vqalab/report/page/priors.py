@@ -45,12 +45,17 @@ class Distributions:
         split, columns = tested.member.split, ("question_type", "answer")
         test = split.test.select(*columns).read()
         sources = {"Test": _counted(test)}
-        if tested.member.settings.is_trained:
+        trains = {
+            own.summary.scored(own.cell)[TEST].member.split.train.select(*columns).key
+            for own in tested.runs
+            if own.summary.data.is_trained
+        }
+        if tested.member.settings.is_trained and len(trains) == 1:  # else there is no one prior
             sources = {"Train": _counted(split.train.select(*columns).read())} | sources
-        models = []
-        for run in tested.runs:
-            said = run.predictions.table("predictions", ["id", "answer"]).sort_by("id")["answer"]
-            models.append((run.summary.label, _counted(test.set_column(1, "answer", said))))
+        models = [
+            (run.summary.label, _counted(test.set_column(1, "answer", run.answers)))
+            for run in tested.runs
+        ]
         sizes = Counter({name: own.total() for name, own in sources["Test"].items()})
         every = [*sources.items(), *models]
         types = [
@@ -92,7 +97,12 @@ class Distributions:
 
 def accuracy_by_type(tested: TestSet, plan: Plan) -> Table:
     """Means over each row's runs on this test set."""
-    types = tested.member.split.test.select("question_type").read()[0].to_pylist()
+    types = (
+        tested.member.split.test.select("question_type")
+        .read()[0]
+        .filter(tested.counted)
+        .to_pylist()
+    )
     columns = []
     for run in tested.runs:
         cells = (cell for cell in run.summary.cells if cell.split_seed == run.cell.split_seed)

@@ -66,7 +66,7 @@ def _compute(plan: Plan, manifests: dict[str, Any]) -> Table:
                 totals[name][column] += value
     ranked = sorted(totals.items(), key=lambda pair: (not pair[0], -pair[1][1]))
     return Table(
-        "Worker time: spent, and saved by cells that share a stage",
+        "Worker time of the kept stages, each since it last resumed; and the time saved by sharing",
         ["Stage", "Count", "Spent", "Saved"],
         [[name or "All", f"{count:,}", *map(duration, times)] for name, (count, *times) in ranked],
     )

@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
 
 from vqalab.data.parts import TEST
+from vqalab.data.text import clean_answer
 from vqalab.report.summary import RowSummary
 from vqalab.store.artefact import Artefact
 from vqalab.study.cells import Cell
 from vqalab.study.data import Member
 from vqalab.study.plan import Plan
-
-_MOST_TEST_SETS = 4
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,13 @@ class Run:
     predictions: Artefact
     scores: Artefact
 
+    @cached_property
+    def answers(self) -> pa.Array:
+        """In the order of the ids, and spelled as the dataset's own are."""
+        said = self.predictions.table("predictions", ["id", "answer"]).sort_by("id")["answer"]
+        encoded = said.cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
+        return pa.array(map(clean_answer, encoded.dictionary.to_pylist())).take(encoded.indices)
+
 
 @dataclass(frozen=True)
 class TestSet:
@@ -30,6 +40,11 @@ class TestSet:
 
     member: Member
     runs: Sequence[Run]
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """Which of its questions the accuracy counts: A-OKVQA leaves out the difficult ones."""
+        return ~self.member.split.test.select("difficult").read()[0].to_numpy()
 
     @property
     def title(self) -> str:
@@ -45,4 +60,4 @@ def test_sets(plan: Plan, summaries: Sequence[RowSummary]) -> list[TestSet]:
         runs[key].append(
             Run(summary, cell, *map(plan.ledger.artefact, (scored.predictions, scored.score)))
         )
-    return [TestSet(members[key], own) for key, own in runs.items()][:_MOST_TEST_SETS]
+    return [TestSet(members[key], own) for key, own in runs.items()]

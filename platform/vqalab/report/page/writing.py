@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import shutil
+import traceback
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,13 +19,29 @@ from vqalab.study.plan import Plan
 
 _FILES = Path(__file__).parent
 _MOST_ROWS_IN_DETAIL = 16
-_MOST_TABLES = 100
+_MOST_TEST_SETS, _MOST_TABLES = 4, 100
 _PLOTS = "plots"
 
 
-def write_page(plan: Plan, results: Results) -> None:
-    """Drawing takes seconds, which a rerun that computed nothing should not."""
+def with_page(results: Results, plan: Plan) -> Results:
+    """If it cannot be drawn, the results say so and point to the Markdown instead."""
     folder = plan.ledger.workspace.study_folder(plan.study.name)
+    try:
+        _write_page(plan, results, folder)
+        return results
+    except OSError:
+        raise
+    except Exception as error:  # a user's family can save anything, and its numbers still count
+        (folder / PAGE).remove()
+        (folder / PAGE).local.unlink(missing_ok=True)
+        log = plan.ledger.workspace.failure_log("page", key_of(plan.study.name))
+        log.write_text("".join(traceback.format_exception(error)))
+        notes = [*results.notes, f"The HTML report could not be drawn; see {log}"]
+        return replace(results, report=results.report.with_suffix(".md"), notes=notes)
+
+
+def _write_page(plan: Plan, results: Results, folder: Place) -> None:
+    """Drawing takes seconds, which a rerun that computed nothing should not."""
     content, record = _content_key(plan, results), folder / "page.json"
     written = record.read_json({})
     files = [folder / name for name in written.get("files", ())]
@@ -34,12 +52,13 @@ def write_page(plan: Plan, results: Results) -> None:
                 file.download(file.local)
         return
     record.remove()
-    made = _rendered(plan, results, folder)
+    made, has_all_photos = _rendered(plan, results, folder)
     (folder / _PLOTS).remove()
     shutil.rmtree((folder / _PLOTS).local, ignore_errors=True)
     for name, data in made.items():
         write_with_copy(folder / name, data)
-    record.write_json({"content": content, "files": list(made)})
+    if has_all_photos:
+        record.write_json({"content": content, "files": list(made)})
 
 
 def _content_key(plan: Plan, results: Results) -> str:
@@ -49,7 +68,7 @@ def _content_key(plan: Plan, results: Results) -> str:
     return key_of([version("vqalab"), times, shown, results.records])
 
 
-def _rendered(plan: Plan, results: Results, folder: Place) -> dict[str, bytes]:
+def _rendered(plan: Plan, results: Results, folder: Place) -> tuple[dict[str, bytes], bool]:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     from vqalab.report.page import curves, effects, priors, provenance
@@ -57,7 +76,8 @@ def _rendered(plan: Plan, results: Results, folder: Place) -> dict[str, bytes]:
     from vqalab.report.page.samples import test_sets
 
     detailed = _in_detail(results.summaries)
-    sets = test_sets(plan, detailed)
+    every_set = test_sets(plan, detailed)
+    sets = every_set[:_MOST_TEST_SETS]
     distributions = [priors.Distributions.of(own) for own in sets]
     plots = {
         "effects": list(effects.plots(detailed)),
@@ -78,6 +98,7 @@ def _rendered(plan: Plan, results: Results, folder: Place) -> dict[str, bytes]:
         "left_out": len(
             {own.row for own in results.summaries if own.cells} - {own.row for own in detailed}
         ),
+        "sets_left_out": len(every_set) - len(sets),
         "plots": plots,
         "files": names,
         "by_type": [priors.accuracy_by_type(own, plan) for own in sets],
@@ -89,7 +110,8 @@ def _rendered(plan: Plan, results: Results, folder: Place) -> dict[str, bytes]:
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
     page = pages.get_template("report.html").render(context)
-    return {name: plot.pdf for plot, name in names.items()} | {PAGE: page.encode()}
+    files = {name: plot.pdf for plot, name in names.items()} | {PAGE: page.encode()}
+    return files, all(all(own["photos"].values()) for own in context["examples"])
 
 
 def _in_detail(summaries: Sequence[RowSummary]) -> list[RowSummary]:

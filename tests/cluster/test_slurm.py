@@ -1,0 +1,60 @@
+"""With stand-ins for SLURM's commands, which note how they were called."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+import vqalab
+from tests.cluster.network import eventually
+from tests.lab import SAN
+
+
+@pytest.fixture
+def slurm(lab, monkeypatch):
+    (commands := lab.folder / "bin").mkdir()
+    for name, reply in {"sbatch": "7", "sinfo": "gpu:4", "squeue": "", "scontrol": ""}.items():
+        script = f'#!/bin/sh\necho "$@" >> "{commands}/{name}.calls"\nprintf "{reply}"\n'
+        (commands / name).write_text(script)
+        (commands / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{commands}:{os.environ['PATH']}")
+    monkeypatch.chdir(lab.folder)
+    lab.add(f"variants: {{san: {{model: {SAN}}}}}")
+    return commands
+
+
+@pytest.mark.parametrize(
+    ("resources", "options", "expected"),
+    [
+        ("{gpus: 0}", [], ["--cpus-per-task=1"]),
+        ("{workers: 8}", ["-N", "2"], ["--cpus-per-task=32", "--gpus-per-node=4"]),
+        ("{gpus: 0.25, cpus: 2}", ["--gres=gpu:a100:2"], ["--cpus-per-task=2"]),
+    ],
+)
+def test_the_script_asks_for_what_one_stage_needs(lab, slurm, resources, options, expected):
+    job = vqalab.submit(lab.study, set=[f"resources={resources}"], slurm=options or True)
+    words = (lab.folder / "slurm-jobs" / job.id / "job.sh").read_text().split()
+    assert [word for word in words if word.startswith(("--cpus", "--gpus"))] == expected
+    assert (slurm / "sbatch.calls").read_text().split() == ["--parsable", *options, "job.sh"]
+
+
+def test_near_its_time_limit_a_job_saves_its_training_and_requeues(lab, slurm):
+    """Pitfall 16."""
+    job = vqalab.submit(lab.study, set=["train.epochs=100000"], slurm=True)
+    folder = lab.folder / "slurm-jobs" / job.id
+    warning = (folder / "job.sh").read_text().partition("--signal=B:")[2].partition("@")[0]
+    granted = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "1", "SLURM_CPUS_PER_TASK": "1"}
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    with subprocess.Popen([shutil.which("sh"), "job.sh"], cwd=folder, env=env | granted) as running:
+        try:
+            eventually(lambda: list(lab.workspace.glob("scratch/*/status/*")))
+            running.send_signal(getattr(signal, f"SIG{warning}"))
+            assert running.wait(100) == 0
+        finally:
+            running.kill()
+    assert (slurm / "scontrol.calls").read_text() == "requeue 7\n"
+    assert (
+        list(lab.workspace.glob("checkpoints/*.safetensors")) and not (folder / "stalled").exists()
+    )
