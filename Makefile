@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: quickstart test lint setup
+.PHONY: quickstart test test-gpu lint setup
 
 quickstart: $(INSTALLED)
 	$(BIN)/vqalab run ablations/quickstart.yaml
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-gpu: $(INSTALLED)
+	VQALAB_TEST_DEVICE=cuda $(BIN)/pytest tests/gpu
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -12,6 +12,7 @@ NAMES = (
     "data",
     "decoding",
     "finetune",
+    "gpu",
     "memory",
     "scoring",
     "serving",

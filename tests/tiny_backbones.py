@@ -38,11 +38,12 @@ def write_ofa_tokenizer(folder):
     (folder / "merges.txt").write_text("#version: 0.2\n")
 
 
-def write_ofa(folder):
+def write_ofa(folder, **changes):
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
     values = {f"{stack}_{key}": n for stack in ("encoder", "decoder") for key, n in sizes.items()}
     values |= {"d_model": 16, "vocab_size": len(BYTES), "image_bucket_size": 4}
     values |= {"resnet_blocks": [1, 1, 1], "resnet_base_width": 4, "model_type": "ofa"}
+    values |= changes
     torch.manual_seed(0)
     config = OfaConfig(**values)
     network = torch.nn.ModuleDict({"encoder": Encoder(config), "decoder": Decoder(config)})

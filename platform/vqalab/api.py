@@ -100,7 +100,8 @@ def report(
                 f"{study}: no run with these settings has finished in {workspace}; give the same "
                 "--set options as to `run`"
             )
-        return _reported(planned, Keeper(planned))
+        (keeper := Keeper(planned)).record()
+        return _reported(planned, keeper)
 
 
 def gc(workspace: str | Path = DEFAULT_WORKSPACE, *, delete: bool = False) -> Garbage:

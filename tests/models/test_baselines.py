@@ -58,12 +58,21 @@ def test_the_priors_answer_by_trains_counts_and_need_no_images(lab):
     assert "features" not in computed(lab.compute())
     results, rows = lab.results(), {row["id"]: row for row in lab.rows()}
     seen = Counter((question_type_of(r["question"]), r["answer"]) for r in lab.rows()[:320])
-    for variant, pick in (("prior", max), ("inverted", min)):
-        for said in results.predictions(variant).to_pylist():
-            kind = question_type_of(rows[said["id"]]["question"])
-            assert seen[kind, said["answer"]] == pick(
-                n for (own, _), n in seen.items() if own == kind
-            )
+    for said in results.predictions("prior").to_pylist():
+        kind = question_type_of(rows[said["id"]]["question"])
+        assert seen[kind, said["answer"]] == max(n for (own, _), n in seen.items() if own == kind)
+
+
+def test_the_inverted_prior_gets_yes_and_no_right_where_train_has_only_the_other(lab):
+    rows = lab.rows()
+    for row in rows:
+        if row["answer"] in ("yes", "no"):
+            is_yes = row["question"].startswith("Is") == (row["split"] == "train")
+            row["answer"] = "yes" if is_yes else "no"
+    lab.save_rows(rows)
+    lab.add(variants("prior", "inverted"))
+    tested = [own for own in lab.results().records if own["split"] == "test"]
+    assert [own["metrics"]["accuracy_yes_no"] for own in tested] == [0, 100]
 
 
 def test_the_product_of_spectra_is_the_sketch_of_the_outer_product():

@@ -21,6 +21,7 @@ from vqalab.precision import autocast
 from vqalab.store.arrays import ArrayWriter
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
+from vqalab.training.dropout import Noise
 from vqalab.training.loop import WEIGHTS
 
 Details = dict[str, Any]
@@ -61,7 +62,7 @@ class AnswerObjective(QuestionObjective):
         def build_with_head() -> nn.Module:
             network = build().to(self.questions.device)
             with torch.no_grad():
-                example = self.output(network.eval(), next(self.questions.in_order(1)))
+                example = self.output(network.eval(), self.batch(np.arange(1), Noise()))
             head = Rubi(example) if method == "rubi" else LearnedMixin(example, binary=self.is_soft)
             network.add_module(_HEAD, head)
             return network

@@ -1,5 +1,7 @@
 """Layers that several families share."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -105,7 +107,25 @@ class _Hop(nn.Module):
         self.score = linear(size, 1, bias=False)  # a bias would cancel in the softmax
 
     def forward(self, embedded: Tensor, query: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        joint = self.regions(embedded).index_select(0, batch.regions.of_question)
-        joint = large_tanh(joint.add_(self.query(query)[:, None]))  # [questions, regions, size]
-        weights = self.score(batch.drop(joint)).squeeze(2).softmax(1)
+        keys, query, images = self.regions(embedded), self.query(query), batch.regions.of_question
+        if keys.is_cuda and self.training:
+            scores = fused_scores()(keys, images, query, self.score.weight[0], batch.noise.rate)
+        else:
+            joint = keys.index_select(0, images).add_(query[:, None])  # [questions, regions, size]
+            scores = self.score(batch.drop(large_tanh(joint))).squeeze(2)
+        weights = scores.softmax(1)
         return batch.regions.weighted_sums(embedded, weights), weights
+
+
+@cache
+def fused_scores() -> Callable[..., Tensor]:
+    """A hop's scores without its largest tensor, which a GPU would mostly spend its time moving."""
+    import torch._dynamo
+
+    def scores(keys: Tensor, images: Tensor, query: Tensor, weight: Tensor, rate: float) -> Tensor:
+        joint = (keys[images] + query[:, None]).tanh()
+        return (nn.functional.dropout(joint, rate) * weight.to(joint.dtype)).sum(2)
+
+    # Where there is no C compiler or no Triton, it then runs as it is written.
+    torch._dynamo.config.suppress_errors = True
+    return torch.compile(scores, dynamic=True)

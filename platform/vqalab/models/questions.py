@@ -1,6 +1,6 @@
 """One part's questions, opened for a network, and batches of them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from torch import Tensor
 from vqalab.data.tokens import Sequences, Tokens
 from vqalab.metrics.accuracy import credit
 from vqalab.models.family import Inputs
+from vqalab.models.feed import FeatureFeed, room_on, to_device
 from vqalab.store.arrays import MappedRows
 from vqalab.training.batching import batches, places_in_runs
 from vqalab.training.dropout import Dropout, Noise
@@ -59,6 +60,15 @@ class Questions:
     def feature_rows(self) -> np.ndarray:
         return self.inputs["features"].rows_of(self._encoded_images.dictionary.to_pylist())
 
+    @cached_property
+    def feed(self) -> FeatureFeed:
+        return FeatureFeed(self.inputs["features"].grids, self.feature_rows, self.device)
+
+    def expect(self, upcoming: Iterable[np.ndarray]) -> None:
+        """The rows of the next batches. On a CPU, reading ahead would only take its time."""
+        if self.device != "cpu" and (images := self.images) is not None:
+            self.feed.expect(np.unique(images[rows]) for rows in upcoming)
+
     @property
     def region_shape(self) -> tuple[int, ...]:
         """[regions, channels]"""
@@ -95,11 +105,12 @@ class Questions:
         return self._outputs[name]
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return to_device(array, self.device)
 
     def in_order(self, size: int = INFERENCE_BATCH) -> Iterator["Batch"]:
         """Every row, without dropout."""
-        for rows in batches(np.arange(len(self)), size):
+        self.expect(upcoming := batches(np.arange(len(self)), size))
+        for rows in upcoming:
             yield Batch(self, rows, Noise())
 
 
@@ -143,9 +154,10 @@ class Batch:
         turn = np.empty_like(order)
         turn[order] = places_in_runs(of_question[order])
         seats_per_image = int(turn.max()) + 1
-        stored = questions.inputs["features"].grids[questions.feature_rows[images]]
+        kind = torch.device(questions.device).type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
         return Regions(
-            features=questions.tensor(stored).float(),
+            features=questions.feed[images].to(dtype),
             of_question=questions.tensor(of_question),
             seats=questions.tensor(of_question * seats_per_image + turn),
             seats_per_image=seats_per_image,
@@ -201,6 +213,12 @@ class QuestionObjective:
         self.images = questions.images
         self.training_rows = np.flatnonzero(trainable)
         self.validation_rows = np.flatnonzero(scorable)
+
+    def expect(self, upcoming: Iterable[np.ndarray], gpu_share: float) -> None:
+        questions = self.questions
+        if questions.device != "cpu" and self.images is not None:
+            questions.feed.keep_if_within(room_on(questions.device, gpu_share))
+        questions.expect(upcoming)
 
     def batch(self, rows: np.ndarray, noise: Noise) -> Batch:
         return Batch(self.questions, rows, noise)

@@ -87,7 +87,7 @@ def _published(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
     if any(summary.published for summary in summaries):
         yield f"Published scores are from {published.source}, and were not measured here."
     elif datasets := ", ".join(published.scores):
-        yield f"The published scores are for {datasets} without a grid, so none stands beside these."
+        yield f"Published scores are for {datasets} without a grid, so none stands beside these."
 
 
 def _member(member: Member, split_seed: int | None) -> Iterator[str]:

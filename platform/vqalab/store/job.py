@@ -34,6 +34,7 @@ class Tuning:
     gradient_checkpointing: bool = False
     fsdp: bool = False
     decode_batch: int = 512
+    gpu_share: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
 
 _FOLDER = "needs"
+_TRACES = ("precision.json", "results.json")
 UNKNOWN = "unknown"
 """Marks a study that had results before its first record, as one from version 0.2 has."""
 
@@ -55,7 +56,7 @@ class NeedsRecord:
                 (self._folder / entry.name).remove()
 
     def _has_results_without_record(self) -> bool:
-        return not self._folder.entries() and (self._study / "precision.json").exists()
+        return not self._folder.entries() and any((self._study / own).exists() for own in _TRACES)
 
     @property
     def _file(self) -> Place:
@@ -73,7 +74,7 @@ def all_needs(workspace: Workspace) -> tuple[list[Needs], dict[str, float]]:
     for entry in studies.entries():
         study, _, name = entry.name.partition("/")
         folder, _, file = name.partition("/")
-        if name == "precision.json":  # which a study's first run writes
+        if name in _TRACES:
             with_results.add(study)
         elif (folder, file) == (_FOLDER, UNKNOWN):
             unknown[study] = entry.modified

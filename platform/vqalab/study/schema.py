@@ -76,7 +76,7 @@ class Resources(Settings):
     @property
     def tuning(self) -> Tuning:
         own = self.model_dump(exclude={"workers", "gpus", "cpus", "grows_to", "checkpoint_minutes"})
-        return Tuning(60 * self.checkpoint_minutes, **own)
+        return Tuning(60 * self.checkpoint_minutes, gpu_share=self.gpus or 1.0, **own)
 
 
 class Range(Settings):
@@ -140,7 +140,9 @@ class Published(Settings):
     source: str
     note: str | None = None
     """For figures that are no score of a row."""
-    scores: dict[str, dict[str, Annotated[_Figures, BeforeValidator(_as_accuracy)]]] = {}
+    scores: dict[str, dict[str, Annotated[_Figures, BeforeValidator(_as_accuracy)]]] = Field(
+        default_factory=dict
+    )
     """By dataset, so that they never stand beside results on another; then by variant."""
 
     def of(self, data: DataSettings, variant: str) -> dict[str, float]:

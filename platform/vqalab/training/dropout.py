@@ -46,6 +46,10 @@ class Noise:
     pool: MaskPool | None = None
     seed: int = 0
 
+    @property
+    def rate(self) -> float:
+        return self.pool.rate if self.pool else 0.0
+
     def dropout(self, ids: np.ndarray, stream: int = 0) -> Dropout:
         """Dropout for the rows `ids`; `stream` tells kinds of row apart, such as images."""
         pool = self.pool

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -31,7 +31,10 @@ _CLOCK_STEPS = 20
 
 
 class Objective(Protocol):
-    """What a network should do on one part of the data."""
+    """What a network should do on one part of the data.
+
+    It may also have `expect(upcoming, gpu_share)`, which is told the rows of each pass's batches.
+    """
 
     @property
     def training_rows(self) -> np.ndarray: ...
@@ -146,7 +149,11 @@ class _Trainer:
         # Summed on the device, so that no step waits for the one before.
         unsaved_loss = torch.zeros((), dtype=torch.float64, device=self.run.device)
         self.network.train()
-        for batch in batches(order, settings.batch_size)[done:]:
+        left = batches(order, settings.batch_size)[done:]
+        self._announce(
+            self.objective, (own for batch in left for own in batches(batch, self.piece_size))
+        )
+        for batch in left:
             unsaved_loss += self._step(batch)
             if state.step % self.clock_steps == 0 or state.step % self.steps_per_epoch == 0:
                 state.epoch_loss += self.workers.total(unsaved_loss.item())
@@ -175,13 +182,22 @@ class _Trainer:
     def validate(self, objective: Objective) -> float:
         self.network.eval()
         rows = by_image(objective.validation_rows, objective.images)
+        self._announce(objective, pieces := batches(rows, self.piece_size))
         with torch.no_grad():
             total = sum(
                 self._share_of(self.total, objective.score, objective, piece, Noise()).item()
-                for piece in batches(rows, self.piece_size)
+                for piece in pieces
             )
         # Rounding keeps the order of summation from breaking a tie between epochs.
         return round(100 * self.workers.total(total) / len(rows), 6)
+
+    def _announce(self, objective: Objective, pieces: Iterable[np.ndarray]) -> None:
+        if expect := getattr(objective, "expect", None):
+            expect(map(self._rows_of, pieces), self.run.tuning.gpu_share)
+
+    def _rows_of(self, piece: np.ndarray) -> np.ndarray:
+        """A worker without a share still needs a row, to join the exchanges."""
+        return share if len(share := self.workers.share(piece)) else piece[:1]
 
     def _share_of(
         self,
@@ -191,12 +207,11 @@ class _Trainer:
         rows: np.ndarray,
         noise: Noise,
     ) -> Tensor:
-        """The sum over this worker's share of `rows`. One without any still joins the exchanges."""
-        share = self.workers.share(rows)
+        """The sum over this worker's share of `rows`."""
         with autocast(self.run.device, self.settings.precision):
-            batch = objective.batch(share if len(share) else rows[:1], noise)
+            batch = objective.batch(self._rows_of(rows), noise)
             result = total(lambda network: measure(network, batch))
-        return result if len(share) else result * 0
+        return result if len(self.workers.share(rows)) else result * 0
 
     def tick(self, *, force_checkpoint: bool = False) -> None:
         """Show progress, save a checkpoint if one is due, and stop if the run asks."""

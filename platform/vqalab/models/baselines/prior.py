@@ -1,14 +1,14 @@
-"""Answering by the question's type alone: as train does, or as train does least."""
+"""Answering by the question's type alone: as train does, or as train does not."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from vqalab.data.parts import Part, Rows
-from vqalab.data.question_types import question_type_of
+from vqalab.data.question_types import answer_type_of, question_type_of
 from vqalab.data.tokens import tokens_stage
 from vqalab.models.answers import prediction_bytes
 from vqalab.models.family import Family, Setup
@@ -18,7 +18,7 @@ from vqalab.store.stage import Stage
 
 # An answer that a type never has keeps this much, so that a product ensemble can still give it.
 _FLOOR = 1e-3
-_PLAUSIBLE_SHARE = 0.01
+_SMOOTHING = 0.01
 
 
 class Prior(Family):
@@ -61,12 +61,22 @@ def count_answers(run: Run, rows: Rows, size: int, inverted: bool) -> dict[str, 
     for question, answer in zip(table["question"], table["answer"], strict=True):
         by_type[question_type_of(question)][answer] += 1
     counts = np.array([[own[a] for a in answers] for own in (*by_type.values(), overall)], float)
-    if inverted:
-        # The very rarest answers are slips and oddities, which no test set is full of.
-        least = np.minimum(_PLAUSIBLE_SHARE * counts.sum(1), counts.max(1))[:, None]
-        is_plausible = (counts >= least) & (counts > 0)
-        counts = np.where(is_plausible, counts.max(1, keepdims=True) / counts.clip(1), 0)
+    logits = np.log((_inverted(counts, answers) if inverted else counts) + _FLOOR)
     run.output.save_json("types", list(by_type))
     run.output.save_json("answers", answers)
-    run.output.save_array("logits", np.log(counts + _FLOOR).astype(np.float32))
+    run.output.save_array("logits", logits.astype(np.float32))
     return {"types": len(by_type)}
+
+
+def _inverted(counts: np.ndarray, answers: Sequence[str]) -> np.ndarray:
+    """How common an answer is among those of the type's kind, over how common it is for the type.
+
+    Answers that a type never has must compete, since a changing-priors test consists of them.
+    """
+    kinds = np.array([answer_type_of(answer) for answer in answers])
+    shares, expected = counts / counts.sum(1, keepdims=True).clip(1), np.zeros_like(counts)
+    for own in (kinds == kind for kind in set(kinds)):
+        expected[:, own] = (
+            shares[:, own].sum(1, keepdims=True) * counts[-1, own] / counts[-1, own].sum()
+        )
+    return expected / (shares + _SMOOTHING)

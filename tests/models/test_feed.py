@@ -1,0 +1,43 @@
+"""The GPU's fast path, as far as a CPU can run it."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vqalab.models.feed import FeatureFeed
+from vqalab.models.layers import fused_scores
+from vqalab.store.arrays import MappedRows
+
+GRIDS = np.arange(120, dtype=np.float16).reshape(20, 3, 2)
+ROWS = np.random.default_rng(0).permutation(20)[:10]
+batches = st.lists(st.lists(st.integers(0, 9), min_size=1).map(np.array), max_size=8)
+
+
+@pytest.fixture(scope="module")
+def grids(tmp_path_factory):
+    np.save(file := tmp_path_factory.mktemp("feed") / "grids.npy", GRIDS)
+    return MappedRows([file])
+
+
+@given(batches, batches, st.sampled_from([119, 120]))
+def test_a_feed_gives_the_stored_features_whatever_it_was_told_to_expect(grids, told, others, room):
+    feed = FeatureFeed(grids, ROWS, "cpu")
+    feed.keep_if_within(room)
+    assert feed.is_resident == (room == 120)
+    feed.expect(told)
+    for images in (*told[:2], *others, *told[2:]):
+        np.testing.assert_array_equal(feed[images], GRIDS[ROWS[images]])
+
+
+def test_the_fused_hop_is_the_plain_one():
+    keys, images, query, weight = (
+        torch.randn(2, 5, 4),
+        torch.tensor([1, 0, 1]),
+        torch.randn(3, 4),
+        torch.randn(4),
+    )
+    with torch.compiler.set_stance("force_eager"):
+        scores = fused_scores()(keys, images, query, weight, 0.0)
+    torch.testing.assert_close(scores, (keys[images] + query[:, None]).tanh() @ weight)
