@@ -20,6 +20,7 @@ from vqalab.serving.settings import Launch
 
 DEVICE = os.environ.get("VQALAB_TEST_DEVICE")
 GPUS = float(DEVICE == "cuda")
+BERT = "distilbert-base-uncased"  # whose name tells bert-score which layer to read
 pytestmark = pytest.mark.skipif(DEVICE is None, reason="`make test-gpu` runs these")
 
 
@@ -92,7 +93,7 @@ def test_umae_trains_and_sweeps_its_decoding_at_ofa_larges_size(ray_running, lab
     large |= {"d_model": 1024, "image_bucket_size": 42, "resnet_blocks": [3, 8, 36]}
     large |= {"resnet_base_width": 64}
     tiny_backbones.write_ofa(lab.folder / "ofa", vocab_size=59457, **large if GPUS else {})
-    model = {"family": "umae", "backbone": "./ofa", "image_size": 480 if GPUS else 32}
+    model = {"family": "umae", "backbone": f"{lab.folder}/ofa", "image_size": 480 if GPUS else 32}
     sweep = "[{strategy: beam, beams: 5}, {strategy: [nucleus, typical], p: [0.4, 0.9]}]"
     lab.study.write_text(on_device(UMAE_STUDY))
     changes = ["data.scenes=20", "train.batch_size=16", "train.lr=1e-4", f"decode.qa-e={sweep}"]
@@ -109,12 +110,12 @@ def test_decoding_and_bertscore_give_the_cpus_results(lab):
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     words += [line.split()[0] for line in (lab.folder / "vectors.txt").read_text().splitlines()]
     config = transformers.DistilBertConfig(vocab_size=len(words), dim=32, n_heads=2, hidden_dim=32)
-    transformers.DistilBertModel(config).save_pretrained(lab.folder / "bert")
+    transformers.DistilBertModel(config).save_pretrained(lab.folder / BERT)
     vocabulary = {word: number for number, word in enumerate(words)}
-    transformers.BertTokenizer(vocabulary, model_max_length=512).save_pretrained(
-        lab.folder / "bert"
+    transformers.BertTokenizer(vocabulary, model_max_length=512).save_pretrained(lab.folder / BERT)
+    lab.study.write_text(
+        f"{UMAE_STUDY}score.metrics: [bertscore]\nscore.bertscore_model: ./{BERT}\n"
     )
-    lab.study.write_text(UMAE_STUDY + "score.metrics: [bertscore]\nscore.bertscore_model: ./bert")
     lab.add("score.explanations: all")
     expected, plan = lab.results(), lab.plan()
     for stage in plan.slots[0].cell.goals:

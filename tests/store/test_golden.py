@@ -15,6 +15,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests.lab import SAN
+from tests.models.test_baselines import MODELS, variants
 from vqalab.metrics.scoring import Scoring
 from vqalab.metrics.settings import ScoreSettings
 from vqalab.store.stage import Stage, ancestry
@@ -62,7 +63,9 @@ def test_no_stage_changes_its_output_without_its_version(lab):
     model: {{family: umae, backbone: ./blip, finetune: lora}}
     data: {{a: {{format: shapes, scenes: 20, upsample: 2}}}}
     train: {{epochs: 1, lr: 1e-2, precision: float32}}
-    score: {{metrics: []}}"""
+    score: {{metrics: []}}
+{variants(*MODELS).replace("san:", "san-lmh:").partition(chr(10))[2]}
+ensembles: {{fitted: {{members: [nmn, updn], combine: fitted}}}}"""
     )
     plan = lab.compute()
     # Fixed answers, so that the score stage is held exactly as well.

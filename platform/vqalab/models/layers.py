@@ -61,10 +61,11 @@ class _Reader(nn.RNNBase):
         return states[torch.arange(len(states), device=states.device), (lengths - 1).clamp(min=0)]
 
     def states(self, words: Tensor) -> Tensor:
-        if not words.is_cuda:
+        if words.is_cpu and torch.get_autocast_dtype("cpu") != torch.float16:
             return self(words)[0]
         # Under autocast cuDNN runs in float16 even for bfloat16, where no loss scaling guards it.
-        with torch.autocast("cuda", enabled=False):
+        # Most CPUs have no float16 LSTM.
+        with torch.autocast(words.device.type, enabled=False):
             return self(words.float())[0].to(words.dtype)
 
 
