@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 NAMES = (
     "ablation",
     "cells",
+    "commands",
     "data",
     "decoding",
     "finetune",

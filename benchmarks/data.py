@@ -39,7 +39,7 @@ def measure(size: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "study.yaml").write_text(_STUDY.format(scenes=SCENES[size]))
-        _alone(_write_dataset, folder, QUESTIONS[size])
+        _alone(write_dataset, folder, QUESTIONS[size])
         figures: dict[str, Any] = {"questions": QUESTIONS[size]}
         figures["read"] = _alone(_read, folder)
         figures["split"] = _alone(_split, folder)
@@ -90,7 +90,7 @@ def _train(folder: Path, kind: str) -> dict[str, int]:
     return {"features_mb": sum(stage.expected_bytes for stage in stages) // 2**20}
 
 
-def _write_dataset(folder: Path, count: int) -> None:
+def write_dataset(folder: Path, count: int) -> None:
     rng = np.random.default_rng(0)
     root = folder / "vqa"
     (root / "images").mkdir(parents=True)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests import tiny_backbones
 from vqalab import api
 from vqalab.study.document import overlaid, plain, read_document
 
@@ -15,7 +14,7 @@ FILES = sorted([*ROOT.glob("ablations/*.yaml"), *ROOT.glob("experiments/*.yaml")
 SMALL = {
     "features": {"backbone": "./backbone", "size": 32},
     "word_vectors": "vectors.txt",
-    "backbone": "./ofa",
+    "backbone": "./blip",
     "image_size": 32,
     "epochs": 2,
 }
@@ -37,9 +36,6 @@ def test_every_shipped_study_can_be_planned(lab, file):
     api.load_study(file, ())
     study = shrunk(plain(read_document(file)))
     if study["model"]["family"] == "umae":
-        tiny_backbones.write_ofa(lab.folder / "ofa")
-        config = lab.folder / "ofa" / "config.json"
-        config.write_text(json.dumps(json.loads(config.read_text()) | {"vocab_size": 59457}))
         study = overlaid(study, {"score.metrics": ["rouge_l", "cider"], "score.tokenizer": "none"})
         names = "".join(f"images/{number:07}.png,star\n" for number in range(60))
         (lab.folder / "objects.csv").write_text(f"image,objects\n{names}")

@@ -18,7 +18,7 @@ from vqalab.models.losses import LearnedMixin, Output, Rubi
 from vqalab.models.questions import INFERENCE_BATCH, Batch, QuestionObjective, Questions
 from vqalab.models.votes import ALTERNATIVES, DISTRIBUTIONS
 from vqalab.precision import autocast
-from vqalab.store.arrays import ArrayWriter
+from vqalab.store.arrays import ArrayWriter, TableWriter
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
 from vqalab.training.dropout import Noise
@@ -138,25 +138,22 @@ def save_predictions(
     """Save the answers, confidences and details that `predict` gives with its logits."""
     vocabulary = pa.array(answers)
     distributions = ArrayWriter(run.output / DISTRIBUTIONS, len(questions))
-    tables = []
-    with torch.inference_mode(), autocast(run.device, precision):
+    writer = TableWriter(run.output / "predictions.parquet")
+    with writer, torch.inference_mode(), autocast(run.device, precision):
         for batch in questions.in_order(batch_size):
             logits, details = predict(batch)
             columns, log_probabilities = described(logits, vocabulary)
             distributions.append(log_probabilities)
-            tables.append(
+            writer.append(
                 pa.table({"id": questions.table["id"].take(batch.rows)} | columns | details)
             )
-    run.output.save_table("predictions", pa.concat_tables(tables))
     run.output.save_json("answers", answers)
 
 
 def described(logits: Tensor, vocabulary: pa.Array) -> tuple[Details, np.ndarray]:
     """The columns of a batch's best answers, and its distributions as they are saved."""
     log_probabilities = logits.float().log_softmax(1).cpu()
-    # Stable, so that a tie falls as it did when the epoch was chosen.
-    ranked = log_probabilities.exp().sort(dim=1, descending=True, stable=True)
-    confidences, numbers = (values[:, :ALTERNATIVES].numpy() for values in ranked)
+    confidences, numbers = _best(log_probabilities.exp().numpy())
     columns = {
         "answer": vocabulary.take(numbers[:, 0].copy()),
         "confidence": confidences[:, 0].copy(),
@@ -164,6 +161,16 @@ def described(logits: Tensor, vocabulary: pa.Array) -> tuple[Details, np.ndarray
         "top_confidences": lists(confidences),
     }
     return columns, log_probabilities.half().numpy()
+
+
+def _best(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One at a time: sorting is slower, and `topk` breaks ties unlike the choice of the epoch."""
+    rows, values, numbers = np.arange(len(probabilities)), [], []
+    for _ in range(min(ALTERNATIVES, probabilities.shape[1])):
+        numbers.append(best := probabilities.argmax(1))
+        values.append(probabilities[rows, best])
+        probabilities[rows, best] = -1
+    return np.stack(values, 1), np.stack(numbers, 1)
 
 
 def lists(matrix: np.ndarray) -> pa.Array:
