@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import tiny_backbones
 from vqalab import api
 from vqalab.study.document import overlaid, plain, read_document
 
@@ -14,7 +15,7 @@ FILES = sorted([*ROOT.glob("ablations/*.yaml"), *ROOT.glob("experiments/*.yaml")
 SMALL = {
     "features": {"backbone": "./backbone", "size": 32},
     "word_vectors": "vectors.txt",
-    "backbone": "./blip",
+    "backbone": "./wordy",
     "image_size": 32,
     "epochs": 2,
 }
@@ -36,6 +37,7 @@ def test_every_shipped_study_can_be_planned(lab, file):
     api.load_study(file, ())
     study = shrunk(plain(read_document(file)))
     if study["model"]["family"] == "umae":
+        tiny_backbones.write_blip(lab.folder / "wordy", [f"w{n}" for n in range(1000)])  # top-k
         study = overlaid(study, {"score.metrics": ["rouge_l", "cider"], "score.tokenizer": "none"})
         names = "".join(f"images/{number:07}.png,star\n" for number in range(60))
         (lab.folder / "objects.csv").write_text(f"image,objects\n{names}")
