@@ -119,3 +119,13 @@ split_seeds: [0, 1]
 
     assert owners() == [("gvqa+full", 0), ("gvqa+full", 1), ("san", 0), ("san", 1)]
     assert len(owners("search.per_variant=true")) == 6
+
+
+def test_importance_finds_the_setting_that_decides_the_score(san):
+    space = "{train.dropout: [0, 0.1, 0.2], train.lr: {loguniform: [1e-4, 1e-1]}}"
+    san.add(f"search: {{space: {space}, trials: 12, rungs: 1}}\ntrain.batch_size: 320")
+    (search,) = san.compute().searches
+    for trial in search.trials:
+        trial.first_score = 100 * (trial.values["train.lr"] > 3e-3)
+    (first, share), _ = search.importance().items()
+    assert first == "train.lr" and share > 0.8

@@ -37,7 +37,7 @@ function photo(source, attention) {
     const weights = atob(attention);
     const side = Math.sqrt(weights.length);
     const shade = new ImageData(side, side);
-    [...weights].forEach((weight, n) => (shade.data[4 * n + 3] = 0.7 * (255 - weight.charCodeAt(0))));
+    [...weights].forEach((weight, n) => (shade.data[4 * n + 3] = 0.55 * (255 - weight.charCodeAt(0))));
     const canvas = make("canvas", { width: side, height: side });
     canvas.getContext("2d").putImageData(shade, 0, 0);
     frame.append(canvas);
