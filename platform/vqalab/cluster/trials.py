@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections import deque
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from typing import Any
@@ -35,9 +36,9 @@ def run_trials(
         {"CPU": allocation.cpus} if allocation.in_place else _NO_CPU | allocation.at_home
     )
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    configs = [
+    configs = deque(
         {"number": number, "work": ray.put((jobs, allocation))} for number, jobs in enumerate(cells)
-    ]
+    )
     # Tune prints its banner whatever the verbosity.
     with (
         tempfile.TemporaryDirectory() as storage,
@@ -46,8 +47,10 @@ def run_trials(
     ):
         tune.Tuner(
             tune.with_resources(_CellTrial, tune.PlacementGroupFactory([resources])),
-            param_space={"cell": tune.grid_search(configs)},
+            # A grid search would copy the whole list for each of its trials.
+            param_space={"cell": tune.sample_from(lambda _: configs.popleft())},
             tune_config=tune.TuneConfig(
+                num_samples=len(cells),
                 reuse_actors=True,
                 max_concurrent_trials=allocation.slots,
                 trial_dirname_creator=lambda trial: trial.trial_id,
