@@ -76,6 +76,8 @@ def run_in(workspace: Workspace, study: Study, address: str | None, console: Con
             keeper = Keeper(planned)
             with Progress(planned, console).shown() as shown:
                 execute(planned, keeper, allocation, shown)
+    else:  # all of it was cached by other studies, perhaps
+        _with_pinned_precision(planned, planned.precision, console)
     keeper.record_sources()
     return _reported(planned, keeper)
 

@@ -11,9 +11,9 @@ from tests.lab import accuracies, computed, trained, weights
 from vqalab import InputError
 from vqalab.data.question_types import question_type_of
 from vqalab.data.text import words
+from vqalab.models.answer_objective import AnswerObjective
 from vqalab.models.baselines.mcb import CountSketch
 from vqalab.models.baselines.nmn import layout
-from vqalab.models.classifier import AnswerObjective
 from vqalab.models.losses import LearnedMixin, Output, Rubi
 from vqalab.models.questions import Questions
 

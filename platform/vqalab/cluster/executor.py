@@ -1,42 +1,37 @@
 """Running a plan on the connected Ray."""
 
 import random
-import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from itertools import filterfalse
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 import ray
 
-from vqalab.cluster.hardware import Allocation, places_on
-from vqalab.cluster.nodes import cluster_nodes, lost_nodes
+from vqalab.cluster.hardware import Allocation
 from vqalab.cluster.progress import Progress
+from vqalab.cluster.recovery import Retries, watching_nodes
 from vqalab.cluster.stopping import stopping_gently
 from vqalab.cluster.tasks import Outcomes, run_graph
 from vqalab.cluster.tracking import tracking
 from vqalab.store import presence
 from vqalab.store.job import Job, in_companies
-from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
 from vqalab.store.user_code import is_builtin, own_modules
 from vqalab.study.keeping import Keeper
 from vqalab.study.plan import Plan, Work
 
-_MOST_ATTEMPTS = 5
-_WATCH_SECONDS = 5
 _LONGEST_WAIT_SECONDS = 60
 
 
 def execute(plan: Plan, keeper: Keeper, allocation: Allocation, progress: Progress) -> None:
     """Run everything that is missing, a round of the searches at a time."""
-    ledger, retries = plan.ledger, _Retries(plan.ledger, progress)
+    ledger, retries = plan.ledger, Retries(plan.ledger, progress)
     _send_user_code_along(plan)
     with ExitStack() as stack:
         stack.enter_context(tracking(plan, progress.say))
         stack.enter_context(stopping_gently(ledger, progress.say))
-        stack.enter_context(_watching_nodes(allocation, progress))
+        stack.enter_context(watching_nodes(allocation, progress))
         while cells := plan.runnable():
             keeper.record()
             keeper.record_sources()
@@ -44,38 +39,12 @@ def execute(plan: Plan, keeper: Keeper, allocation: Allocation, progress: Progre
                 ledger.forget(only_missing=False)
             progress.update()
             (wave := _Wave(plan, allocation, progress)).run(cells)
-            retries.review(wave)
+            retries.review(wave.finished, wave.failed)
             if not wave.failed and not wave.finished:
                 _wait_for_others(plan, progress)
             ledger.forget(only_missing=True)
             plan.advance()
             keeper.prune()
-
-
-class _Retries:
-    """Decides after each wave what runs again, and sees that nothing does so for ever."""
-
-    def __init__(self, ledger: Ledger, progress: Progress) -> None:
-        self._ledger, self._progress = ledger, progress
-        self._lost = lost_nodes()
-        self._attempts = Counter[tuple[str, float | None]]()
-        """By the stage's key and the time of its checkpoint, so that progress starts afresh."""
-
-    def review(self, wave: "_Wave") -> None:
-        ledger, before, self._lost = self._ledger, self._lost, lost_nodes()
-        times = ledger.workspace.checkpoint_times() if wave.failed else {}
-
-        def is_hopeless(key: str) -> bool:
-            self._attempts[attempt := (key, times.get(ledger.asked[key].lineage))] += 1
-            return self._attempts[attempt] > _MOST_ATTEMPTS
-
-        for key in wave.finished:
-            if not ledger.find(ledger.asked[key]) and is_hopeless(key):
-                ledger.record(key, "its workers finish it, but the driver does not see the result")
-        if wave.failed and self._lost - before:
-            self._progress.say("A node was lost, so the stages that failed meanwhile run again.")
-            for key in filterfalse(is_hopeless, wave.failed):
-                del ledger.errors[key]
 
 
 def _wait_for_others(plan: Plan, progress: Progress) -> None:
@@ -86,29 +55,6 @@ def _wait_for_others(plan: Plan, progress: Progress) -> None:
         progress.say("Waiting for stages that another run is computing.", once=True)
         while taken <= presence.claimed_by_others(workspace) and time.monotonic() < deadline:
             time.sleep(1)
-
-
-@contextmanager
-def _watching_nodes(allocation: Allocation, progress: Progress) -> Iterator[None]:
-    """Ray waits in silence for resources that have gone."""
-    has_ended = threading.Event()
-
-    def watch() -> None:
-        did_fit = True
-        while not has_ended.wait(_WATCH_SECONDS):
-            fits = (
-                places_on(cluster_nodes(), allocation.cpus, allocation.gpus) >= allocation.workers
-            )
-            if did_fit and not fits:
-                progress.say("Too few nodes are up to train; waiting for more to join.")
-            did_fit = fits
-
-    (watcher := threading.Thread(target=watch, daemon=True)).start()
-    try:
-        yield
-    finally:
-        has_ended.set()
-        watcher.join(_WATCH_SECONDS)
 
 
 def _send_user_code_along(plan: Plan) -> None:

@@ -119,9 +119,7 @@ class _Tracker:
             self._ended.add(key)
 
     def _trial(self, stage: Stage) -> _Trial:
-        plan = self._plan
-        cells = [slot.cell for slot in plan.slots if slot.cell]
-        cells += [cell for search in plan.searches for cell in (*search.strong, *search.weak)]
+        plan, cells = self._plan, self._plan.model_cells()
         cell = next((c for c in cells if any(s.key == stage.key for s in c.trained.values())), None)
         variant, point = (cell.row.variant, plain(cell.row.point)) if cell else ("search", {})
         name = f"{variant}-{stage.title}-seed{stage.seed}-{stage.key[:6]}"

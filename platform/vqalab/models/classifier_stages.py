@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from vqalab.models.classifier import AnswerObjective, Details, lists, load_weights, save_predictions
+from vqalab.models.answer_objective import AnswerObjective
+from vqalab.models.classifier import Details, lists, load_weights, save_predictions
 from vqalab.models.classifier_family import ClassifierFamily, Shape
 from vqalab.models.families import FAMILIES
 from vqalab.models.family import Inputs

@@ -86,6 +86,11 @@ class Plan:
         yield from (slot.cell for slot in self.slots if slot.cell)
         yield from self.same_subsets
 
+    def model_cells(self) -> list[Cell]:
+        """The table's cells but for its ensembles', and all that its searches have asked for."""
+        cells = [slot.cell for slot in self.slots if slot.cell and not slot.row.members]
+        return cells + [cell for own in self.searches for cell in (*own.strong, *own.weak)]
+
     def runnable(self) -> list[Work]:
         """What lacks a result, and is blocked by no failure."""
         ledger = self.ledger

@@ -1,6 +1,6 @@
 """Choosing among a task's decoding settings, on validation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -63,12 +63,18 @@ def validation_value(
         if not own.chooses:
             continue
         facts = ledger.artefact(own.score).facts
-        if all(metric in facts["metrics"] for metric in metrics):
-            first, *rest = (facts["metrics"][metric] for metric in metrics)
-            values.append(first * rest[0] / 100 if rest else first)
+        if (value := product_of(facts["metrics"], metrics)) is not None:
+            values.append(value)
         elif NONE_RIGHT in facts["absent"].values():
             values.append(0.0)
     return fmean(values) if values else None
+
+
+def product_of(scores: Mapping[str, float], metrics: Sequence[str]) -> float | None:
+    if not all(metric in scores for metric in metrics):
+        return None
+    first, *rest = (scores[metric] for metric in metrics)
+    return first * rest[0] / 100 if rest else first
 
 
 def choosing_metrics(task: Task, recipe: Recipe) -> tuple[str, ...]:

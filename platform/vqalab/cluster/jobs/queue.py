@@ -14,10 +14,11 @@ from vqalab.study.study import Study
 
 State = Literal["pending", "running", "finished", "failed", "stopped"]
 _ACTIVE = ("pending", "running")
-_POLL_SECONDS = 1
 
 
 class Queue(ABC):
+    poll_seconds = 1
+
     @abstractmethod
     def submit(self, id: str, study: Study, workspace: str) -> None: ...
 
@@ -81,11 +82,11 @@ class SubmittedJob:
             is_over, log = self._is_over(), self.logs()
             yield log[shown:]
             shown = len(log)
-            time.sleep(0 if is_over else _POLL_SECONDS)
+            time.sleep(0 if is_over else self.queue.poll_seconds)
 
     def wait(self) -> dict[str, Any]:
         while not self._is_over():
-            time.sleep(_POLL_SECONDS)
+            time.sleep(self.queue.poll_seconds)
         return self.status()
 
     def stop(self) -> dict[str, Any]:
@@ -104,7 +105,7 @@ class SubmittedJob:
             is_waiting = status["state"] in _ACTIVE and not status["stages"]
             if not is_waiting or time.monotonic() >= deadline:
                 return
-            time.sleep(_POLL_SECONDS)
+            time.sleep(self.queue.poll_seconds)
 
     def _is_over(self) -> bool:
         return self.queue.states()[self.id] not in _ACTIVE

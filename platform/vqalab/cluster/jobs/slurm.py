@@ -22,6 +22,8 @@ _CPUS_PER_GPU = 8
 
 
 class Slurm(Queue):
+    poll_seconds = 5  # its controller serves the whole site
+
     def __init__(self, options: Sequence[str] = ()) -> None:
         """`options` go to sbatch, and override the script's."""
         self._folder, self._options = Path.cwd() / FOLDER, options

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vqalab.data.question_types import BINARY
+from vqalab.models.answer_objective import AnswerObjective
 from vqalab.models.answers import answer_numbers
-from vqalab.models.classifier import AnswerObjective
 from vqalab.models.losses import Output
 from vqalab.models.questions import Batch, QuestionObjective, Questions
 

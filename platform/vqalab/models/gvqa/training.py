@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from vqalab.data.question_types import BINARY
-from vqalab.models.classifier import AnswerObjective
+from vqalab.models.answer_objective import AnswerObjective
 from vqalab.models.family import Inputs
 from vqalab.models.gvqa import networks, objectives
 from vqalab.models.questions import Questions

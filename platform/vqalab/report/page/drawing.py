@@ -64,9 +64,13 @@ def rows_for(count: int, columns: int = 3) -> int:
     return math.ceil(count / columns)
 
 
-def line_style(number: int) -> dict[str, str]:
+def colour_of(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def line_style(number: int) -> dict[str, Any]:
     return {
-        "color": COLOURS[number % len(COLOURS)],
+        "color": colour_of(number),
         "linestyle": "--" if number >= len(COLOURS) else "-",
     }
 

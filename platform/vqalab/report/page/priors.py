@@ -97,12 +97,7 @@ class Distributions:
 
 def accuracy_by_type(tested: TestSet, plan: Plan) -> Table:
     """Means over each row's runs on this test set."""
-    types = (
-        tested.member.split.test.select("question_type")
-        .read()[0]
-        .filter(tested.counted)
-        .to_pylist()
-    )
+    types = tested.member.split.test.select("question_type").read()[0].filter(tested.counted)
     columns = []
     for run in tested.runs:
         cells = (cell for cell in run.summary.cells if cell.split_seed == run.cell.split_seed)
@@ -114,7 +109,7 @@ def accuracy_by_type(tested: TestSet, plan: Plan) -> Table:
         [
             [name, f"{count:,}"]
             + [number(fmean(s[name] for s in own) if name in own[0] else None) for own in columns]
-            for name, count in Counter(types).most_common(_MOST_TYPES)
+            for name, count in Counter(types.to_pylist()).most_common(_MOST_TYPES)
         ],
     )
 

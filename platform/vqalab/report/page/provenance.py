@@ -55,9 +55,7 @@ def _data(summaries: Sequence[RowSummary]) -> Table:
 
 
 def _compute(plan: Plan, manifests: dict[str, Any]) -> Table:
-    cells = [slot.cell for slot in plan.slots if slot.cell and not slot.row.members]
-    cells += [cell for search in plan.searches for cell in (*search.strong, *search.weak)]
-    uses = Counter(key for cell in cells for key in ancestry(cell.goals))
+    uses = Counter(key for cell in plan.model_cells() for key in ancestry(cell.goals))
     totals: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0])
     for key, manifest in manifests.items():
         seconds = manifest["seconds"] * manifest["facts"].get("workers", 1)

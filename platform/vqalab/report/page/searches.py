@@ -1,0 +1,37 @@
+"""The plot of a search."""
+
+from matplotlib.ticker import MaxNLocator
+
+from vqalab.report.page.drawing import COLOURS, Plot, colour_of, short
+from vqalab.report.table import METRIC_TITLES
+from vqalab.study.search import Search
+
+
+def search_plot(search: Search) -> Plot:
+    split = "" if search.split_seed is None else f" on split seed {search.split_seed}"
+    plot = Plot(
+        "search",
+        f"The search for {search.rows[0].label}{split}: each trial at the last rung that it "
+        "reached, and each setting's share of the variance at the first rung (fANOVA), which few "
+        "trials estimate only roughly.",
+    )
+    with plot.drawn(2.6) as figure:
+        history, shares = figure.subplots(1, 2, width_ratios=[2, 1])
+        for rung in range(search.rungs):
+            if trials := [t for t in search.trials if t.rung == rung and t.score is not None]:
+                points = [t.number + 1 for t in trials], [t.score for t in trials]
+                history.plot(*points, "o", color=colour_of(rung), label=f"rung {rung + 1}")
+        if winner := search.winner:
+            ring = {"color": "black", "mfc": "none", "markersize": 12, "label": "winner"}
+            history.plot(winner.number + 1, winner.score, "o", **ring)
+        history.set(
+            xlabel="Trial",
+            ylabel=f"Validation {' × '.join(METRIC_TITLES[m] for m in search.metrics)}",
+        )
+        history.xaxis.set_major_locator(MaxNLocator(integer=True))
+        figure.legend(loc="outside upper center", ncols=6)
+        importance = search.importance()
+        shares.barh(short(importance), list(importance.values()), 0.5, color=COLOURS[0])
+        shares.set(xlabel="Importance", xlim=(0, 1), ylim=(max(len(importance), 3) - 0.5, -0.5))
+        shares.set_visible(bool(importance))
+    return plot
