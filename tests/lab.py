@@ -17,13 +17,14 @@ from safetensors.torch import load_file
 
 import vqalab
 from tests.tiny_backbones import write_blip
-from vqalab.api import load_plan
+from vqalab.api import finished_plan, load_plan, occupied
 from vqalab.data.dataset import Dataset
 from vqalab.data.settings import DataSettings
 from vqalab.data.text import words
 from vqalab.report.results import Results
 from vqalab.store.ledger import Ledger
 from vqalab.store.workspace import Workspace
+from vqalab.study.keeping import Keeper
 
 STUDY = """\
 name: tiny
@@ -135,6 +136,20 @@ class Lab:
             plan.ledger.compute_all_here([goal for own in work for goal in own.goals])
             plan.advance()
         return plan
+
+    def keep(self, *overrides, after_wave=lambda: None):
+        """As `run` does, with its records and its pruning, but in this process."""
+        with chdir(self.folder), occupied(self.workspace) as workspace:
+            plan = finished_plan(self.study, overrides, workspace)
+            keeper = Keeper(plan)
+            while work := plan.runnable():
+                keeper.record()
+                plan.ledger.compute_all_here([goal for own in work for goal in own.goals])
+                plan.advance()
+                keeper.prune()
+                after_wave()
+            keeper.conclude()
+            return Results.write(plan)
 
     def results(self, *overrides):
         return Results.write(self.compute(*overrides))

@@ -71,7 +71,7 @@ def test_a_submitted_study_trains_across_both_nodes_and_gives_the_local_table(cl
     assert job["state"] == "running"
     log = cluster.vqalab(lab, "logs", "--follow")
     assert log.returncode == 0 and expected.tables[0].rows[0][2] in log.stdout, log.stdout
-    assert len(list(lab.folder.glob("trained-on-*"))) == 2
+    assert len(list(lab.folder.glob("trained-on-10.*"))) == 2
     assert reply(cluster.vqalab(lab, "status", "tiny", "--json"))["state"] == "finished"
     together = trained(lab.plan(), "san")
     assert together.facts["workers"] == 2

@@ -23,7 +23,7 @@ def test_every_format_shows_the_same_numbers_and_keeps_labels_as_text(lab):
     assert float(line["difference"]) == pytest.approx(san - gvqa, abs=0.01)
     shown = {
         repr(results): LABEL,
-        results.report.read_text(): r"=\[b\]CE→LSTM\_1 \& \<i\>50%\|",
+        results.report.with_suffix(".md").read_text(): r"=\[b\]CE→LSTM\_1 \& \<i\>50%\|",
         (folder / "table.tex").read_text(): r"CE{\textrightarrow}LSTM\_1 \&",
         results._repr_html_(): "&amp; &lt;i&gt;",
     }

@@ -83,14 +83,14 @@ def test_a_claim_holds_while_its_run_lives_and_no_longer(tmp_path):
                 assert is_free() == expected
 
 
-def test_gc_keeps_every_way_of_calling_a_study_and_frees_what_an_edit_left(ray_running, san):
-    san.run("seeds=[0, 1]")
-    san.run()
+def test_gc_keeps_every_way_of_calling_a_study_and_frees_what_an_edit_left(san):
+    san.keep("seeds=[0, 1]")
+    san.keep()
     assert not api.gc(san.workspace).items
     san.add("train.lr: 0.02")
-    san.run()
+    san.keep()
     assert not api.gc(san.workspace).items  # the first call still has seed 0 at the old rate
-    san.run("seeds=[0, 1]")
+    san.keep("seeds=[0, 1]")
     before, shown = finished_at(san), api.gc(san.workspace).as_json()
     assert {kind: own["count"] for kind, own in shown["spare"].items()} == {
         "stage san": 2, "stage predict": 4, "stage score": 4,
@@ -98,7 +98,7 @@ def test_gc_keeps_every_way_of_calling_a_study_and_frees_what_an_edit_left(ray_r
     assert finished_at(san) == before
     assert api.gc(san.workspace, delete=True).as_json() == shown
     assert len(finished_at(san)) == len(before) - 10
-    assert san.run("seeds=[0, 1]").stages["computed"] == 0
+    assert san.keep("seeds=[0, 1]").stages["computed"] == 0
     assert vqalab.export(san.study, "san", san.folder / "bundle", workspace=san.workspace).exists()
 
 
@@ -132,28 +132,24 @@ def test_gc_keeps_results_that_no_record_covers_and_files_that_are_not_ours(san)
     }  # fmt: skip
 
 
-def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(
-    ray_running, san, monkeypatch
-):
+def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(san):
     """Pitfalls 15 and 19."""
     space = "{train.lr: {loguniform: [1e-4, 1e-1]}}"
     san.add(f"search: {{space: {space}, trials: 20, round_size: 7, rungs: 2, halving_factor: 4}}")
-    prune, most = Keeper.prune, []
+    most = []
 
-    def prune_and_die(keeper):
-        prune(keeper)
+    def count_and_die():
         most.append(
             len([*san.workspace.glob("stages/san/*"), *san.workspace.glob("checkpoints/*")])
         )
         if len(most) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Keeper, "prune", prune_and_die)
     with pytest.raises(KeyboardInterrupt):
-        san.run()
+        san.keep(after_wave=count_and_die)
     assert len(san.plan().searches[0].trials) == 7
     scores = {name: time for name, time in finished_at(san).items() if "/score/" in name}
-    assert len(san.run().searches[0]["trials"]) == 20
+    assert len(san.keep(after_wave=count_and_die).searches[0]["trials"]) == 20
     assert scores.items() <= finished_at(san).items()
     assert computed(san.compute("seeds=[0, 1]"))["san"] == 1
     added = san.compute("search.trials=21")
@@ -161,11 +157,11 @@ def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(
     trainings = [added.ledger.asked[key] for key in added.ledger.computed]
     assert {s.arguments["settings"].lr for s in trainings if s.kind == "training"} == {new_rate}
 
-    results = san.run("search.trials=50")
+    results = san.keep("search.trials=50", after_wave=count_and_die)
     assert len(results.searches[0]["trials"]) == 50
     assert max(most) <= 3 * 7 + 2 * 7 + 9  # the best settings, a round, and the shorter search's
     api.gc(san.workspace, delete=True)
-    assert san.run("search.trials=50").stages["computed"] == 0
+    assert san.keep("search.trials=50").stages["computed"] == 0
     where = {"set": ["search.trials=50"], "workspace": san.workspace}
     assert vqalab.export(san.study, "best", san.folder / "bundle", **where).exists()
 

@@ -23,7 +23,10 @@ def import_regions(run: Run, files: Sequence[HashedFile], images: ImageNames) ->
     sources = [own.file for own in files]
     listed: dict[str, str] = {}
     for place, line in _lines(sources):
-        listed.setdefault(_name(line), place)
+        if b"\t" in line:
+            listed.setdefault(_name(line), place)
+    if not listed:
+        raise InputError(f"{sources[0]}: no line has columns between tabs")
     digests_at: dict[str, list[str]] = {}
     for digest, name in images.matched(listed, sources[0]).items():
         digests_at.setdefault(listed[name], []).append(digest)
@@ -62,13 +65,13 @@ def _lines(files: Sequence[File]) -> Iterator[tuple[str, bytes]]:
 
 def _name(line: bytes) -> str:
     """LXMERT's files name a photo without its suffix."""
-    name = line[: line.find(b"\t")].decode("utf-8-sig", "replace").strip()
+    name = line[: line.find(b"\t")].decode("utf-8-sig", "replace").strip(' "')
     return identity(f"{name}.jpg" if name.startswith("COCO_") and "." not in name else name)
 
 
 def _parsed(line: bytes, place: str) -> tuple[np.ndarray, np.ndarray]:
     """Its features, and its boxes as shares of the image's sides."""
-    fields = line.strip().split(b"\t")
+    fields = [field.strip(b' "') for field in line.strip().split(b"\t")]
     if len(fields) not in _SIZE_COLUMNS:
         raise InputError(f"{place}: expected 6 or 10 columns between tabs, not {len(fields)}")
     try:

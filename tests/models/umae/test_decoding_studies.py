@@ -4,6 +4,7 @@ import pytest
 
 from tests.lab import computed
 from vqalab import InputError
+from vqalab.decoding.settings import TASK_TITLES
 from vqalab.models.umae.backbones.blip import Blip
 from vqalab.store.job import Tuning
 
@@ -21,7 +22,7 @@ def test_texts_do_not_depend_on_the_batch(umae):
         plan = lab.plan(SWEEP, "data.scenes=76")
         goals = plan.slots[0].cell.goals
         plan.ledger.compute_all_here(goals, tuning=Tuning(decode_batch=sequences))
-        tables = (plan.ledger.artefact(goal.arguments["predictions"]) for goal in goals)
+        tables = (plan.ledger.artefact(goal) for goal in goals if goal.title in TASK_TITLES)
         columns = ["id", "answer", "choice", "explanation"]
         texts.append([own.table("predictions", columns).sort_by("id") for own in tables])
     assert texts[0] == texts[1]
