@@ -154,8 +154,9 @@ class Batch:
         turn = np.empty_like(order)
         turn[order] = places_in_runs(of_question[order])
         seats_per_image = int(turn.max()) + 1
-        kind = torch.device(questions.device).type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
+        # Autocast would convert them again; but a CPU goes from float16 to bfloat16 slowly.
+        is_mixed = questions.device != "cpu" and torch.is_autocast_enabled("cuda")
+        dtype = torch.get_autocast_dtype("cuda") if is_mixed else torch.float32
         return Regions(
             features=questions.feed[images].to(dtype),
             of_question=questions.tensor(of_question),
