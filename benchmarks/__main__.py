@@ -12,6 +12,7 @@ NAMES = (
     "commands",
     "data",
     "decoding",
+    "endpoints",
     "finetune",
     "gpu",
     "memory",

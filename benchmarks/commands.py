@@ -1,4 +1,4 @@
-"""Time and peak memory of each command, on synthetic files of VQA v2's shape.
+"""Time and peak memory of each command and Python call, on synthetic files of VQA v2's shape.
 
 The models only count answers, so what is timed is everything but training. Memory is that of the
 command's own process, without Ray's.
@@ -34,6 +34,15 @@ _COMMANDS = {
     "ask": "ask bundle vqa/images/000000000000.jpg why?",
     "gc": "gc",
 }
+_CALLS = {
+    "read": "read('vqa-v2', 'vqa')",
+    "score": "score('results.json', 'vqa-v2', 'vqa', 'val')",
+    "plan": "plan('study.yaml')",
+    "run, a new seed": "run('study.yaml', set={'seeds': [1]})",
+    "run, unchanged": "run('study.yaml', set={'seeds': [1]}).predictions('prior')",
+    "export": "export('study.yaml', 'inverted', 'other')",
+    "load and ask": "load('other').ask('vqa/images/000000000000.jpg', 'why?')",
+}
 
 
 def measure(size: str) -> dict[str, Any]:
@@ -41,7 +50,9 @@ def measure(size: str) -> dict[str, Any]:
         folder = Path(name)
         write_dataset(folder, QUESTIONS[size])
         (folder / "study.yaml").write_text(_STUDY)
-        figures = {title: _timed(command, folder) for title, command in _COMMANDS.items()}
+        runs = {title: ["-m", "vqalab", *own.split()] for title, own in _COMMANDS.items()}
+        runs |= {f"vqalab.{t}": ["-c", f"import vqalab; vqalab.{own}"] for t, own in _CALLS.items()}
+        figures = {title: _timed(arguments, folder) for title, arguments in runs.items()}
         page = folder / "workspace" / "studies" / "study" / "report.html"
         return {
             "questions": QUESTIONS[size],
@@ -49,19 +60,10 @@ def measure(size: str) -> dict[str, Any]:
         } | figures
 
 
-def _timed(arguments: str, folder: Path) -> dict[str, float]:
+def _timed(arguments: list[str], folder: Path) -> dict[str, float]:
     # Through GNU time, since a child forked from here would start with this process's peak.
-    command = [
-        "/usr/bin/time",
-        "--format=%M",
-        f"--output={folder}/peak",
-        sys.executable,
-        "-m",
-        "vqalab",
-    ]
+    command = ["/usr/bin/time", "--format=%M", f"--output={folder}/peak", sys.executable]
     started = time.perf_counter()
-    subprocess.run(
-        [*command, *arguments.split()], cwd=folder, stdout=subprocess.DEVNULL, check=True
-    )
+    subprocess.run([*command, *arguments], cwd=folder, stdout=subprocess.DEVNULL, check=True)
     seconds = time.perf_counter() - started
     return {"seconds": round(seconds, 2), "peak_mb": int((folder / "peak").read_text()) // 1024}

@@ -21,6 +21,12 @@ ORDER = [
     "metrics",
     "data",
     "store",
+    "loading",
+    "precision",
+    "allocator",
+    "settings",
+    "paths",
+    "errors",
 ]
 PACKAGE = Path(vqalab.__file__).parent
 
@@ -30,6 +36,7 @@ def imports(file):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{file} has a relative import"
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
@@ -38,7 +45,11 @@ def test_imports_point_down_and_only_cluster_and_serving_import_ray():
     for rank, layer in enumerate(ORDER):
         for file in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
             for top, *rest in imports(file):
-                upward = top == "vqalab" and rest and rest[0] in ORDER[:rank]
+                upward = top == "vqalab" and rest and rest[0] in [*ORDER[:rank], *vqalab.__all__]
                 if upward or (top == "ray" and layer not in ("cluster", "serving")):
                     wrong.append((file.relative_to(PACKAGE), top, *rest))
     assert not wrong
+
+
+def test_every_module_has_its_place_in_the_order():
+    assert {own.stem for own in PACKAGE.glob("[a-z]*") if own.name != "py.typed"} == set(ORDER)

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from rich.console import Console
 
-from vqalab.api import DEFAULT_WORKSPACE, Overrides, load_study, occupied, run_in
+from vqalab.api import Overrides, load_study, occupied, run_in
 from vqalab.cluster.connection import connected
 from vqalab.cluster.jobs.parcel import unpack
 from vqalab.cluster.jobs.queue import Queue, SubmittedJob
 from vqalab.errors import InputError
+from vqalab.paths import DEFAULT_WORKSPACE
 from vqalab.report.results import Results
 from vqalab.store.places import Disk, Place
 from vqalab.store.workspace import Workspace
@@ -65,7 +66,8 @@ def open_queue(
 def run_parcel(folder: Path, *, on_slurm: bool) -> Iterator[Results]:
     """The job has succeeded only if the `with` block does."""
     from vqalab.cluster.jobs.allocation import in_allocation
-    from vqalab.cluster.visibility import Expectation, lacking_libraries
+    from vqalab.cluster.requirements import lacking_libraries
+    from vqalab.cluster.visibility import Expectation
 
     InputError.raise_for([f"the head lacks {library}" for library in lacking_libraries()])
     study, location = unpack(folder)

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from vqalab.api import DEFAULT_WORKSPACE, Overrides, finished_plan
+from vqalab.api import Overrides, finished_plan
 from vqalab.bundles import export as exporting
 from vqalab.cluster.connection import connected
 from vqalab.cluster.hardware import local_node
 from vqalab.errors import InputError
+from vqalab.paths import DEFAULT_WORKSPACE
 from vqalab.serving.launching import fitted, launch_of, require_free, serve_config
 from vqalab.serving.settings import Launch, ModelSource
 from vqalab.settings import absolute

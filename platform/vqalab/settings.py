@@ -70,6 +70,9 @@ def path_or_hub_name(value: Any) -> Any:
 UserPath = Annotated[Path, BeforeValidator(_absolute)]
 """A path, relative to the study file that holds it."""
 
+Auto = BeforeValidator(lambda value: None if value == "auto" else value)
+"""Annotates a number that may be left to the hardware."""
+
 PathOrHubName = Annotated[str, BeforeValidator(path_or_hub_name)]
 """An absolute path once validated, or else `owner/name` with an optional `@revision`."""
 

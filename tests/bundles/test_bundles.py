@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import vqalab
 from tests import tiny_backbones as tiny
-from tests.lab import PAIR, UMAE_STUDY
+from tests.lab import PAIR, SAN, UMAE_STUDY
 from vqalab import InputError
 from vqalab.bundles.format import Bundle
 from vqalab.bundles.model import Model
@@ -184,3 +184,20 @@ def test_ask_answers_without_ray(lab, bundles, scene):
     )
     assert [own["name"] for own in json.loads(done.stdout)["members"]] == ["gvqa", "san"]
     assert " torch\n" in done.stderr and " ray\n" not in done.stderr
+
+
+def test_a_zero_shot_studys_best_is_chosen_on_its_training_sets_validation(lab):
+    table = "{format: table, path: data/questions.jsonl, use: train}"
+    lab.add("variants: {idle: {train.lr: 1e-9}, learning: {}}")
+    mix = f"data={{a: {table}, b: {{format: shapes, scenes: 90, use: test}}}}"
+    overrides = (mix, f"model={SAN}")
+    records = lab.results(*overrides).records
+    scores = {r["variant"]: r["metrics"]["accuracy"] for r in records if r["split"] == "val"}
+    assert scores["learning"] > scores["idle"]
+    assert Bundle.open(exported_and_moved(lab, "best", *overrides)).name == "learning"
+
+
+def test_a_large_picture_in_memory_is_answered(bundles):
+    model = vqalab.load(bundles / "san")
+    large, small = (Image.new("RGB", size, "red") for size in ((4000, 3000), (40, 30)))
+    assert model.ask(large, "What?") == model.ask(small, "What?")

@@ -102,6 +102,18 @@ def test_gc_keeps_every_way_of_calling_a_study_and_frees_what_an_edit_left(san):
     assert vqalab.export(san.study, "san", san.folder / "bundle", workspace=san.workspace).exists()
 
 
+def test_gc_keeps_the_models_of_two_studies_whose_files_have_one_name(san):
+    san.keep()
+    (other := san.folder / "other" / "study.yaml").parent.mkdir()
+    other.write_text("extends: ../study.yaml\nname: tiny\ntrain.lr: 0.02")
+    with api.occupied(san.workspace) as workspace:
+        plan = api.finished_plan(other, (), workspace)
+        plan.ledger.compute_all_here(plan.slots[0].cell.goals)
+        plan.advance()
+        Keeper(plan).conclude()
+    assert not api.gc(san.workspace).items
+
+
 def test_gc_spares_a_running_job_and_clears_up_after_a_killed_one(san):
     (dead := san.workspace / "scratch" / "run-000000000000-1-0" / "draft").mkdir(parents=True)
     (dead / "weights").write_text("half")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from vqalab.report.formats import markdown
-from vqalab.report.table import METRIC_TITLES, Table, number
+from vqalab.report.table import METRIC_TITLES, Table, number, on_split
 
 _SHOWN = ("accuracy", "multiple_choice", "cider", "s_e")
 
@@ -21,7 +21,7 @@ def card_parts(card: dict[str, Any]) -> tuple[list[Table], list[str]]:
         for own in scores
     ]
     header = ["Dataset", "Split", "Questions", *(METRIC_TITLES[name] for name in metrics)]
-    split = "" if card["split_seed"] is None else f", split seed {card['split_seed']}"
+    split = on_split(card["split_seed"])
     notes = [
         f"From the study {card['study']}, seed {card['seed']}{split}; exported {card['exported']} "
         f"by vqalab {card['vqalab']}.",

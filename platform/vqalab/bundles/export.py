@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from vqalab.bundles.card import card_text
-from vqalab.bundles.format import FORMAT_VERSION, write_bundle
+from vqalab.bundles.format import BEST, FORMAT_VERSION, write_bundle
 from vqalab.errors import InputError, nearest_hint
 from vqalab.settings import without_folders
 from vqalab.store.keys import key_of
@@ -21,8 +21,6 @@ from vqalab.study.document import plain
 from vqalab.study.ensembles import EnsembleCell
 from vqalab.study.plan import Plan
 from vqalab.study.sweeps import validation_value
-
-BEST = "best"
 
 
 def chosen_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | None) -> Cell:
@@ -54,7 +52,9 @@ def chosen_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
         raise InputError(f"every run of {variant} failed")
 
     def value(cell: Any) -> float:
-        return validation_value(cell.scored, ["accuracy"], plan.ledger) or 0.0
+        accuracy = validation_value(cell.scored, ["accuracy"], plan.ledger)
+        assert accuracy is not None, "every cell is scored on some validation set"
+        return accuracy
 
     best: Any = max(max(rows.values(), key=lambda cells: fmean(map(value, cells))), key=value)
     return best
@@ -115,10 +115,10 @@ def _content(plan: Plan, cell: Cell, dataset: str | None) -> dict[str, Any]:
 
 
 def _member(cell: Cell, dataset: str | None) -> Member:
-    tested = {own.settings.name or own.settings.format: own for own in cell.data.members}
-    if dataset is not None and dataset not in tested:
-        raise InputError(f"no dataset is called '{dataset}'; {nearest_hint(dataset, tested)}")
-    return tested[dataset] if dataset else next(own for own in tested.values() if own.tested)
+    by_name = {own.settings.name or own.settings.format: own for own in cell.data.members}
+    if dataset is not None and dataset not in by_name:
+        raise InputError(f"no dataset is called '{dataset}'; {nearest_hint(dataset, by_name)}")
+    return by_name[dataset] if dataset else next(own for own in by_name.values() if own.tested)
 
 
 def _card(plan: Plan, cell: Cell, member: Member) -> dict[str, Any]:

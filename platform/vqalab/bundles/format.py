@@ -21,6 +21,8 @@ from vqalab.store.stage import Stage
 
 FORMAT_VERSION = 1
 INDEX = "bundle.json"
+BEST = "best"
+"""In place of a variant: the study's best row on validation."""
 _PART = "$part"
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 from vqalab.bundles.format import Bundle
 from vqalab.bundles.question import Question
 from vqalab.bundles.replies import Reply, reply_of
-from vqalab.bundles.views import Views
+from vqalab.bundles.views import DEFAULT_CACHE_MB, Views
 from vqalab.data.text import clean_answer
 from vqalab.errors import InputError
 from vqalab.metrics.choices import as_spelled, nearest_choices
@@ -22,7 +22,6 @@ from vqalab.models.votes import Votes, combined
 from vqalab.settings import absolute, require_path
 from vqalab.store.files import File
 
-DEFAULT_CACHE_MB = 512
 # A bundle names one of these, and so cannot make us run anything else.
 _PREDICTORS = {
     "gvqa": "vqalab.models.gvqa.predictor:load",
@@ -122,10 +121,8 @@ def _predictor(member: dict[str, Any], host: Host) -> Predictor:
 def _content(image: str | Path | bytes | Image.Image) -> bytes:
     if isinstance(image, Image.Image):
         # Without loss, and with all that decides how it is read.
-        exif, image = (
-            image.getexif(),
-            image.convert("RGBA") if image.has_transparency_data else image,
-        )
+        exif = image.getexif()
+        image = image.convert("RGBA") if image.has_transparency_data else image
         image.save(stream := io.BytesIO(), "TIFF", exif=exif)
         return stream.getvalue()
     if isinstance(image, bytes):

@@ -11,12 +11,7 @@ from vqalab.data.text import words
 from vqalab.errors import InputError
 from vqalab.store.keys import digest
 
-MAX_IMAGE_BYTES = 20 * 2**20
 MAX_LIST_CHARACTERS = 10_000
-
-
-class TooLargeError(InputError):
-    """Beyond a stated limit of size."""
 
 
 def _worded(text: str) -> str:
@@ -53,8 +48,6 @@ class Question:
 
     @classmethod
     def of(cls, image: bytes, fields: Any) -> "Question":
-        if len(image) > MAX_IMAGE_BYTES:
-            raise TooLargeError(f"image: more than {MAX_IMAGE_BYTES:,} bytes")
         try:
             wording = Wording.model_validate(fields)
         except ValidationError as error:

@@ -10,6 +10,7 @@ from vqalab.data.images import decode_checked
 from vqalab.errors import InputError
 from vqalab.models.predictor import Viewer
 
+DEFAULT_CACHE_MB = 512
 _ENTRY_BYTES = 500  # for its key and bookkeeping
 
 

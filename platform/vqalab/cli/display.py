@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.filesize import decimal
 
 from vqalab.report.formats import terminal
-from vqalab.report.table import ABSENT, METRIC_TITLES, Table, duration, number
+from vqalab.report.table import ABSENT, METRIC_TITLES, Table, duration, number, on_split
 
 if TYPE_CHECKING:
     from vqalab.report.results import Results
@@ -42,7 +42,7 @@ def show_results(results: "Results") -> None:
 def show_failures(results: "Results") -> None:
     runs = defaultdict(list)
     for failure in results.failures:
-        split = "" if failure["split_seed"] is None else f", split seed {failure['split_seed']}"
+        split = on_split(failure["split_seed"])
         runs[failure["error"]].append(f"{failure['label']} (seed {failure['seed']}{split})")
     for error, names in runs.items():
         print(f"failed: {', '.join(names)}\n  {error}", file=sys.stderr)

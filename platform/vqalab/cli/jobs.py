@@ -111,7 +111,7 @@ def stop(
 
 def requirements() -> None:
     """Print the libraries that a cluster's nodes need, at this machine's versions."""
-    from vqalab.cluster.visibility import pinned_requirements
+    from vqalab.cluster.requirements import pinned_requirements
 
     print("\n".join(pinned_requirements()))
 

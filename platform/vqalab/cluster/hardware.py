@@ -99,4 +99,6 @@ def _gpu_capabilities() -> list[float]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "" if "SLURM_JOB_ID" in os.environ else None)
     if visible is None:
         return capabilities
-    return capabilities[: sum(name.strip() not in ("", "-1") for name in visible.split(","))]
+    # CUDA numbers the cards in an order of its own, so any of them may be the oldest.
+    count = sum(name.strip() not in ("", "-1") for name in visible.split(","))
+    return sorted(capabilities)[:count]

@@ -1,6 +1,5 @@
 """Running one job through Ray Train."""
 
-import ipaddress
 import os
 import tempfile
 from contextlib import suppress
@@ -15,6 +14,7 @@ from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.torch import config as ray_torch
 
 from vqalab.cluster.hardware import Allocation
+from vqalab.cluster.nodes import is_on_loopback
 from vqalab.cluster.visibility import require_workspace
 from vqalab.store.job import Job
 from vqalab.store.link import StoppedError
@@ -60,7 +60,7 @@ class _LoopbackAwareBackend(ray_torch._TorchBackend):
     """On a loopback Ray, workers meet through a file: torch's own store opens a port to all."""
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        if not ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+        if not is_on_loopback():
             worker_group.execute(_use_rays_interface)
             super().on_start(worker_group, backend_config)
             return

@@ -1,5 +1,6 @@
 """The connected cluster's nodes: those it has, those it can add, and whether they see our files."""
 
+import ipaddress
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -64,6 +65,11 @@ def training_precision(allocation: Allocation, expected: Expectation) -> str:
     problems, precision = ray.get(task)
     InputError.raise_for(problems)
     return precision
+
+
+def is_on_loopback() -> bool:
+    """Whether this process's node is that of a private Ray."""
+    return ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
 
 
 def lost_nodes() -> set[str]:

@@ -5,13 +5,9 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
-
+from vqalab.cluster.requirements import lacking_libraries
 from vqalab.errors import InputError
 from vqalab.metrics.settings import ScoreSettings
 from vqalab.metrics.text.scorers import missing_components
@@ -68,29 +64,6 @@ def require_workspace(workspace: Workspace, node: str) -> None:
             f"node {node} does not see the workspace {workspace.root}{cause}; put it on a disk "
             "that all nodes share, or on S3"
         ) from None
-
-
-def requirements() -> list[Requirement]:
-    listed = map(Requirement, metadata.requires("vqalab") or ())
-    return [own for own in listed if own.marker is None or own.marker.evaluate()]
-
-
-def pinned_requirements() -> list[str]:
-    """Without local tags such as `+cpu`, which suit this machine alone."""
-    pinned = requirements()
-    for own in pinned:
-        own.specifier = SpecifierSet(f"=={Version(metadata.version(own.name)).public}")
-    return [str(own) for own in pinned]
-
-
-def lacking_libraries() -> list[str]:
-    def is_met(requirement: Requirement) -> bool:
-        try:
-            return requirement.specifier.contains(metadata.version(requirement.name), True)
-        except metadata.PackageNotFoundError:
-            return False
-
-    return [str(own) for own in requirements() if not is_met(own)]
 
 
 def _size(path: Path) -> int | None:

@@ -9,9 +9,10 @@ from PIL import Image
 
 from vqalab.data.shards import ImageBatch
 from vqalab.errors import InputError
+from vqalab.loading import load_whole
 from vqalab.precision import autocast, prepare_for_inference
 from vqalab.store.job import Run
-from vqalab.store.pretrained import Pretrained, load_whole
+from vqalab.store.pretrained import Pretrained
 
 _LONGEST_TO_SHORTEST = 5 / 3  # DETR's own 1,333 to 800
 

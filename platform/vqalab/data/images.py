@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image, ImageOps
 
+from vqalab.data.schema import is_labelled
 from vqalab.errors import InputError
 from vqalab.store.files import File, digests, members
 from vqalab.store.keys import Keyed, digest, key_of
@@ -70,7 +71,7 @@ class ImageSet(Keyed):
 
 def with_images_at_hand(questions: pa.Table, locate: Locator) -> pa.Table:
     """Without the unlabelled questions if any lacks its image: those photos come separately."""
-    labelled = pc.not_equal(questions["answer"], "")
+    labelled = is_labelled(questions)
     names = pc.unique(questions["image"].filter(pc.invert(labelled))).to_pylist()
     at_hand = all(file and Path(file.path).exists() for file in map(locate, names))
     return questions if at_hand else questions.filter(labelled)
@@ -109,7 +110,7 @@ def _files_near(root: Path, depth: int = 2) -> Iterator[File]:
     with os.scandir(root) as scan:
         # Plain files come before zips, and COCO 2014 before its 2017 copies.
         entries = sorted(
-            scan, key=lambda entry: (entry.name.endswith(".zip"), "2017" in entry.name)
+            scan, key=lambda own: (own.name.endswith(".zip"), "2017" in own.name, own.name)
         )
     for entry in entries:
         if entry.name.endswith(".zip"):

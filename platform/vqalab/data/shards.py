@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from PIL import Image
 
 from vqalab.data.pictures import Picture
+from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
 from vqalab.store.keys import Keyed, key_of
 from vqalab.store.ledger import Ledger
@@ -36,6 +37,8 @@ class ImageBatch(Keyed):
         self, prepare: Callable[[Image.Image], _Prepared], size: int, threads: int
     ) -> Iterator[list[_Prepared]]:
         """In lists of `size`, decoded one list ahead of the caller."""
+        if len(self.pictures) != len(self.ids):  # it was planned as one that is stored
+            raise InputError("some stored features or objects were deleted; run the study again")
 
         def submit(start: int) -> Iterator[_Prepared]:
             return pool.map(lambda own: prepare(own.load()), self.pictures[start : start + size])

@@ -183,11 +183,9 @@ def _from_encoder(model: Pretrained, words: Sequence[str]) -> np.ndarray:
 def _encoder(model: Pretrained) -> tuple[Any, Any]:
     import transformers
 
-    transformers.logging.disable_progress_bar()
-    folder = model.folder()
-    encoder = transformers.AutoModel.from_pretrained(
-        folder, dtype="float32", use_safetensors=True, trust_remote_code=False
-    )
+    from vqalab.loading import load_whole
+
+    encoder = load_whole(transformers.AutoModel, folder := model.folder())
     if encoder.config.is_encoder_decoder:
         encoder = encoder.get_encoder()
     return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False), encoder

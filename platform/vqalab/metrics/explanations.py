@@ -12,7 +12,8 @@ from vqalab.metrics.text.corpus import Corpus, Measured
 from vqalab.metrics.text.scorers import TextProtocol, text_scorer
 
 NGRAM_PARTS = ("meteor", "rouge_l", "cider", "spice")
-ORDER = ("bleu1", "bleu2", "bleu3", "bleu4", *NGRAM_PARTS, "bertscore", "s_t", "s_e", "s_o")
+REPORTED = ("bleu4", *NGRAM_PARTS, "bertscore", "s_t", "s_e", "s_o")
+ORDER = ("bleu1", "bleu2", "bleu3", *REPORTED)
 NONE_RIGHT = "no question was answered rightly"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from vqalab.data.parts import TEST
 from vqalab.decoding.settings import ANSWER, EXPLAIN, TASK_TITLES
-from vqalab.metrics.explanations import ORDER
+from vqalab.metrics.explanations import REPORTED
 from vqalab.report.table import METRIC_TITLES, Table, number
 from vqalab.study.plan import Plan
 
@@ -56,7 +56,7 @@ def sweep_tables(swept: Sequence[Record]) -> Iterator[Table]:
         for (dataset,), own in grouped(tested or records, "dataset").items():
             # Of the answers, only those that the task decodes can change.
             names = (
-                ["accuracy"] if task == ANSWER else ["accuracy"] * (task != EXPLAIN) + [*ORDER[3:]]
+                ["accuracy"] if task == ANSWER else ["accuracy"] * (task != EXPLAIN) + [*REPORTED]
             )
             names = _present(names, own) if tested else []
             names = [name for name in names if name != "s_t" and (name != "s_o" or task != EXPLAIN)]
@@ -73,9 +73,9 @@ def sweep_tables(swept: Sequence[Record]) -> Iterator[Table]:
             )
 
 
-def same_subset_tables(plan: Plan) -> Iterator[Table]:
-    for (dataset,), records in grouped(same_subset_records(plan), "dataset").items():
-        names = _present(ORDER[3:], records)
+def same_subset_tables(scored: Sequence[Record]) -> Iterator[Table]:
+    for (dataset,), records in grouped(scored, "dataset").items():
+        names = _present(REPORTED, records)
         names = [name for name in names if name not in ("s_t", "s_o")]
         yield Table(
             f"Explanations of the {dataset} questions that every row answers rightly",

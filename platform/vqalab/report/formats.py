@@ -4,7 +4,7 @@ import csv
 import html
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,10 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from vqalab.errors import InputError
-from vqalab.report.summary import RowSummary
 from vqalab.report.table import ABSENT, Table
 from vqalab.store.places import replacing
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$]")
-_CSV_HEADER = (
-    "variant", "label", "dataset", "metric", "runs", "runs_wanted", "mean", "half_width",
-    "baseline", "difference", "difference_half_width", "difference_standard_error",
-    "difference_split_standard_error", "p_holm",
-)  # fmt: skip
 _ESTIMATE = re.compile(r"([+−]?\d[\d,]*(?:\.\d+)?)(?: ± ([\d.]+))?(\*)?")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -126,11 +120,6 @@ def html_fragment(tables: Sequence[Table], notes: Sequence[str]) -> str:
     return "".join([*drawn, *(f"<p>{html.escape(note)}</p>" for note in notes)])
 
 
-def summary_csv(summaries: Sequence[RowSummary]) -> str:
-    """One line for each row and metric, with every estimate."""
-    return _csv(_CSV_HEADER, _csv_lines(summaries))
-
-
 def table_csv(table: Table) -> str:
     """As it is shown, but with numbers alone in their cells: ± and * get columns of their own."""
     columns: list[list[Any]] = []
@@ -148,7 +137,7 @@ def table_csv(table: Table) -> str:
                 [f"{title} significant", *("yes" if own and own[3] else "" for own in found)]
             )
     header, *rows = zip(*columns, strict=True)
-    return _csv([_inert(title) for title in header], rows)
+    return csv_text([_inert(title) for title in header], rows)
 
 
 def _decimal(text: str) -> Decimal:
@@ -168,33 +157,16 @@ def table_writer(file: Path) -> Callable[[pa.Table], None]:
                 pq.write_table(table, partial)
             else:
                 rows = zip(*table.to_pydict().values(), strict=True)
-                partial.write_text(_csv(table.column_names, rows), encoding="utf-8")
+                partial.write_text(csv_text(table.column_names, rows), encoding="utf-8")
 
     return write
 
 
-def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
     lines = ([_inert(value) for value in row] for row in rows)
     csv.writer(text, lineterminator="\n").writerows([header, *lines])
     return text.getvalue()
-
-
-def _csv_lines(summaries: Sequence[RowSummary]) -> Iterator[list[Any]]:
-    for summary in summaries:
-        row = summary.row
-        estimates = summary.test | summary.explanations
-        for metric in [name for name in estimates if name != "questions"] or ["accuracy"]:
-            own, gap = estimates.get(metric), summary.differences.get(metric)
-            line: list[Any] = [row.variant, row.label, summary.data.label, metric]
-            line += [len(summary.cells), summary.wanted]
-            line += [own.mean, own.half_width] if own else [None] * 2
-            if summary.baseline and gap:
-                line += [summary.baseline.label, gap.mean, gap.half_width, gap.standard_error]
-                line += [gap.split_standard_error, gap.p]
-            else:
-                line += [None] * 6
-            yield line
 
 
 def _inert(value: Any) -> Any:

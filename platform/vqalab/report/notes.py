@@ -9,6 +9,7 @@ from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL, Part
 from vqalab.data.settings import MixedData
 from vqalab.decoding.settings import JOINT
 from vqalab.report.summary import RowSummary
+from vqalab.report.table import on_split
 from vqalab.store.stage import ancestry
 from vqalab.study.cells import Cell
 from vqalab.study.data import Member
@@ -100,8 +101,7 @@ def _member(member: Member, split_seed: int | None) -> Iterator[str]:
         for part, title in _PART_TITLES.items()
         if part in facts["parts"] and used[part]
     )
-    seed = "" if split_seed is None else f", split seed {split_seed}"
-    note = f"Questions of {settings.label}{seed}: {sizes}"
+    note = f"Questions of {settings.label}{on_split(split_seed)}: {sizes}"
     note += f", {facts['unused']:,} unused." if facts["unused"] else "."
     if coverage := facts.get("coverage"):
         note += (

@@ -14,16 +14,16 @@ import pyarrow.parquet as pq
 from vqalab.data.settings import Mix
 from vqalab.errors import InputError, named
 from vqalab.report import formats
-from vqalab.report.decoding import same_subset_records, sweep_records
+from vqalab.report.decoding import Record, same_subset_records, sweep_records
 from vqalab.report.notes import notes_of
 from vqalab.report.summary import RowSummary, summarise
+from vqalab.report.summary_csv import summary_csv
 from vqalab.report.table import Table
 from vqalab.report.tables import part_records, tables_of
 from vqalab.store.places import Place, write_with_copy
 from vqalab.study.document import plain
 from vqalab.study.plan import Plan
 
-Record = dict[str, Any]
 PAGE = "report.html"
 
 
@@ -52,15 +52,17 @@ class Results(formats.Displayed):
     def write(cls, plan: Plan) -> "Results":
         """Gather what has finished, and write all of the report's files but its page."""
         summaries, sweeps = summarise(plan), list(sweep_records(plan))
-        tables, notes = tables_of(plan, summaries, sweeps), notes_of(plan, summaries)
+        same_subset, parts = list(same_subset_records(plan)), list(part_records(plan))
+        tables = tables_of(plan, summaries, sweeps, same_subset, parts)
+        notes = notes_of(plan, summaries)
         folder = plan.ledger.workspace.study_folder(plan.study.name)
         results = cls(
             records=list(_records(plan)),
             failures=list(_failures(plan)),
             searches=list(_searches(plan)),
             sweeps=sweeps,
-            same_subset=list(same_subset_records(plan)),
-            parts=list(part_records(plan)),
+            same_subset=same_subset,
+            parts=parts,
             leaderboard=list(_leaderboard_files(plan, folder / "leaderboard")),
             stages=plan.ledger.counts(),
             report=(folder / PAGE).local,
@@ -71,7 +73,7 @@ class Results(formats.Displayed):
         files = {
             "report.md": formats.markdown(tables, notes),
             "table.tex": formats.latex(tables, notes),
-            "table.csv": formats.summary_csv(summaries),
+            "table.csv": summary_csv(summaries),
             "results.json": json.dumps(results.as_json()),
         }
         for name, text in files.items():

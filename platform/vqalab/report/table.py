@@ -43,6 +43,11 @@ def with_interval(estimate: Estimate | None, sign: str = "") -> str:
     return f"{number(estimate.mean, sign)} ± {number(estimate.half_width)}"
 
 
+def on_split(split_seed: int | None) -> str:
+    """To follow the name of a run or a dataset."""
+    return "" if split_seed is None else f", split seed {split_seed}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"

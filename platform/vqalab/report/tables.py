@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vqalab.data.parts import CHANGED_VAL, VAL
 from vqalab.metrics.answers import ANSWER_TYPE_METRICS, METRICS
-from vqalab.metrics.explanations import ORDER
+from vqalab.metrics.explanations import REPORTED
 from vqalab.report.decoding import Record, grouped, same_subset_tables, sweep_tables
 from vqalab.report.statistics import ALPHA, Estimate, estimate_over_runs
 from vqalab.report.summary import RowSummary, in_blocks
@@ -22,7 +22,13 @@ from vqalab.study.plan import Plan
 from vqalab.study.rows import spelled
 
 
-def tables_of(plan: Plan, summaries: Sequence[RowSummary], sweeps: Sequence[Record]) -> list[Table]:
+def tables_of(
+    plan: Plan,
+    summaries: Sequence[RowSummary],
+    sweeps: Sequence[Record],
+    same_subset: Sequence[Record],
+    parts: Sequence[Record],
+) -> list[Table]:
     tables = []
     for block in in_blocks(summaries):
         where = f" on {block[0].block}" if block[0].block else ""
@@ -34,7 +40,12 @@ def tables_of(plan: Plan, summaries: Sequence[RowSummary], sweeps: Sequence[Reco
             _validation(block),
         ]
         tables += [_accuracy(plan, block), *(replace(t, title=t.title + where) for t in others)]
-    tables += [*same_subset_tables(plan), *sweep_tables(sweeps), _parts(plan), _searches(plan)]
+    tables += [
+        *same_subset_tables(same_subset),
+        *sweep_tables(sweeps),
+        _parts(parts),
+        _searches(plan),
+    ]
     return [table for table in tables if table.rows]
 
 
@@ -111,7 +122,7 @@ def _differences(summaries: Sequence[RowSummary]) -> Table:
 
 
 def _explanations(summaries: Sequence[RowSummary]) -> Table:
-    columns = [name for name in ORDER[3:] if any(name in s.explanations for s in summaries)]
+    columns = [name for name in REPORTED if any(name in s.explanations for s in summaries)]
     explaining = [summary for summary in summaries if "questions" in summary.explanations]
 
     def shown(summary: RowSummary, name: str) -> str:
@@ -155,9 +166,9 @@ def part_records(plan: Plan) -> Iterator[Record]:
             yield slot.identity | {"dataset": member.settings.label, "scores": scores}
 
 
-def _parts(plan: Plan) -> Table:
+def _parts(records: Sequence[Record]) -> Table:
     rows = []
-    for names, runs in grouped(part_records(plan), "label", "dataset").items():
+    for names, runs in grouped(records, "label", "dataset").items():
         for part in runs[0]["scores"]:
             values = [run["scores"][part] for run in runs if part in run["scores"]]
             rows.append([*names, part, with_interval(estimate_over_runs(values))])

@@ -1,11 +1,10 @@
 """The Serve application. A Serve config names `build` as its import path."""
 
-import ipaddress
 from typing import Any
 
-import ray
 from ray import serve
 
+from vqalab.cluster.nodes import is_on_loopback
 from vqalab.serving.settings import Launch
 
 NAME = "vqalab"
@@ -68,7 +67,7 @@ def build(arguments: dict[str, Any]) -> Any:
 
 def _keep_to_loopback() -> None:
     """Serve is about to open this replica's own gRPC port on every interface."""
-    if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+    if is_on_loopback():
         from ray.serve._private import replica
 
         add_port = replica.add_port_to_grpc_server

@@ -14,6 +14,7 @@ from vqalab.data.schema import MAX_ANSWERS
 from vqalab.errors import InputError
 from vqalab.serving.errors import RefusalError
 
+MAX_IMAGE_BYTES = 20 * 2**20
 _DATA_URL = re.compile(r"data:[^,]{0,100};base64,")
 _LISTS = ("choices", "objects")
 
@@ -38,11 +39,17 @@ def image_bytes(text: Any) -> bytes:
         raise InputError("image: expected the image's bytes in base64")
     start = match.end() if (match := _DATA_URL.match(text)) else 0
     try:
-        return base64.b64decode("".join(text[start:].split()), validate=True)
+        return _within_limit(base64.b64decode("".join(text[start:].split()), validate=True))
     except (binascii.Error, ValueError):
         raise InputError(
             "image: not base64 or a data URL. Send the image itself; no address or path is opened"
         ) from None
+
+
+def _within_limit(image: bytes) -> bytes:
+    if len(image) > MAX_IMAGE_BYTES:
+        raise RefusalError(413, f"image: more than {MAX_IMAGE_BYTES:,} bytes")
+    return image
 
 
 async def _from_form(request: Request) -> Question:
@@ -52,7 +59,7 @@ async def _from_form(request: Request) -> Question:
         fields: dict[str, Any] = {name: form[name] for name in form if name != "image"}
         for name in fields.keys() & _LISTS:
             fields[name] = _listed(name, form.getlist(name))
-        return Question.of(await image.read(), fields)
+        return Question.of(_within_limit(await image.read()), fields)
 
 
 def _listed(name: str, values: list[Any]) -> list[Any]:

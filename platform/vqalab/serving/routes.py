@@ -12,7 +12,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse
 
-from vqalab.bundles.question import TooLargeError
 from vqalab.errors import InputError
 from vqalab.serving.bodies import json_body, question_of
 from vqalab.serving.chat import Chat
@@ -81,8 +80,7 @@ async def _refused(_: Request, error: Exception) -> Response:
         return refusal(error.status_code, error.detail)
     if isinstance(error, ClientDisconnect):
         return refusal(_CLIENT_LEFT, "the client left")
-    status = 413 if isinstance(error, TooLargeError) else 422
-    return refusal(error.status if isinstance(error, RefusalError) else status, str(error))
+    return refusal(error.status if isinstance(error, RefusalError) else 422, str(error))
 
 
 def _page() -> tuple[str, str]:

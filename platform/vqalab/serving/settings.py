@@ -2,11 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from vqalab.settings import Settings, UserPath
+from vqalab.bundles.format import BEST
+from vqalab.bundles.views import DEFAULT_CACHE_MB
+from vqalab.settings import Auto, Settings, UserPath
 from vqalab.study.document import read_document
 from vqalab.study.schema import Id
 from vqalab.study.validation import Checker
@@ -15,7 +17,7 @@ from vqalab.study.validation import Checker
 class ModelSource(Settings):
     bundle: UserPath | None = None
     study: UserPath | None = None
-    variant: str = "best"
+    variant: str = BEST
     seed: int | None = None
     split_seed: int | None = None
     dataset: str | None = None
@@ -56,17 +58,12 @@ class Capacity(Settings):
     """Each replica holds all the models."""
 
     replicas: Replicas = Replicas()
-    gpus: float | None = Field(None, ge=0, le=1)
-    cpus: int | None = Field(None, ge=1)
+    gpus: Annotated[float | None, Field(ge=0, le=1), Auto] = None
+    cpus: Annotated[int | None, Field(ge=1), Auto] = None
     max_batch: int = Field(32, ge=1, le=1024)
     max_queue: int = Field(256, ge=1)
     """Requests that may wait for a replica; more get 503."""
-    cache_mb: int = Field(512, ge=0)
-
-    @field_validator("gpus", "cpus", mode="before")
-    @classmethod
-    def _auto(cls, value: Any) -> Any:
-        return None if value == "auto" else value
+    cache_mb: int = Field(DEFAULT_CACHE_MB, ge=0)
 
 
 class Deployment(Capacity):

@@ -35,7 +35,7 @@ class NeedsRecord:
         self._written: dict[str, list[str]] | None = None
 
     def write(self, stages: Collection[Stage], checkpoints: Iterable[str]) -> None:
-        needs = {"stages": [folder_of(own) for own in stages], "checkpoints": sorted(checkpoints)}
+        needs = {"stages": [stage_path(own) for own in stages], "checkpoints": sorted(checkpoints)}
         if self._written is None and self._has_results_without_record():
             (self._folder / UNKNOWN).touch()
         if needs != self._written:
@@ -63,7 +63,7 @@ class NeedsRecord:
         return self._folder / f"{self._call}.{self._workspace.owner}.json"
 
 
-def folder_of(stage: Stage) -> str:
+def stage_path(stage: Stage) -> str:
     return f"{stage.name}/{stage.key}"
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vqalab.errors import InputError, named
+from vqalab.errors import InputError
 from vqalab.store.files import File, hashed
 from vqalab.store.keys import Keyed, key_of
 from vqalab.store.workspace import Workspace
@@ -67,19 +67,6 @@ class Pretrained(Keyed):
     @property
     def _is_folder(self) -> bool:
         return Path(self.name).is_absolute()
-
-
-def load_whole(kind: Any, folder: Path) -> Any:
-    """A transformers model in float32. The library would make up a missing weight, and warn."""
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    options = {"dtype": "float32", "use_safetensors": True, "trust_remote_code": False}
-    model, report = kind.from_pretrained(folder, output_loading_info=True, **options)
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{folder}: the checkpoint lacks the weights {named(missing)}")
-    return model
 
 
 def read_tensors(file: Path) -> dict[str, Any]:

@@ -156,8 +156,11 @@ class Cell:
                 self.leaderboards[member] = scoring.leaderboard_stage(predictions, part)
 
     def _everywhere(self, decoding: _Decodings) -> list[Scored]:
+        # In a purely zero-shot study, the training sets alone can choose the model to export.
+        is_zero_shot = not any(own.tested and own.validation for own in self.data.members)
+
         def parts(member: Member) -> dict[str, Part]:
-            if self.is_trial:
+            if self.is_trial or (is_zero_shot and not member.tested):
                 return member.choosing
             return member.tested | member.validation if member.tested else {}
 

@@ -1,6 +1,6 @@
 """What the workspace must keep for a plan, and what the plan's searches can let go."""
 
-from vqalab.store.needs import NeedsRecord, folder_of
+from vqalab.store.needs import NeedsRecord, stage_path
 from vqalab.store.places import Place
 from vqalab.store.stage import Stage, ancestry
 from vqalab.store.workspace import Workspace
@@ -44,7 +44,7 @@ class Keeper:
         records = self._record.of_others()
         needed = {stage for own in records for stage in own.stages}
         for stage in made:
-            if folder_of(stage) not in needed:
+            if stage_path(stage) not in needed:
                 ledger.discard(stage)
         for lineage in ended.difference(*(own.checkpoints for own in records)):
             self._workspace.checkpoint(lineage).remove()

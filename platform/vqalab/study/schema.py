@@ -3,12 +3,12 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from vqalab.data.settings import DataSettings
 from vqalab.metrics.answers import METRICS
 from vqalab.metrics.explanations import ORDER
-from vqalab.settings import Settings, UserPath
+from vqalab.settings import Auto, Settings, UserPath
 from vqalab.store.job import Tuning
 
 MAX_CELLS = 100_000
@@ -44,9 +44,9 @@ class Resources(Settings):
     """What each stage that runs a network gets. None of it enters a key."""
 
     workers: int = Field(1, ge=1)
-    gpus: float | None = Field(None, ge=0, le=1)
+    gpus: Annotated[float | None, Field(ge=0, le=1), Auto] = None
     """For each worker. `auto` is 1 where the cluster has any."""
-    cpus: int | None = Field(None, ge=1)
+    cpus: Annotated[int | None, Field(ge=1), Auto] = None
     """For each worker."""
     grows_to: int | None = Field(None, ge=1)
     """How many such workers the cluster can hold, where its autoscaler's limits cannot be read."""
@@ -57,11 +57,6 @@ class Resources(Settings):
     fsdp: bool = Tuning.fsdp
     decode_batch: int = Field(Tuning.decode_batch, ge=1)
     """How many sequences are decoded at once."""
-
-    @field_validator("gpus", "cpus", mode="before")
-    @classmethod
-    def _auto(cls, value: Any) -> Any:
-        return None if value == "auto" else value
 
     @model_validator(mode="after")
     def _whole_gpus_for_groups(self) -> Self:

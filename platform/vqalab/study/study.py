@@ -38,14 +38,14 @@ class Study:
     ensembles: list[Row]
     document: Document
     call: str
-    """The same whenever the file of this name is run with the same `--set` options."""
+    """The same whenever this very file is run with the same `--set` options."""
 
     @classmethod
     def load(cls, file: str | Path, overrides: Sequence[str] = ()) -> "Study":
-        document = read_document(Path(os.path.expanduser(file)))  # noqa: PTH111
+        document = read_document(path := Path(os.path.expanduser(file)))  # noqa: PTH111
         for override in map(parse_override, overrides):
             document = _without_axes(revised(document, override), override)
-        return cls.of(document, str(file), key_of([Path(file).name, overrides])[:12])
+        return cls.of(document, str(file), key_of([str(path.resolve()), overrides])[:12])
 
     @classmethod
     def of(cls, document: Document, file: str, call: str) -> "Study":

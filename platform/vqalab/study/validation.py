@@ -10,28 +10,28 @@ from vqalab.errors import InputError, nearest_hint
 from vqalab.study.document import Document, place_of
 
 Block = TypeVar("Block", bound=BaseModel)
-Path = Sequence[str | int]
+KeyPath = Sequence[str | int]
 
 
 class Checker:
     def __init__(self, document: Document, source: str) -> None:
         self.document, self.source = document, source
 
-    def error(self, path: Path, cause: str) -> InputError:
+    def error(self, path: KeyPath, cause: str) -> InputError:
         place = place_of(self.document, path) or self.source
         key = ".".join(map(str, path))
         return InputError(f"{place}: {key}: {cause}" if key else f"{place}: {cause}")
 
-    def unknown(self, path: Path, valid: Iterable[str]) -> InputError:
+    def unknown(self, path: KeyPath, valid: Iterable[str]) -> InputError:
         return self.error(path, f"unknown key; {nearest_hint(str(path[-1]), valid)}")
 
-    def mapping(self, path: Path, value: Any) -> Document:
+    def mapping(self, path: KeyPath, value: Any) -> Document:
         if value is not None and not isinstance(value, dict):
             raise self.error(path, f"expected keys and values, not {_shown(value)}")
         return value or {}
 
     def validate(
-        self, kind: type[Block], values: Any, path: Path = (), also_valid: Iterable[str] = ()
+        self, kind: type[Block], values: Any, path: KeyPath = (), also_valid: Iterable[str] = ()
     ) -> Block:
         try:
             return kind.model_validate(self.mapping(path, values))
@@ -41,7 +41,7 @@ class Checker:
             raise self._explained(kind, problems[0], path, also_valid) from None
 
     def _explained(
-        self, kind: type[BaseModel], problem: Any, path: Path, also_valid: Iterable[str]
+        self, kind: type[BaseModel], problem: Any, path: KeyPath, also_valid: Iterable[str]
     ) -> InputError:
         # An entry's number would be that among a sweep's combinations, not the file's lines.
         location = problem["loc"]
@@ -62,7 +62,7 @@ class Checker:
         )
 
 
-def fields_at(kind: type[BaseModel], path: Path) -> list[str]:
+def fields_at(kind: type[BaseModel], path: KeyPath) -> list[str]:
     """The valid keys at `path` inside `kind`. Steps that name no field are a dictionary's keys."""
     for step in path:
         if field := _fields(kind).get(str(step)):

@@ -19,7 +19,7 @@ _SPLITS = {
     "test": "test",
     "testing": "test",
 }
-_TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".parquet")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 
 
 def find_file(path: Path) -> File:

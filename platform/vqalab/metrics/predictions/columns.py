@@ -43,7 +43,7 @@ def find_columns(
         if len(columns) > 1:
             raise InputError(f"{file}: --text has no effect, since its columns say what they hold")
         columns = dict(zip(["text"], columns.values(), strict=False))
-    if names >= set(VCR_SCORES) and not column:
+    if names >= set(VCR_SCORES) and not column and not among(_PREDICTED):
         columns = {"choice": VCR_SCORES[0]}
     if id_column is None or not columns:
         raise InputError(

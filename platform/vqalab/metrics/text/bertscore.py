@@ -6,7 +6,6 @@ The library embeds the references again for every file; here each sentence is em
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ import transformers
 from bert_score.utils import model2layers, sent_encode
 
 from vqalab.errors import InputError
+from vqalab.loading import load_whole
 from vqalab.metrics.text.corpus import Corpus, Scorer, averaging
 from vqalab.precision import prepare_for_inference
 from vqalab.store.pretrained import Pretrained
@@ -60,18 +60,11 @@ def _f1(candidate: _Embedded, reference: _Embedded) -> float:
 
 class _Embedder:
     def __init__(self, model: Pretrained, device: str) -> None:
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        folder = str(model.folder())
-        self.device = device
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        folder, self.device = model.folder(), device
         # bert-score's own loader takes any path with "t5" in it for a T5.
-        options: dict[str, Any] = {
-            "num_hidden_layers": layer_of(model),
-            "dtype": "float32",
-            "use_safetensors": True,
-        }
-        self.network = transformers.AutoModel.from_pretrained(folder, **options).to(device)
+        network = load_whole(transformers.AutoModel, folder, num_hidden_layers=layer_of(model))
+        self.network = network.to(device)
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         prepare_for_inference(self.network, "float32")
         self.unweighted = [self.tokenizer.cls_token_id, self.tokenizer.sep_token_id]
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -50,7 +51,8 @@ def spice(corpus: Corpus) -> Scorer:
 def _run(items: Sequence[_Item], folder: Path, *, only_parse: bool = False) -> list[float]:
     records = [{"image_id": n, "test": text, "refs": own} for n, (text, own) in enumerate(items)]
     (folder / "in.json").write_text(json.dumps(records))
-    jars = [java.package_file("spice", "spice-1.0.jar"), *java.corenlp_jars()]
+    jar = java.package_file("spice", "spice-1.0.jar")
+    jars = [_without_named_entities(jar, folder / "classes"), jar, *java.corenlp_jars()]
     arguments = ["-Xmx8G", "-XX:+UseParallelGC", "-cp", os.pathsep.join(map(str, jars))]
     arguments += [
         "edu.anu.spice.SpiceScorer",
@@ -64,6 +66,17 @@ def _run(items: Sequence[_Item], folder: Path, *, only_parse: bool = False) -> l
     if only_parse:
         return []
     return [item["scores"]["All"]["f"] for item in json.loads((folder / "out.json").read_bytes())]
+
+
+def _without_named_entities(jar: Path, folder: Path) -> Path:
+    """SPICE has CoreNLP tag named entities after the parse, and never reads them.
+
+    Its list of annotators is a constant, so a copy of that class with the last blanked goes first.
+    """
+    with zipfile.ZipFile(jar) as archive:
+        copy = Path(archive.extract("edu/anu/spice/Annotator.class", folder))
+    copy.write_bytes(copy.read_bytes().replace(b"parse,lemma,ner", b"parse,lemma    "))
+    return folder
 
 
 def _in_sentences(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from vqalab.data.parts import Part
 from vqalab.report.summary import RowSummary
-from vqalab.report.table import Table, duration
+from vqalab.report.table import Table, duration, on_split
 from vqalab.settings import without_folders
 from vqalab.store.stage import ancestry
 from vqalab.study.plan import Plan
@@ -39,7 +39,7 @@ def _data(summaries: Sequence[RowSummary]) -> Table:
     }
     rows = [
         [
-            label + f", split seed {seed}" * (seed is not None),
+            label + on_split(seed),
             name,
             part.select("id", "image", "question", "answers").key[:12],
             f"{part.size:,}",

@@ -11,6 +11,7 @@ import pyarrow as pa
 from vqalab.data.parts import TEST
 from vqalab.data.text import clean_answer
 from vqalab.report.summary import RowSummary
+from vqalab.report.table import on_split
 from vqalab.store.artefact import Artefact
 from vqalab.study.cells import Cell
 from vqalab.study.data import Member
@@ -49,7 +50,7 @@ class TestSet:
     @property
     def title(self) -> str:
         split_seed = self.runs[0].cell.split_seed
-        return self.member.settings.label + f", split seed {split_seed}" * (split_seed is not None)
+        return self.member.settings.label + on_split(split_seed)
 
 
 def test_sets(plan: Plan, summaries: Sequence[RowSummary]) -> list[TestSet]:

@@ -7,10 +7,10 @@ from typing import Any
 import transformers
 
 from vqalab.errors import InputError
+from vqalab.loading import load_whole
 from vqalab.models.umae.backbones.base import Backbone
 from vqalab.models.umae.backbones.decoder_only import DecoderOnly
 from vqalab.models.umae.backbones.encoder_decoder import EncoderDecoder
-from vqalab.store.pretrained import load_whole
 
 
 def load_generic(folder: Path, image_size: int, options: Mapping[str, Any]) -> Backbone:

@@ -14,10 +14,10 @@ import transformers
 from PIL import Image
 from torch import Tensor, nn
 
+from vqalab.loading import load_whole
 from vqalab.models.umae.backbones.attention import Context, Heads, Memory, Seats, WholeTexts
 from vqalab.models.umae.backbones.base import Tokens, square_pixels
 from vqalab.models.umae.backbones.packed import PackedBackbone
-from vqalab.store.pretrained import load_whole
 
 
 class Blip(PackedBackbone):
