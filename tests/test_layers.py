@@ -23,6 +23,7 @@ ORDER = [
     "store",
     "loading",
     "precision",
+    "transfer",
     "allocator",
     "settings",
     "paths",

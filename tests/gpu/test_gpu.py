@@ -68,23 +68,52 @@ def test_features_that_do_not_fit_train_the_same_model(lab, monkeypatch):
     assert losses[0] == pytest.approx(losses[1], rel=0.01)
 
 
-def test_the_compiled_hop_has_the_plain_ones_values_and_gradients():
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 3e-2)])
+def test_the_compiled_hop_has_the_plain_ones_values_and_gradients(dtype, tolerance, monkeypatch):
+    fused = fused_scores()
+    monkeypatch.setattr("torch._dynamo.config.suppress_errors", False)
     for questions in (64, 37):
-        keys, query, weight = (
+        inputs = keys, query, weight = [
             torch.randn(shape, device=DEVICE, requires_grad=True)
             for shape in ((20, 196, 64), (questions, 64), (64,))
-        )
+        ]
         images = torch.randint(20, (questions,), device=DEVICE)
         both = (
-            fused_scores()(keys, images, query, weight, 0.0),
+            fused(keys.to(dtype), images, query.to(dtype), weight, 0.0).float(),
             (keys[images] + query[:, None]).tanh() @ weight,
         )
-        ours, plain = (
-            (own, *torch.autograd.grad(own.sum(), (keys, query, weight))) for own in both
-        )
-        torch.testing.assert_close(ours, plain, rtol=1e-3, atol=1e-2)
-    dropped = [fused_scores()(keys, images, query, weight, 0.5) for _ in range(2)]
+        ours, plain = ((own, *torch.autograd.grad(own.sum(), inputs)) for own in both)
+        for own, expected in zip(ours, plain, strict=True):
+            assert (own - expected).norm() < tolerance * expected.norm()
+    dropped = [fused(keys.to(dtype), images, query.to(dtype), weight, 0.5) for _ in range(2)]
     assert not dropped[0].equal(dropped[1])
+
+
+@pytest.mark.parametrize(
+    ("backbone", "precision", "changes"),
+    [
+        ("blip", "float16", ["model.finetune=full"]),
+        ("florence", "bfloat16", ["model.finetune=lora"]),
+        ("qwen", "bfloat16", ["model.finetune=lora", "resources.gradient_checkpointing=true"]),
+        ("blip", "bfloat16", ["resources.workers=2"]),
+        ("blip", "bfloat16", ["resources.workers=2", "resources.fsdp=true"]),
+    ],
+)
+def test_each_way_of_finetuning_learns_what_a_cpu_does(
+    ray_running, lab, backbone, precision, changes
+):
+    if GPUS and "resources.workers=2" in changes and torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    if backbone != "blip":
+        getattr(tiny_backbones, f"write_{backbone}")(lab.folder / backbone)
+    changes = [*changes, f"model.backbone=./{backbone}", "model.image_size=64", "data.scenes=20"]
+    changes += ["train.epochs=1", "decode.qa-e.max_tokens=3", "decode.q-a.max_tokens=2"]
+    lab.study.write_text(UMAE_STUDY)
+    expected = trained(lab.twin().compute(*changes), "umae").facts["curve"][0]
+    lab.study.write_text(on_device(UMAE_STUDY, precision))
+    assert not lab.run(*changes).failures
+    curve = trained(lab.plan(*changes), "umae").facts["curve"]
+    assert curve[0] == pytest.approx(expected, rel=0.1)
 
 
 def test_umae_trains_and_sweeps_its_decoding_at_ofa_larges_size(ray_running, lab):

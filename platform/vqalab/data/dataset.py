@@ -8,10 +8,11 @@ from operator import truediv
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
+
 from vqalab.data.formats import shapes
 from vqalab.data.images import ImageSet, Locator, with_images_at_hand
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, Part
-from vqalab.data.schema import is_labelled
 from vqalab.data.settings import DataSettings
 from vqalab.data.source import Source, read_questions
 from vqalab.data.splits import make_parts, make_test_part, test_rows
@@ -97,7 +98,7 @@ class Dataset:
         elif settings.leaderboard and settings.is_tested:
             questions = with_images_at_hand(questions, locate)
         else:
-            questions = questions.filter(is_labelled(questions))
+            questions = questions.filter(pc.not_equal(questions["answer"], ""))
         problems: list[str] = []
         images = ImageSet.check(questions, root, locate, ledger.workspace, problems)
         InputError.raise_for(problems)

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image, ImageOps
 
-from vqalab.data.schema import is_labelled
 from vqalab.errors import InputError
 from vqalab.store.files import File, digests, members
 from vqalab.store.keys import Keyed, digest, key_of
@@ -71,7 +70,7 @@ class ImageSet(Keyed):
 
 def with_images_at_hand(questions: pa.Table, locate: Locator) -> pa.Table:
     """Without the unlabelled questions if any lacks its image: those photos come separately."""
-    labelled = is_labelled(questions)
+    labelled = pc.not_equal(questions["answer"], "")
     names = pc.unique(questions["image"].filter(pc.invert(labelled))).to_pylist()
     at_hand = all(file and Path(file.path).exists() for file in map(locate, names))
     return questions if at_hand else questions.filter(labelled)

@@ -66,7 +66,7 @@ def question_table(questions: Iterable[Question], problems: list[str]) -> pa.Tab
     for question in questions:
         if problem := _problem(question, first_record.get(question.id)):
             problems.append(f"{question.record}: {problem}")
-        elif any(question.answers):
+        elif any(map(str.strip, question.answers)):
             rows.append(_completed(question))
             labelled_splits.add(question.split)
         else:
@@ -125,7 +125,9 @@ def _problem(question: Question, earlier_record: str | None) -> str | None:
 def _completed(question: Question) -> Question:
     answer = clean_answer(question.answer)
     if not answer and question.answers:
-        answer = Counter(map(clean_answer, filter(None, question.answers))).most_common(1)[0][0]
+        answer = Counter(map(clean_answer, filter(str.strip, question.answers))).most_common(1)[0][
+            0
+        ]
     correct = question.correct_choice
     if correct < 0 and answer and question.choices:
         choices = [clean_answer(choice) for choice in question.choices]

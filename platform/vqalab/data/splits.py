@@ -65,7 +65,7 @@ def make_test_part(
 
 def test_rows(questions: pa.Table) -> pa.Table:
     """A dataset's labelled test split, else its val, else all of a table without splits."""
-    questions = questions.filter(is_labelled(questions))
+    questions = questions.filter(pc.not_equal(questions["answer"], ""))
     for name in (TEST, VAL, ""):
         if (own := questions.filter(pc.equal(questions["split"], name))).num_rows:
             return own

@@ -8,6 +8,7 @@ import numpy as np
 
 from vqalab.data.parts import Part, Rows
 from vqalab.data.question_types import BINARY
+from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
 from vqalab.store.stage import Stage
 
@@ -23,6 +24,11 @@ def choose_answers(run: Run, rows: Rows, size: int) -> dict[str, Any]:
     answers = [*BINARY, *others][:size]
     run.output.save_json("answers", answers)
     return {"answers": len(answers)}
+
+
+def other_answers(answers: Artefact) -> list[str]:
+    """All but yes and no, the most frequent first."""
+    return answers.json("answers")[len(BINARY) :]
 
 
 def answer_numbers(given: Sequence[str], vocabulary: Sequence[str]) -> np.ndarray:

@@ -11,17 +11,12 @@ import torch
 from torch import Tensor
 
 from vqalab.training.batching import batches
+from vqalab.transfer import to_device
 
 _BATCHES_AHEAD = 4
 _IMAGES_PER_COPY = 512
 # The rest is for the network, and for the validation images.
 _SHARE_OF_MEMORY = 0.6
-
-
-def to_device(array: np.ndarray, device: str) -> Tensor:
-    """From pageable memory, a copy to a GPU may wait for all the work queued before it."""
-    tensor = torch.from_numpy(array)
-    return tensor if device == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
 class FeatureFeed:

@@ -13,7 +13,7 @@ from vqalab.data.backbone import Extractor
 from vqalab.data.tokens import Tokens
 from vqalab.data.word_vectors import CachedVectors, VectorSource
 from vqalab.models.classifier import Details, described
-from vqalab.models.predictor import Host, Predictor, Query, Viewer
+from vqalab.models.predictor import Host, Predictor, Query, Viewer, distinct_views
 from vqalab.models.questions import Batch, Questions
 from vqalab.models.votes import Votes
 from vqalab.precision import autocast
@@ -44,10 +44,8 @@ class Classifier(Predictor):
         questions = Questions({}, self._device)
         questions.tokens = Tokens.of(query.question for query in queries)
         for viewer in self.viewers:
-            grids = {query.photo: query.views[viewer] for query in queries}
-            number_of = {photo: number for number, photo in enumerate(grids)}
-            questions.inputs["features"] = SimpleNamespace(grids=np.stack(list(grids.values())))
-            questions.images = np.array([number_of[query.photo] for query in queries])
+            grids, questions.images = distinct_views(queries, viewer)
+            questions.inputs["features"] = SimpleNamespace(grids=np.stack(grids))
             questions.feature_rows = np.arange(len(grids))
         self._prepare(questions)
         with torch.inference_mode(), autocast(self._device, self._precision):

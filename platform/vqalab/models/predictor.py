@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from PIL import Image
 
 from vqalab.models.votes import Votes
@@ -38,6 +39,13 @@ class Query:
     objects: Sequence[str] | None
     explain: bool
     views: Mapping[Viewer, Any]
+
+
+def distinct_views(queries: Sequence[Query], viewer: Viewer) -> tuple[list[Any], np.ndarray]:
+    """What `viewer` made of each of their photos, and which of those each query has."""
+    views = {query.photo: query.views[viewer] for query in queries}
+    number_of = {photo: number for number, photo in enumerate(views)}
+    return list(views.values()), np.array([number_of[query.photo] for query in queries])
 
 
 @dataclass

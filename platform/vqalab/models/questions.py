@@ -13,10 +13,11 @@ from torch import Tensor
 from vqalab.data.tokens import Sequences, Tokens
 from vqalab.metrics.accuracy import credit
 from vqalab.models.family import Inputs
-from vqalab.models.feed import FeatureFeed, room_on, to_device
+from vqalab.models.feed import FeatureFeed, room_on
 from vqalab.store.arrays import MappedRows
 from vqalab.training.batching import batches, places_in_runs
 from vqalab.training.dropout import Dropout, Noise
+from vqalab.transfer import to_device
 
 OUTPUTS = "outputs.npy"
 INFERENCE_BATCH = 256

@@ -3,7 +3,6 @@
 import json
 import math
 import pkgutil
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -198,7 +197,11 @@ def _target(stage: Stage, varies: str | None, workspace: Workspace) -> Target:
 
 
 def _device_name(device: str) -> str:
-    return "cpu" if device == "cpu" else sys.modules["torch"].cuda.get_device_name(device)
+    if device == "cpu":
+        return device
+    import torch
+
+    return torch.cuda.get_device_name(device)
 
 
 @cache

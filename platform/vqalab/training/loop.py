@@ -184,10 +184,11 @@ class _Trainer:
         rows = by_image(objective.validation_rows, objective.images)
         self._announce(objective, pieces := batches(rows, self.piece_size))
         with torch.no_grad():
-            total = sum(
-                self._share_of(self.total, objective.score, objective, piece, Noise()).item()
-                for piece in pieces
-            )
+            sums = [
+                self._share_of(self.total, objective.score, objective, own, Noise())
+                for own in pieces
+            ]
+        total = sum(torch.stack(sums).tolist())
         # Rounding keeps the order of summation from breaking a tie between epochs.
         return round(100 * self.workers.total(total) / len(rows), 6)
 

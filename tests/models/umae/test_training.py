@@ -7,7 +7,10 @@ from tests import tiny_backbones as tiny
 from tests.lab import computed, trained, weights
 from vqalab.cluster.hardware import Allocation
 from vqalab.cluster.tasks import attempt
+from vqalab.models.umae.network import build, restore
+from vqalab.precision import autocast
 from vqalab.store.job import Job, Tuning
+from vqalab.training.weights import assign, gathered, learned
 
 STILL = ("train.optimizer=sgd", "train.lr=0.05", "train.epochs=1", "model.finetune=full")
 
@@ -59,6 +62,20 @@ def test_lora_in_bfloat16_trains_as_in_float32(umae, backbone):
     plan = umae.compute("model.finetune=lora", "train.epochs=1", "decode.q-a.max_tokens=2")
     full, half = (trained(plan, "umae", cell).facts["curve"][0] for cell in range(2))
     assert half == pytest.approx(full, rel=0.05) and all(map(plan.is_finished, plan.slots))
+
+
+def test_decoding_in_bfloat16_runs_the_lora_model_that_was_validated(umae):
+    design = umae.plan("model.finetune=lora").slots[0].cell.trained["umae"].arguments["design"]
+    validated = build(design).eval()
+    learnt = learned(validated, pretrained=True)
+    assign(learnt, {name: 0.01 * torch.randn_like(own) for name, own in learnt.items()})
+    restored = restore(design, gathered(learnt), "cpu", "bfloat16")
+    name = next(name for name in learnt if ".lora_A" in name).partition(".lora_A")[0]
+    layers = [own.get_submodule(name) for own in (validated, restored)]
+    values = torch.randn(50, layers[0].in_features)
+    with torch.no_grad(), autocast("cpu", "bfloat16"):
+        first, second = (layer(values) for layer in layers)
+    assert (first == second).float().mean() > 0.95
 
 
 def test_accumulation_and_checkpointing_give_the_same_model(umae):

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.metrics import pairwise_distances_argmin
 
-from vqalab.data.question_types import BINARY
 from vqalab.data.text import words
 from vqalab.errors import DeadEndError
+from vqalab.models.answers import other_answers
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
 
@@ -26,7 +26,7 @@ def cluster_answers(
 ) -> dict[str, Any]:
     """Save each answer's and concept's cluster, and the pools of the VCC's negatives."""
     vector_of = dict(zip(concepts.json("words"), vectors.array("vectors"), strict=True))
-    others = answers.json("answers")[len(BINARY) :]
+    others = other_answers(answers)
     points = np.stack([_mean_vector(answer, vector_of) for answer in others])
     if not points.any():
         raise DeadEndError("model.word_vectors has a vector for none of train's answers")

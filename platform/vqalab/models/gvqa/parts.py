@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from vqalab.data.question_types import BINARY
 from vqalab.data.text import words
+from vqalab.models.answers import other_answers
 from vqalab.models.family import Inputs
 from vqalab.models.grammar import role_of
 from vqalab.models.gvqa.inference import restored
@@ -50,7 +50,7 @@ def _classifier(questions: Questions, trained: Artefact) -> _Scores:
 def _acp(questions: Questions, trained: Artefact, answers: Artefact, clusters: Artefact) -> _Scores:
     """Of the questions whose answer is in a cluster."""
     network = restored(QuestionClassifier, trained, questions.device)
-    others = answers.json("answers")[len(BINARY) :]
+    others = other_answers(answers)
     task = ClusterObjective(questions, others, clusters.array("of-answer"))
     logits = _joined(network(batch).float() for batch in questions.in_order())
     rows = task.validation_rows

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from vqalab.data.question_types import BINARY
 from vqalab.data.word_vectors import VectorSource
+from vqalab.models.answers import other_answers
 from vqalab.models.classifier import Details
 from vqalab.models.gvqa.concepts import extracted_words
 from vqalab.models.gvqa.inference import whole_model
@@ -41,7 +41,7 @@ def load(
     packed = partial(prepare_for_inference, precision=precision)
     model = whole_model(trained, concepts, host.device, extracts=extracts, prepare=packed)
     examples = defaultdict(list)
-    others = answers.json("answers")[len(BINARY) :]  # the most frequent come first
+    others = other_answers(answers)
     for answer, cluster in zip(others, clusters.array("of-answer").tolist(), strict=True):
         examples[cluster].append(answer)
 

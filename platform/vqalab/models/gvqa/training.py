@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from vqalab.data.question_types import BINARY
 from vqalab.models.answer_objective import AnswerObjective
+from vqalab.models.answers import other_answers
 from vqalab.models.family import Inputs
 from vqalab.models.gvqa import networks, objectives
 from vqalab.models.questions import Questions
@@ -31,7 +31,7 @@ def train_acp(
     run: Run, design: Design, answers: Artefact, clusters: Artefact, train: Inputs, **fitting: Any
 ) -> Facts:
     design = design | {"width": _width(train), "classes": clusters.facts["clusters"]}
-    others, cluster_of = _others(answers), clusters.array("of-answer")
+    others, cluster_of = other_answers(answers), clusters.array("of-answer")
 
     def objective(questions: Questions) -> Objective:
         return objectives.ClusterObjective(questions, others, cluster_of)
@@ -51,7 +51,7 @@ def train_ap(
     run: Run, design: Design, answers: Artefact, clusters: Artefact, train: Inputs, **fitting: Any
 ) -> Facts:
     def objective(questions: Questions) -> Objective:
-        return objectives.PredictorObjective(questions, _others(answers))
+        return objectives.PredictorObjective(questions, other_answers(answers))
 
     design = _ap_design(design, train, clusters)
     return _fit(run, networks.AnswerPredictor, design, objective, train, **fitting)
@@ -114,7 +114,3 @@ def _ap_design(design: Design, train: Inputs, clusters: Artefact) -> Design:
 
 def _width(train: Inputs) -> int:
     return train["vectors"].facts["width"]
-
-
-def _others(answers: Artefact) -> list[str]:
-    return answers.json("answers")[len(BINARY) :]

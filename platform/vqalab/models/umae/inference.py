@@ -12,13 +12,12 @@ import torch
 from safetensors.torch import load_file
 
 from vqalab.allocator import keeping_freed_memory
-from vqalab.data.text import clean_answer
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Decoding, Task
 from vqalab.models.family import Inputs
 from vqalab.models.umae.answering import Asked, Generator
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.network import restore
-from vqalab.models.umae.prompts import explained_answer
+from vqalab.models.umae.prompts import explained_answer, own_answer
 from vqalab.models.umae.sights import Sights, images_per_batch
 from vqalab.precision import autocast
 from vqalab.store.arrays import TableWriter
@@ -72,8 +71,8 @@ def decode_part(
         found = objects[row] if objects else ()
         if task != EXPLAIN:
             return Asked(*shown, record.get("choices", ()), found)
-        own = (explains_choice and given.get("choice")) or given["answer"]
-        answer = explained_answer(record) if "answer" in record else clean_answer(own)
+        is_gold = "answer" in record
+        answer = explained_answer(record) if is_gold else own_answer(given, explains_choice)
         return Asked(*shown, (), found, answer)
 
     settings = [(own, run.seed) for own, run in zip(decoding, runs, strict=True)]

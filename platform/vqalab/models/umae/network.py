@@ -32,7 +32,8 @@ def restore(design: Design, weights: Mapping[str, Tensor], device: str, precisio
     network = build(design)
     for name, weight in learned(network, pretrained=True).items():
         weight.data = weights[name]  # still mapped from its file, where a copy would take seconds
-    if design.lora:
+    # In 16 bits, most of a small update would be rounded away.
+    if design.lora and precision == "float32":
         _merge_lora(network)
     prepare_for_inference(network.to(device), precision)
     return network

@@ -11,14 +11,14 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from vqalab.data.detector import Detector
-from vqalab.data.text import clean_answer
 from vqalab.decoding.settings import Decoding, Task
-from vqalab.models.predictor import Host, Predictor, Query, Viewer
+from vqalab.models.predictor import Host, Predictor, Query, Viewer, distinct_views
 from vqalab.models.umae.answering import Asked, Generator
 from vqalab.models.umae.backbones.base import Backbone
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.network import restore
+from vqalab.models.umae.prompts import own_answer
 from vqalab.models.umae.sights import images_per_batch, seen
 from vqalab.models.votes import Votes
 from vqalab.precision import autocast
@@ -64,7 +64,8 @@ class UmaePredictor(Predictor):
             rows = first.reply(self._dataset, asked, queries)
             wanted = [number for number, query in enumerate(queries) if query.explain]
             for step in later if wanted else ():
-                told = [replace(asked[n], choices=(), answer=self._told(rows[n])) for n in wanted]
+                answers = {n: own_answer(rows[n], self._explains_choice) for n in wanted}
+                told = [replace(asked[n], choices=(), answer=own) for n, own in answers.items()]
                 replies = step.reply(self._dataset, told, [queries[n] for n in wanted])
                 for number, reply in zip(wanted, replies, strict=True):
                     rows[number] |= reply
@@ -79,9 +80,6 @@ class UmaePredictor(Predictor):
         if query.objects is not None:
             return query.objects if self._reads_objects else ()
         return query.views[self._detector] if self._detector else ()
-
-    def _told(self, row: Mapping[str, Any]) -> str:
-        return clean_answer((self._explains_choice and row.get("choice")) or row["answer"])
 
 
 class _Step:
@@ -120,9 +118,8 @@ class _Step:
     ) -> list[dict[str, Any]]:
         sights: tuple[Tensor | None, np.ndarray] = (None, np.zeros(len(asked), int))
         if self.viewer:
-            views = {query.photo: query.views[self.viewer] for query in queries}
-            image_of = np.array([list(views).index(query.photo) for query in queries])
-            sights = (self._generator.network.tensor(torch.stack(list(views.values()))), image_of)
+            views, image_of = distinct_views(queries, self.viewer)
+            sights = (self._generator.network.tensor(torch.stack(views)), image_of)
         (replies,) = self._generator.reply(self._task, dataset, asked, sights, self._settings)
         return replies.rows
 

@@ -103,6 +103,11 @@ def _divided(text: str, choices: Sequence[str]) -> tuple[str, str]:
     return clean_answer(" ".join(words[:end]).rstrip(",;:")), " ".join(words[start:])
 
 
+def own_answer(predicted: Mapping[str, Any], explains_choice: bool) -> str:
+    """The answer that the model explains after giving it."""
+    return clean_answer((explains_choice and predicted.get("choice")) or predicted["answer"])
+
+
 def explained_answer(question: Mapping[str, Any]) -> str:
     """The answer that a question's references explain: its right choice, if it has one."""
     right = question["correct_choice"]

@@ -96,10 +96,11 @@ class Stages:
             columns += ["answer", "choices", "correct_choice"]
         else:
             arguments["explains_choice"] = self.setup.format in JUDGED_BY_CHOICE
+        precision = self.setup.train[NAME].precision
         arguments |= {
             "design": design,
             "weights": weights,
-            "precision": self.setup.train[NAME].precision,
+            "precision": precision,
             "dataset": self.setup.dataset if design.datasets else 0,
             "inputs": self.inputs(part, columns, self.model.test_image, self.model.test_objects),
         }
@@ -107,6 +108,7 @@ class Stages:
             task,
             "vqalab.models.umae.inference:decode_part",
             arguments,
+            version=2 if design.lora and precision != "float32" else 1,
             seed=self.setup.seed if setting.is_random else None,
             kind="network",
             shared=True,  # so that the cells of a grid or a search are decoded together too

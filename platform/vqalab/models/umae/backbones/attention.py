@@ -8,10 +8,14 @@ from typing import Protocol, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from vqalab.training.batching import places_in_runs
+from vqalab.transfer import to_device
 
+# Not cuDNN's, which builds a plan for each new shape; ours change at every step.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _DROP_AT = 0.6  # dropping finished prompts copies the others, so it waits until this share is left
 
 
@@ -23,7 +27,7 @@ class Seats:
         self.places = np.empty_like(order)
         self.places[order] = places_in_runs(group_of[order])
         self.groups, self.width = groups, int(self.places.max()) + 1
-        self._index = torch.from_numpy(group_of * self.width + self.places).to(device)
+        self._index = to_device(group_of * self.width + self.places, device)
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int]], device: torch.device) -> "Seats":
@@ -69,7 +73,8 @@ class Heads:
         mask = allowed if bias is None else bias.to(queries.dtype)
         if bias is not None and allowed is not None:
             mask = torch.where(allowed, bias.to(queries.dtype), -torch.inf)
-        return scaled_dot_product_attention(queries, keys, values, mask, scale=self.scale)
+        with sdpa_kernel(_KERNELS):
+            return scaled_dot_product_attention(queries, keys, values, mask, scale=self.scale)
 
 
 class Context(Protocol):
@@ -92,7 +97,7 @@ class WholeTexts:
         self, texts: Sequence[Sequence[int]], device: torch.device, *, causal: bool
     ) -> None:
         self.seats = Seats.of(texts, device)
-        self.positions = torch.from_numpy(self.seats.places).to(device)
+        self.positions = to_device(self.seats.places, device)
         self.query_positions = self.key_positions = torch.arange(self.seats.width, device=device)
         if causal:  # which also hides the padding on the right
             self._allowed = self.query_positions[:, None] >= self.key_positions
@@ -130,11 +135,11 @@ class GrowingTexts:
             used = len(self.key_positions)
             self._stored = {n: own[:, alive, :, :used] for n, own in self._stored.items()}
         self.seats = seats = Seats(self.prompt_of, self._prompts, device)
-        itself = torch.from_numpy(seats.places[:, None] == np.arange(seats.width)).to(device)
+        itself = to_device(seats.places[:, None] == np.arange(seats.width), device)
         self._ancestors = torch.cat([self._ancestors[parents], itself], 1)
         self._allowed = seats.rows(self._ancestors)[:, None]
         self._allowed[..., 0] = True  # every token's ancestor, and something for the empty seats
-        self.query_positions = torch.tensor([self._depth], device=device)
+        self.query_positions = to_device([self._depth], device)
         self.positions = self.query_positions.expand(len(parents))
         new = self.query_positions.expand(seats.width)
         self.key_positions = torch.cat([self.key_positions, new])

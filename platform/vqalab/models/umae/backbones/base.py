@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from vqalab.decoding.decoder import Steps
+from vqalab.transfer import to_device
 
 Tokens = Sequence[int]
 """Numbers in the model's vocabulary. −1, −2 and so on are the prompt tokens that we add."""
@@ -75,7 +76,7 @@ class Backbone(nn.Module, ABC):
         return self.prompt_table().weight.device
 
     def tensor(self, values: Any) -> Tensor:
-        return torch.as_tensor(values).to(self.device, non_blocking=True)
+        return to_device(values, self.device)
 
     def joined(self, sequences: Sequence[Tokens]) -> Tensor:
         return self.tensor(np.fromiter(chain.from_iterable(sequences), np.int64))
