@@ -11,18 +11,24 @@ _KEEPING = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0}
 _USUAL = {_TRIM_THRESHOLD: 64 * 2**20, _MMAP_THRESHOLD: 32 * 2**20, _MMAP_MAX: 65536}
 
 
-@contextmanager
-def keeping_freed_memory(device: str) -> Iterator[None]:
+def keep_freed_memory(device: str) -> ctypes.CDLL | None:
     """glibc hands a step's gigabytes back, and the kernel then clears each page again."""
     if device != "cpu" or platform.libc_ver()[0] != "glibc":
-        yield
-        return
+        return None
     libc = ctypes.CDLL(None)
     for option in _KEEPING.items():
         libc.mallopt(*option)
+    return libc
+
+
+@contextmanager
+def keeping_freed_memory(device: str) -> Iterator[None]:
+    """For a process that goes on to other work."""
+    libc = keep_freed_memory(device)
     try:
         yield
     finally:
-        for option in _USUAL.items():
-            libc.mallopt(*option)
-        libc.malloc_trim(0)
+        if libc:
+            for option in _USUAL.items():
+                libc.mallopt(*option)
+            libc.malloc_trim(0)

@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from vqalab.allocator import keeping_freed_memory
 from vqalab.data.features import FEATURES
 from vqalab.data.shards import ImageBatch
 from vqalab.errors import InputError
@@ -97,6 +98,8 @@ def measure(run: Run, model: Pretrained, size: int, layer: int) -> dict[str, Any
 def extract(run: Run, images: ImageBatch, **settings: Any) -> None:
     backbone = _loaded(run.device, **settings)
     writer = ArrayWriter(run.output / FEATURES, len(images.ids))
-    for pixels in images.prepared(backbone.pixels, backbone.batch_size, torch.get_num_threads()):
-        writer.append(backbone.features(pixels))
+    prepared = images.prepared(backbone.pixels, backbone.batch_size, torch.get_num_threads())
+    with keeping_freed_memory(run.device):
+        for pixels in prepared:
+            writer.append(backbone.features(pixels))
     run.output.save_json("images", images.ids)

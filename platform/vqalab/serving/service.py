@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from ray import serve
 
+from vqalab.allocator import keep_freed_memory
 from vqalab.bundles.format import Bundle
 from vqalab.bundles.model import Model
 from vqalab.bundles.question import Question
@@ -25,6 +26,7 @@ _Outcome = Reply | Exception
 
 class Service:
     def __init__(self, launch: Launch, device: str, replica: str) -> None:
+        keep_freed_memory(device)
         host, views = Host(device), Views(launch.cache_mb * 2**20)
         self.models = {}
         for name, folder in launch.bundles.items():

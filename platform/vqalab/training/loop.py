@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from vqalab.allocator import keeping_freed_memory
 from vqalab.errors import DeadEndError
 from vqalab.precision import autocast
 from vqalab.store.job import Run
@@ -81,8 +82,9 @@ def fit(
 
     notes = []
     for epoch in range(len(state.curve) + 1, epochs + 1):
-        loss = trainer.train_epoch(epoch)
-        score = trainer.validate(judge) if judge else 0.0
+        with keeping_freed_memory(run.device):
+            loss = trainer.train_epoch(epoch)
+            score = trainer.validate(judge) if judge else 0.0
         if trainer.workers.total(not (math.isfinite(loss + score) and are_finite(state.weights))):
             if not state.curve:
                 raise DeadEndError("the loss became NaN in the first epoch; try a lower train.lr")

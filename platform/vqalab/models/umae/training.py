@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from vqalab.allocator import keeping_freed_memory
 from vqalab.decoding.settings import ANSWER, EXPLAIN, Task
 from vqalab.models.family import Inputs
 from vqalab.models.umae.backbones.base import Backbone
@@ -49,8 +48,7 @@ def train_umae(
         for own in (train, *validation)
     )
     first.label_smoothing = label_smoothing
-    with keeping_freed_memory(run.device):
-        facts = fit(run, settings, lambda: network, first, others, lambda own: own.blocks())
+    facts = fit(run, settings, lambda: network, first, others, lambda own: own.blocks())
     count, losses = len(first.training_rows), first.survey.losses
     facts["notes"] += [f"{n:,} of {count:,} instances {what}" for what, n in losses.items()]
     return facts | {"instances": count, "too_long": dict(losses)}

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import embedding, scaled_dot_product_attention
 
 from vqalab.training.batching import places_in_runs
 from vqalab.transfer import to_device
@@ -112,54 +112,82 @@ class WholeTexts:
 
 
 class GrowingTexts:
-    """Each prompt's outputs as a tree. A token's key is stored once and never reordered."""
+    """Each prompt's outputs as a tree, in which a shared beginning has one key for each token.
+
+    A prompt's keys lie in one row, in order of depth. Those of ended branches are dropped.
+    """
 
     def __init__(self, prompts: int, device: torch.device) -> None:
         self._prompts, self._device = prompts, device
         self.prompt_of = np.arange(prompts)
-        self._ancestors = torch.zeros(prompts, 0, dtype=torch.bool, device=device)
-        self.key_positions = torch.zeros(0, dtype=torch.long, device=device)
+        self._ancestors = np.zeros((prompts, 0), np.int64)  # each token's column at each depth
+        self._depths = np.zeros(0, np.int64)  # of each column
         self._stored: dict[int, Tensor] = {}
-        self._depth = 0
 
     def grow(self, parents: np.ndarray) -> np.ndarray | None:
         """Make room for one more token after each of `parents`.
 
         If it drops prompts that have finished, it returns the earlier numbers of those that stay.
         """
-        device, kept = self._device, None
-        self.prompt_of = self.prompt_of[parents]
+        device, kept, depth = self._device, None, self._ancestors.shape[1]
+        self.prompt_of, self._ancestors = self.prompt_of[parents], self._ancestors[parents]
         alive, renumbered = np.unique(self.prompt_of, return_inverse=True)
+        self._earlier_rows = np.arange(self._prompts)
         if len(alive) <= _DROP_AT * self._prompts:
-            kept, self.prompt_of, self._prompts = alive, renumbered, len(alive)
-            used = len(self.key_positions)
-            self._stored = {n: own[:, alive, :, :used] for n, own in self._stored.items()}
+            kept = self._earlier_rows = alive
+            self.prompt_of, self._prompts = renumbered, len(alive)
         self.seats = seats = Seats(self.prompt_of, self._prompts, device)
-        itself = to_device(seats.places[:, None] == np.arange(seats.width), device)
-        self._ancestors = torch.cat([self._ancestors[parents], itself], 1)
-        self._allowed = seats.rows(self._ancestors)[:, None]
-        self._allowed[..., 0] = True  # every token's ancestor, and something for the empty seats
-        self.query_positions = to_device([self._depth], device)
+        self._earlier_columns = np.pad(self._close_up(), ((0, 0), (0, seats.width)))
+        self._ancestors = np.column_stack([self._ancestors, len(self._depths) + seats.places])
+        self._depths = np.append(self._depths, np.full(seats.width, depth))
+        allowed = np.zeros((self._prompts, seats.width, len(self._depths)), bool)
+        allowed[self.prompt_of[:, None], seats.places[:, None], self._ancestors] = True
+        allowed[..., 0] = True  # every token's ancestor, and something for the empty seats
+        self._allowed = to_device(allowed, device)[:, None]
+        self.query_positions = to_device([depth], device)
         self.positions = self.query_positions.expand(len(parents))
-        new = self.query_positions.expand(seats.width)
-        self.key_positions = torch.cat([self.key_positions, new])
-        self._depth += 1
+        self.key_positions = to_device(self._depths, device)
+        self._carried: Tensor | None = None
         return kept
+
+    def _close_up(self) -> np.ndarray:
+        """Keep only the columns that some token descends from. Returns where each one was."""
+        needed = np.zeros((self._prompts, len(self._depths)), bool)
+        needed[self.prompt_of[:, None], self._ancestors] = True
+        rows, earlier = needed.nonzero()
+        depths, depth_count = self._depths[earlier], self._ancestors.shape[1]
+        places = places_in_runs(rows * depth_count + depths)
+        widths = np.zeros(depth_count, np.int64)
+        np.maximum.at(widths, depths, places + 1)
+        columns = (widths.cumsum() - widths)[depths] + places
+        moved = np.zeros(needed.shape, np.int64)
+        moved[rows, earlier] = columns
+        self._ancestors = moved[self.prompt_of[:, None], self._ancestors]
+        self._depths = np.repeat(np.arange(depth_count), widths)
+        origins = np.zeros((self._prompts, len(self._depths)), np.int64)
+        origins[rows, columns] = earlier
+        return origins
 
     def attend(
         self, layer: int, heads: Heads, projected: Sequence[Tensor], bias: Tensor | None = None
     ) -> Tensor:
         queries, *new = (heads.split(self.seats.rows(own)) for own in projected)
-        end = len(self.key_positions)
-        start, stored = end - self.seats.width, self._stored.get(layer)
-        if stored is None or stored.shape[3] < end:
-            larger = queries.new_empty(2, *queries.shape[:2], 2 * end, queries.shape[3])
-            if stored is not None:
-                larger[..., :start, :] = stored[..., :start, :]
-            self._stored[layer] = stored = larger
-        stored[0, ..., start:end, :], stored[1, ..., start:end, :] = new
-        keys, values = stored[..., :end, :]
+        if layer in self._stored:
+            stored, width = self._carried_over(self._stored[layer]), self.seats.width
+            stored[0, ..., -width:, :], stored[1, ..., -width:, :] = new
+        else:
+            stored = torch.stack(new)
+        self._stored[layer] = stored
+        keys, values = stored
         return self.seats.tokens(heads.attend(queries, keys, values, self._allowed, bias))
+
+    def _carried_over(self, stored: Tensor) -> Tensor:
+        """The last step's [2, prompts, heads, columns, size] in this step's layout, in one copy."""
+        if self._carried is None:
+            starts = np.arange(stored.shape[:3].numel()).reshape(stored.shape[:3]) * stored.shape[3]
+            vectors = starts[:, self._earlier_rows, :, None] + self._earlier_columns[:, None]
+            self._carried = to_device(vectors, self._device)
+        return embedding(self._carried, stored.flatten(0, 3))
 
 
 class Memory:
