@@ -125,9 +125,8 @@ def _problem(question: Question, earlier_record: str | None) -> str | None:
 def _completed(question: Question) -> Question:
     answer = clean_answer(question.answer)
     if not answer and question.answers:
-        answer = Counter(map(clean_answer, filter(str.strip, question.answers))).most_common(1)[0][
-            0
-        ]
+        given = Counter(map(clean_answer, filter(str.strip, question.answers)))
+        answer = given.most_common(1)[0][0]
     correct = question.correct_choice
     if correct < 0 and answer and question.choices:
         choices = [clean_answer(choice) for choice in question.choices]
