@@ -100,7 +100,7 @@ def report(
         if not any(map(planned.is_finished, planned.slots)):  # it would replace a full report
             raise InputError(
                 f"{study}: no run with these settings has finished in {workspace}; give the same "
-                "--set options as to `run`"
+                "--set options as to `run`, or run it again if the study or its data has changed"
             )
         (keeper := Keeper(planned)).record()
         return _reported(planned, keeper)

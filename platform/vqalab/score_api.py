@@ -153,7 +153,8 @@ def _matched(
         if lacking and missing == "error":
             problems.append(
                 f"{file.name}: {len(lacking):,} of {len(known):,} questions are missing: "
-                f"{named(lacking)}. Use --missing wrong to score them 0, or --missing skip."
+                f"{named(lacking)}. If the file is meant to answer only a part, such as a study's "
+                "test set, use --missing skip. --missing wrong scores them 0."
             )
         if extra and not ignore_extra:
             problems.append(

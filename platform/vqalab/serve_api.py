@@ -55,7 +55,9 @@ def serve(
 ) -> None:
     """On a cluster, deploy and return. Otherwise serve until interrupted, and reload on SIGHUP."""
     launch = _launch(target, host, workspace)
+    reloads: queue.SimpleQueue[None] = queue.SimpleQueue()
     if not address:
+        signal.signal(signal.SIGHUP, lambda *_: reloads.put(None))
         require_free(host, port)
         fitted(launch, [local_node()], is_private=True)
     print("Starting…" + " A busy cluster makes this wait." * bool(address), file=sys.stderr)
@@ -70,8 +72,6 @@ def serve(
         start(launch)
         if address:
             return
-        reloads: queue.SimpleQueue[None] = queue.SimpleQueue()
-        signal.signal(signal.SIGHUP, lambda *_: reloads.put(None))
         say(f"Ctrl-C stops; `kill -HUP {os.getpid()}` loads the models again.")
         while True:
             reloads.get()

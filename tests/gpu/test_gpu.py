@@ -69,9 +69,8 @@ def test_features_that_do_not_fit_train_the_same_model(lab, monkeypatch):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 3e-2)])
-def test_the_compiled_hop_has_the_plain_ones_values_and_gradients(dtype, tolerance, monkeypatch):
+def test_the_compiled_hop_has_the_plain_ones_values_and_gradients(dtype, tolerance):
     fused = fused_scores()
-    monkeypatch.setattr("torch._dynamo.config.suppress_errors", False)
     for questions in (64, 37):
         inputs = keys, query, weight = [
             torch.randn(shape, device=DEVICE, requires_grad=True)
@@ -87,6 +86,7 @@ def test_the_compiled_hop_has_the_plain_ones_values_and_gradients(dtype, toleran
             assert (own - expected).norm() < tolerance * expected.norm()
     dropped = [fused(keys.to(dtype), images, query.to(dtype), weight, 0.5) for _ in range(2)]
     assert not dropped[0].equal(dropped[1])
+    assert "Compiled" in dropped[0].grad_fn.name()
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,12 @@ def test_each_way_of_finetuning_learns_what_a_cpu_does(
         pytest.skip("needs two GPUs")
     if backbone != "blip":
         getattr(tiny_backbones, f"write_{backbone}")(lab.folder / backbone)
-    changes = [*changes, f"model.backbone=./{backbone}", "model.image_size=64", "data.scenes=20"]
+    changes = [
+        *changes,
+        f"model.backbone={lab.folder / backbone}",
+        "model.image_size=64",
+        "data.scenes=20",
+    ]
     changes += ["train.epochs=1", "decode.qa-e.max_tokens=3", "decode.q-a.max_tokens=2"]
     lab.study.write_text(UMAE_STUDY)
     expected = trained(lab.twin().compute(*changes), "umae").facts["curve"][0]

@@ -68,3 +68,30 @@ def test_an_unfinished_study_and_mixed_devices_are_said(lab):
         "These results come from different kinds of device: NVIDIA H100, cpu.",
         "1 of 2 runs have not finished.",
     ]
+
+
+def test_a_row_lacks_a_metric_that_one_of_its_runs_lacks(lab):
+    changes = ("model={family: san}", "train.epochs=1", "train.lr=1e-6")
+    first = lab.results(*changes, "seeds=[0]").predictions("san").to_pylist()
+    said = {row["id"]: row["answer"] for row in first}
+    rows = [
+        row | {"choices": list({row["answer"], said.get(row["id"], "neither")})}
+        for row in lab.rows()
+    ]
+    lab.save_rows(rows)
+    results = lab.results(*changes, "seeds=[0, 1]")
+    tested = [own["metrics"] for own in results.records if own["split"] == "test"]
+    assert ["multiple_choice" in own for own in tested] == [True, False]
+    assert "multiple_choice" not in (results.report.parent / "table.csv").read_text()
+    assert any("score.word_vectors" in note for note in results.notes)
+
+
+def test_test_questions_that_train_has_too_are_counted(lab):
+    rows = lab.rows()
+    copies = [
+        row | {"id": f"copy-{n}", "question": row["question"].upper(), "split": "train"}
+        for n, row in enumerate(rows[-7:])
+    ]
+    lab.save_rows(rows + copies)
+    notes = lab.results("model={family: prior}").notes
+    assert any(" 7 test questions are also in train" in note for note in notes)

@@ -140,3 +140,31 @@ def test_a_wrong_override_is_named(load):
         InputError, match=r"--set train\.l=1: train\.l: unknown key; did you mean 'lr'"
     ):
         load(BASE, "train.l=1")
+
+
+def test_null_removes_a_row_with_its_ensembles_and_published_scores(load):
+    text = (
+        BASE
+        + """variants: {a: {}, b: {train.lr: 0.1}, c: {train.lr: 0.2}}
+ensembles: {ab: {members: [a, b]}, ac: {members: [a, c]}}
+published: {source: us, scores: {shapes: {a: 1, b: 2, ab: 3}}}"""
+    )
+    for removed, left in (("variants.b", ["a", "c", "ac"]), ("ensembles.ab", [*"abc", "ac"])):
+        study = load(text, f"{removed}=null")
+        assert [row.variant for row in study.table_rows] == left
+        assert set(study.outline.published.scores["shapes"]) == {"a", "b"} & set(left)
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("lr: 0.1", "'train.lr'"),
+        ("grid: {lr: [0.1]}", "'train.lr'"),
+        ("variants: {a: {question: full}}", "'model.question'"),
+        ("variants: {a: {model: {question: full}}}", "write model.question"),
+        ("variants: {a: {model: {family: 'film.py:Film'}}}", "film:Film"),
+    ],
+)
+def test_a_misplaced_setting_is_shown_its_place(load, text, hint):
+    with pytest.raises(InputError, match=hint):
+        load(BASE + text)

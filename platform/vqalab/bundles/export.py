@@ -43,7 +43,8 @@ def chosen_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
     if waiting := [s for s in slots if not plan.is_finished(s) and not plan.failure_of(s)]:
         raise InputError(
             f"{len(waiting)} of the {len(slots)} runs to choose among are not in "
-            f"{plan.ledger.workspace.root}; `vqalab run` the study first, with the same settings"
+            f"{plan.ledger.workspace.root}; `vqalab run` the study first, with this data and "
+            "the same --set options (`set` in a deployment file)"
         )
     rows = defaultdict(list)
     for slot in filter(plan.is_finished, slots):

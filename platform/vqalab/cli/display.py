@@ -144,7 +144,10 @@ def show_check(report: dict[str, Any]) -> None:
     for place, _, quirk in (line.rpartition(": ") for line in report["quirks"]):
         quirks[quirk].append(place)
     notes += [
-        f"In {len(own):,} records {quirk}; the first is {own[0]}." for quirk, own in quirks.items()
+        f"In {len(own):,} records {quirk}; the first is {own[0]}."
+        if len(own) > 1
+        else f"In {own[0]}, {quirk}."
+        for quirk, own in quirks.items()
     ]
     show(tables, [*notes, f"Bad records: {len(report['problems']):,}."])
 

@@ -87,7 +87,12 @@ def measure(run: Run, model: Pretrained, size: int, layer: int) -> dict[str, Any
     try:
         with torch.inference_mode():
             features = Backbone(model, size, layer)(torch.zeros(1, size, size, 3))
-    except Exception as error:  # timm asserts, indexes and raises in many ways
+    except IndexError:
+        raise InputError(
+            f"features: {model.name} has no layer {layer}; most backbones have 0 to 4, and -1 is "
+            "the last"
+        ) from None
+    except Exception as error:  # timm asserts and raises in many ways
         raise InputError(
             f"features: {model.name} gives no timm feature map at size {size}, layer {layer} "
             f"({type(error).__name__}: {error})"

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqalab.data.entities import read_boxes
+from vqalab.data.formats.table import ignored_columns
 from vqalab.data.images import ImageSet, coco_id, with_images_at_hand
 from vqalab.data.schema import is_labelled
 from vqalab.data.source import Source, read_questions
@@ -36,6 +37,8 @@ def check_datasets(sources: Sequence[Source], images: Path | None) -> dict[str, 
         dataset = source.format if formats.count(source.format) == 1 else str(source.path)
         questions = read_questions(source.format, source.files, report["problems"])
         report["problems"] += [source.gaps[split] for split in source.incomplete]
+        if source.format == "table" and (ignored := ignored_columns(source.files[""]["table"])):
+            report["notes"].append(f"Ignored columns: {', '.join(ignored)}.")
         checked = images is not None or not source.layout.coco
         digests = _image_digests(source, questions, images, report) if checked else {}
         report["quirks"] += _quirks(questions)
@@ -103,5 +106,7 @@ def _quirks(questions: pa.Table) -> Iterator[str]:
                 yield f"{record}: a choice is repeated"
             if not all(answer.strip() for answer in answers):
                 yield f"{record}: one of the answers is empty"
+            if {"true", "false"}.intersection(map(str.lower, answers)):
+                yield f"{record}: true or false is an answer like any other, not yes or no"
             if answers and choices and correct < 0:
                 yield f"{record}: the answer is not among the choices"

@@ -70,10 +70,8 @@ def chosen_by(
     if not others or (predictions.choice and vectors is None):
         return texts, "given"
     if vectors is None:
-        return (
-            None,
-            f"{others:,} answers are not among their choices; --word-vectors would map them",
-        )
+        remedy = "--word-vectors, or a study's score.word_vectors, would map them"
+        return None, f"{others:,} answers are not among their choices; {remedy}"
     name = getattr(vectors, "file", vectors).name  # type: ignore[union-attr]
     return nearest_choices(texts, lists, vectors), f"word vectors ({name})"
 

@@ -46,7 +46,10 @@ def fit_weights(
     for _ in range(_FITTING_STEPS if likelihoods.size else 0):
         weights = weights * (likelihoods / (weights @ likelihoods)).mean(1)
     shown = ", ".join(f"{weight:.2f}" for weight in weights)
-    return {"weights": weights.tolist(), "notes": [f"validation gave the members {shown}"]}
+    return {
+        "weights": weights.tolist(),
+        "notes": [f"validation weighted the members, in order, {shown}"],
+    }
 
 
 def pick_best(run: Run, members: Sequence[Artefact], scores: Sequence[Artefact]) -> None:

@@ -31,6 +31,8 @@ def find_family(name: str, folder: Path) -> type[Family]:
             f"unknown family '{name}'; {nearest_hint(name, FAMILIES)} "
             "(your own is written my_module:MyFamily)"
         )
+    if module.endswith(".py"):
+        raise ValueError(f"name the module without .py: {module.removesuffix('.py')}:{attribute}")
     try:
         family = getattr(import_fresh(module, folder), attribute)
     except Exception as error:  # the user's code can raise anything

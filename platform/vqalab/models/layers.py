@@ -127,6 +127,11 @@ def fused_scores() -> Callable[..., Tensor]:
         joint = (keys[images] + query[:, None]).tanh()
         return (nn.functional.dropout(joint, rate) * weight.to(joint.dtype)).sum(2)
 
-    # Where there is no C compiler or no Triton, it then runs as it is written.
-    torch._dynamo.config.suppress_errors = True
-    return torch.compile(scores, dynamic=True)
+    compiled = torch.compile(scores, dynamic=True)
+
+    def compiled_if_possible(*arguments: Tensor | float) -> Tensor:
+        # A C compiler or Triton may be missing. The option holds only in the thread that sets it.
+        with torch._dynamo.config.patch(suppress_errors=True):
+            return compiled(*arguments)  # type: ignore[arg-type]
+
+    return compiled_if_possible

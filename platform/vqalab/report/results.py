@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vqalab.data.settings import Mix
-from vqalab.errors import InputError, named
+from vqalab.errors import InputError, named, nearest_hint
 from vqalab.report import formats
 from vqalab.report.decoding import Record, same_subset_records, sweep_records
 from vqalab.report.notes import notes_of
@@ -96,6 +96,8 @@ class Results(formats.Displayed):
 
     def predictions(self, variant: str, split: str = "test", **where: Any) -> pa.Table:
         """One run's predictions. `where` picks it by a record's keys, such as `seed`."""
+        if variant not in (variants := {record["variant"] for record in self.records}):
+            raise InputError(f"no finished variant '{variant}'; {nearest_hint(variant, variants)}")
         wanted = {"variant": variant, "split": split, **where}
         found = [r for r in self.records if all(r.get(key) == v for key, v in wanted.items())]
         if len(found) != 1:

@@ -95,7 +95,9 @@ class Scores(Displayed):
                 if key not in _GAPS
             )
             notes.append(f"{protocol[0].upper()}{protocol[1:]}.")
-            notes += [f"No {metric}: {reason}." for metric, reason in own.absent.items()]
+            for metric, reason in own.absent.items():
+                is_common = all(other.absent.get(metric) == reason for other in self.evaluations)
+                notes.append(f"No {metric}{'' if is_common else f' in {name}'}: {reason}.")
             if left_out := own.counts["questions"] - own.counts.get(
                 "accuracy", own.counts["questions"]
             ):
@@ -121,10 +123,15 @@ class Scores(Displayed):
             )
         return self.evaluations[0]
 
+    @property
+    def _normalizing_changes_nothing(self) -> bool:
+        scores = (own.metrics for own in self.evaluations)
+        return all(own.get("accuracy") == own.get("accuracy_normalized") for own in scores)
+
     def _answers(self) -> Table:
         wanted = [*METRICS, "answer_bertscore"]
         given = [{m: v for m, v in own.metrics.items() if m in wanted} for own in self.evaluations]
-        if all(own.get("accuracy") == own.get("accuracy_normalized") for own in given):
+        if self._normalizing_changes_nothing:
             wanted.remove("accuracy_normalized")
         if all(len(own.keys() & ANSWER_TYPE_METRICS) < 2 for own in given):
             wanted = [metric for metric in wanted if metric not in ANSWER_TYPE_METRICS]
@@ -172,6 +179,7 @@ class Scores(Displayed):
                 p_value(row["p"]),
             ]
             for row in self.comparisons
+            if row["metric"] != "accuracy_normalized" or not self._normalizing_changes_nothing
         ]
         header = ["File", "Metric", "Questions", "Δ", "p (Holm)"]
         return Table(f"Paired differences from {self.names[0]}", header, rows, text_columns=2)

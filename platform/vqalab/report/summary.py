@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,7 +33,7 @@ class RowSummary:
     cells: list[Cell] = field(default_factory=list)
     """The finished ones."""
     test: dict[str, Estimate] = field(default_factory=dict)
-    """By metric, as are the differences, whose p-values are Holm-corrected."""
+    """Of the metrics that every run has, as are the differences, whose p is Holm-corrected."""
     differences: dict[str, Estimate] = field(default_factory=dict)
     validation: dict[str, float] = field(default_factory=dict)
     """Mean accuracy, by the part's name."""
@@ -60,6 +62,9 @@ class RowSummary:
     def scored(self, cell: Cell) -> dict[str, Scored]:
         """By the part's name."""
         return {own.part: own for own in cell.scored if own.member.settings == self.data}
+
+    def test_facts(self, plan: Plan) -> list[dict[str, Any]]:
+        return [plan.ledger.artefact(self.scored(cell)[TEST].score).facts for cell in self.cells]
 
 
 def summarise(plan: Plan) -> list[RowSummary]:
@@ -111,7 +116,9 @@ def _estimate(block: Sequence[RowSummary], plan: Plan) -> None:
         for metric, other in kept[summary.baseline].items() if summary.baseline else ():
             if pairs := paired(samples.get(metric, []), other):
                 summary.differences[metric] = estimate(pairs, reuse)
-        _add_means(summary, plan)
+        summary.by_split = _by_split(samples.get("accuracy", []))
+        summary.validation = _validation(summary, plan)
+        summary.explanations = _explanations(summary, plan)
     _correct([summary for summary in block if summary.baseline])
 
 
@@ -123,25 +130,36 @@ def _correct(compared: Sequence[RowSummary]) -> None:
                 summary.differences[metric] = replace(summary.differences[metric], p=p)
 
 
-def _add_means(summary: RowSummary, plan: Plan) -> None:
+def _by_split(samples: Sequence[Sample]) -> dict[int | None, float]:
+    scores = defaultdict(list)
+    for sample in samples:
+        split_seed, _ = cast(tuple[int | None, str], sample.split)
+        scores[split_seed].append(sample.totals.sum() / sample.counts.sum())
+    return {split_seed: fmean(own) for split_seed, own in scores.items()}
+
+
+def _validation(summary: RowSummary, plan: Plan) -> dict[str, float]:
+    """From the credits, since a mean of rounded scores can be off in its last place."""
     scores: dict[str, dict[int | None, list[float]]] = defaultdict(lambda: defaultdict(list))
-    tested = []
     for cell in summary.cells:
         for part, own in summary.scored(cell).items():
-            facts = plan.ledger.artefact(own.score).facts
-            scores[part][cell.split_seed].append(facts["metrics"]["accuracy"])
-            if part == TEST:
-                counted = {"questions": n} if (n := facts["counts"].get("explanations")) else {}
-                tested.append(facts["metrics"] | counted)
-    for name in ("answer_bertscore", "questions", *ORDER) if tested else ():
-        if all(name in metrics for metrics in tested):
-            summary.explanations[name] = estimate_over_runs([metrics[name] for metrics in tested])
-    for part, by_split in scores.items():
-        means = {split: float(np.mean(values)) for split, values in by_split.items()}
-        if part == TEST:
-            summary.by_split = means
-        else:
-            summary.validation[part] = float(np.mean(list(means.values())))
+            if part != TEST:
+                credits = credits_of(plan.ledger.artefact(own.score).table("scores"), "accuracy")
+                scores[part][cell.split_seed].append(100 * credits["credit"].to_numpy().mean())
+    return {part: fmean(map(fmean, by_split.values())) for part, by_split in scores.items()}
+
+
+def _explanations(summary: RowSummary, plan: Plan) -> dict[str, Estimate]:
+    runs = []
+    for facts in summary.test_facts(plan):
+        counted = {"questions": n} if (n := facts["counts"].get("explanations")) else {}
+        headline = facts["explanations"].get(facts["protocol"].get("explanations"), {})
+        runs.append(facts["metrics"] | headline.get("unrounded", {}) | counted)
+    return {
+        name: estimate_over_runs([run[name] for run in runs])
+        for name in ("answer_bertscore", "questions", *ORDER)
+        if runs and all(name in run for run in runs)
+    }
 
 
 class _SampleReader:
@@ -169,4 +187,5 @@ class _SampleReader:
                 totals = np.bincount(image_of, 100 * credits["credit"].to_numpy())
                 split = (cell.split_seed, questions)
                 samples[metric].append(Sample(split, cell.seed, images, totals, counts))
-        return samples
+        # A mean over the runs that have a metric would leave out the worse ones.
+        return {metric: own for metric, own in samples.items() if len(own) == len(summary.cells)}

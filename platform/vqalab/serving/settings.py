@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from vqalab.bundles.format import BEST
 from vqalab.bundles.views import DEFAULT_CACHE_MB
@@ -28,6 +28,13 @@ class ModelSource(Settings):
     @classmethod
     def _bare_bundle(cls, value: Any) -> Any:
         return {"bundle": value} if isinstance(value, str) else value
+
+    @field_validator("set", mode="before")
+    @classmethod
+    def _as_options(cls, value: Any) -> Any:
+        if not isinstance(value, list):
+            raise ValueError('expected a list of --set options, as in ["seeds=[0]"]')
+        return value
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -43,14 +43,35 @@ def read_document(file: Path, _children: Sequence[Path] = ()) -> Document:
 
 
 def revised(study: Document, changes: Document) -> Document:
-    """`overlaid`, except that replacing the variants takes along what was about them."""
+    """`overlaid`, except that a row can be removed, and takes along what was about it."""
+    for block in ("ensembles", "variants"):
+        for name in list(rows) if isinstance(rows := study.get(block), dict) else ():
+            if changes.get(key := f"{block}.{name}", ()) is None:
+                changes = _without(changes, key)
+                study = _with_only(study, _without(study.get("variants"), name), name)
     if isinstance(kept := changes.get("variants", ()), dict | None):
-        study = {key: value for key, value in study.items() if key != "published"}
-        ensembles = study.get("ensembles")
-        if isinstance(ensembles, dict):
-            whole = {name: own for name, own in ensembles.items() if _fits(own, kept or {})}
-            study = study | {"ensembles": whole}
+        study = _with_only(_without(study, "published"), kept)
     return overlaid(study, changes)
+
+
+def _with_only(study: Document, variants: Any, removed: str | None = None) -> Document:
+    """With these variants, and the ensembles and published scores that are left a meaning."""
+    study, gone = study | {"variants": variants}, [removed]
+    if isinstance(ensembles := study.get("ensembles"), dict):
+        if removed not in ensembles:
+            gone += [name for name, own in ensembles.items() if not _fits(own, variants or {})]
+        study["ensembles"] = _without(ensembles, *gone)
+    published = study.get("published")
+    if isinstance(published, dict) and isinstance(scores := published.get("scores"), dict):
+        left = {dataset: _without(own, *gone) for dataset, own in scores.items()}
+        study["published"] = published | {"scores": left}
+    return study
+
+
+def _without(block: Any, *keys: str | None) -> Any:
+    if not isinstance(block, dict):
+        return block
+    return {key: value for key, value in block.items() if key not in keys}
 
 
 def _fits(ensemble: Any, variants: Document) -> bool:

@@ -109,7 +109,10 @@ class RecipeReader:
         values = dict(checker.mapping(["model"], checker.document["model"]))
         name = values.pop("family", None)
         if not isinstance(name, str):
-            raise checker.error(["model"], f"needs a 'family', one of {', '.join(FAMILIES)}")
+            cause = f"needs a 'family', one of {', '.join(FAMILIES)}"
+            if values:
+                cause += f". To change one value of another block, write model.{next(iter(values))}"
+            raise checker.error(["model"], cause)
         source = (str(name), folder_of(name))
         if source not in self.families:
             try:

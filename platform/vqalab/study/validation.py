@@ -5,12 +5,17 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from vqalab.data.settings import DataSettings, FeatureSettings
 from vqalab.decoding.settings import DecodeSettings
 from vqalab.errors import InputError, nearest_hint
+from vqalab.metrics.settings import ScoreSettings
+from vqalab.models.families import FAMILIES
 from vqalab.study.document import Document, place_of
+from vqalab.training.settings import TrainSettings
 
 Block = TypeVar("Block", bound=BaseModel)
 KeyPath = Sequence[str | int]
+_BARE_PLACES: list[KeyPath] = [[], ["grid"], ["search", "space"]]  # where a key needs its block
 
 
 class Checker:
@@ -23,7 +28,11 @@ class Checker:
         return InputError(f"{place}: {key}: {cause}" if key else f"{place}: {cause}")
 
     def unknown(self, path: KeyPath, valid: Iterable[str]) -> InputError:
-        return self.error(path, f"unknown key; {nearest_hint(str(path[-1]), valid)}")
+        name, is_study = str(path[-1]), "models" not in self.document
+        if is_study and path[:-1] in _BARE_PLACES and (homes := _blocks_with(name)):
+            valid = [f"{block}.{name}" for block in homes]
+            return self.error(path, f"unknown key; did you mean {' or '.join(map(repr, valid))}?")
+        return self.error(path, f"unknown key; {nearest_hint(name, valid)}")
 
     def mapping(self, path: KeyPath, value: Any) -> Document:
         if value is not None and not isinstance(value, dict):
@@ -60,6 +69,17 @@ class Checker:
         return self.error(
             full, f"{message[0].lower()}{message[1:]}, not {_shown(problem['input'])}"
         )
+
+
+def _blocks_with(name: str) -> list[str]:
+    kinds: dict[str, Iterable[type[BaseModel]]] = {
+        "data": [DataSettings],
+        "features": [FeatureSettings],
+        "model": FAMILIES.values(),
+        "train": [TrainSettings],
+        "score": [ScoreSettings],
+    }
+    return [block for block, own in kinds.items() if any(name in _fields(kind) for kind in own)]
 
 
 def fields_at(kind: type[BaseModel], path: KeyPath) -> list[str]:

@@ -1,6 +1,7 @@
 """A user's own table of questions."""
 
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,11 @@ _SPLITS = {
     "test": "test",
     "testing": "test",
 }
+_REQUIRED = [["image"], ["question"]]
+_COLUMNS = {
+    *ID_COLUMNS, "image", "question", "answer", "answers", "question_type", "split", "choices",
+    "explanations",
+}  # fmt: skip
 _TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 
 
@@ -35,7 +41,7 @@ def find_file(path: Path) -> File:
 
 def questions(split: str, files: Mapping[str, File], problems: list[str]) -> Iterator[Question]:
     file = files["table"]
-    records = list(read_records(file, [["image"], ["question"]], problems))
+    records = list(read_records(file, _REQUIRED, problems))
     columns = {name for _, values in records for name, value in values.items() if value != ""}
     if records and not (columns & {"answer", "answers"} and columns >= {"image", "question"}):
         raise InputError(
@@ -59,6 +65,16 @@ def questions(split: str, files: Mapping[str, File], problems: list[str]) -> Ite
             )
         except ValueError as error:
             problems.append(f"{record}: {error}")
+
+
+def ignored_columns(file: File) -> list[str]:
+    """Those of the first record, each with the column that it may stand for."""
+    _, values = next(read_records(file, _REQUIRED, []), ("", {}))
+    return [
+        name + "".join(f" (not {near})" for near in get_close_matches(name, _COLUMNS, 1, 0.85))
+        for name in values
+        if name and name not in _COLUMNS
+    ]
 
 
 def _answers(values: dict[str, Any]) -> list[str]:

@@ -1,0 +1,94 @@
+"""What a reader must know of the data behind the tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL, Part
+from vqalab.data.schema import with_column
+from vqalab.data.settings import MixedData
+from vqalab.report.summary import RowSummary
+from vqalab.report.table import on_split
+from vqalab.study.data import Member
+
+_FEW_QUESTIONS = 100
+_PART_TITLES = {
+    TRAIN: "train",
+    VAL: "validation",
+    CHANGED_VAL: "changed-prior validation",
+    TEST: "test",
+}
+
+
+def data_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
+    cells = (cell for summary in summaries for cell in summary.cells)
+    for data, split_seed in dict.fromkeys((cell.data, cell.split_seed) for cell in cells):
+        for member in data.members:
+            yield from _member(member, split_seed if member.settings.resplit else None)
+        if (choosing := data.split.validation[0].size) < _FEW_QUESTIONS:
+            yield f"Epochs and settings were chosen on only {choosing} validation questions."
+    yield from (f"† {summary.caveat}." for summary in summaries if summary.caveat)
+    yield from _coverage(summaries)
+
+
+def _coverage(summaries: Sequence[RowSummary]) -> Iterator[str]:
+    splits = defaultdict(set)
+    for member in (own for s in summaries for cell in s.cells for own in cell.data.members):
+        if member.settings.resplit and member.settings.is_tested:
+            splits[member.settings].add(member.split)
+    for settings, own in splits.items():
+        if len(own) > 1:
+            ids = pa.concat_tables(split.test.select("id").read() for split in own)["id"]
+            artefact = next(iter(own)).artefact
+            labelled = _PART_TITLES.keys() & artefact.facts["parts"]
+            total = artefact.facts["unused"] + sum(Part(artefact, name).size for name in labelled)
+            share = 100 * len(ids.unique()) / total
+            yield f"The {len(own)} test splits together hold {share:.1f}% of {settings.label}."
+
+
+def _member(member: Member, split_seed: int | None) -> Iterator[str]:
+    settings, facts = member.settings, member.split.artefact.facts
+    used = {
+        part: settings.is_tested if part == TEST else settings.is_trained for part in _PART_TITLES
+    }
+    sizes = ", ".join(
+        f"{Part(member.split.artefact, part).size:,} {title}"
+        for part, title in _PART_TITLES.items()
+        if part in facts["parts"] and used[part]
+    )
+    note = f"Questions of {settings.label}{on_split(split_seed)}: {sizes}"
+    note += f", {facts['unused']:,} unused." if facts["unused"] else "."
+    if coverage := facts.get("coverage"):
+        note += (
+            f" Train with validation covers {coverage['question_words']}% of test's "
+            f"question words, and its top 1,000 answers {coverage['answers']}% of test's."
+        )
+        if CHANGED_VAL not in facts["parts"]:
+            note += " Train had no group to spare, so ordinary validation made the choices."
+    if overlap := facts.get("val_images_in_train"):
+        note += f" {overlap:,} images of the data's own validation split are also in train."
+    if all(used.values()) and (leaked := _test_questions_in_train(member)):
+        note += f" {leaked:,} test questions are also in train, so scores may be high."
+    if member.overlap and isinstance(settings, MixedData):
+        fate = "were dropped" if settings.overlap == "drop" else "were kept, so scores may be high"
+        note += (
+            f" {member.overlap:,} of train and validation are on photos that another dataset holds "
+            f"out, and {fate}."
+        )
+    yield note
+    if facts.get("unanswered") and settings.leaderboard and settings.is_tested:
+        yield "No leaderboard file: some of the unlabelled split's images were not found."
+
+
+def _test_questions_in_train(member: Member) -> int:
+    """In a table's own split. Ours and the official ones keep photos or groups apart."""
+    if member.settings.format != "table" or member.settings.resplit:
+        return 0
+    names = ["image", "question"]
+    test, train = (
+        with_column(rows := part.select(*names).read(), "question", pc.utf8_lower(rows["question"]))
+        for part in (member.split.test, member.split.train)
+    )
+    return test.join(train, names, join_type="left semi").num_rows
