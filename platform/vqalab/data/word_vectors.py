@@ -184,8 +184,10 @@ def _encoder(model: Pretrained) -> tuple[Any, Any]:
     import transformers
 
     from vqalab.loading import load_whole
+    from vqalab.precision import prepare_for_inference
 
     encoder = load_whole(transformers.AutoModel, folder := model.folder())
     if encoder.config.is_encoder_decoder:
         encoder = encoder.get_encoder()
+    prepare_for_inference(encoder, "float32")
     return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False), encoder
