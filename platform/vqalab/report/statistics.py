@@ -150,7 +150,7 @@ def _half_width(sources: Sequence[_Source], alpha: float) -> float:
 
 
 def _p_value(mean: float, sources: Sequence[_Source]) -> float:
-    """The level at which the interval just reaches zero, by bisection."""
+    """The level at which the interval just reaches zero. SciPy's solvers are slow to import."""
     if abs(mean) < _SMALLEST_P:
         return 1.0
     low, high = math.log(_SMALLEST_P), 0.0

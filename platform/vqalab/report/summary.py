@@ -134,7 +134,7 @@ def _by_split(samples: Sequence[Sample]) -> dict[int | None, float]:
     scores = defaultdict(list)
     for sample in samples:
         split_seed, _ = cast(tuple[int | None, str], sample.split)
-        scores[split_seed].append(sample.totals.sum() / sample.counts.sum())
+        scores[split_seed].append(sample.mean)
     return {split_seed: fmean(own) for split_seed, own in scores.items()}
 
 
