@@ -1,19 +1,17 @@
 """Getting images' features to the device before a step needs them."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from vqalab.models.read_ahead import ReadAhead
 from vqalab.training.batching import batches
 from vqalab.transfer import to_device
 
-_BATCHES_AHEAD = 4
 _IMAGES_PER_COPY = 512
 # The rest is for the network, and for the validation images.
 _SHARE_OF_MEMORY = 0.6
@@ -25,9 +23,7 @@ class FeatureFeed:
     def __init__(self, grids: Any, rows: np.ndarray, device: str) -> None:
         self._grids, self._rows, self._device = grids, rows, device
         self._resident: Tensor | None = None
-        self._expected: Iterator[np.ndarray] = iter(())
-        self._ahead: deque[tuple[np.ndarray, Future[Tensor]]] = deque()
-        self._readers = ThreadPoolExecutor(_BATCHES_AHEAD)
+        self._reads = ReadAhead(partial(_read, grids, rows, device))
 
     @property
     def is_resident(self) -> bool:
@@ -49,31 +45,20 @@ class FeatureFeed:
         self._resident = resident
 
     def expect(self, upcoming: Iterable[np.ndarray]) -> None:
-        """The images that will be asked for next, batch by batch."""
-        self._ahead.clear()
-        self._expected = iter(() if self.is_resident else upcoming)
-        self._read_ahead()
+        self._reads.expect(() if self.is_resident else upcoming)
 
     def __getitem__(self, images: np.ndarray) -> Tensor:
         if self._resident is not None:
             return self._resident[to_device(images, self._device)]
-        if self._ahead and np.array_equal(self._ahead[0][0], images):
-            read = self._ahead.popleft()[1].result()
-            self._read_ahead()
-        else:
-            read = self._read(images)
-        return read.to(self._device, non_blocking=True)
+        return self._reads[images].to(self._device, non_blocking=True)
 
-    def _read_ahead(self) -> None:
-        for images in islice(self._expected, _BATCHES_AHEAD - len(self._ahead)):
-            self._ahead.append((images, self._readers.submit(self._read, images)))
 
-    def _read(self, images: np.ndarray) -> Tensor:
-        read = torch.from_numpy(self._grids[self._rows[images]])
-        if self._device == "cpu":
-            return read
-        with torch.cuda.device(self._device):  # a new thread would start a context on GPU 0
-            return read.pin_memory()
+def _read(grids: Any, rows: np.ndarray, device: str, images: np.ndarray) -> Tensor:
+    read = torch.from_numpy(grids[rows[images]])
+    if device == "cpu":
+        return read
+    with torch.cuda.device(device):  # a new thread would start a context on GPU 0
+        return read.pin_memory()
 
 
 def room_on(device: str, share: float) -> float:

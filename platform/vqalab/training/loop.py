@@ -26,9 +26,9 @@ from vqalab.training.weights import are_finite, gathered, learned
 from vqalab.training.workers import Workers
 
 WEIGHTS = "weights.safetensors"
-# Steps between looks at the clock, which workers must take together. A pretrained network's
-# steps are so long that it looks at each.
+# Steps between looks at the clock, for which workers wait for each other and for their GPUs.
 _CLOCK_STEPS = 20
+_PRETRAINED_CLOCK_PASSES = {"cpu": 1, "cuda": 5}
 
 
 class Objective(Protocol):
@@ -139,7 +139,9 @@ class _Trainer:
             Optimizer(network, settings, total_steps, run.device),
         )
         self.masks = MaskPool(settings.dropout, run.seed)
-        self.clock_steps = 1 if blocks else _CLOCK_STEPS
+        passes = _PRETRAINED_CLOCK_PASSES[torch.device(run.device).type]
+        pretrained_steps = math.ceil(passes / run.tuning.gradient_accumulation)
+        self.clock_steps = pretrained_steps if blocks else _CLOCK_STEPS
         self.saved_at = time.monotonic()
 
     def train_epoch(self, epoch: int) -> float:

@@ -58,7 +58,7 @@ def decode_part(
     device, decode_batch = runs[0].device, runs[0].tuning.decode_batch
     network = restore(design, load_file(weights / WEIGHTS) if weights else {}, device, precision)
     generator = Generator(design, network, decode_batch)
-    sights = Sights(inputs, precision, images_per_batch(design.backbone, device))
+    sights = Sights(network, inputs, precision, images_per_batch(design.backbone, device))
     table = inputs["rows"].read().combine_chunks()
     earlier = answers.table("predictions").sort_by("id") if answers else table.select(["id"])
     objects = inputs.get("objects") and inputs["objects"].of(table["image"].to_pylist())
@@ -83,10 +83,12 @@ def decode_part(
         writers = [
             stack.enter_context(TableWriter(run.output / "predictions.parquet")) for run in runs
         ]
-        for rows in batches(by_image(np.arange(table.num_rows), sights.image_of), max(size, 1)):
+        in_order = batches(by_image(np.arange(table.num_rows), sights.image_of), max(size, 1))
+        sights.expect(in_order)
+        for rows in in_order:
             given = earlier.take(rows)
             batch = list(map(asked, rows, table.take(rows).to_pylist(), given.to_pylist()))
-            replies = generator.reply(task, dataset, batch, sights.of(network, rows), settings)
+            replies = generator.reply(task, dataset, batch, sights.of(rows), settings)
             for writer, counts, own in zip(writers, mishaps, replies, strict=True):
                 new = pa.Table.from_pylist(own.rows, schema)
                 writer.append(

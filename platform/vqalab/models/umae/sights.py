@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +12,11 @@ import torch
 from torch import Tensor
 
 from vqalab.data.features import FEATURES
+from vqalab.data.pictures import Picture
 from vqalab.data.shards import ImageBatch
 from vqalab.errors import InputError
 from vqalab.models.family import Inputs
+from vqalab.models.read_ahead import ReadAhead
 from vqalab.models.umae.backbones.base import Backbone
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.precision import autocast, prepare_for_inference
@@ -53,34 +56,52 @@ def extract(run: Run, source: BackboneSource, precision: str, images: ImageBatch
 class Sights:
     """For the rows of one part."""
 
-    def __init__(self, inputs: Inputs, precision: str, at_once: int | None = None) -> None:
+    def __init__(
+        self, network: Backbone, inputs: Inputs, precision: str, at_once: int | None = None
+    ) -> None:
         """Training sees a batch's pictures at once, since FSDP's workers must call alike."""
-        self._at_once = at_once
-        self._pictures, self._stored = inputs.get("pictures"), inputs.get("sights")
-        self._dtype = getattr(torch, precision)
+        self._network, self._at_once, self._dtype = network, at_once, getattr(torch, precision)
+        pictures, stored = inputs.get("pictures"), inputs.get("sights")
         self.image_of: np.ndarray | None = None
         """Each row's picture, numbered within the part."""
-        if self._pictures is not None:
-            encoded = pa.array(self._pictures.ids).dictionary_encode()
-            self.image_of, self._ids = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
-            self._stored_rows = self._stored.rows_of(self._ids) if self._stored else np.arange(0)
+        if pictures is None:
+            return
+        encoded = pa.array(pictures.ids).dictionary_encode()
+        self.image_of, ids = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+        self._is_stored = bool(stored)
+        self._reads = ReadAhead[Any](
+            partial(_stored, stored.grids, stored.rows_of(ids))
+            if stored
+            else partial(_pixels, network, [pictures.by_id[own] for own in ids])
+        )
 
-    def of(
-        self, network: Backbone, rows: Sequence[int] | np.ndarray
-    ) -> tuple[Tensor | None, np.ndarray]:
+    def expect(self, upcoming: Iterable[np.ndarray]) -> None:
+        """The rows of the next batches."""
+        if (image_of := self.image_of) is not None:
+            self._reads.expect(np.unique(image_of[rows]) for rows in upcoming)
+
+    def of(self, rows: Sequence[int] | np.ndarray) -> tuple[Tensor | None, np.ndarray]:
         """Those of the rows' distinct pictures, and which of them each row has."""
-        if self._pictures is None or self.image_of is None:
+        if self.image_of is None:
             return None, np.zeros(len(rows), int)
         images, own = np.unique(self.image_of[rows], return_inverse=True)
-        if self._stored:
-            stored = self._stored.grids[self._stored_rows[images]]
-            return network.tensor(stored).view(self._dtype), own
-        pictures = [self._pictures.by_id[self._ids[image]] for image in images]
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            pixels = list(pool.map(lambda own: network.pixels(own.load()), pictures))
-        size = self._at_once or len(pixels)
-        pieces = [seen(network, pixels[n : n + size]) for n in range(0, len(pixels), size)]
+        network, read = self._network, self._reads[images]
+        if self._is_stored:
+            return network.tensor(read).view(self._dtype), own
+        size = self._at_once or len(read)
+        pieces = [seen(network, read[n : n + size]) for n in range(0, len(read), size)]
         return torch.cat(pieces), own
+
+
+def _stored(grids: Any, rows: np.ndarray, images: np.ndarray) -> np.ndarray:
+    return grids[rows[images]]
+
+
+def _pixels(
+    network: Backbone, pictures: Sequence[Picture], images: np.ndarray
+) -> list[dict[str, Tensor]]:
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(lambda image: network.pixels(pictures[image].load()), images))
 
 
 def _stored_as(precision: str) -> torch.dtype:

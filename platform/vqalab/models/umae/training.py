@@ -1,7 +1,7 @@
 """The stage that finetunes UMAE."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,9 +42,9 @@ def train_umae(
     network = build(design)
     network.set_dropout(settings.dropout)
     cast_frozen_layers(network, settings.precision)
-    prompter = Prompter(design, network)
+    prompter, tasks = Prompter(design, network), list(design.prompts)
     first, *others = (
-        Instances(own, list(design.prompts), prompter, settings.precision, max_output_tokens)
+        Instances(own, tasks, prompter, Sights(network, own, settings.precision), max_output_tokens)
         for own in (train, *validation)
     )
     first.label_smoothing = label_smoothing
@@ -80,12 +80,12 @@ class Instances:
         inputs: Inputs,
         tasks: Sequence[Task],
         prompter: Prompter,
-        precision: str,
+        sights: Sights,
         max_output_tokens: int,
     ) -> None:
         self._table = table = inputs["rows"].read().combine_chunks()
         self._tasks, self._prompter, self._longest = tasks, prompter, max_output_tokens
-        self._sights = Sights(inputs, precision)
+        self._sights = sights
         self._objects = inputs.get("objects") and inputs["objects"].of(table["image"].to_pylist())
         counts = [
             1 if task == ANSWER else pc.list_value_length(table["explanations"]).to_numpy()
@@ -111,6 +111,9 @@ class Instances:
                 )
         return Survey(tokens / max(len(self.training_rows), 1), losses)
 
+    def expect(self, upcoming: Iterable[np.ndarray], gpu_share: float) -> None:
+        self._sights.expect(self._question[rows] for rows in upcoming)
+
     def batch(self, rows: np.ndarray, noise: Noise) -> Batch:
         numbers: dict[tuple[int, tuple[int, ...]], int] = {}
         prompt_of, outputs = [], []
@@ -122,7 +125,7 @@ class Instances:
 
     def loss(self, network: Backbone, batch: Batch) -> Tensor:
         """Scaled so that its mean over instances is the mean over tokens."""
-        read = network.read(*self._sights.of(network, batch.questions), batch.prompts)
+        read = network.read(*self._sights.of(batch.questions), batch.prompts)
         losses = output_losses(network, read, batch.prompt_of, batch.outputs, self.label_smoothing)
         return losses / self.survey.mean_output_tokens
 

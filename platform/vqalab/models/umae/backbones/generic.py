@@ -6,6 +6,7 @@ the model computes from pixels, and refuses a model for which it does not.
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,8 @@ class Generic(Backbone):
     def __init__(self, model: Any, processor: Any, image_size: int) -> None:
         super().__init__()
         self.model, self._processor, self._size = model, processor, (image_size, image_size)
+        # Other threads prepare images, and a tokenizer keeps the options of its last call.
+        self._for_images = deepcopy(processor)
         self._lead, closing = reply_frame(processor)
         own_ends = np.ravel(
             model.generation_config.eos_token_id or processor.tokenizer.eos_token_id
@@ -89,7 +92,7 @@ class Generic(Backbone):
     def pixels(self, image: Image.Image) -> dict[str, Tensor]:
         # At one size, every image takes the same tokens.
         square = image.resize(self._size, Image.Resampling.BICUBIC)
-        inputs = processed(self._processor, square, _PROBE)
+        inputs = processed(self._for_images, square, _PROBE)
         return {name: inputs[name] for name in self._pixel_names}
 
     def see(self, **pixels: Tensor) -> Tensor:
