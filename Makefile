@@ -8,7 +8,7 @@ quickstart: $(INSTALLED)
 	$(BIN)/vqalab run ablations/quickstart.yaml
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 25
 
 test-gpu: $(INSTALLED)
 	VQALAB_TEST_DEVICE=cuda $(BIN)/pytest tests/gpu

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,9 @@ from vqalab.metrics.text.java import what_is_missing
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+# A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # For the tests' own S3 server. Set here, since Ray's workers inherit it when Ray starts.
 S3_KEY = {"accessKey": "test", "secretKey": "only-for-tests"}

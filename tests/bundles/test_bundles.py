@@ -187,7 +187,7 @@ def test_ask_answers_without_ray(lab, bundles, scene):
 
 
 def test_a_zero_shot_studys_best_is_chosen_on_its_training_sets_validation(lab):
-    table = "{format: table, path: data/questions.jsonl, use: train}"
+    table = f"{{format: table, path: {lab.folder}/data/questions.jsonl, use: train}}"
     lab.add("variants: {idle: {train.lr: 1e-9}, learning: {}}")
     mix = f"data={{a: {table}, b: {{format: shapes, scenes: 90, use: test}}}}"
     overrides = (mix, f"model={SAN}")

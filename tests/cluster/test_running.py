@@ -82,15 +82,18 @@ def test_two_workers_train_the_model_that_one_does(lab):
         assert two.facts["curve"][-1] == pytest.approx(one.facts["curve"][-1], rel=1e-4)
 
 
-def test_eight_trials_on_ray_train_all_end_and_leak_nothing(lab):
+@pytest.mark.parametrize("trials", [2, pytest.param(8, marks=pytest.mark.long)])
+def test_trials_on_ray_train_all_end_and_leak_nothing(lab, trials):
     """Pitfall 18."""
     import ray
 
     lab.add(f"variants: {{san: {{model: {SAN}}}}}\nresources.workers: 2")
     space = "{train.lr: {loguniform: [1e-4, 1e-1]}}"
-    results = lab.run(f"search={{space: {space}, trials: 8, rungs: 2, halving_factor: 8}}")
+    halving = f"trials: {trials}, rungs: 2, halving_factor: {trials}"
+    results = lab.run(f"search={{space: {space}, {halving}}}")
     assert not results.failures
-    assert sorted(trial["rung"] for trial in results.searches[0]["trials"]) == [0] * 7 + [1]
+    rungs = sorted(trial["rung"] for trial in results.searches[0]["trials"])
+    assert rungs == [0] * (trials - 1) + [1]
     groups = ray.util.placement_group_table().values()
     assert not [g for g in groups if g["state"] != "REMOVED" and g["bundles"][0].get("CPU")]
     assert not list((lab.workspace / "checkpoints").iterdir())

@@ -91,7 +91,7 @@ def test_transformers_give_a_grid_of_regions_too(tmp_path, architecture, size, s
 
 
 def test_a_layer_that_the_backbone_lacks_is_refused(lab):
-    with pytest.raises(InputError, match="no timm feature map at size 48, layer 9"):
+    with pytest.raises(InputError, match="has no layer 9"):
         lab.plan("features.layer=9")
 
 

@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,7 @@ from tests import tiny_backbones as tiny
 from tests.lab import computed, trained, weights
 from vqalab.cluster.hardware import Allocation
 from vqalab.cluster.tasks import attempt
+from vqalab.models.umae import sights
 from vqalab.models.umae.network import build, restore
 from vqalab.precision import autocast
 from vqalab.store.job import Job, Tuning
@@ -51,6 +53,18 @@ def test_each_way_of_finetuning_changes_just_its_own_weights(umae, backbone):
     assert all("lora_" in name for name in lora.keys() - {"prompt_embeddings"})
     assert all(own.any() for own in lora.values())
     assert all(map(plan.is_finished, plan.slots))
+
+
+def test_no_step_of_training_or_decoding_waits_to_read_its_own_pictures(umae, monkeypatch):
+    readers, read = [], sights._pixels
+
+    def noted(*arguments):
+        readers.append(threading.current_thread())
+        return read(*arguments)
+
+    monkeypatch.setattr(sights, "_pixels", noted)
+    umae.compute(*STILL, "data.scenes=20", "train.lr=0.04", "resources.gradient_accumulation=2")
+    assert len(readers) > 4 and threading.current_thread() not in readers
 
 
 @pytest.mark.parametrize("backbone", ["blip", "ofa", "florence"])
@@ -99,7 +113,20 @@ def test_paused_training_continues_exactly(umae):
 
 
 @pytest.mark.usefixtures("ray_running")
-@pytest.mark.parametrize("fsdp", ["false", "true"])
+def test_two_workers_with_fsdp_train_the_model_that_one_does(umae):
+    plan = umae.twin().plan(*STILL)
+    stage = plan.slots[0].cell.trained["umae"]
+    plan.ledger.compute_all_here(stage.needs)
+    tuning = Tuning(checkpoint_seconds=0, gradient_accumulation=2, fsdp=True)
+    job = Job.of(stage, workspace=plan.ledger.workspace, tuning=tuning)
+    assert attempt(job, Allocation(2, 1, 0, 1)) == {stage.key: None}
+    artefact = stage.open(plan.ledger.workspace)
+    assert artefact.facts["workers"] == 2
+    assert_close(learnt(umae, *STILL), weights(artefact))
+
+
+@pytest.mark.usefixtures("ray_running")
+@pytest.mark.parametrize("fsdp", ["false", pytest.param("true", marks=pytest.mark.long)])
 def test_two_workers_train_and_decode_what_one_does(umae, fsdp):
     """Pitfall 2."""
     shared = (*STILL, "decode.qa-e={strategy: nucleus, p: 0.9}")
