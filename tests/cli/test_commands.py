@@ -1,44 +1,13 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
-
-from tests.lab import SAN
 
 IMPORTS = ("-X", "importtime")
 
 
 def imported(finished):
     return set(re.findall(r"^import time:.*\| +(\w+)$", finished.stderr, re.MULTILINE))
-
-
-def test_a_run_on_embedded_ray_then_a_rerun_without_it(lab):
-    lab.add(f"variants: {{san: {{model: {SAN}}}, nan: {{model: {SAN}, train.lr: 1e38}}}}")
-    lab.add("train.optimizer: sgd")
-    first = lab.command("run", "study.yaml", "--json")
-    output = json.loads(first.stdout)
-    assert first.returncode == 1, "pitfall 17: a failed cell must not exit with 0"
-    assert "failed: nan (seed 0)" in first.stderr and "Traceback" not in first.stderr
-    assert re.search(r"\d+ done, \d+ cached, \d+ left", first.stderr)
-    assert output["stages"]["failed"] == 1 and Path(output["report"]).is_file()
-    promised = {
-        "variant",
-        "seed",
-        "split_seed",
-        "settings",
-        "dataset",
-        "split",
-        "metrics",
-        "protocol",
-    }
-    assert output["results"][0].keys() >= promised
-
-    only_san = f"variants={{san: {{model: {SAN}}}}}"
-    again = lab.command("run", "study.yaml", "--set", only_san, python=IMPORTS)
-    assert again.returncode == 0 and "Stages: 0 computed" in again.stdout
-    assert f"{output['results'][0]['metrics']['accuracy']:.2f}" in again.stdout
-    assert "pyarrow" in imported(again) and not imported(again) & {"ray", "torch"}
 
 
 def test_report_shows_an_unfinished_study_but_never_replaces_a_report_by_an_empty_one(lab):

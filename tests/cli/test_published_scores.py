@@ -56,6 +56,7 @@ def test_nlx_gpt_on_vqa_x(score, with_java, subset, count, expected):
     assert "s_e" not in scores["metrics"] and "spice" in scores["absent"]["s_e"]
 
 
+@pytest.mark.long
 def test_nlx_gpts_bertscore(score):
     scores = score(NLX_GPT.format("exp"), "vqa-x", "test", "--metrics", "bertscore")
     assert scores["metrics"] == {"bertscore": 85.83} and scores["protocol"]["explanations"] == "all"

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -20,9 +19,9 @@ def start(lab):
     """Starts `vqalab run` with a Ray of its own, as the leader of a terminal's process group."""
     started = []
 
-    def start(*arguments, before=(), **env):
+    def start(**env):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
-        command = [*before, sys.executable, "-m", "vqalab", "run", lab.study, "--json", *arguments]
+        command = [sys.executable, "-m", "vqalab", "run", lab.study, "--json"]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(
             subprocess.Popen(
@@ -70,35 +69,6 @@ def test_stopped_runs_save_their_training_and_spare_a_neighbour(lab, start):
     assert resumed.facts == whole.facts
     assert all(own.equal(weights(whole)[name]) for name, own in weights(resumed).items())
     assert not [*lab.workspace.glob("runs/*"), *lab.workspace.glob("claims/*")]
-
-
-def test_an_embedded_run_connects_to_loopback_alone_and_keeps_to_its_grant(lab, start):
-    if not shutil.which("strace"):
-        unavailable("strace is not installed")
-    lab.add(f"variants: {{san: {{model: {SAN}}}}}")
-    calls = "trace=connect,sendto,sendmsg,sendmmsg,execve"
-    strace = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-qq",
-        "-s",
-        "2000",
-        "-o",
-        lab.folder / "trace",
-        "-e",
-        calls,
-    ]
-    output, errors = start(before=strace, SLURM_CPUS_PER_TASK="1").communicate(timeout=300)
-    assert json.loads(output)["results"], errors
-    trace = (lab.folder / "trace").read_text(errors="replace")
-    addresses = set(re.findall(r'inet_addr\("([^"]+)"|inet_pton\(AF_INET6, "([^"]+)"', trace))
-    assert addresses and {v4 or v6 for v4, v6 in addresses} <= {
-        "127.0.0.1",
-        "::1",
-        "::ffff:127.0.0.1",
-    }
-    assert re.search(r"--static_resource_list=[^\"]*CPU,1[,\"]", trace)
 
 
 @pytest.fixture

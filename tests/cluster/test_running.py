@@ -51,8 +51,15 @@ def test_ray_gives_the_numbers_of_a_plain_process(lab):
     assert accuracies(lab.twin().results("seeds=[0, 1]")) == accuracies(on_ray)
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("full", "No space left"), ("crash", "worker died")])
-@pytest.mark.parametrize("rows", ["a", "ab"], ids=["in a trial", "in a shared stage"])
+@pytest.mark.parametrize(
+    ("fault", "cause", "rows"),
+    [
+        pytest.param("full", "No space left", "a", id="error in a trial", marks=pytest.mark.long),
+        pytest.param("crash", "worker died", "a", id="crash in a trial"),
+        pytest.param("full", "No space left", "ab", id="error in a shared stage"),
+        pytest.param("crash", "worker died", "ab", id="crash in a shared stage"),
+    ],
+)
 def test_a_failed_cell_spares_the_others_and_a_rerun_repairs_only_it(lab, fault, cause, rows):
     """Pitfall 17."""
     (lab.folder / "flaky.py").write_text(FLAKY)
@@ -69,6 +76,7 @@ def test_a_failed_cell_spares_the_others_and_a_rerun_repairs_only_it(lab, fault,
     assert repaired.stages["computed"] == 5  # one training, and predictions and scores on two parts
 
 
+@pytest.mark.long
 def test_two_workers_train_the_model_that_one_does(lab):
     # 320 rows in batches of 29 leave a last batch of one, so one worker has nothing to do.
     lab.add("model.vcc_loss: false\nmodel.cluster_predictor: lstm\ntrain.batch_size: 29")

@@ -64,6 +64,8 @@ def test_a_submitted_study_trains_across_both_nodes_and_gives_the_local_table(cl
     (lab.folder / "notes" / "place.py").write_text(f"FOLDER = {str(lab.folder)!r}")
     traced = SAN.replace("san", "'traced:Traced'")
     lab.add(f"variants: {{traced: {{model: {traced}}}}}\ntrain.optimizer: sgd")
+    # 320 rows in batches of 29 leave a last batch of one, so one worker has nothing to do.
+    lab.add("train.batch_size: 29")
     expected = lab.twin().results()
     alone = weights(trained(lab.twin().plan(), "san"))
 

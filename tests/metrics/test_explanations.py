@@ -19,7 +19,7 @@ HARD = [
     "",
     "He holds\r\nan umbrella\u2028in\x85the rain ||| now",
     "他拿着一把伞 😀",
-    "a wet man walks " * 500,
+    "a wet man walks " * 130,  # past BERT's 512 tokens
 ]
 
 

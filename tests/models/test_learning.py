@@ -2,18 +2,20 @@
 
 from pathlib import Path
 
+import pytest
+
 import vqalab
 from tests.lab import SAN, accuracies
 
 QUICKSTART = Path(__file__).parents[2] / "ablations" / "quickstart.yaml"
 
 
+@pytest.mark.long
 def test_san_and_gvqa_learn_to_look(ray_running, tmp_path):
     study = tmp_path / "ordinary.yaml"
     study.write_text(f"extends: {QUICKSTART}\ndata.resplit: null\nseeds: [0]")
-    ablations = {f"variants.{name}": None for name in ("q-full", "ce-lstm", "no-vcc-loss")}
-    scores = accuracies(vqalab.run(study, set=ablations, workspace=tmp_path, progress=False))
-    assert len(scores) == 3 and min(scores.values()) > 85, scores
+    scores = accuracies(vqalab.run(study, workspace=tmp_path, progress=False))
+    assert len(scores) == 6 and min(scores.values()) > 85, scores
 
 
 def test_a_grid_runs_on_real_photos_and_questions(ray_running, real_data, lab):

@@ -127,11 +127,10 @@ def test_the_latex_compiles(reported, tmp_path):
     assert r"Q{\_}full" in tables or r"Q\_full" in tables
 
 
-def test_an_unchanged_page_is_kept_and_a_changed_one_keeps_its_photos_without_the_data(
-    ray_running, lab
-):
+def test_an_unchanged_page_is_kept_and_a_changed_one_keeps_its_photos_without_the_data(lab):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
-    page = api.run(lab.study, workspace=lab.workspace, progress=False).report
+    lab.compute()
+    page = api.report(lab.study, workspace=lab.workspace).report
     written, photos = page.stat().st_mtime_ns, page.read_text().count('"/9j/')
     assert api.report(lab.study, workspace=lab.workspace).report.stat().st_mtime_ns == written
     shutil.rmtree(lab.folder / "data")

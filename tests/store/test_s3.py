@@ -93,6 +93,8 @@ def test_a_study_on_s3_gives_the_disks_numbers_and_is_read_from_anywhere(ray_run
     assert vqalab.load(bundle).ask(lab.folder / "data/images/0000000.png", "Is it red?")["answer"]
 
     lab.add("variants.san.train.lr: 0.02")
+    plan = api.load_plan(lab.study, (), uri)
+    plan.ledger.compute_all_here([goal for own in plan.runnable() for goal in own.goals])
     vqalab.run(lab.study, workspace=uri, progress=False)
     assert list(Place.at(uri).local.rglob("features.npy"))
     assert api.gc(uri, delete=True).as_json()["spare"]["stage san"]["count"] == 1

@@ -114,6 +114,7 @@ def test_paused_training_continues_exactly(umae):
 
 @pytest.mark.usefixtures("ray_running")
 def test_two_workers_with_fsdp_train_the_model_that_one_does(umae):
+    umae.add("data.scenes: 20")
     plan = umae.twin().plan(*STILL)
     stage = plan.slots[0].cell.trained["umae"]
     plan.ledger.compute_all_here(stage.needs)
