@@ -130,7 +130,7 @@ def test_the_latex_compiles(reported, tmp_path):
 def test_an_unchanged_page_is_kept_and_a_changed_one_keeps_its_photos_without_the_data(lab):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
     lab.compute()
-    page = api.report(lab.study, workspace=lab.workspace).report
+    page = api.run(lab.study, workspace=lab.workspace, progress=False).report
     written, photos = page.stat().st_mtime_ns, page.read_text().count('"/9j/')
     assert api.report(lab.study, workspace=lab.workspace).report.stat().st_mtime_ns == written
     shutil.rmtree(lab.folder / "data")

@@ -113,20 +113,6 @@ def test_paused_training_continues_exactly(umae):
 
 
 @pytest.mark.usefixtures("ray_running")
-def test_two_workers_with_fsdp_train_the_model_that_one_does(umae):
-    umae.add("data.scenes: 20")
-    plan = umae.twin().plan(*STILL)
-    stage = plan.slots[0].cell.trained["umae"]
-    plan.ledger.compute_all_here(stage.needs)
-    tuning = Tuning(checkpoint_seconds=0, gradient_accumulation=2, fsdp=True)
-    job = Job.of(stage, workspace=plan.ledger.workspace, tuning=tuning)
-    assert attempt(job, Allocation(2, 1, 0, 1)) == {stage.key: None}
-    artefact = stage.open(plan.ledger.workspace)
-    assert artefact.facts["workers"] == 2
-    assert_close(learnt(umae, *STILL), weights(artefact))
-
-
-@pytest.mark.usefixtures("ray_running")
 @pytest.mark.parametrize("fsdp", ["false", pytest.param("true", marks=pytest.mark.long)])
 def test_two_workers_train_and_decode_what_one_does(umae, fsdp):
     """Pitfall 2."""
