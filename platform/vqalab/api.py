@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,12 @@ from vqalab.report.results import Results
 from vqalab.settings import require_path
 from vqalab.store import presence
 from vqalab.store.garbage import Garbage
+from vqalab.store.integrity import DamagedError
 from vqalab.store.ledger import Ledger
-from vqalab.store.places import Place
 from vqalab.store.sources import Sources
 from vqalab.store.workspace import Workspace
-from vqalab.study.keeping import Keeper, sources_file
+from vqalab.study.folder import StudyFolder
+from vqalab.study.keeping import Keeper
 from vqalab.study.plan import Plan
 from vqalab.study.preview import preview
 from vqalab.study.study import Study
@@ -53,33 +55,57 @@ def run(
 
 
 def run_in(workspace: Workspace, study: Study, address: str | None, console: Console) -> Results:
-    with console.status("Checking the study and its data"):
-        planned = _planned(study, workspace)
-    keeper = Keeper(planned)
-    keeper.record()
-    if planned.runnable():
-        planned.require_scorers()
-        require_trackers(study.outline.track)
-        resources, elsewhere = study.outline.resources, address is not None or is_connected()
-        if not elsewhere:
-            Allocation.of(resources, [local_node()])
-        with connected(address):
-            from vqalab.cluster import nodes
-            from vqalab.cluster.executor import execute
+    computed, damaged = set[str](), set[str]()
+    while True:
+        ledger = Ledger(workspace, Sources(workspace, study.spellings()))
+        ledger.computed = computed
+        try:
+            return _run(study, ledger, address, console)
+        except DamagedError as error:  # its stage no longer counts, so a new plan computes it
+            if str(error) in damaged:
+                raise
+            damaged.add(str(error))
+            for file in error.files:
+                console.print(f"{file} is damaged, and is computed again.", markup=False)
 
-            allocation, native = nodes.cluster_allocation(resources), _native_precision(study)
-            if elsewhere:
-                expected = nodes.Expectation.of(workspace, study.paths(), planned.scorers())
-                nodes.require_visible(expected)
-                native = nodes.training_precision(allocation, expected)
-            planned = _with_pinned_precision(planned, native, console)
-            keeper = Keeper(planned)
-            with Progress(planned, console).shown() as shown:
-                execute(planned, keeper, allocation, shown)
+
+def _run(study: Study, ledger: Ledger, address: str | None, console: Console) -> Results:
+    with console.status("Checking the study and its data"):
+        planned = _planned(study, ledger)
+        Keeper(planned).record()
+        ledger.check_inputs(goal for work in planned.runnable() for goal in work.goals)
+    if planned.runnable():
+        planned = _computed(planned, address, console)
     else:  # all of it was cached by other studies, perhaps
         _with_pinned_precision(planned, planned.precision, console)
-    keeper.record_sources()
+    (keeper := Keeper(planned)).record_sources()
     return _reported(planned, keeper)
+
+
+def _computed(planned: Plan, address: str | None, console: Console) -> Plan:
+    study, ledger = planned.study, planned.ledger
+    planned.require_scorers()
+    require_trackers(study.outline.track)
+    resources, elsewhere = study.outline.resources, address is not None or is_connected()
+    if not elsewhere:
+        Allocation.of(resources, [local_node()])
+    with connected(address):
+        from vqalab.cluster import nodes
+        from vqalab.cluster.executor import execute
+
+        allocation, native = nodes.cluster_allocation(resources), _native_precision(study)
+        if elsewhere:
+            expected = nodes.Expectation.of(ledger.workspace, study.paths(), planned.scorers())
+            nodes.require_visible(expected)
+            native = nodes.training_precision(allocation, expected)
+        planned = _with_pinned_precision(planned, native, console)
+        try:
+            with Progress(planned, console).shown() as shown:
+                execute(planned, Keeper(planned), allocation, shown)
+        finally:
+            with suppress(OSError):  # a full disk may be the very cause
+                planned.folder.record_errors(ledger.errors, ledger.computed)
+    return planned
 
 
 def plan(
@@ -95,13 +121,19 @@ def report(
     study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
 ) -> Results:
     """The results so far, also of an unfinished study, without starting Ray."""
-    with occupied(workspace, create=False) as own:
+    with opened_for_reading(workspace) as own:
         planned = finished_plan(study, set, own)
-        if not any(map(planned.is_finished, planned.slots)):  # it would replace a full report
+        planned.ledger.recall_errors(planned.folder.errors())
+        has_ended = (
+            planned.is_finished(slot) or planned.failure_of(slot) for slot in planned.slots
+        )
+        if not any(has_ended):  # it would replace a full report
             raise InputError(
                 f"{study}: no run with these settings has finished in {workspace}; give the same "
                 "--set options as to `run`, or run it again if the study or its data has changed"
             )
+        if own.is_read_only:
+            return with_page(Results.write(planned), planned)
         (keeper := Keeper(planned)).record()
         return _reported(planned, keeper)
 
@@ -122,6 +154,17 @@ def occupied(location: str | Path, *, create: bool = True) -> Iterator[Workspace
         yield workspace
 
 
+@contextmanager
+def opened_for_reading(location: str | Path) -> Iterator[Workspace]:
+    """Occupied where this user can write to it, and otherwise read-only."""
+    with ExitStack() as stack:
+        try:
+            workspace = stack.enter_context(occupied(location, create=False))
+        except OSError:
+            workspace = replace(Workspace.open(location, create=False), is_read_only=True)
+        yield workspace
+
+
 def load_study(file: str | Path, overrides: Overrides) -> Study:
     if isinstance(overrides, Mapping):
         overrides = [
@@ -135,15 +178,24 @@ def load_plan(file: str | Path, overrides: Overrides, location: str | Path) -> P
     """Read the study and its data, and see what the workspace already has."""
     study = load_study(file, overrides)
     study.require_data()
-    return _planned(study, Workspace.open(location))
+    workspace = Workspace.open(location)
+    return _planned(study, Ledger(workspace, Sources(workspace, study.spellings())))
 
 
 def finished_plan(file: str | Path, overrides: Overrides, workspace: Workspace) -> Plan:
     """For reading results. Data that this machine lacks is taken as the study's runs saw it."""
     study = load_study(file, overrides)
-    if not (earlier := sources_file(workspace, study.name).read_json()):
-        study.require_data()
-    return _planned(study, workspace, earlier)
+    folder = StudyFolder(workspace, study)
+
+    def planned_from(earlier: dict[str, Any]) -> Plan:
+        if not earlier:
+            study.require_data()
+        return _planned(study, Ledger(workspace, Sources(workspace, study.spellings(), earlier)))
+
+    if earlier := folder.sources():
+        return planned_from(earlier)
+    planned = planned_from(shared := folder.shared_sources())
+    return planned if not shared or folder.are_its_own(planned.scores()) else planned_from({})
 
 
 def _reported(planned: Plan, keeper: Keeper) -> Results:
@@ -152,10 +204,9 @@ def _reported(planned: Plan, keeper: Keeper) -> Results:
     return with_page(results, planned)
 
 
-def _planned(study: Study, workspace: Workspace, earlier: dict[str, Any] | None = None) -> Plan:
-    precision = _precision_file(study, workspace).read_json() or _native_precision(study)
-    sources = Sources(workspace, study.spellings(), earlier)
-    return Plan(study, Ledger(workspace, sources), precision)
+def _planned(study: Study, ledger: Ledger) -> Plan:
+    pinned = StudyFolder(ledger.workspace, study).precision.read_json()
+    return Plan(study, ledger, pinned or _native_precision(study))
 
 
 def _as_json(value: Any) -> Any:
@@ -170,7 +221,7 @@ def _native_precision(study: Study) -> str:
 
 
 def _with_pinned_precision(planned: Plan, native: str, console: Console) -> Plan:
-    pin = _precision_file(planned.study, planned.ledger.workspace)
+    pin = planned.folder.precision
     if not pin.exists():
         pin.write_json(native)
     if (pinned := pin.read_json()) != native:
@@ -180,8 +231,3 @@ def _with_pinned_precision(planned: Plan, native: str, console: Console) -> Plan
             markup=False,
         )
     return planned if pinned == planned.precision else Plan(planned.study, planned.ledger, pinned)
-
-
-def _precision_file(study: Study, workspace: Workspace) -> Place:
-    """What `auto` meant at the study's first run, so that any machine finds the same keys."""
-    return workspace.study_folder(study.name) / "precision.json"

@@ -5,12 +5,13 @@ import queue
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from vqalab.api import Overrides, finished_plan
+from vqalab.api import Overrides, finished_plan, opened_for_reading
 from vqalab.bundles import export as exporting
 from vqalab.cluster.connection import connected
 from vqalab.cluster.hardware import local_node
@@ -20,8 +21,6 @@ from vqalab.serving.launching import fitted, launch_of, require_free, serve_conf
 from vqalab.serving.settings import Launch, ModelSource
 from vqalab.settings import absolute
 from vqalab.store.places import replacing
-from vqalab.store.workspace import Workspace
-from vqalab.study.plan import Plan
 
 
 def export(
@@ -39,9 +38,10 @@ def export(
 
     Among its grid points and seeds, validation accuracy chooses.
     """
-    plan = _finished_plan(study, set, workspace)
-    cell = exporting.chosen_cell(plan, variant, seed, split_seed)
-    exporting.export(plan, cell, target := absolute(folder), dataset)
+    with opened_for_reading(workspace) as opened:
+        plan = finished_plan(study, set, opened)
+        cell = exporting.chosen_cell(plan, variant, seed, split_seed)
+        exporting.export(plan, cell, target := absolute(folder), dataset)
     return target
 
 
@@ -94,15 +94,14 @@ def write_serve_config(
 
 
 def _launch(target: str | Path, host: str, workspace: str | Path) -> Launch:
-    plan_of = cache(lambda study, *changes: _finished_plan(study, changes, workspace))
+    stack = ExitStack()
+    opened = cache(lambda: stack.enter_context(opened_for_reading(workspace)))
+    plan_of = cache(lambda study, *changes: finished_plan(study, changes, opened()))
 
     def exported(source: ModelSource) -> Path:
         plan = plan_of(source.study, *source.set)
         cell = exporting.chosen_cell(plan, source.variant, source.seed, source.split_seed)
         return exporting.in_workspace(plan, cell, source.dataset)
 
-    return launch_of(target, host, exported)
-
-
-def _finished_plan(study: str | Path, overrides: Overrides, workspace: str | Path) -> Plan:
-    return finished_plan(study, overrides, Workspace.open(workspace, create=False))
+    with stack:
+        return launch_of(target, host, exported)

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from vqalab.bundles.card import card_text
-from vqalab.bundles.format import BEST, FORMAT_VERSION, write_bundle
+from vqalab.bundles.format import BEST, FORMAT_VERSION, Bundle, write_bundle
 from vqalab.errors import InputError, nearest_hint
 from vqalab.settings import without_folders
 from vqalab.store.keys import key_of
@@ -82,7 +82,12 @@ def in_workspace(plan: Plan, cell: Cell, dataset: str | None) -> Path:
     trained = (stage for own in cell.models for stage in own.trained.values())
     times = [plan.ledger.artefact(stage).manifest["finished"] for stage in trained]
     key = key_of([FORMAT_VERSION, plan.study.name, cell.row.label, dataset, cell.goals, times])
-    folder = plan.ledger.workspace.root.local / "bundles" / key
+    folder = plan.ledger.workspace.writable.local / "bundles" / key
+    if folder.exists():
+        try:
+            Bundle.open(folder).check()
+        except InputError:
+            shutil.rmtree(folder)
     if not folder.exists():
         export(plan, cell, folder, dataset)
     return folder

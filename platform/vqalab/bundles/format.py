@@ -2,15 +2,16 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from vqalab.data.word_vectors import VectorTable
-from vqalab.errors import InputError
+from vqalab.errors import InputError, named
 from vqalab.settings import absolute, require_path
 from vqalab.store.artefact import MANIFEST, Artefact, Draft
 from vqalab.store.files import File, HashedFile, file_digest
@@ -39,6 +40,7 @@ class Bundle:
     weights: list[float] | None
     vectors: Pretrained | VectorTable | None
     """With which its study mapped answers to choices."""
+    files: list[Path]
 
     @classmethod
     def open(cls, location: str | Path) -> "Bundle":
@@ -54,11 +56,23 @@ class Bundle:
             for name, size in index["files"].items():
                 if not (file := folder / name).is_file() or file.stat().st_size != size:
                     raise InputError(f"{file}: missing or cut short; copy the bundle again")
-            return cls(folder, digest(text), **_opened(index["content"], folder))
+            files = [folder / name for name in index["files"]]
+            return cls(folder, digest(text), files=files, **_opened(index["content"], folder))
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{location}: not a bundle; `vqalab export` makes one") from None
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise InputError(f"{folder / INDEX}: damaged") from None
+
+    def check(self) -> None:
+        """Read all its bytes. Each part is named by its content, so damage shows."""
+        for part, listed in groupby(sorted(self.files), key=lambda file: file.parent):
+            files = list(listed)
+            is_stage = part / MANIFEST in files
+            if _content_name(files) != part.name or (
+                is_stage and not Artefact.in_folder(part).is_whole()
+            ):
+                names = named([file.name for file in files])
+                raise InputError(f"{part}: one of {names} is damaged; copy the bundle again")
 
 
 def write_bundle(folder: Path, content: Mapping[str, Any], ledger: Ledger) -> None:
@@ -97,10 +111,13 @@ def _copy(value: Stage | Pretrained | HashedFile, part: Path, ledger: Ledger) ->
         Draft(part).save_json(Path(MANIFEST).stem, artefact.manifest)
 
 
+def _content_name(files: Iterable[Path]) -> str:
+    return key_of({f.name: file_digest(File(str(f))) for f in files if f.name != MANIFEST})
+
+
 def _named_by_content(part: Path) -> str:
     """Loaded bundles share the parts that have one name."""
-    files = (file for file in sorted(part.iterdir()) if file.name != MANIFEST)
-    name = key_of({file.name: file_digest(File(str(file))) for file in files})
+    name = _content_name(part.iterdir())
     if (twin := part.with_name(name)).exists():
         shutil.rmtree(part)
     else:

@@ -27,7 +27,7 @@ _PREDICTORS = {
     "gvqa": "vqalab.models.gvqa.predictor:load",
     "classifier": "vqalab.models.classifier_stages:load",
     "prior": "vqalab.models.baselines.prior_answers:load",
-    "san": "vqalab.models.san.stages:load",
+    "san": "vqalab.models.san.stored_bundle:load",
     "umae": "vqalab.models.umae.predictor:UmaePredictor",
 }
 
@@ -41,6 +41,7 @@ def load(bundle: str | Path, device: str | None = None) -> "Model":
 class Model:
     def __init__(self, bundle: Bundle, host: Host, views: Views) -> None:
         """Models with one `host` and `views` share their backbones and what those have seen."""
+        bundle.check()
         self.name, self.card = bundle.name, bundle.card
         self._bundle, self._views = bundle, views
         self._members = {own["name"]: _predictor(own, host) for own in bundle.members}

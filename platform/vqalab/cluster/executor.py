@@ -17,7 +17,6 @@ from vqalab.cluster.tracking import tracking
 from vqalab.store import presence
 from vqalab.store.job import Job, in_companies
 from vqalab.store.stage import Stage
-from vqalab.store.user_code import is_builtin, own_modules
 from vqalab.study.keeping import Keeper
 from vqalab.study.plan import Plan, Work
 
@@ -59,10 +58,9 @@ def _wait_for_others(plan: Plan, progress: Progress) -> None:
 
 def _send_user_code_along(plan: Plan) -> None:
     """By value, workers run the very source that was hashed, and need no copy of its files."""
-    for name in {type(row.recipe.model).__module__ for row in plan.study.rows}:
-        if not is_builtin(name):
-            for module in own_modules(name):
-                ray.cloudpickle.register_pickle_by_value(module)
+    for code in plan.study.reader.user_code.values():
+        for name in code.modules.keys() & code.sources.keys():
+            ray.cloudpickle.register_pickle_by_value(code.modules[name])
 
 
 class _Wave:

@@ -1,7 +1,6 @@
 """What a stage leaves behind: a folder of files that counts once its manifest is there."""
 
 import json
-import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vqalab.store.integrity import DamagedError, checksum, is_intact
 from vqalab.store.keys import key_of
 from vqalab.store.places import Disk, Place, make_durable
 
 MANIFEST = "manifest.json"
-_CHUNK_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -29,20 +28,28 @@ class Artefact:
         return cls(Disk(folder))
 
     def __truediv__(self, name: str) -> Path:
-        """Where this machine can read one of its files."""
-        return self.place.local / name
+        """Where this machine can read one of its files, whose bytes are checked first."""
+        file = self.place.local / name
+        if not self._holds(name, file):
+            raise self._damaged(name)
+        return file
 
     @property
     def folder(self) -> Path:
-        """Where this machine can read all of them."""
+        """Where this machine can read all of them, unchecked."""
         return self.place.local
+
+    def check(self) -> None:
+        """Raise a `DamagedError` now, if reading one of its files would."""
+        for name in self.manifest["files"]:
+            self / name
 
     def is_whole(self) -> bool:
         """Whether the manifest is there, and every file it lists at its full size."""
         try:
             manifest = self.__dict__["manifest"] = self._read_manifest()
             return self._has(manifest["files"])
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, ValueError, KeyError):
             self.__dict__.pop("manifest", None)
             return False
 
@@ -83,7 +90,7 @@ class Artefact:
 
     def publish(self, draft: "Draft", manifest: dict[str, Any], *, is_model: bool) -> None:
         """Take over the draft's files, unless another run got there first."""
-        files = draft.seal(manifest, checksums=is_model)["files"]
+        files = draft.seal(manifest)["files"]
         for name in (*files, MANIFEST) if is_model else ():  # its checkpoint is about to go
             make_durable(draft / name)
         folder = self.place.local
@@ -104,7 +111,19 @@ class Artefact:
         self.place.remove()
 
     def _has(self, sizes: Mapping[str, int]) -> bool:
-        return all((self / name).stat().st_size == size for name, size in sizes.items())
+        return all((self.place.local / name).stat().st_size == size for name, size in sizes.items())
+
+    def _holds(self, name: str, file: Path) -> bool:
+        # Up to vqalab 0.3, only weights had checksums on a disk.
+        expected = self.manifest.get("checksums", {}).get(name)
+        return expected is None or is_intact(file, expected)
+
+    def _damaged(self, name: str) -> DamagedError:
+        """Without its manifest it no longer counts, so the next run computes it again."""
+        with suppress(OSError, ValueError):
+            if self._read_manifest() == self.manifest:  # or it has been computed again since
+                (self.place / MANIFEST).remove()
+        return DamagedError(str(self.place / name))
 
     def _read_manifest(self) -> dict[str, Any]:
         return json.loads((self.place / MANIFEST).read_bytes())
@@ -128,19 +147,10 @@ class Draft:
     def save_json(self, name: str, value: Any) -> None:
         (self / f"{name}.json").write_text(json.dumps(value), encoding="utf-8")
 
-    def seal(self, manifest: dict[str, Any], *, checksums: bool) -> dict[str, Any]:
+    def seal(self, manifest: dict[str, Any]) -> dict[str, Any]:
         """Complete `manifest` with the list of files, and save it among them."""
         files = {entry.name: entry.size for entry in sorted(Disk(self.folder).entries())}
-        manifest = manifest | {"files": files}
-        if checksums:
-            manifest["checksums"] = {name: checksum(self / name) for name in files}
+        checksums = {name: checksum(self / name) for name in files}
+        manifest = manifest | {"files": files, "checksums": checksums}
         self.save_json(Path(MANIFEST).stem, manifest)
         return manifest
-
-
-def checksum(file: Path) -> int:
-    value = 0
-    with file.open("rb") as stream:
-        while chunk := stream.read(_CHUNK_BYTES):
-            value = zlib.crc32(chunk, value)
-    return value

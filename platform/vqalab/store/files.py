@@ -15,13 +15,12 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from vqalab.errors import InputError
+from vqalab.store.integrity import SETTLED_AFTER_NS
 from vqalab.store.keys import Keyed, key_of
 from vqalab.store.places import Disk
 from vqalab.store.workspace import Workspace
 
 _ZIP_ERRORS = (zipfile.BadZipFile, KeyError, zlib.error, RuntimeError, EOFError)
-# A file edited within the same tick of the file system's clock would keep its stamp.
-_SETTLED_AFTER_NS = 2 * 10**9
 
 
 class File(NamedTuple):
@@ -110,7 +109,7 @@ def digests(
     read: Callable[[File], str] = file_digest,
 ) -> list[str | InputError]:
     """Each file's digest or why it has none. Only new and changed files of `group` are read."""
-    memo_file = workspace and Disk(workspace.root.local / "digests" / f"{key_of(group)}.json")
+    memo_file = workspace and Disk(workspace.writable.local / "digests" / f"{key_of(group)}.json")
     memo = memo_file.read_json({}) if memo_file else {}
     fresh = {}
 
@@ -129,7 +128,7 @@ def digests(
             return InputError(f"{file}: {getattr(error, 'strerror', None) or error}")
         except InputError as error:
             return error
-        if time.time_ns() - stamp[-1] > _SETTLED_AFTER_NS:
+        if time.time_ns() - stamp[-1] > SETTLED_AFTER_NS:
             fresh[str(file)] = (stamp, result)
         return result
 

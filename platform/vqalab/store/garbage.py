@@ -1,6 +1,5 @@
 """Finding the files of a workspace that no study and no running command needs."""
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -40,17 +39,16 @@ class Garbage:
         garbage, running = cls(), presence.others(workspace, _LONGEST_PAUSE_SECONDS)
         records, unknown = all_needs(workspace)
         garbage.notes += [
-            f"Study {name} has results that no record covers, so all stages as old are kept. To "
+            f"Study {name} has results that no record covers, so every stage is kept. To "
             "free them, `vqalab report` it with each set of options that matters to you, and "
             f"delete {workspace.study_folder(name)}/needs/{UNKNOWN}"
             for name in sorted(unknown)
         ]
         if running:
             garbage.notes.append(f"{len(running)} running command(s) keep what they use.")
-        # A running command may have made stages since it last wrote its record.
-        written = {own.owner: own.modified for own in records}
-        latest = min((written.get(owner, -math.inf) for owner in running), default=math.inf)
-        garbage._add_results(workspace, records, max(unknown.values(), default=-math.inf), latest)
+        # Nothing tells what a command needs before it has written its first record.
+        is_known = not unknown and running <= {record.owner for record in records}
+        garbage._add_results(workspace, records, running, may_free=is_known)
         garbage._add_leftovers(workspace, {*running, workspace.owner})
         return garbage
 
@@ -66,22 +64,28 @@ class Garbage:
         at_once(lambda item: item.place.remove(), self.items)
 
     def _add_results(
-        self, workspace: Workspace, records: Sequence[Needs], after: float, before: float
+        self,
+        workspace: Workspace,
+        records: Sequence[Needs],
+        running: Collection[str],
+        *,
+        may_free: bool,
     ) -> None:
-        """Only what was made between those two times can be spare."""
         stages = {stage for own in records for stage in own.stages}
         keys = {stage.rpartition("/")[2] for stage in stages}
         lineages = {lineage for own in records for lineage in own.checkpoints}
         for name, files in _by_stage((workspace.root / "stages").entries(), stages):
-            is_spare = name not in stages and after < max(own.modified for own in files) < before
-            is_spare &= bool(_KEY.search(name))
+            is_spare = may_free and name not in stages and bool(_KEY.search(name))
+            if is_spare and running:  # which may have made it since they last wrote their records
+                is_spare = _maker(workspace, name) not in (None, *running)
             kind = f"stage {name.partition('/')[0]}"
             self._add(is_spare, kind, workspace.root / f"stages/{name}", files)
         for kind, needed in (("checkpoints", lineages), ("failures", keys)):
             for entry in (workspace.root / kind).entries():
                 ours = _KEYED_FILE.fullmatch(entry.name)
-                is_needed = not ours or (ours[1] in needed and not entry.name.startswith("."))
-                is_spare = not is_needed and after < entry.modified < before
+                is_partial = entry.name.startswith(".")
+                is_needed = not ours or (ours[1] in needed and (bool(running) or not is_partial))
+                is_spare = may_free and not is_needed
                 self._add(is_spare, kind, workspace.root / f"{kind}/{entry.name}", [entry])
 
     def _add_leftovers(self, workspace: Workspace, alive: Collection[str]) -> None:
@@ -106,6 +110,12 @@ class Garbage:
             self.items.append(Item(kind, place, size))
         else:
             self.kept_bytes += size
+
+
+def _maker(workspace: Workspace, stage: str) -> str | None:
+    """The command that computed a stage; None if it is not whole, and so may be on its way."""
+    artefact = workspace.artefact(*stage.rsplit("/", 1))
+    return artefact.manifest.get("command", "") if artefact.is_whole() else None
 
 
 def _is_left_over(name: str, alive: Collection[str]) -> bool:

@@ -6,12 +6,14 @@ import pkgutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 from typing import Any
+
+from pydantic import BaseModel
 
 from vqalab.errors import DeadEndError
 from vqalab.store.artefact import Artefact, Draft
@@ -19,6 +21,7 @@ from vqalab.store.keys import describe
 from vqalab.store.link import Link
 from vqalab.store.places import Place
 from vqalab.store.stage import Kind, Stage, opened
+from vqalab.store.user_code import is_builtin, running_from_source
 from vqalab.store.workspace import Workspace
 
 _LIBRARIES = ("vqalab", "torch", "timm", "transformers", "scikit-learn", "numpy", "pillow", "ray")
@@ -132,7 +135,8 @@ class Job:
                 )
                 for target in self.targets
             ]
-            results = self._results(runs)
+            with running_from_source() if self._runs_user_code else nullcontext():
+                results = self._results(runs)
             if not publish:
                 return
             made = {
@@ -140,6 +144,7 @@ class Job:
                 "finished": datetime.now(UTC).isoformat(timespec="seconds"),
                 "device": _device_name(device),
                 "libraries": _library_versions(),
+                "command": workspace.owner,
             }
             for target, run, result in zip(self.targets, runs, results, strict=True):
                 outcome: dict[str, Any] = {"facts": result or {}}
@@ -148,6 +153,12 @@ class Job:
                 self._publish(target, run.output, made | outcome)
                 if self.kind == "training" and self.budget is None:
                     run.checkpoint.remove()
+
+    @property
+    def _runs_user_code(self) -> bool:
+        code = [type(value) for value in self.arguments.values() if isinstance(value, BaseModel)]
+        defined = code if isinstance(self.function, str) else [*code, self.function]
+        return not all(is_builtin(each.__module__) for each in defined)
 
     def _publish(self, target: Target, draft: Draft, outcome: dict[str, Any]) -> None:
         artefact, models = target.artefact, target.whole_models()
@@ -182,13 +193,14 @@ def in_companies(stages: Iterable[Stage]) -> list[list[Stage]]:
 
 
 def _target(stage: Stage, varies: str | None, workspace: Workspace) -> Target:
+    keyed = stage.keyed_as or stage.call
     description = {
         "stage": stage.name,
         "version": stage.version,
         "seed": stage.seed,
         "budget": stage.budget,
         "likeness": stage.likeness,
-        "settings": json.loads(json.dumps(stage.arguments, default=describe)),
+        "settings": json.loads(json.dumps(keyed.arguments, default=describe)),
     }
     varied = opened(stage.arguments[varies], workspace) if varies else None
     artefact = stage.open(workspace)

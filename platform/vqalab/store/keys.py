@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
@@ -20,6 +21,23 @@ class Keyed(ABC):
     def key(self) -> str: ...
 
 
+@dataclass(frozen=True)
+class AddedLater:
+    """Annotates a setting that an earlier release lacked, with the value that acts as it did.
+
+    The setting stays out of keys while it has that value, so stored results are still found:
+
+        label_smoothing: Annotated[float, AddedLater(0.0)] = 0.1
+    """
+
+    old_value: Any
+
+
+def added_later(name: str, value: Any, *, old_value: Any) -> dict[str, Any]:
+    """The same for a stage's argument. Its function must have `old_value` as the default."""
+    return {} if value == old_value else {name: value}
+
+
 def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
@@ -33,19 +51,24 @@ def derive_seed(*parts: object) -> int:
     return int(key_of(parts)[:8], 16)
 
 
+def keyed_fields(settings: BaseModel) -> dict[str, Any]:
+    marks = {name: field.metadata for name, field in type(settings).model_fields.items()}
+    return {name: value for name, value in settings if AddedLater(value) not in marks.get(name, ())}
+
+
 def describe(value: Any) -> Any:
     """The JSON form of a stage's argument. A user's own code counts by its source."""
     if isinstance(value, Keyed):
         return value.key
     if isinstance(value, BaseModel):
-        fields = dict(value)
+        fields = keyed_fields(value)
         return fields if is_builtin(type(value).__module__) else [type(value), fields]
     if inspect.isclass(value) or inspect.isfunction(value):
         if is_builtin(value.__module__):
             return value.__qualname__
         if "<" in value.__qualname__:  # what it captured would be missing from the key
             raise InputError(f"{value.__qualname__}: define it at the top level of its module")
-        return [value.__module__, value.__qualname__, source_digest(value.__module__)]
+        return [value.__module__, value.__qualname__, source_digest(value)]
     raise InputError(
         f"a stage's argument cannot be a {type(value).__name__}; pass numbers, text, settings, "
         "stages, selected rows, or a file as setup.file(path)"

@@ -1,9 +1,10 @@
 """One command's view of the workspace: what was there, what it computed and what failed."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from vqalab.store.artefact import Artefact
+from vqalab.store.integrity import DamagedError
 from vqalab.store.job import Job, Tuning, in_companies
 from vqalab.store.remote_artefact import at_once
 from vqalab.store.sources import Sources
@@ -45,6 +46,21 @@ class Ledger:
         """For when another command may have computed or removed some stages."""
         self._whole = {key: own for key, own in self._whole.items() if own and only_missing}
 
+    def check_inputs(self, stages: Iterable[Stage]) -> None:
+        """Check the bytes of the stored results that computing `stages` would read."""
+        needs = {need.key: need for stage in self.missing(stages).values() for need in stage.needs}
+
+        def damaged_files(artefact: Artefact) -> Sequence[str]:
+            try:
+                artefact.check()
+            except DamagedError as error:
+                return error.files
+            return ()
+
+        stored = list(filter(None, map(self.result, needs.values())))
+        if damaged := [file for files in at_once(damaged_files, stored) for file in files]:
+            raise DamagedError(*damaged)
+
     def discard(self, stage: Stage) -> None:
         stage.open(self.workspace).remove()
         self._whole[stage.key] = None
@@ -85,6 +101,12 @@ class Ledger:
             self.computed.add(key)
         else:
             self.errors[key] = error
+
+    def recall_errors(self, errors: Mapping[str, str]) -> None:
+        """Take over an earlier command's failures, for the stages that are still missing."""
+        for key in errors.keys() & self.asked.keys():
+            if not self.find(self.asked[key]):
+                self.errors[key] = errors[key]
 
     def compute_here(self, stage: Stage) -> Artefact:
         """Run a stage that planning itself depends on, such as reading the data."""

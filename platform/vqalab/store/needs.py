@@ -1,6 +1,6 @@
 """Each study's record of the stages that its results need, which `gc` keeps."""
 
-import math
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -19,7 +19,6 @@ class Needs(NamedTuple):
     study: str
     call: str
     owner: str
-    modified: float
     stages: list[str]
     """Each as `name/key`."""
     checkpoints: list[str]
@@ -67,20 +66,29 @@ def stage_path(stage: Stage) -> str:
     return f"{stage.name}/{stage.key}"
 
 
-def all_needs(workspace: Workspace) -> tuple[list[Needs], dict[str, float]]:
-    """Every record; and the studies that have results without one, with when the last was made."""
+def all_needs(workspace: Workspace) -> tuple[list[Needs], set[str]]:
+    """Every record, and the studies that have results without one."""
     studies, records = workspace.root / "studies", []
-    with_results, unknown = set(), {}
+    with_results, unknown = set(), set()
     for entry in studies.entries():
         study, _, name = entry.name.partition("/")
         folder, _, file = name.partition("/")
         if name in _TRACES:
             with_results.add(study)
         elif (folder, file) == (_FOLDER, UNKNOWN):
-            unknown[study] = entry.modified
+            unknown.add(study)
         elif folder == _FOLDER and file[0] != "." and (needs := (studies / entry.name).read_json()):
-            records.append(Needs(study, *_parsed(file), entry.modified, **needs))
-    return records, dict.fromkeys(with_results - {own.study for own in records}, math.inf) | unknown
+            records.append(Needs(study, *_parsed(file), **needs))
+    return records, (with_results - {own.study for own in records}) | unknown
+
+
+def calls_of(workspace: Workspace, study: str) -> dict[str, set[str]]:
+    """The stages that each way of calling a study needs."""
+    calls = defaultdict(set)
+    for record in all_needs(workspace)[0]:
+        if record.study == study:
+            calls[record.call].update(record.stages)
+    return calls
 
 
 def _parsed(name: str) -> tuple[str, str]:

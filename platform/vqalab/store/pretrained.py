@@ -1,7 +1,9 @@
 """Pretrained models: from the hub by revision, or from a folder by content."""
 
+import hashlib
 import json
 import pickle
+import re
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,11 +13,47 @@ from typing import Any
 
 from vqalab.errors import InputError
 from vqalab.store.files import File, hashed
+from vqalab.store.integrity import is_intact
 from vqalab.store.keys import Keyed, key_of
 from vqalab.store.workspace import Workspace
 
 # Weights come as safetensors, because other formats are pickles.
-_MODEL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors"]
+_DOWNLOADED = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors"]
+# What timm and transformers read. A folder's notes, logs and spare weights are no part of a model.
+_MODEL_FILES = [
+    "config.json",
+    "generation_config.json",
+    "adapter_config.json",
+    "adapter_model.safetensors",
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "model*-of-*.safetensors",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+    "chat_template.json",
+    "chat_template.jinja",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "tekken.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "dict.txt",
+    "emoji.json",
+    "entity_vocab.json",
+    "normalizer.json",
+    "byte_maps.json",
+    "target_vocab.json",
+    "vocab-src.json",
+    "vocab-tgt.json",
+    "word_shape.json",
+    "word_pronunciation.json",
+    "*.model",
+]
+_SHA_256 = re.compile("[0-9a-f]{64}")
 OFA_WEIGHTS = "pytorch_model.bin"
 """The one exception, since OFA was published in no other form. Only its tensors are read."""
 
@@ -45,7 +83,7 @@ class Pretrained(Keyed):
     def folder(self) -> Path:
         """Where this node has the model's files, downloading them if need be."""
         if not self._is_folder:
-            return _snapshot(self.name, self.revision)
+            return _checked(_snapshot(self.name, self.revision))
         if not (folder := Path(self.name)).is_dir():
             raise InputError(f"{folder}: the study's model is not on this machine")
         return folder
@@ -89,7 +127,7 @@ def _snapshot(repository: str, revision: str) -> Path:
     def fetch(*, cached: bool) -> Path:
         options: dict[str, Any] = {"revision": revision, "local_files_only": cached}
         download = partial(huggingface_hub.snapshot_download, repository, **options)
-        folder = Path(download(allow_patterns=_MODEL_FILES))
+        folder = Path(download(allow_patterns=_DOWNLOADED))
         return Path(download(allow_patterns=[OFA_WEIGHTS])) if _is_pickled_ofa(folder) else folder
 
     try:
@@ -106,6 +144,20 @@ def _snapshot(repository: str, revision: str) -> Path:
     if not _has_weights(folder):
         raise InputError(f"{repository} has no model.safetensors, and other formats are pickles")
     return folder
+
+
+def _checked(snapshot: Path) -> Path:
+    """The hub's cache links each file of weights to one that is named by its SHA-256."""
+    for link in snapshot.glob("*.safetensors"):
+        blob = link.resolve()
+        if _SHA_256.fullmatch(blob.name) and not is_intact(blob, blob.name, _sha_256):
+            raise InputError(f"{blob} is damaged; delete it, and it is downloaded again")
+    return snapshot
+
+
+def _sha_256(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _has_weights(folder: Path) -> bool:

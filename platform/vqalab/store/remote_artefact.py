@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from vqalab.store.artefact import MANIFEST, Artefact, Draft, checksum
+from vqalab.store.artefact import MANIFEST, Artefact, Draft
+from vqalab.store.integrity import checksum
 from vqalab.store.keys import key_of
 from vqalab.store.places import Remote, replacing
 
@@ -31,11 +32,15 @@ class RemoteArtefact(Artefact):
     def __truediv__(self, name: str) -> Path:
         copy = self._copies / name
         size = self.manifest["files"].get(name)
-        if size is not None and not _has_size(copy, size):
+
+        def is_here() -> bool:
+            return _has_size(copy, size) and self._holds(name, copy)
+
+        if size is not None and not is_here():
             copy.parent.mkdir(parents=True, exist_ok=True)
             # A node's workers all want the same features at the same moment.
             with FileLock(self._copies / f".{key_of(name)[:2]}.lock"):
-                if not _has_size(copy, size):
+                if not is_here():
                     self._download(name, copy, size)
         with suppress(FileNotFoundError):
             os.utime(self._copies)
@@ -46,8 +51,11 @@ class RemoteArtefact(Artefact):
         at_once(self.__truediv__, self.manifest["files"])
         return self._copies
 
+    def check(self) -> None:
+        """Left to the node that reads it, since checking would download it all."""
+
     def publish(self, draft: Draft, manifest: dict[str, Any], *, is_model: bool) -> None:
-        manifest = draft.seal(manifest, checksums=True)
+        manifest = draft.seal(manifest)
         if self.is_whole():
             return
         at_once(lambda name: (self.place / name).upload(draft / name), manifest["files"])
@@ -80,9 +88,7 @@ class RemoteArtefact(Artefact):
             (self.place / name).download(partial)
             expected = self.manifest.get("checksums", {}).get(name)
             if not _has_size(partial, size) or expected not in (None, checksum(partial)):
-                if self._read_manifest() == self.manifest:
-                    (self.place / MANIFEST).remove()
-                raise OSError(f"{self.place / name} is damaged; the same command computes it again")
+                raise self._damaged(name)
 
 
 def copies_of(place: Remote) -> Path:

@@ -33,12 +33,21 @@ class Sources:
         is_here: bool = True,
     ) -> Any:
         """The plain values that `read` gets from `places`: paths, or names on the hub."""
-        key = key_of([role, [self._spellings.get(str(own), str(own)) for own in places]])
+        key = self._key(places, role)
         if key not in self.noted:
             paths = (Path(str(place)) for place in places)
             is_here = is_here and all(own.is_absolute() and own.exists() for own in paths)
             self.noted[key] = self._earlier[key] if key in self._earlier and not is_here else read()
         return self.noted[key]
+
+    def merged(self, places: Sequence[object], role: object, read: Callable[[Any], Any]) -> Any:
+        """The same for what may be here in part. `read` gets the earlier values, or None."""
+        if (key := self._key(places, role)) not in self.noted:
+            self.noted[key] = read(self._earlier.get(key))
+        return self.noted[key]
+
+    def _key(self, places: Sequence[object], role: object) -> str:
+        return key_of([role, [self._spellings.get(str(place), str(place)) for place in places]])
 
     def model(self, name: str) -> Pretrained:
         def read() -> list[str]:

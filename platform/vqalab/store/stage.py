@@ -46,6 +46,12 @@ class Together(NamedTuple):
     most: int
 
 
+class Call(NamedTuple):
+    function: str | Callable[..., Any]
+    """A function, or the bare name of one of ours."""
+    arguments: Mapping[str, Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Stage(Input):
     """One call of `function(run, **arguments)`, kept in the workspace under its key.
@@ -71,17 +77,25 @@ class Stage(Input):
     together: Together | None = None
     memory_advice: str | None = None
     """Which settings to change if it runs out of memory."""
+    keyed_as: Call | None = None
+    """What its key holds in place of its function and arguments."""
 
     @cached_property
     def lineage(self) -> str:
         """The key without the budget, which names the checkpoint that all budgets share."""
-        function = self.function
-        if isinstance(function, str):
-            module, _, name = function.partition(":")
-            if not is_builtin(module):
-                raise InputError(f"{function}: pass the function itself, so that its source counts")
-            function = name
-        return key_of([self.name, function, self.version, self.seed, self.arguments])
+        function, arguments = self.keyed_as or self.call
+        return key_of([self.name, function, self.version, self.seed, arguments])
+
+    @property
+    def call(self) -> Call:
+        if not isinstance(self.function, str):
+            return Call(self.function, self.arguments)
+        module, _, name = self.function.partition(":")
+        if not is_builtin(module):
+            raise InputError(
+                f"{self.function}: pass the function itself, so that its source counts"
+            )
+        return Call(name, self.arguments)
 
     @cached_property
     def key(self) -> str:

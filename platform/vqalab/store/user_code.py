@@ -1,103 +1,223 @@
-"""A user's own modules: importing them afresh, and hashing their source."""
+"""A user's own modules: running them from their source, and hashing the bytes that ran."""
 
 import ast
-import contextlib
 import hashlib
 import importlib
 import importlib.util
-import site
+import inspect
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from vqalab.store.libraries import is_library
+
+
+class Source(NamedTuple):
+    file: Path
+    content: bytes
+
+
+class UserCode(NamedTuple):
+    """What importing one of the user's modules involves of the user's own, by module name."""
+
+    modules: dict[str, ModuleType]
+    sources: dict[str, Source]
+    """Also of the modules that only a function imports."""
+
+    def files(self) -> dict[Path, bytes]:
+        """By their paths below one folder from which all could be imported."""
+
+        def path(name: str, file: Path) -> Path:
+            return Path(*file.parts[-(name.count(".") + 1 + (file.stem == "__init__")) :])
+
+        return {path(name, file): content for name, (file, content) in self.sources.items()}
+
+
+# By object and not by name, since a process may hold several versions of one module.
+_digests = WeakKeyDictionary[Any, str]()
 
 
 def is_builtin(module: str) -> bool:
     return module.partition(".")[0] == "vqalab"
 
 
-def import_fresh(name: str, folder: Path) -> ModuleType:
-    """Import `name` as it is on disk now, looking in `folder` first.
+def import_fresh(name: str, folder: Path) -> UserCode:
+    """Import `name` and its helpers as they are on disk now, looking in `folder` first.
 
-    A module left over from before an edit would otherwise run under the new source's key.
+    A module or bytecode left over from before an edit would otherwise run under the new key.
     """
     importlib.invalidate_caches()
-    with contextlib.ExitStack() as restore:
-        sys.path.insert(0, str(folder))
-        restore.callback(sys.path.remove, str(folder))
-        if name in sys.modules:
-            for stale, file in _own_files(name).items():
-                sys.modules.pop(stale, None)
-                # Bytecode is trusted by size and whole seconds, so a quick edit can slip past it.
-                with contextlib.suppress(OSError):
-                    Path(importlib.util.cache_from_source(str(file))).unlink()
-        return importlib.import_module(name)
+    finder = _SourceFinder(name)
+    earlier = {other: sys.modules.pop(other) for other in finder.imported_before()}
+    sys.path.insert(0, str(folder))
+    try:
+        with finder.installed():
+            importlib.import_module(name)
+        modules = {other: sys.modules[other] for other in finder.ran if other in sys.modules}
+        sources = finder.reached_from(finder.ran)
+        # No import statement tells who uses these, so they count for all.
+        unnamed = sources.keys() - finder.reached_from([name]).keys()
+        for other, module in modules.items():
+            digest = _digest(finder.reached_from([other, *unnamed]))
+            _digests.update(dict.fromkeys(_defined_in(module, other), digest))
+    finally:
+        sys.path.remove(str(folder))
+        for other in earlier.keys() - finder.reached_from(finder.ran).keys():
+            sys.modules.setdefault(other, earlier[other])
+    return UserCode({name: sys.modules[name]} | modules, sources)
 
 
-def own_modules(name: str) -> list[ModuleType]:
-    """The module `name` and the user's other modules that it imports."""
-    return [sys.modules[other] for other in _own_files(name) if other in sys.modules]
+@contextmanager
+def running_from_source() -> Iterator[None]:
+    """For a user's stage, whose functions may import helpers in a worker that outlives an edit."""
+    finder = _SourceFinder()
+    try:
+        with finder.installed():
+            yield
+    finally:
+        for name in finder.ran:
+            sys.modules.pop(name, None)
 
 
-def source_files(name: str) -> dict[Path, Path]:
-    """All that importing `name` needs of the user's files, by their paths below its root."""
-    root, files, waiting = _root(name), dict[str, Path](), [name]
-    while waiting:
-        if (module := waiting.pop()) not in files:
-            found = _own_files(module, root)
-            files |= found
-            waiting += [package for own in found if (package := own.rpartition(".")[0])]
-    return {file.relative_to(root): file for file in files.values()}
-
-
-def source_digest(name: str) -> str:
-    return _source_digest(sys.modules[name])
+def source_digest(defined: Any) -> str:
+    """Of the module that defines a class or a function, with the user's modules that it imports."""
+    return _digests.get(defined) or _present_digest(sys.modules[defined.__module__])
 
 
 @cache
-def _source_digest(module: ModuleType) -> str:
-    sources = [file.read_bytes() for _, file in sorted(_own_files(module.__name__).items())]
-    return hashlib.sha256(b"\0".join(sources)).hexdigest()
+def _present_digest(module: ModuleType) -> str:
+    """For code that no study imported, such as a library's."""
+    return _digest(_SourceFinder(module.__name__).reached_from([module.__name__]))
 
 
-def _root(name: str) -> Path:
-    file = Path(sys.modules[name].__file__ or "")
-    return file.parents[name.count(".") + (file.stem == "__init__")]
+class _SourceFinder(MetaPathFinder):
+    """Loads the user's modules without bytecode, and remembers the bytes that it ran."""
+
+    def __init__(self, module: str = "") -> None:
+        """`module`'s own package is the user's, even if it is installed."""
+        self._package = module.partition(".")[0]
+        self.ran: dict[str, Source] = {}
+        self._source = cache(self._read)
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        sys.meta_path.insert(0, self)
+        try:
+            yield
+        finally:
+            sys.meta_path.remove(self)
+
+    def imported_before(self) -> list[str]:
+        specs = {
+            name: inspect.getattr_static(m, "__spec__", None) for name, m in sys.modules.items()
+        }
+        return [name for name, spec in specs.items() if self._is_users(name, spec)]
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        spec = self._search(name, path)
+        if spec and spec.has_location and self._is_users(name, spec):
+            spec.loader = _SourceLoader(name, str(spec.origin), self.ran)
+            return spec
+        return None
+
+    def reached_from(self, names: Iterable[str]) -> dict[str, Source]:
+        """These modules, their packages, and the user's modules that they import in turn."""
+        sources, seen, waiting = {}, set(), list(names)
+        while waiting:
+            if (name := waiting.pop()) and name not in seen:
+                seen.add(name)
+                waiting.append(name.rpartition(".")[0])
+                if source := self.ran.get(name) or self._source(name):
+                    sources[name] = source
+                    waiting += _imported_names(name, source)
+        return sources
+
+    def _read(self, name: str) -> Source | None:
+        spec = self._located(name)
+        if spec and spec.has_location and self._is_users(name, spec):
+            return Source(file := Path(str(spec.origin)), file.read_bytes())
+        return None
+
+    def _located(self, name: str) -> ModuleSpec | None:
+        """Without importing its package."""
+        if not (package := name.rpartition(".")[0]):
+            return self._search(name, None)
+        parent = self._located(package)
+        if not (parent and parent.submodule_search_locations and self._is_users(package, parent)):
+            return None
+        with suppress(KeyError):  # a namespace inside a package that is not imported
+            return PathFinder.find_spec(name, list(parent.submodule_search_locations))
+        return None
+
+    def _search(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        # Asking every finder also finds what pip has installed as editable.
+        others = (finder for finder in sys.meta_path if not isinstance(finder, _SourceFinder))
+        return next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+
+    def _is_users(self, name: str, spec: ModuleSpec | None) -> bool:
+        if not isinstance(spec, ModuleSpec) or is_builtin(name) or name == "__main__":
+            return False
+        package = name.partition(".")[0]
+        if spec.has_location and str(spec.origin).endswith(".py"):
+            place = str(spec.origin).removesuffix(f"{os.sep}__init__.py")
+        elif spec.origin is None and spec.submodule_search_locations:
+            place = next(iter(spec.submodule_search_locations))
+        else:
+            return False
+        root = place.rsplit(os.sep, spec.name.count(".") + 1)[0]
+        return package == self._package or not is_library(package, root)
 
 
-def _own_files(name: str, root: Path | None = None) -> dict[str, Path]:
-    root = root or _root(name)
-    # An installed package's neighbours are libraries, not the user's code.
-    installed = str(root) in (*site.getsitepackages(), site.getusersitepackages())
-    package = name.partition(".")[0]
-    files: dict[str, Path] = {}
-    waiting = [name]
-    while waiting:
-        module = waiting.pop()
-        if module in files or is_builtin(module):
-            continue
-        if installed and module.partition(".")[0] != package:
-            continue
-        base = root.joinpath(*module.split("."))
-        for candidate in (base / "__init__.py", base.with_suffix(".py")):
-            if candidate.is_file():
-                files[module] = candidate
-                waiting += _imported_names(module, candidate)
-                break
-    return files
+class _SourceLoader(SourceFileLoader):
+    def __init__(self, name: str, path: str, ran: dict[str, Source]) -> None:
+        super().__init__(name, path)
+        self._ran = ran
+
+    def get_code(self, name: str) -> CodeType:
+        self._ran[name] = source = Source(Path(self.path), self.get_data(self.path))
+        return compile(source.content, self.path, "exec", dont_inherit=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # modules go to workers with their loaders
+        return SourceFileLoader, (self.name, self.path)
 
 
-def _imported_names(module: str, file: Path) -> Iterator[str]:
-    package = module if file.stem == "__init__" else module.rpartition(".")[0]
-    try:
-        tree = ast.parse(file.read_bytes())
-    except SyntaxError:  # importing it reports the line
-        return
-    for node in ast.walk(tree):
+def _digest(sources: Mapping[str, Source]) -> str:
+    return hashlib.sha256(b"\0".join(sources[name].content for name in sorted(sources))).hexdigest()
+
+
+def _defined_in(scope: Any, module: str) -> Iterator[Any]:
+    for name, value in list(vars(scope).items()):
+        if (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__ == module:
+            yield value
+            if inspect.isclass(value) and value.__name__ == name:
+                yield from _defined_in(value, module)
+
+
+def _imported_names(module: str, source: Source) -> Iterator[str]:
+    package = module if source.file.stem == "__init__" else module.rpartition(".")[0]
+    for node in _import_statements(source.content):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield source
-            yield from (f"{source}.{alias.name}" for alias in node.names)
+        elif package or not node.level:
+            with suppress(ImportError):  # it reaches above its package
+                origin = importlib.util.resolve_name(
+                    "." * node.level + (node.module or ""), package
+                )
+                yield from (origin, *(f"{origin}.{alias.name}" for alias in node.names))
+
+
+@cache
+def _import_statements(content: bytes) -> list[ast.Import | ast.ImportFrom]:
+    try:
+        nodes = ast.walk(ast.parse(content))
+    except SyntaxError:  # importing it reports the line
+        return []
+    return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]

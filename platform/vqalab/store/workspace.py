@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vqalab.errors import InputError
+from vqalab.settings import cache_folder
 from vqalab.store.artefact import MANIFEST, Artefact, Draft
-from vqalab.store.places import Place, Remote
+from vqalab.store.keys import key_of
+from vqalab.store.places import Disk, Place, Remote
 from vqalab.store.remote_artefact import RemoteArtefact
 
 FORMAT_VERSION = 1
@@ -22,6 +24,8 @@ class Workspace:
     root: Place
     owner: str = ""
     """The running command that uses it, if that has announced itself."""
+    is_read_only: bool = False
+    """Then what a command would add to it goes to this user's cache instead."""
 
     @classmethod
     def open(cls, location: str | Path, *, create: bool = True) -> "Workspace":
@@ -49,9 +53,18 @@ class Workspace:
     def is_remote(self) -> bool:
         return isinstance(self.root, Remote)
 
+    @property
+    def writable(self) -> Place:
+        if not self.is_read_only:
+            return self.root
+        return Disk(cache_folder() / "read-only" / key_of(str(self.root)))
+
     def artefact(self, name: str, key: str) -> Artefact:
-        place = self.root / f"stages/{name}/{key}"
-        return RemoteArtefact(place) if isinstance(place, Remote) else Artefact(place)
+        place = self.root / (path := f"stages/{name}/{key}")
+        stored = RemoteArtefact(place) if isinstance(place, Remote) else Artefact(place)
+        if self.is_read_only and not stored.is_whole():
+            return Artefact(self.writable / path)
+        return stored
 
     def artefacts(self, name: str) -> Iterator[Artefact]:
         """Every whole artefact of the stages called `name`, in a fixed order."""
@@ -69,7 +82,7 @@ class Workspace:
         return {own.name.removesuffix(".safetensors"): own.modified for own in entries}
 
     def failure_log(self, name: str, key: str) -> Place:
-        return self.root / f"failures/{name.replace('/', '-')}-{key}.log"
+        return self.writable / f"failures/{name.replace('/', '-')}-{key}.log"
 
     def study_folder(self, study: str) -> Place:
         return self.root / f"studies/{study}"
@@ -77,7 +90,7 @@ class Workspace:
     @property
     def scratch(self) -> Place:
         """The owner's temporary files."""
-        return self.root / f"scratch/{self.owner}" if self.owner else self.root / "scratch"
+        return self.writable / (f"scratch/{self.owner}" if self.owner else "scratch")
 
     @contextmanager
     def draft(self) -> Iterator[Draft]:

@@ -213,12 +213,14 @@ class CellBuilder:
         epoch_divisor: int | None = None,
     ) -> Cell:
         """With `epoch_divisor`, a search's trial."""
-        recipe = replace(
-            recipe,
-            features=self._resolved(recipe.features),
-            train={name: self._resolved(settings) for name, settings in recipe.train.items()},
-        )
         data = self._data.build(recipe.data, split_seed or 0)
+        train = {
+            name: self._resolved(settings).sized_for(
+                data.split.train.size, recipe.model.largest_batch
+            )
+            for name, settings in recipe.train.items()
+        }
+        recipe = replace(recipe, features=self._resolved(recipe.features), train=train)
         setup = Setup(
             split=data.split,
             seed=seed,

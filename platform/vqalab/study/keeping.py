@@ -1,17 +1,15 @@
 """What the workspace must keep for a plan, and what the plan's searches can let go."""
 
 from vqalab.store.needs import NeedsRecord, stage_path
-from vqalab.store.places import Place
 from vqalab.store.stage import Stage, ancestry
-from vqalab.store.workspace import Workspace
 from vqalab.study.plan import Plan
 
 
 class Keeper:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._ledger, self._workspace = plan, plan.ledger, plan.ledger.workspace
-        self._record = NeedsRecord(self._workspace, plan.study.name, plan.study.call)
-        self._sources_noted, self._dropped = 0, set[str]()
+        self._record = NeedsRecord(self._workspace, plan.study.name, plan.study.call.id)
+        self._sources_noted, self._dropped = -1, set[str]()
 
     def record(self) -> None:
         """Before the plan's stages run."""
@@ -23,9 +21,7 @@ class Keeper:
 
     def record_sources(self) -> None:
         if len(noted := self._ledger.sources.noted) > self._sources_noted:
-            file = sources_file(self._workspace, self._plan.study.name)
-            if (earlier := file.read_json({})) != earlier | noted:
-                file.write_json(earlier | noted)
+            self._plan.folder.record_sources(noted)
             self._sources_noted = len(noted)
 
     def conclude(self) -> None:
@@ -79,7 +75,3 @@ class Keeper:
 
     def _may_resume(self, stage: Stage) -> bool:
         return stage.kind == "training" and bool(stage.budget or not self._ledger.find(stage))
-
-
-def sources_file(workspace: Workspace, study: str) -> Place:
-    return workspace.study_folder(study) / "sources.json"

@@ -8,9 +8,11 @@ from typing import Any
 from vqalab.metrics.scoring import require_components
 from vqalab.metrics.settings import ScoreSettings
 from vqalab.store.ledger import Ledger
+from vqalab.store.stage import Stage
 from vqalab.study.cells import Cell, CellBuilder
 from vqalab.study.document import plain
 from vqalab.study.ensembles import EnsembleCell, member_seeds
+from vqalab.study.folder import StudyFolder
 from vqalab.study.rows import Row
 from vqalab.study.same_subset import SameSubset, same_subsets
 from vqalab.study.search import Search, searches_of
@@ -39,6 +41,7 @@ class Slot:
 class Plan:
     def __init__(self, study: Study, ledger: Ledger, precision: str) -> None:
         self.study, self.ledger, self.precision = study, ledger, precision
+        self.folder = StudyFolder(ledger.workspace, study)
         self._builder = CellBuilder(ledger, precision)
         self.searches = searches_of(study, self._builder)
         search_of = {(row, s.split_seed): s for s in self.searches for row in s.rows}
@@ -90,6 +93,11 @@ class Plan:
         """The table's cells but for its ensembles', and all that its searches have asked for."""
         cells = [slot.cell for slot in self.slots if slot.cell and not slot.row.members]
         return cells + [cell for own in self.searches for cell in (*own.strong, *own.weak)]
+
+    def scores(self) -> list[Stage]:
+        """Of the table's finished cells."""
+        cells = (slot.cell for slot in self.slots if slot.cell and self.is_finished(slot))
+        return [scored.score for cell in cells for scored in cell.scored]
 
     def runnable(self) -> list[Work]:
         """What lacks a result, and is blocked by no failure."""

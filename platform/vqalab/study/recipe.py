@@ -1,14 +1,13 @@
 """The complete, checked settings of one model on one dataset."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from vqalab.data.settings import DataSettings, FeatureSettings, Mix, MixedData
 from vqalab.decoding.settings import DecodeSettings, Task
 from vqalab.errors import nearest_hint
 from vqalab.metrics.settings import ScoreSettings
-from vqalab.models.families import FAMILIES, find_family
+from vqalab.models.families import FAMILIES, ImportedCode, find_family
 from vqalab.models.family import Family
 from vqalab.settings import folder_of
 from vqalab.study.document import Document
@@ -83,7 +82,7 @@ class RecipeReader:
 
     def __init__(self, source: str) -> None:
         self.source = source
-        self.families: dict[tuple[str, Path], type[Family]] = {}
+        self.user_code: ImportedCode = {}
 
     def read(self, document: Document) -> Recipe:
         checker = Checker(document, self.source)
@@ -113,13 +112,11 @@ class RecipeReader:
             if values:
                 cause += f". To change one value of another block, write model.{next(iter(values))}"
             raise checker.error(["model"], cause)
-        source = (str(name), folder_of(name))
-        if source not in self.families:
-            try:
-                self.families[source] = find_family(*source)
-            except ValueError as error:
-                raise checker.error(["model", "family"], str(error)) from None
-        return str(name), checker.validate(self.families[source], values, ["model"])
+        try:
+            family = find_family(str(name), folder_of(name), self.user_code)
+        except ValueError as error:
+            raise checker.error(["model", "family"], str(error)) from None
+        return str(name), checker.validate(family, values, ["model"])
 
 
 def stage_blocks(document: Document) -> Document:

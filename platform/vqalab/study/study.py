@@ -7,27 +7,38 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vqalab.data.settings import Mix
-from vqalab.models.families import FAMILIES
 from vqalab.settings import Settings, absolute
-from vqalab.store.keys import key_of
+from vqalab.store.keys import digest, key_of
 from vqalab.study.document import (
     Document,
-    has,
-    overlaid,
     parse_override,
     read_document,
     revised,
     texts_in,
 )
-from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader, stage_blocks
+from vqalab.study.reach import require_reached, require_unshadowed
+from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
 from vqalab.study.rows import Row, crossed_with_grid, ensemble_rows, require_offered, variant_rows
 from vqalab.study.schema import Outline
 from vqalab.study.validation import Checker
 
 _LONGEST_NAME = 255
+
+
+class StudyCall(NamedTuple):
+    """A study file, with the `--set` options that it was given."""
+
+    file: str
+    content: str
+    """A hash of the file's settings."""
+    overrides: Sequence[str]
+
+    @property
+    def id(self) -> str:
+        return key_of([self.file, self.overrides])[:12]
 
 
 @dataclass(frozen=True)
@@ -37,18 +48,18 @@ class Study:
     reader: RecipeReader
     ensembles: list[Row]
     document: Document
-    call: str
-    """The same whenever this very file is run with the same `--set` options."""
+    call: StudyCall
 
     @classmethod
     def load(cls, file: str | Path, overrides: Sequence[str] = ()) -> "Study":
         document = read_document(path := Path(os.path.expanduser(file)))  # noqa: PTH111
+        call = StudyCall(str(path.resolve()), digest(repr(document).encode()), overrides)
         for override in map(parse_override, overrides):
             document = _without_axes(revised(document, override), override)
-        return cls.of(document, str(file), key_of([str(path.resolve()), overrides])[:12])
+        return cls.of(document, str(file), call)
 
     @classmethod
-    def of(cls, document: Document, file: str, call: str) -> "Study":
+    def of(cls, document: Document, file: str, call: StudyCall) -> "Study":
         checker = Checker(document, file)
         shape = {key: value for key, value in document.items() if key not in BLOCKS}
         shape = {key: value for key, value in shape.items() if value is not None}
@@ -85,14 +96,21 @@ class Study:
         """How the study writes each of its paths, unless the same words also mean another."""
         texts = {(str(text), text.folder): text for text in texts_in(self.document)}
         uses = Counter(words for words, _ in texts)
-        plausible = (own for own in texts.values() if uses[own] == 1 and "\0" not in own)
-        return {str(absolute(own)): str(own) for own in plausible if len(own) < _LONGEST_NAME}
+        plausible = (own for own in texts.values() if uses[own] == 1 and _may_be_path(own))
+        return {str(absolute(own)): str(own) for own in plausible}
 
     def paths(self) -> set[Path]:
         """Of the files and folders that its stages read."""
         recipes = (row.recipe for row in self.rows)
         blocks = {own for r in recipes for own in (*r.data.members, r.features, r.score)}
         return set(_paths_in([*blocks, *(row.recipe.model for row in self.rows)]))
+
+    def paths_by_option(self) -> list[str]:
+        """Those that `--set` gave, from the file's folder: the same words can mean others."""
+        given = (text for text in texts_in(self.document) if text.place.startswith("--set"))
+        relative = (t for t in given if _may_be_path(t) and not t.startswith(("/", "~")))
+        paths = {absolute(text) for text in relative} & self.paths()
+        return sorted(os.path.relpath(path, Path(self.call.file).parent) for path in paths)
 
     def require_data(self) -> None:
         rows = {row.recipe.data: row for row in reversed(self.rows)}
@@ -126,17 +144,7 @@ class Study:
         outline = self.outline
         if outline.split_seeds and not any(row.recipe.data.resplit for row in self.rows):
             raise checker.error(["split_seeds"], "has no effect without data.resplit")
-        stages = {name for row in self.rows for name in row.recipe.train}
-        stages |= {name for family in FAMILIES.values() for name in family().trained_stages()}
-        for row in self.rows:
-            for name in stage_blocks(row.recipe.document):
-                valid = row.recipe.train if has(overlaid({}, row.own), f"train.{name}") else stages
-                if name not in valid:
-                    raise Checker(row.recipe.document, checker.source).unknown(
-                        ["train", name], valid
-                    )
-        self._check_decode(checker)
-        self._check_idle(checker)
+        require_reached(self.rows, checker, self.reader, self.call.overrides)
         variants = {row.variant for row in self.table_rows}
         for dataset, scores in outline.published.scores.items() if outline.published else ():
             for variant in scores.keys() - variants:
@@ -145,30 +153,6 @@ class Study:
             for key in checker.document["search"]["space"]:
                 self._check_searched(key, outline.search.space[key].examples, checker)
 
-    def _check_decode(self, checker: Checker) -> None:
-        """A row may leave the study's own `decode` unused, as long as another uses it."""
-        decoded = {task for row in self.rows for task in row.recipe.decoded_tasks}
-        for row in self.rows:
-            for task in row.recipe.decode.named_tasks:
-                is_own = has(overlaid({}, row.own), f"decode.{task}")
-                if task not in (row.recipe.decoded_tasks if is_own else decoded):
-                    raise Checker(row.recipe.document, checker.source).error(
-                        ["decode", task], "has no effect, because no model here decodes this task"
-                    )
-
-    def _check_idle(self, checker: Checker) -> None:
-        """`train` and `features` may stand unused, so that one `--set` can turn their use off."""
-        for row in self.rows:
-            for key in row.recipe.model.idle_keys():
-                others = [] if has(overlaid({}, row.own), key) else self.rows
-                is_used = key.startswith(("train", "features")) or any(
-                    own.recipe.offers(key) for own in others
-                )
-                if has(row.recipe.document, key) and not is_used:
-                    raise Checker(row.recipe.document, checker.source).error(
-                        key.split("."), f"has no effect on {row.label} as it is set up"
-                    )
-
     def _check_searched(self, key: str, values: Sequence[Any], checker: Checker) -> None:
         path = ["search", "space", key]
         if key in self.outline.grid:
@@ -176,9 +160,14 @@ class Study:
         if key.partition(".")[0] in ("data", "score") or key in ("model", "model.family"):
             raise checker.error(path, "a search tunes one family on one dataset; use the grid")
         require_offered(key, self.rows, checker, path)
+        require_unshadowed(key, checker.document["search"]["space"], self.rows, checker)
         for row in self.rows:
             for value in values:
                 self.tuned(row, {key: value})
+
+
+def _may_be_path(text: str) -> bool:
+    return len(text) < _LONGEST_NAME and "\0" not in text
 
 
 def _paths_in(values: Iterable[Any]) -> Iterator[Path]:

@@ -7,6 +7,7 @@ from statistics import fmean
 from vqalab.decoding.settings import ANSWER, JOINT, Decoding, Task
 from vqalab.errors import InputError
 from vqalab.metrics.explanations import NONE_RIGHT
+from vqalab.metrics.scoring import unrounded_metrics
 from vqalab.metrics.settings import TEXT_METRICS
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
@@ -62,12 +63,13 @@ def validation_value(
     for own in scored:
         if not own.chooses:
             continue
-        facts = ledger.artefact(own.score).facts
-        if (value := product_of(facts["metrics"], metrics)) is not None:
+        score = ledger.artefact(own.score)
+        if (value := product_of(unrounded_metrics(score), metrics)) is not None:
             values.append(value)
-        elif NONE_RIGHT in facts["absent"].values():
+        elif NONE_RIGHT in score.facts["absent"].values():
             values.append(0.0)
-    return fmean(values) if values else None
+    # Far below any real difference, so that the order of summation breaks no tie.
+    return round(fmean(values), 9) if values else None
 
 
 def product_of(scores: Mapping[str, float], metrics: Sequence[str]) -> float | None:

@@ -8,8 +8,7 @@ from typing import Any
 
 import vqalab
 from vqalab.settings import Written, absolute
-from vqalab.store.user_code import is_builtin, source_files
-from vqalab.study.study import Study
+from vqalab.study.study import Study, StudyCall
 
 _JOB = "job.json"
 
@@ -21,18 +20,17 @@ def pack(study: Study, workspace: str, folder: Path) -> None:
     (info / "METADATA").write_text(installed.read_text("METADATA") or "", encoding="utf-8")
 
     carried: dict[tuple[str, Path], str] = {}
-    for name, source in study.reader.families:
-        module, colon, _ = name.partition(":")
-        if colon and not is_builtin(module):
-            carried[name, source] = f"code/{len(carried)}"
-            for path, file in source_files(module).items():
-                copy = folder / carried[name, source] / path
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
+    for source, code in study.reader.user_code.items():
+        carried[source] = f"code/{len(carried)}"
+        for path, content in code.files().items():
+            copy = folder / carried[source] / path
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
 
     def packed(value: Any) -> Any:
         if isinstance(value, Written):
-            where = carried.get((value, value.folder), str(value.folder))
+            module, colon, _ = value.partition(":")
+            where = (colon and carried.get((module, value.folder))) or str(value.folder)
             return {"text": value, "place": value.place, "folder": where}
         if isinstance(value, dict):
             return {"entries": [[packed(key), packed(item)] for key, item in value.items()]}
@@ -56,4 +54,5 @@ def unpack(folder: Path) -> tuple[Study, str]:
         return dict(value["entries"]) if "entries" in value else value
 
     job = json.loads((folder / _JOB).read_bytes(), object_hook=unpacked)
-    return Study.of(*job["study"]), job["workspace"]
+    document, source, call = job["study"]
+    return Study.of(document, source, StudyCall(*call)), job["workspace"]

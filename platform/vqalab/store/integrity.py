@@ -1,0 +1,68 @@
+"""Checking that a file still holds the bytes that were written."""
+
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from vqalab.errors import InputError, named
+from vqalab.settings import cache_folder
+from vqalab.store.keys import key_of
+
+# A file edited within the same tick of the file system's clock would keep its stamp.
+SETTLED_AFTER_NS = 2 * 10**9
+_CHUNK_BYTES = 2**22
+_LARGE_BYTES = 2**24
+_TRUSTED_SECONDS = 3600
+
+
+class DamagedError(InputError):
+    """These files of a workspace are not as they were written."""
+
+    def __init__(self, *files: str) -> None:
+        super().__init__(*files)
+        self.files = files
+
+    def __str__(self) -> str:
+        return f"{named(self.files)}: damaged; `vqalab run` computes it again"
+
+
+def checksum(file: Path) -> int:
+    value = 0
+    with file.open("rb") as stream:
+        while chunk := stream.read(_CHUNK_BYTES):
+            value = zlib.crc32(chunk, value)
+    return value
+
+
+def is_intact(file: Path, expected: object, digest: Callable[[Path], object] = checksum) -> bool:
+    """Whether `digest(file)` is `expected`. An unchanged file is not read again at each call."""
+    status = file.stat()
+    if time.time_ns() - status.st_ctime_ns < SETTLED_AFTER_NS:
+        return digest(file) == expected
+    stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _is_intact(file, stamp, expected, digest)
+
+
+@lru_cache(maxsize=2**16)
+def _is_intact(
+    file: Path, stamp: tuple[int, int, int], expected: object, digest: Callable[[Path], object]
+) -> bool:
+    if stamp[0] < _LARGE_BYTES:
+        return digest(file) == expected
+    # Every stage on a GPU is a new process, and each would read all the features once more.
+    mark = cache_folder() / "checked" / key_of([str(file), stamp, expected])
+    with suppress(OSError):
+        if time.time() - mark.stat().st_mtime < _TRUSTED_SECONDS:
+            return True
+    if digest(file) != expected:
+        return False
+    with suppress(OSError):
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        for other in mark.parent.iterdir():
+            if time.time() - other.stat().st_mtime > _TRUSTED_SECONDS:
+                other.unlink()
+        mark.touch()
+    return True
