@@ -1,6 +1,7 @@
 """Scores of answers: one row for each question, and their means."""
 
 from collections.abc import Callable, Sequence
+from statistics import fmean
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,6 +29,7 @@ _COLUMNS = {
     "multiple_choice_vectors": "vector_credit",
 }
 METRICS = tuple(_COLUMNS)
+_Mean = Callable[[Sequence[float]], float]
 Texts = Sequence[str | None]
 """One for each question; None where a file gave none, which scores 0."""
 
@@ -97,17 +99,21 @@ def credits_of(scores: pa.Table, metric: str) -> pa.Table:
     return pa.table({"image": scores["image"], "credit": scores[column]}).filter(counted)
 
 
-def answer_metrics(scores: pa.Table) -> dict[str, float]:
+def answer_metrics(scores: pa.Table, mean: _Mean = percentage) -> dict[str, float]:
     credits = {metric: credits_of(scores, metric)["credit"].to_pylist() for metric in METRICS}
-    return {metric: percentage(own) for metric, own in credits.items() if own}
+    return {metric: mean(own) for metric, own in credits.items() if own}
 
 
-def accuracy_by_question_type(scores: pa.Table) -> dict[str, float]:
+def unrounded(credits: Sequence[float]) -> float:
+    return 100 * fmean(credits)
+
+
+def accuracy_by_question_type(scores: pa.Table, mean: _Mean = percentage) -> dict[str, float]:
     if "credit" not in scores.column_names:
         return {}
     groups = scores.filter(pc.invert(scores["difficult"])).group_by("question_type")
     lists = groups.aggregate([("credit", "list")]).sort_by("question_type").to_pydict()
-    return dict(zip(lists["question_type"], map(percentage, lists["credit_list"]), strict=True))
+    return dict(zip(lists["question_type"], map(mean, lists["credit_list"]), strict=True))
 
 
 def task_metric(tables: Sequence[pa.Table], evaluator: str) -> str:

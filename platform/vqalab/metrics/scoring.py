@@ -10,7 +10,7 @@ import pyarrow as pa
 from vqalab.data.parts import Part, Rows
 from vqalab.data.word_vectors import VectorSource
 from vqalab.errors import DeadEndError, InputError
-from vqalab.metrics.answers import LABEL_COLUMNS, task_metric
+from vqalab.metrics.answers import LABEL_COLUMNS, answer_metrics, task_metric, unrounded
 from vqalab.metrics.evaluation import (
     COLUMNS,
     Evaluation,
@@ -82,6 +82,16 @@ def same_subset_stage(scores: Sequence[Stage]) -> Stage:
     arguments.pop("answer_model", None)
     arguments["predictions"] = [stage.arguments["predictions"] for stage in scores]
     return Stage("same-subset", score_same_subset, arguments, kind=scores[0].kind)
+
+
+def unrounded_metrics(score: Artefact) -> dict[str, float]:
+    """Of a score stage, for any further sum or choice. Its facts have them to two places."""
+    facts, scores = score.facts, score.table("scores")
+    metrics = answer_metrics(scores, unrounded)
+    if "answer_bertscore" in facts["metrics"]:
+        metrics["answer_bertscore"] = float(scores["answer_bertscore"].to_numpy().mean())
+    headline = facts["explanations"].get(facts["protocol"].get("explanations"), {})
+    return facts["metrics"] | metrics | headline.get("unrounded", {})
 
 
 def require_components(settings: ScoreSettings) -> None:

@@ -65,7 +65,7 @@ def _member(member: Member, split_seed: int | None) -> Iterator[str]:
             f" Train with validation covers {coverage['question_words']}% of test's "
             f"question words, and its top 1,000 answers {coverage['answers']}% of test's."
         )
-        if CHANGED_VAL not in facts["parts"]:
+        if settings.validation == "changing-priors" and CHANGED_VAL not in facts["parts"]:
             note += " Train had no group to spare, so ordinary validation made the choices."
     if overlap := facts.get("val_images_in_train"):
         note += f" {overlap:,} images of the data's own validation split are also in train."

@@ -8,6 +8,7 @@ from typing import Any
 from vqalab.data.parts import TEST
 from vqalab.decoding.settings import ANSWER, EXPLAIN, TASK_TITLES
 from vqalab.metrics.explanations import REPORTED
+from vqalab.metrics.scoring import unrounded_metrics
 from vqalab.report.table import METRIC_TITLES, Table, number
 from vqalab.study.plan import Plan
 
@@ -33,6 +34,7 @@ def sweep_records(plan: Plan) -> Iterator[Record]:
                         "dataset": own.member.settings.label,
                         "split": own.part,
                         "metrics": ledger.artefact(own.score).facts["metrics"],
+                        "unrounded": unrounded_metrics(ledger.artefact(own.score)),
                         "predictions": str(
                             ledger.artefact(own.predictions).place / "predictions.parquet"
                         ),
@@ -44,7 +46,11 @@ def same_subset_records(plan: Plan) -> Iterator[Record]:
     for own in plan.same_subsets:
         if artefact := plan.ledger.result(own.stage):
             for cell, scores in zip(own.cells, artefact.facts["scores"], strict=True):
-                measured = {"questions": scores["count"], "metrics": scores["metrics"]}
+                measured = {
+                    "questions": scores["count"],
+                    "metrics": scores["metrics"],
+                    "unrounded": scores["metrics"] | scores.get("unrounded", {}),
+                }
                 yield identities[cell] | {"dataset": own.dataset} | measured
 
 
@@ -109,4 +115,4 @@ def _mean(runs: Sequence[Mapping[str, Any]], name: str) -> str:
 
 
 def _means(runs: Sequence[Record], names: Sequence[str]) -> list[str]:
-    return [_mean([run["metrics"] for run in runs], name) for name in names]
+    return [_mean([run["unrounded"] for run in runs], name) for name in names]

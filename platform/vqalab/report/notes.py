@@ -8,11 +8,13 @@ from vqalab.data.parts import TEST
 from vqalab.decoding.settings import JOINT
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.report.data_notes import data_notes
+from vqalab.report.learning_notes import epoch_notes, learning_notes
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import on_split
 from vqalab.store.stage import ancestry
 from vqalab.study.cells import Cell
 from vqalab.study.plan import Plan
+from vqalab.study.reach import shadows
 
 
 def notes_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[str]:
@@ -23,6 +25,7 @@ def notes_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[str]:
         *_published(plan, summaries),
         *_comparability(plan, summaries),
         *_stages(plan, summaries),
+        *learning_notes(plan, summaries),
         *_gaps(plan),
     ]
     return list(dict.fromkeys(notes))
@@ -43,8 +46,6 @@ def _method(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
     yield f"± is a 95% interval over seeds{', splits' * splits} and test images."
     if len(plan.study.outline.seeds) == 2:
         yield "Two seeds make it up to 12.7 standard errors wide on each side; three, 4.3."
-    if any("s_e" in summary.explanations for summary in summaries):
-        yield "That of S_E is over runs only."
     if baselines:
         yield f"Δ is the paired difference from {baselines}; * marks Holm-corrected p < 0.05."
 
@@ -102,6 +103,10 @@ def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]
     for row in plan.study.ensembles:
         if row.combine == "oracle":
             yield f"{row.label} takes each question's best member by its label, so it is no model."
+    for row in plan.study.rows:
+        for key in row.point:
+            for fixed in shadows(row, key):
+                yield f"In {row.variant_label}, {fixed} overrides the grid's {key}."
     if (settings := plan.study.outline.search) is None:
         return
     searched = {row: search.space for search in plan.searches for row in search.rows}
@@ -124,7 +129,8 @@ def _stages(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
                 if artefact := plan.ledger.find(stage):
                     if stage.kind != "light":
                         devices.add(artefact.manifest["device"])
-                    notes += [f"{stage.title}: {own}" for own in artefact.facts.get("notes", ())]
+                    found = [*artefact.facts.get("notes", ()), *epoch_notes(artefact.facts)]
+                    notes += [f"{stage.title}: {note}" for note in found]
             for note in dict.fromkeys(notes):
                 runs_with[note].append(cell)
         for note, cells in runs_with.items():

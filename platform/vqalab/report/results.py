@@ -55,7 +55,7 @@ class Results(formats.Displayed):
         same_subset, parts = list(same_subset_records(plan)), list(part_records(plan))
         tables = tables_of(plan, summaries, sweeps, same_subset, parts)
         notes = notes_of(plan, summaries)
-        folder = plan.ledger.workspace.study_folder(plan.study.name)
+        folder = plan.folder.report
         results = cls(
             records=list(_records(plan)),
             failures=list(_failures(plan)),

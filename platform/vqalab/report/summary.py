@@ -6,17 +6,18 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, cast
 
-import numpy as np
-
 from vqalab.data.parts import CHANGED_VAL, TEST, VAL
 from vqalab.data.settings import DataSettings, Mix
 from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.explanations import ORDER
-from vqalab.report.statistics import Estimate, Sample, estimate, estimate_over_runs, holm, paired
+from vqalab.report.samples import SampleReader
+from vqalab.report.statistics import Estimate, Sample, estimate, holm, paired
 from vqalab.study.cells import Cell
 from vqalab.study.plan import Plan
 from vqalab.study.rows import Row
 from vqalab.study.sweeps import Scored
+
+_ESTIMATED = (*METRICS, "answer_bertscore", *ORDER)
 
 
 @dataclass
@@ -33,8 +34,9 @@ class RowSummary:
     cells: list[Cell] = field(default_factory=list)
     """The finished ones."""
     test: dict[str, Estimate] = field(default_factory=dict)
-    """Of the metrics that every run has, as are the differences, whose p is Holm-corrected."""
+    """Of the answers' metrics that every run has."""
     differences: dict[str, Estimate] = field(default_factory=dict)
+    """Of those and of the explanations' metrics. Each p is Holm-corrected."""
     validation: dict[str, float] = field(default_factory=dict)
     """Mean accuracy, by the part's name."""
     explanations: dict[str, Estimate] = field(default_factory=dict)
@@ -43,6 +45,8 @@ class RowSummary:
     """Mean test accuracy, by split seed."""
     published: dict[str, float] = field(default_factory=dict)
     """By metric."""
+    explanation_baseline: Row | None = None
+    """The baseline, or the first row that explains if that one does not."""
 
     @property
     def choosing_accuracy(self) -> float:
@@ -58,6 +62,9 @@ class RowSummary:
         return (
             self.row.label + " (zero-shot)" * (not self.data.is_trained) + " †" * bool(self.caveat)
         )
+
+    def baseline_for(self, metric: str) -> Row | None:
+        return self.explanation_baseline if metric in ORDER else self.baseline
 
     def scored(self, cell: Cell) -> dict[str, Scored]:
         """By the part's name."""
@@ -100,32 +107,41 @@ def in_blocks(summaries: Sequence[RowSummary]) -> list[list[RowSummary]]:
 
 
 def _estimate(block: Sequence[RowSummary], plan: Plan) -> None:
-    reader, rows = _SampleReader(plan), {summary.row for summary in block}
+    reader, rows = SampleReader(plan.ledger), {summary.row for summary in block}
     for summary in block:
         if summary.baseline and summary.baseline not in rows:  # it was not tested on this dataset
             summary.baseline = None if summary is block[0] else block[0].row
     baselines = {summary.baseline for summary in block}
+    first_explaining: Row | None = None
     kept: dict[Row, dict[str, list[Sample]]] = {}
     for summary in block:  # a baseline comes before the rows that face it
-        samples, reuse = reader.samples(summary), summary.row.seeds_per_run
-        if summary.row in baselines:
+        samples, reuse = _samples(summary, reader), summary.row.seeds_per_run
+        if first_explaining is None and samples.keys() & ORDER:
+            first_explaining = summary.row
+        if summary.row in baselines or summary.row is first_explaining:
             kept[summary.row] = samples
-        summary.test = {
-            metric: estimate(samples[metric], reuse) for metric in METRICS if metric in samples
-        }
-        for metric, other in kept[summary.baseline].items() if summary.baseline else ():
-            if pairs := paired(samples.get(metric, []), other):
+        if summary.baseline and kept[summary.baseline].keys() & ORDER:
+            summary.explanation_baseline = summary.baseline
+        elif first_explaining is not summary.row:
+            summary.explanation_baseline = first_explaining
+        summary.explanations = _explained_questions(summary, plan)
+        for metric, runs in samples.items():
+            estimates = summary.test if metric in METRICS else summary.explanations
+            estimates[metric] = estimate(runs, reuse)
+            baseline = summary.baseline_for(metric)
+            if baseline and (pairs := paired(runs, kept[baseline].get(metric, []))):
                 summary.differences[metric] = estimate(pairs, reuse)
         summary.by_split = _by_split(samples.get("accuracy", []))
         summary.validation = _validation(summary, plan)
-        summary.explanations = _explanations(summary, plan)
     _correct([summary for summary in block if summary.baseline])
 
 
 def _correct(compared: Sequence[RowSummary]) -> None:
-    for metric in METRICS:
-        raw = [d.p if (d := summary.differences.get(metric)) else None for summary in compared]
-        for summary, p in zip(compared, holm(raw), strict=True):
+    for metric in _ESTIMATED:
+        # Rows that do not explain are no comparisons of an explanation metric.
+        family = [s for s in compared if metric in METRICS or metric in s.explanations]
+        raw = [d.p if (d := summary.differences.get(metric)) else None for summary in family]
+        for summary, p in zip(family, holm(raw), strict=True):
             if p is not None:
                 summary.differences[metric] = replace(summary.differences[metric], p=p)
 
@@ -149,43 +165,16 @@ def _validation(summary: RowSummary, plan: Plan) -> dict[str, float]:
     return {part: fmean(map(fmean, by_split.values())) for part, by_split in scores.items()}
 
 
-def _explanations(summary: RowSummary, plan: Plan) -> dict[str, Estimate]:
-    runs = []
-    for facts in summary.test_facts(plan):
-        counted = {"questions": n} if (n := facts["counts"].get("explanations")) else {}
-        headline = facts["explanations"].get(facts["protocol"].get("explanations"), {})
-        runs.append(facts["metrics"] | headline.get("unrounded", {}) | counted)
-    return {
-        name: estimate_over_runs([run[name] for run in runs])
-        for name in ("answer_bertscore", "questions", *ORDER)
-        if runs and all(name in run for run in runs)
-    }
+def _explained_questions(summary: RowSummary, plan: Plan) -> dict[str, Estimate]:
+    counts = [facts["counts"].get("explanations") for facts in summary.test_facts(plan)]
+    return {"questions": Estimate(fmean(counts))} if counts and all(counts) else {}
 
 
-class _SampleReader:
-    def __init__(self, plan: Plan) -> None:
-        self._ledger = plan.ledger
-        self._image_numbers: dict[str, int] = {}
-        self._layouts: dict[tuple[str, str], tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
-
-    def samples(self, summary: RowSummary) -> dict[str, list[Sample]]:
-        samples = defaultdict(list)
-        for cell in summary.cells:
-            stage = summary.scored(cell)[TEST].score
-            artefact = self._ledger.artefact(stage)
-            scores, questions = artefact.table("scores"), stage.arguments["labels"].key
-            for metric in artefact.facts["metrics"].keys() & METRICS:
-                credits = credits_of(scores, metric)
-                if (questions, metric) not in self._layouts:
-                    numbers = self._image_numbers
-                    shown = [
-                        numbers.setdefault(i, len(numbers)) for i in credits["image"].to_pylist()
-                    ]
-                    layout = np.unique(shown, return_inverse=True, return_counts=True)
-                    self._layouts[questions, metric] = layout
-                images, image_of, counts = self._layouts[questions, metric]
-                totals = np.bincount(image_of, 100 * credits["credit"].to_numpy())
-                split = (cell.split_seed, questions)
-                samples[metric].append(Sample(split, cell.seed, images, totals, counts))
-        # A mean over the runs that have a metric would leave out the worse ones.
-        return {metric: own for metric, own in samples.items() if len(own) == len(summary.cells)}
+def _samples(summary: RowSummary, reader: SampleReader) -> dict[str, list[Sample]]:
+    runs = [
+        reader.samples(summary.scored(cell)[TEST].score, cell.seed, cell.split_seed)
+        for cell in summary.cells
+    ]
+    # A mean over the runs that have a metric would leave out the worse ones.
+    shared = [metric for metric in _ESTIMATED if runs and all(metric in run for run in runs)]
+    return {metric: [run[metric] for run in runs] for metric in shared}

@@ -27,8 +27,8 @@ def _lines(summaries: Sequence[RowSummary]) -> Iterator[list[Any]]:
             line: list[Any] = [row.variant, row.label, summary.data.label, metric]
             line += [len(summary.cells), summary.wanted]
             line += [own.mean, own.half_width] if own else [None] * 2
-            if summary.baseline and gap:
-                line += [summary.baseline.label, gap.mean, gap.half_width, gap.standard_error]
+            if gap and (baseline := summary.baseline_for(metric)):
+                line += [baseline.label, gap.mean, gap.half_width, gap.standard_error]
                 line += [gap.split_standard_error, gap.p]
             else:
                 line += [None] * 6

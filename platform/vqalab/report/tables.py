@@ -35,6 +35,7 @@ def tables_of(
         others = [
             _differences(block),
             _explanations(block),
+            _explanation_differences(block),
             _published(block),
             _by_split(block),
             _validation(block),
@@ -135,6 +136,27 @@ def _explanations(summaries: Sequence[RowSummary]) -> Table:
             [s.label, f"{s.explanations['questions'].mean:,.0f}", *(shown(s, n) for n in columns)]
             for s in explaining
         ],
+    )
+
+
+def _explanation_differences(summaries: Sequence[RowSummary]) -> Table:
+    return Table(
+        "Paired differences in test explanation scores",
+        ["Variant", "Baseline", "Metric", "Δ", "p (Holm)"],
+        [
+            [
+                summary.label,
+                baseline.label,
+                METRIC_TITLES[metric],
+                with_interval(difference, sign="+"),
+                p_value(difference.p),
+            ]
+            for summary in summaries
+            for metric in ("answer_bertscore", *REPORTED)
+            if (baseline := summary.baseline_for(metric))
+            and (difference := summary.differences.get(metric))
+        ],
+        text_columns=3,
     )
 
 

@@ -20,9 +20,10 @@ from vqalab.errors import InputError
 from vqalab.report.page.samples import Run, TestSet
 from vqalab.store.keys import key_of
 from vqalab.store.ledger import Ledger
-from vqalab.store.places import Place
+from vqalab.study.folder import StudyFolder
 
 SEED = 0
+_PHOTOS = "photos.json"
 _DISAGREEMENTS, _ERRORS = 30, 100
 # With these, the photos take at most 9 MB of the page, and what the rows said of them about 7.
 _MOST_QUESTIONS, _MOST_PHOTO_BYTES = 600, 11_000
@@ -40,10 +41,12 @@ _QUESTION_COLUMNS = (
 )
 
 
-def example_sets(sets: Sequence[TestSet], ledger: Ledger, folder: Place) -> list[dict[str, Any]]:
+def example_sets(
+    sets: Sequence[TestSet], ledger: Ledger, folder: StudyFolder
+) -> list[dict[str, Any]]:
     pictures: dict[str, Picture] = {}
     made = [_example_set(own, _MOST_QUESTIONS // len(sets), pictures, ledger) for own in sets]
-    photos = _photos(pictures, folder / "photos.json")
+    photos = _photos(pictures, folder)
     for own in made:
         own["photos"] = {q["photo"]: photos.get(q["photo"]) for q in own["questions"].values()}
     return made
@@ -171,14 +174,14 @@ def _attention(weights: np.ndarray, boxes: Any) -> dict[str, str]:
     }
 
 
-def _photos(pictures: Mapping[str, Picture], kept: Place) -> dict[str, str]:
+def _photos(pictures: Mapping[str, Picture], folder: StudyFolder) -> dict[str, str]:
     """They are kept, since the next report may be made on a machine without the data."""
-    earlier = kept.read_json({})
+    earlier = (folder.stored_report / _PHOTOS).read_json({})
     with ThreadPoolExecutor() as pool:
         made = pool.map(lambda key: earlier.get(key) or _thumbnail(pictures[key]), pictures)
         photos = {key: photo for key, photo in zip(pictures, made, strict=True) if photo}
     if photos.keys() - earlier.keys():
-        kept.write_json(photos)
+        (folder.report / _PHOTOS).write_json(photos)
     return photos
 
 

@@ -8,6 +8,7 @@ from statistics import fmean
 import pyarrow as pa
 
 from vqalab.data.parts import TEST
+from vqalab.metrics.answers import accuracy_by_question_type, unrounded
 from vqalab.report.page.drawing import COLOURS, Plot, panels, rows_for, short
 from vqalab.report.page.samples import TestSet
 from vqalab.report.table import Table, number
@@ -102,7 +103,7 @@ def accuracy_by_type(tested: TestSet, plan: Plan) -> Table:
     for run in tested.runs:
         cells = (cell for cell in run.summary.cells if cell.split_seed == run.cell.split_seed)
         scores = (plan.ledger.artefact(run.summary.scored(cell)[TEST].score) for cell in cells)
-        columns.append([own.facts["accuracy_by_question_type"] for own in scores])
+        columns.append([accuracy_by_question_type(s.table("scores"), unrounded) for s in scores])
     return Table(
         f"Test accuracy by question type on {tested.title}",
         ["Question type", "Questions", *(run.summary.label for run in tested.runs)],

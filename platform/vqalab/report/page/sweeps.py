@@ -62,7 +62,7 @@ def _lines(records: Sequence[Record]) -> list[_Line]:
         x, strategy = setting.pop(parameter, 0), setting.pop("strategy")
         alike = [own["decoding"] for own in records if own["decoding"]["strategy"] == strategy]
         telling = {key: v for key, v in setting.items() if any(own.get(key) != v for own in alike)}
-        scores: list[Any] = [product_of(own["metrics"], own["chosen_by"]) for own in runs]
+        scores: list[Any] = [product_of(own["unrounded"], own["chosen_by"]) for own in runs]
         test = fmean(scores) if runs[0]["split"] == TEST and None not in scores else None
         validation = fmean(own["validation"] or 0 for own in runs)
         points[f"{strategy} {spelled(telling)}".strip(), parameter].append((x, validation, test))

@@ -13,6 +13,7 @@ from typing import Any
 from vqalab.report import formats
 from vqalab.report.results import PAGE, Results
 from vqalab.report.summary import RowSummary
+from vqalab.store.integrity import DamagedError
 from vqalab.store.keys import key_of
 from vqalab.store.places import Place, Remote, write_with_copy
 from vqalab.study.plan import Plan
@@ -25,11 +26,11 @@ _PLOTS = "plots"
 
 def with_page(results: Results, plan: Plan) -> Results:
     """If it cannot be drawn, the results say so and point to the Markdown instead."""
-    folder = plan.ledger.workspace.study_folder(plan.study.name)
+    folder = plan.folder.report
     try:
         _write_page(plan, results, folder)
         return results
-    except OSError:
+    except (OSError, DamagedError):
         raise
     except Exception as error:  # a user's family can save anything, and its numbers still count
         (folder / PAGE).remove()
@@ -52,7 +53,7 @@ def _write_page(plan: Plan, results: Results, folder: Place) -> None:
                 file.download(file.local)
         return
     record.remove()
-    made, has_all_photos = _rendered(plan, results, folder)
+    made, has_all_photos = _rendered(plan, results)
     (folder / _PLOTS).remove()
     shutil.rmtree((folder / _PLOTS).local, ignore_errors=True)
     for name, data in made.items():
@@ -68,7 +69,7 @@ def _content_key(plan: Plan, results: Results) -> str:
     return key_of([version("vqalab"), times, shown, results.records])
 
 
-def _rendered(plan: Plan, results: Results, folder: Place) -> tuple[dict[str, bytes], bool]:
+def _rendered(plan: Plan, results: Results) -> tuple[dict[str, bytes], bool]:
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     from vqalab.report.page import curves, effects, priors, provenance
@@ -103,7 +104,7 @@ def _rendered(plan: Plan, results: Results, folder: Place) -> tuple[dict[str, by
         "files": names,
         "by_type": [priors.accuracy_by_type(own, plan) for own in sets],
         "distributions": distributions,
-        "examples": example_sets(sets, plan.ledger, folder),
+        "examples": example_sets(sets, plan.ledger, plan.folder),
         "made": provenance.how_it_was_made(plan, results.summaries, detailed),
         "style": (_FILES / "report.css").read_text("utf-8"),
         "script": script,
