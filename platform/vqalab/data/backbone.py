@@ -27,8 +27,9 @@ _PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23}
 class Backbone(nn.Module):
     """Maps images to a grid of region vectors, scaled to a mean square of one per image."""
 
-    def __init__(self, model: Pretrained, size: int, layer: int) -> None:
+    def __init__(self, model: Pretrained, size: int, layer: int, grid: int | None = None) -> None:
         super().__init__()
+        self.grid = grid
         folder = model.folder()
         config = json.loads((folder / "config.json").read_bytes())
         config = config.get("pretrained_cfg", config)
@@ -46,10 +47,12 @@ class Backbone(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[images, height, width, 3] bytes to [images, regions, channels]."""
-        (grid,) = self.network((pixels.permute(0, 3, 1, 2) - self.mean) / self.deviation)
-        if getattr(self.network, "output_fmt", "NCHW") != "NHWC":
-            grid = grid.permute(0, 2, 3, 1)
-        regions = grid.flatten(1, 2).float()
+        (maps,) = self.network((pixels.permute(0, 3, 1, 2) - self.mean) / self.deviation)
+        if getattr(self.network, "output_fmt", "NCHW") == "NHWC":
+            maps = maps.permute(0, 3, 1, 2)
+        if self.grid and self.grid < maps.shape[2]:
+            maps = nn.functional.adaptive_avg_pool2d(maps.float(), self.grid)
+        regions = maps.permute(0, 2, 3, 1).flatten(1, 2).float()
         # Backbones differ a hundredfold in scale, which would saturate a model's first tanh.
         return nn.functional.rms_norm(regions, regions.shape[1:], eps=1e-12)
 
@@ -58,9 +61,15 @@ class Extractor:
     """A backbone on its device: from images to the features that are stored or served."""
 
     def __init__(
-        self, device: str, model: Pretrained, size: int, layer: int, precision: str
+        self,
+        device: str,
+        model: Pretrained,
+        size: int,
+        layer: int,
+        precision: str,
+        grid: int | None = None,
     ) -> None:
-        self._backbone = Backbone(model, size, layer).requires_grad_(False)
+        self._backbone = Backbone(model, size, layer, grid).requires_grad_(False)
         self._backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         cast_frozen_layers(self._backbone, precision)
         self._device, self._name, self._size, self._precision = device, model.name, size, precision
@@ -82,11 +91,13 @@ class Extractor:
 _loaded = lru_cache(maxsize=1)(Extractor)
 
 
-def measure(run: Run, model: Pretrained, size: int, layer: int) -> dict[str, Any]:
+def measure(
+    run: Run, model: Pretrained, size: int, layer: int, grid: int | None = None
+) -> dict[str, Any]:
     """Try the backbone on a blank image, so that wrong settings show before Ray starts."""
     try:
         with torch.inference_mode():
-            features = Backbone(model, size, layer)(torch.zeros(1, size, size, 3))
+            features = Backbone(model, size, layer, grid)(torch.zeros(1, size, size, 3))
     except IndexError:
         raise InputError(
             f"features: {model.name} has no layer {layer}; most backbones have 0 to 4, and -1 is "

@@ -15,14 +15,24 @@ from vqalab.data.images import ImageSet, Locator, with_images_at_hand
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, Part
 from vqalab.data.settings import DataSettings
 from vqalab.data.source import Source, read_questions
-from vqalab.data.splits import make_parts, make_test_part, test_rows
+from vqalab.data.splits import (
+    DEFAULT_VALIDATION_SHARE,
+    MOST_VALIDATION_QUESTIONS,
+    make_parts,
+    make_test_part,
+    test_rows,
+)
 from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
 from vqalab.store.files import File, HashedFile, hashed
+from vqalab.store.integrity import DamagedError
 from vqalab.store.job import Run
+from vqalab.store.keys import added_later
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
+
+_READ_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -72,35 +82,53 @@ class Dataset:
 
             return cls._checked(settings, stage, root, locate, ledger)
 
-        def read() -> dict[str, Any]:
-            return cls._of_files(settings, ledger)._as_json()
+        def read(earlier: dict[str, Any] | None) -> dict[str, Any]:
+            recalled = cls._from_json(settings.format, earlier) if earlier else None
+            return cls._of_files(settings, ledger, recalled)._as_json()
 
         places = filter(None, (settings.path, settings.images))
         role = [settings.format, _is_divided(settings), settings.leaderboard and settings.is_tested]
-        return cls._from_json(settings.format, ledger.sources.through([*places], role, read))
+        return cls._from_json(settings.format, ledger.sources.merged([*places], role, read))
 
     @classmethod
-    def _of_files(cls, settings: DataSettings, ledger: Ledger) -> "Dataset":
-        source = Source.find(settings.format, settings.path or "")
-        stage = _reading_stage(source, ledger.workspace, whole=_is_divided(settings))
-        return cls._checked(settings, stage, *source.images(settings.images), ledger)
+    def _of_files(
+        cls, settings: DataSettings, ledger: Ledger, earlier: "Dataset | None"
+    ) -> "Dataset":
+        """Whatever is on this machine is read. Only what is absent is taken from `earlier`."""
+        assert settings.path is not None
+        if earlier and not settings.path.exists():
+            source, stage = Source(settings.format, settings.path, {}), earlier.questions
+        else:
+            source = Source.find(settings.format, settings.path)
+            stage = _reading_stage(source, ledger.workspace, whole=_is_divided(settings))
+        root = settings.images or settings.path
+        beside = settings.path.parent if settings.format == "table" else settings.path
+        if earlier and not (settings.images or beside).exists():
+            return cls._checked(settings, stage, root, lambda _: None, ledger, earlier)
+        return cls._checked(settings, stage, *source.images(settings.images), ledger, earlier)
 
     @classmethod
     def _checked(
-        cls, settings: DataSettings, stage: Stage, root: Path, locate: Locator, ledger: Ledger
+        cls,
+        settings: DataSettings,
+        stage: Stage,
+        root: Path,
+        locate: Locator,
+        ledger: Ledger,
+        earlier: "Dataset | None" = None,
     ) -> "Dataset":
         columns = ["record", "image", "answer", "split"]
         questions = ledger.compute_here(stage).table("questions", columns)
-        count = questions.num_rows
+        count, known = questions.num_rows, earlier.images if earlier else ImageSet({}, {})
         if not _is_divided(settings):
             with _naming(settings):
                 questions = test_rows(questions)
         elif settings.leaderboard and settings.is_tested:
-            questions = with_images_at_hand(questions, locate)
+            questions = with_images_at_hand(questions, locate, known.digests)
         else:
             questions = questions.filter(pc.not_equal(questions["answer"], ""))
         problems: list[str] = []
-        images = ImageSet.check(questions, root, locate, ledger.workspace, problems)
+        images = ImageSet.check(questions, root, locate, ledger.workspace, problems, known)
         InputError.raise_for(problems)
         return cls(stage, images, with_unlabelled=questions.num_rows == count)
 
@@ -110,6 +138,7 @@ class Dataset:
                 split: {role: [own.digest, *own.file[:2]] for role, own in files.items()}
                 for split, files in self.questions.arguments["files"].items()
             },
+            "version": self.questions.version,
             "digests": self.images.digests,
             "images": {digest: [*file[:2]] for digest, file in self.images.files.items()},
             "with_unlabelled": self.with_unlabelled,
@@ -122,7 +151,9 @@ class Dataset:
             for split, own in noted["questions"].items()
         }
         images = {digest: File(*file) for digest, file in noted["images"].items()}
-        stage = Stage("read", read_files, {"format": format, "files": files})
+        # Without its files, a dataset cannot be read again by a newer version.
+        version = noted.get("version", 1)
+        stage = Stage("read", read_files, {"format": format, "files": files}, version)
         return cls(stage, ImageSet(noted["digests"], images), noted["with_unlabelled"])
 
     def split(self, settings: DataSettings, seed: int, ledger: Ledger) -> Split:
@@ -133,17 +164,22 @@ class Dataset:
         }
         if not _is_divided(settings):
             return Split(ledger.compute_here(Stage("split", make_test_part, arguments)))
+        is_ordinary = settings.has_changing_priors and settings.validation == "ordinary"
+        most = None if settings.validation_share else MOST_VALIDATION_QUESTIONS
         arguments |= {
             "with_unlabelled": self.with_unlabelled,
             "resplit": settings.resplit,
             "changing_priors": settings.has_changing_priors,
             "test_share": settings.test_share,
-            "validation_share": settings.validation_share,
+            "validation_share": settings.validation_share or DEFAULT_VALIDATION_SHARE,
             "split_seed": seed,
+            **added_later("ordinary_validation", is_ordinary, old_value=False),
+            **added_later("most_validation", most, old_value=None),
         }
         with _naming(settings):
             artefact = ledger.compute_here(Stage("split", make_parts, arguments))
-            for key in settings.model_fields_set.intersection(artefact.facts["idle_settings"]):
+            given = settings.model_dump(exclude_unset=True, exclude_none=True)
+            for key in given.keys() & artefact.facts["idle_settings"]:
                 raise InputError(f"data.{key} has no effect, since the data has that split already")
         return Split(artefact)
 
@@ -157,6 +193,8 @@ def _is_divided(settings: DataSettings) -> bool:
 def _naming(settings: DataSettings) -> Iterator[None]:
     try:
         yield
+    except DamagedError:
+        raise
     except InputError as error:
         raise InputError(f"{settings.path or settings.format}: {error}") from None
 
@@ -169,7 +207,7 @@ def _reading_stage(source: Source, workspace: Workspace, *, whole: bool) -> Stag
         for split, own in source.files.items()
         if whole or not needed or split == needed[-1]
     }
-    return Stage("read", read_files, {"format": source.format, "files": files})
+    return Stage("read", read_files, {"format": source.format, "files": files}, _READ_VERSION)
 
 
 def read_files(run: Run, format: str, files: dict[str, dict[str, HashedFile]]) -> None:

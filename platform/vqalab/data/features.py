@@ -13,6 +13,7 @@ from vqalab.data.shards import ShardPlanner, Shards
 from vqalab.store.arrays import MappedRows
 from vqalab.store.artefact import Artefact
 from vqalab.store.files import File
+from vqalab.store.keys import added_later
 from vqalab.store.stage import Stage
 
 FEATURES, BOXES = "features.npy", "boxes.npy"
@@ -41,6 +42,7 @@ def plan_features(
         "model": planner.ledger.sources.model(settings.backbone),
         "size": settings.size,
         "layer": settings.layer,
+        **added_later("grid", settings.grid, old_value=None),
     }
     measured = planner.ledger.compute_here(
         Stage("backbone", "vqalab.data.backbone:measure", backbone)

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -43,21 +43,30 @@ class ImageSet(Keyed):
         locate: Locator,
         workspace: Workspace | None,
         problems: list[str],
+        earlier: "ImageSet | None" = None,
     ) -> "ImageSet":
-        """Hash and test-decode every new or changed image. Each bad one is added to `problems`."""
+        """Hash and test-decode every new or changed image. Each bad one is added to `problems`.
+
+        One that is absent here is taken as `earlier` has it.
+        """
         names = pc.unique(questions["image"]).to_pylist()
-        located = {name: file for name in names if (file := locate(name))}
+        known = earlier.digests if earlier else {}
+        recalled = {n: known[n] for n in names if n in known and not _is_here(locate(n))}
+        located = {name: file for name in names if name not in recalled and (file := locate(name))}
         results = digests(list(located.values()), workspace, f"images {root}", _checked_digest)
         outcomes = dict(zip(located, results, strict=True))
         good = {name: result for name, result in outcomes.items() if isinstance(result, str)}
-        if bad := [name for name in names if name not in good]:
+        if bad := [name for name in names if name not in good and name not in recalled]:
             first_rows = pc.index_in(pa.array(bad), questions["image"].combine_chunks())
             records = questions["record"].take(first_rows).to_pylist()
             problems += [
                 f"{record}: image {outcomes.get(name, f'{name} is not in {root}')}"
                 for record, name in zip(records, bad, strict=True)
             ]
-        return cls(good, {result: located[name] for name, result in good.items()})
+        files = {digest: earlier.files[digest] for digest in recalled.values()} if earlier else {}
+        return cls(
+            recalled | good, files | {digest: located[name] for name, digest in good.items()}
+        )
 
     @cached_property
     def key(self) -> str:
@@ -68,12 +77,18 @@ class ImageSet(Keyed):
         return pa.array(list(self.digests.values())).take(rows)
 
 
-def with_images_at_hand(questions: pa.Table, locate: Locator) -> pa.Table:
+def with_images_at_hand(
+    questions: pa.Table, locate: Locator, known: Container[str] = ()
+) -> pa.Table:
     """Without the unlabelled questions if any lacks its image: those photos come separately."""
     labelled = pc.not_equal(questions["answer"], "")
     names = pc.unique(questions["image"].filter(pc.invert(labelled))).to_pylist()
-    at_hand = all(file and Path(file.path).exists() for file in map(locate, names))
+    at_hand = all(name in known or _is_here(locate(name)) for name in names)
     return questions if at_hand else questions.filter(labelled)
+
+
+def _is_here(file: File | None) -> bool:
+    return file is not None and Path(file.path).exists()
 
 
 def path_locator(root: Path) -> Locator:

@@ -14,7 +14,6 @@ from vqalab.data.settings import FeatureSettings
 from vqalab.data.shards import ShardPlanner, Shards
 from vqalab.errors import InputError
 from vqalab.store.files import File, HashedFile
-from vqalab.store.keys import key_of
 from vqalab.store.stage import Stage
 
 
@@ -46,7 +45,8 @@ class Photos:
         files = [HashedFile(File(name), digest) for name, digest in listed]
         arguments = {"files": files, "images": self._names(sorted(self.files))}
         stage = Stage("regions", import_regions, arguments, shared=True)
-        return Shards(key_of([stage.version, files]), [stage], FeatureReader)
+        # An image's name, not its bytes, decides which record it gets, so the names count too.
+        return Shards(stage.key, [stage], FeatureReader)
 
     def _names(self, digests: Iterable[str]) -> ImageNames:
         names, fitting = defaultdict(list), defaultdict(set)

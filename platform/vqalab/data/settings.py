@@ -7,6 +7,8 @@ from pydantic import Field, field_validator, model_validator
 
 from vqalab.settings import PathOrHubName, Precision, Settings, UserPath
 
+DEFAULT_BACKBONE, _DEFAULT_GRID = "timm/vit_small_patch14_dinov2.lvd142m", 8
+
 
 class DataSettings(Settings):
     format: Literal[
@@ -21,8 +23,10 @@ class DataSettings(Settings):
     resplit: Literal["changing-priors", "by-image"] | None = None
     test_share: float = Field(1 / 3, gt=0, lt=1)
     """Of all questions, wherever vqalab makes the test split."""
-    validation_share: float = Field(0.1, gt=0, le=0.5)
-    """Of train's questions."""
+    validation: Literal["ordinary", "changing-priors"] = "ordinary"
+    """`changing-priors` also holds whole groups out of train, and makes the choices on those."""
+    validation_share: float | None = Field(None, gt=0, le=0.5)
+    """Of train's questions. By default a tenth, and at most 8,000."""
     leaderboard: bool = True
     """Also answer an unlabelled test split, if it and its images are there."""
     scenes: int = Field(2000, ge=10, le=1_000_000)
@@ -39,6 +43,8 @@ class DataSettings(Settings):
             raise ValueError(f"'{unused[0]}' has no effect with format {self.format}")
         if self.format != "shapes" and self.path is None:
             raise ValueError(f"format {self.format} needs a 'path'")
+        if self.validation == "changing-priors" and not self.has_changing_priors:
+            raise ValueError("validation: changing-priors needs VQA-CP or resplit: changing-priors")
         return self
 
     @property
@@ -120,14 +126,25 @@ class Mix:
 
 
 class FeatureSettings(Settings):
-    backbone: PathOrHubName = "timm/resnet18.a1_in1k"
+    backbone: PathOrHubName = DEFAULT_BACKBONE
     size: int = Field(224, ge=16, le=2048)
     """Images are resized to a square of this side, without cropping."""
     layer: int = -1
     """Which of timm's feature maps to keep; −1 is the last."""
+    grid: int | None = Field(None, ge=1)
+    """Average the map down to at most this many regions a side. The default backbone's has 8."""
     precision: Precision = "auto"
     regions: UserPath | None = None
     """A TSV file of bottom-up features, or a folder of them, in place of a backbone's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_grid(cls, values: Any) -> Any:
+        """Attending to all of its 256 patches would take four times as long."""
+        if not isinstance(values, dict) or values.get("regions"):
+            return values
+        is_default = values.get("backbone", DEFAULT_BACKBONE) == DEFAULT_BACKBONE
+        return {"grid": _DEFAULT_GRID} | values if is_default else values
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -155,7 +155,8 @@ class Source:
         """The folder or zip that holds the images, and how to find one in it."""
         if given is not None and not given.exists():
             raise InputError(f"{given}: no such file or folder")
-        in_place = self.path.is_dir() or self.path.suffix.lower() == ".zip"
+        is_zip = self.path.suffix.lower() == ".zip" and self.path.exists()
+        in_place = self.path.is_dir() or is_zip
         root = given or (self.path if in_place else self.path.parent)
         if self.format == "vcr":
             root = next(iter(sorted(root.glob("vcr1images*"))), root)

@@ -16,6 +16,10 @@ from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
 from vqalab.store.keys import derive_seed
 
+DEFAULT_VALIDATION_SHARE = 0.1
+MOST_VALIDATION_QUESTIONS = 8000
+"""By default. They give an accuracy to about half a point; more are better spent on training."""
+
 
 def make_parts(
     run: Run,
@@ -28,6 +32,8 @@ def make_parts(
     test_share: float,
     validation_share: float,
     split_seed: int,
+    ordinary_validation: bool = False,
+    most_validation: int | None = None,
 ) -> dict[str, Any]:
     questions, unlabelled = _labelled_and_not(source.table("questions"), images, clean_answers)
     given = None if resplit else _given_parts(questions)
@@ -35,7 +41,8 @@ def make_parts(
     facts: dict[str, Any] = {"coverage": coverage(train, test)} if changing_priors else {}
     facts["idle_settings"] = ["test_share"] * bool(given) + ["validation_share"] * (val is not None)
     if val is None:
-        parts = hold_out_validation(train, validation_share, split_seed, changing_priors)
+        by_groups = changing_priors and not ordinary_validation
+        parts = hold_out_validation(train, validation_share, split_seed, by_groups, most_validation)
     else:
         parts = {TRAIN: train, VAL: val}
         facts["val_images_in_train"] = pc.sum(
@@ -104,14 +111,18 @@ def _divided(
 
 
 def hold_out_validation(
-    train: pa.Table, share: float, seed: int, changing_priors: bool
+    train: pa.Table, share: float, seed: int, changing_priors: bool, most: int | None = None
 ) -> dict[str, pa.Table]:
-    """Take whole images out of train, and under changing priors whole groups as well.
+    """Take whole images out of train, and with `changing_priors` whole groups as well.
 
     The changed-prior set is the held-out groups' questions on the held-out images. Those groups'
     other questions go unused, so the images richest in them are taken first.
     """
     seed = derive_seed(seed, VAL)
+    if most and share * train.num_rows > most:
+        # The last image taken may overshoot the share by all of its questions but one.
+        largest = pc.max(pc.value_counts(train["image"]).field("counts")).as_py()
+        share = max(most - largest, most / 2) / train.num_rows
     changed = np.zeros(train.num_rows, bool)
     if changing_priors and train.num_rows:
         changed = hold_out_spare_groups(train, share / 2, seed)

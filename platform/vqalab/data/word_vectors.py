@@ -1,5 +1,6 @@
 """Pretrained word vectors, from a GloVe text file or a hub encoder."""
 
+import json
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
@@ -53,9 +54,8 @@ class VectorTable(Keyed):
 
     @cached_property
     def _opened(self) -> tuple[dict[str, int], np.ndarray]:
-        row_of = {
-            word: row for row, word in enumerate(Artefact.in_folder(self.folder).json("words"))
-        }
+        listed = json.loads((self.folder / "words.json").read_bytes())
+        row_of = {word: row for row, word in enumerate(listed)}
         return row_of, np.load(self.folder / "vectors.npy", mmap_mode="r").view(np.ndarray)
 
 

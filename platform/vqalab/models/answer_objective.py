@@ -1,5 +1,6 @@
 """What a network that scores a fixed list of answers is trained to do."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -32,7 +33,10 @@ class AnswerObjective(QuestionObjective):
         answers: Sequence[str],
         among: np.ndarray | None = None,
         loss: str = "softmax",
+        sigmoid_start: str = "even",
     ) -> None:
+        # An offset that all answers share acts as the last layer's bias, and changes no ranking.
+        self._offset = -math.log(len(answers)) if sigmoid_start == "prior" else 0.0
         self.answers, self.is_soft = answers, loss == "binary"
         self.targets = answer_numbers(questions.table["answer"].to_pylist(), answers)
         among = np.ones(len(questions), bool) if among is None else among
@@ -64,6 +68,7 @@ class AnswerObjective(QuestionObjective):
         def criterion(logits: Tensor) -> Tensor:
             if not self.is_soft:
                 return functional.cross_entropy(logits, targets, reduction="none")
+            logits = logits.float() + self._offset
             each = functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
             return each.sum(1)
 

@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -12,11 +13,14 @@ from vqalab.data.word_vectors import VectorSource, vectors_stage
 from vqalab.models.answers import answers_stage, prediction_bytes
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
 from vqalab.models.predictor import Served
-from vqalab.store.stage import Stage
+from vqalab.store.keys import AddedLater
+from vqalab.store.stage import Call, Stage
 from vqalab.store.user_code import is_builtin
 
 Loss = Literal["softmax", "binary"]
 Debias = Literal["none", "rubi", "lmh"]
+SigmoidStart = Literal["prior", "even"]
+"""What an untrained sigmoid says. From an even chance, a short training goes on saying no."""
 _STAGES = "vqalab.models.classifier_stages"
 
 
@@ -41,6 +45,8 @@ class ClassifierFamily(Family):
     answers: int = Field(1000, ge=3)
     loss: Loss = "softmax"
     debias: Debias = "none"
+    sigmoid_start: Annotated[SigmoidStart, AddedLater("even")] = "prior"
+    """Of the binary loss."""
 
     @model_validator(mode="after")
     def _rubi_needs_softmax(self) -> Self:
@@ -60,43 +66,55 @@ class ClassifierFamily(Family):
         return (self.stage,)
 
     def idle_keys(self) -> Collection[str]:
-        return () if self.sees() else ("features", "train.questions_per_image")
+        idle = [] if self.sees() else ["features", "train.questions_per_image"]
+        return idle if self.loss == "binary" else [*idle, "model.sigmoid_start"]
 
     def train(self, setup: Setup) -> dict[str, Stage]:
         def labelled(part: Part) -> Inputs:
             return self._inputs(setup, part, *LABEL_COLUMNS)
 
-        function, design = self._functions()[0], self._design(setup)
+        function, design = f"{_STAGES}:train_classifier", self._design(setup)
         stage = setup.training_stage(self.stage, function, labelled, design, version=self.version)
-        return {self.stage: stage}
+        return {self.stage: replace(stage, keyed_as=self._in_key(stage.call, setup))}
 
     def predict(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
         arguments = self._trained(setup, trained) | {"inputs": self._inputs(setup, part, "id")}
         size = prediction_bytes(setup.split.train, part, self.answers)
-        return Stage(
-            "predict", self._functions()[1], arguments, kind="network", expected_bytes=size
-        )
+        function = f"{_STAGES}:predict_classifier"
+        stage = Stage("predict", function, arguments, kind="network", expected_bytes=size)
+        return replace(stage, keyed_as=self._in_key(stage.call, setup))
 
     def can_be_served(self) -> bool:
         return is_builtin(type(self).__module__)
 
     def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
         features = setup.backbone() if self.sees() else None
-        own = {"name": self.stage, "features": features, "vectors": self._vectors(setup)}
-        return Served("classifier", self._trained(setup, trained) | own)
+        serving = {
+            "name": self.stage,
+            "family": self._without_path(setup),
+            "features": features,
+            "vectors": self._vectors(setup),
+        }
+        return Served("classifier", self._trained(setup, trained) | serving)
 
-    def _functions(self) -> tuple[str, str]:
-        return f"{_STAGES}:train_classifier", f"{_STAGES}:predict_classifier"
+    def _in_key(self, call: Call, setup: Setup) -> Call:
+        family = self._without_path(setup)
+        if self.loss != "binary":  # which alone reads this setting
+            family = family.model_copy(update={"sigmoid_start": "even"})
+        return Call(call.function, {**call.arguments, "family": family})
 
-    def _settings(self) -> Inputs:
-        """As a stage's arguments. Word vectors enter its key by content, not by their path."""
-        pathless = {"word_vectors": ""} if "word_vectors" in type(self).model_fields else {}
-        return {"family": self.model_copy(update=pathless)}
+    def _without_path(self, setup: Setup) -> Self:
+        """For keys and bundles, which know word vectors by their content."""
+        if not (source := self._vectors(setup)):
+            return self
+        # Our networks get the vectors from their batches alone. A user's may read the setting.
+        stand_in = "" if is_builtin(type(self).__module__) else source.key
+        return self.model_copy(update={"word_vectors": stand_in})
 
     def _design(self, setup: Setup) -> Inputs:
         train = setup.split.train
         fitted = {"answers": answers_stage(train, self.answers), "vocabulary": tokens_stage(train)}
-        return self._settings() | fitted
+        return {"family": self} | fitted
 
     def _trained(self, setup: Setup, trained: Mapping[str, Stage]) -> Inputs:
         own = {"trained": trained[self.stage], "precision": setup.train[self.stage].precision}

@@ -32,7 +32,12 @@ def train_classifier(
 ) -> dict[str, Any]:
     known, choices = _numbered(vocabulary), answers.json("answers")
     first, *others = (
-        AnswerObjective(Questions(inputs, run.device, known), choices, loss=family.loss)
+        AnswerObjective(
+            Questions(inputs, run.device, known),
+            choices,
+            loss=family.loss,
+            sigmoid_start=family.sigmoid_start,
+        )
         for inputs in (train, *validation)
     )
     shape = _shape(first.questions, choices)

@@ -10,7 +10,7 @@ from vqalab.models.family import Family
 from vqalab.models.gvqa.family import Gvqa
 from vqalab.models.san.family import San
 from vqalab.models.umae.family import Umae
-from vqalab.store.user_code import import_fresh
+from vqalab.store.user_code import UserCode, import_fresh
 
 FAMILIES: dict[str, type[Family]] = {
     "gvqa": Gvqa,
@@ -20,9 +20,15 @@ FAMILIES: dict[str, type[Family]] = {
     **{family.stage: family for family in (DeeperLstm, Mcb, Nmn, UpDn)},
 }
 
+ImportedCode = dict[tuple[str, Path], UserCode]
+"""By the module's name and the folder in which it was looked for first."""
 
-def find_family(name: str, folder: Path) -> type[Family]:
-    """A built-in family, or `module:Class` from `folder` or Python's path."""
+
+def find_family(name: str, folder: Path, imported: ImportedCode) -> type[Family]:
+    """A built-in family, or `module:Class` from `folder` or Python's path.
+
+    A module that is not yet in `imported` is imported afresh, and added.
+    """
     if name in FAMILIES:
         return FAMILIES[name]
     module, colon, attribute = name.partition(":")
@@ -34,7 +40,9 @@ def find_family(name: str, folder: Path) -> type[Family]:
     if module.endswith(".py"):
         raise ValueError(f"name the module without .py: {module.removesuffix('.py')}:{attribute}")
     try:
-        family = getattr(import_fresh(module, folder), attribute)
+        if (module, folder) not in imported:
+            imported[module, folder] = import_fresh(module, folder)
+        family = getattr(imported[module, folder].modules[module], attribute)
     except Exception as error:  # the user's code can raise anything
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if Path(frame.filename).is_relative_to(folder)]

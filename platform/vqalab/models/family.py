@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from vqalab.data.dataset import Split
 from vqalab.data.parts import Part
@@ -19,7 +19,7 @@ from vqalab.settings import Settings
 from vqalab.store.files import HashedFile
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
-from vqalab.training.settings import TrainSettings
+from vqalab.training.settings import LARGEST_BATCH, LOOP_VERSION, TrainSettings
 
 Inputs = dict[str, Any]
 """What a stage reads of one part, by name: its rows, tokens, features, saved outputs."""
@@ -81,7 +81,7 @@ class Setup:
             name,
             function,
             {"settings": settings, **data, **arguments},
-            version=version,
+            version=version + LOOP_VERSION - 1,
             seed=self.seed,
             kind="training",
             budget=budget if budget < settings.epochs else None,
@@ -94,6 +94,9 @@ class Family(Settings, ABC):
 
     Its methods only declare stages, so they should not need torch.
     """
+
+    largest_batch: ClassVar[int] = LARGEST_BATCH
+    """What `train.batch_size: auto` means on a large dataset."""
 
     @abstractmethod
     def trained_stages(self) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ _ABSTRACT = _PICTURE | {
     "color", "colour", "shape", "kind", "type", "sort", "number", "name", "object", "thing", "item",
 }  # fmt: skip
 _NOT_SEEN = _ABSTRACT | {"many"}
+_NOTHING = (["0"], ["zero"], ["none"])
 _DIGITS = {word: str(number) for number, word in enumerate(NUMBER_WORDS)}
 # The tagger sees each word alone, and takes several of these verbs for nouns.
 _EMPTY = STOP_WORDS | {
@@ -71,9 +72,19 @@ def content_words(question: Sequence[str]) -> list[str]:
     return [word for word in question if role_of(word) != "other" and word not in _NOT_SEEN]
 
 
+def absent_concepts(question: Sequence[str], answer: Sequence[str]) -> set[str]:
+    """The concept that an answer of no or 0 denies. Of "a red car", it may be either word."""
+    if list(answer) == ["no"]:
+        denied = [question[position] for position in asked_about(question)]
+    else:
+        denied = content_words(question) if list(answer) in _NOTHING else []
+    denied = [word for word in denied if role_of(word) in ("object", "attribute")]
+    return {concept_of(denied[0])} - _ABSTRACT if len(denied) == 1 else set()
+
+
 def visible_concepts(question: Sequence[str], answer: Sequence[str]) -> set[str]:
     """The concepts that a question and its answer show to be in the image."""
-    if list(answer) in (["0"], ["zero"], ["none"]):
+    if list(answer) in _NOTHING:
         return {"0"}
     denied = asked_about(question) if list(answer) == ["no"] else range(0)
     named = {

@@ -1,10 +1,12 @@
 """A training run's state, and saving it so that the run can continue exactly."""
 
 import json
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -39,23 +41,28 @@ class State:
             for name, tensor in named.items()
         }
         progress = [self.step, self.epoch_loss, self.curve, self.best_epoch]
-        metadata = {"progress": progress, "scaler": self.optimizer.scaler.state_dict()}
+        state = json.dumps({"progress": progress, "scaler": self.optimizer.scaler.state_dict()})
         with file.replacing() as partial:
-            save_file(tensors, partial, {"state": json.dumps(metadata)})
+            save_file(tensors, partial, {"state": state, "checksum": _checksum(state, tensors)})
 
     def restore(self, file: Place, last_step: int) -> None:
         """Continue from `file`, unless it is missing, damaged or already past `last_step`."""
-        sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
         try:
             with file.reading() as copy, safe_open(copy, "pt") as saved:
-                metadata = json.loads(saved.metadata()["state"])
+                header = saved.metadata()
+                metadata = json.loads(header["state"])
                 if metadata["progress"][0] > last_step:
                     return
-                for key in saved.keys():  # noqa: SIM118 (not a dictionary)
-                    section, _, name = key.partition("/")
-                    sections[section][name] = saved.get_tensor(key).clone()
+                tensors = {key: saved.get_tensor(key).clone() for key in saved.keys()}  # noqa: SIM118 (not a dictionary)
         except (FileNotFoundError, SafetensorError):
             return
+        # Up to vqalab 0.3, a checkpoint had no checksum.
+        if header.get("checksum") not in (None, _checksum(header["state"], tensors)):
+            return
+        sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            section, _, name = key.partition("/")
+            sections[section][name] = tensor
         self.step, self.epoch_loss, self.curve, self.best_epoch = metadata["progress"]
         assign(self.weights, sections.pop("network"))
         self.best_weights = sections.pop("best", {})
@@ -66,3 +73,10 @@ class State:
         }
         self.optimizer.inner.load_state_dict(self.optimizer.inner.state_dict() | {"state": moments})
         self.optimizer.scaler.load_state_dict(metadata["scaler"])
+
+
+def _checksum(state: str, tensors: dict[str, Tensor]) -> str:
+    value = zlib.crc32(state.encode())
+    for name in sorted(tensors):
+        value = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, value)
+    return str(value)

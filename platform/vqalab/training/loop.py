@@ -23,12 +23,17 @@ from vqalab.training.optimizer import Optimizer
 from vqalab.training.parallel import Parallel
 from vqalab.training.settings import TrainSettings
 from vqalab.training.weights import are_finite, gathered, learned
+from vqalab.training.whole_batches import mixes_rows
 from vqalab.training.workers import Workers
 
 WEIGHTS = "weights.safetensors"
 # Steps between looks at the clock, for which workers wait for each other and for their GPUs.
 _CLOCK_STEPS = 20
 _PRETRAINED_CLOCK_PASSES = {"cpu": 1, "cuda": 5}
+_WHOLE_BATCHES = (
+    "its network mixes the questions of a batch, as BatchNorm does, so batches stayed whole and "
+    "resources.workers and gradient_accumulation gained nothing"
+)
 
 
 class Objective(Protocol):
@@ -80,7 +85,7 @@ def fit(
     if trainer.workers.total(state.step) != state.step * trainer.workers.count:
         raise RuntimeError("the workers found different checkpoints")
 
-    notes = []
+    notes = [_WHOLE_BATCHES] if trainer.keeps_batches_whole else []
     for epoch in range(len(state.curve) + 1, epochs + 1):
         with keeping_freed_memory(run.device):
             loss = trainer.train_epoch(epoch)
@@ -129,8 +134,16 @@ class _Trainer:
     ) -> None:
         self.run, self.settings, self.objective = run, settings, train
         self.workers = Workers.current(run.device)
-        self.steps_per_epoch = math.ceil(len(train.training_rows) / settings.batch_size)
-        self.piece_size = math.ceil(settings.batch_size / run.tuning.gradient_accumulation)
+        assert settings.batch_size, "planning turns `auto` into a number"
+        self.batch_size = settings.batch_size
+        self.steps_per_epoch = math.ceil(len(train.training_rows) / self.batch_size)
+        pieces = run.tuning.gradient_accumulation
+        self.keeps_batches_whole = (
+            pieces * self.workers.count > 1 and not blocks and self._mixes_rows(network)
+        )
+        if self.keeps_batches_whole:  # every worker then trains the same model on its own
+            pieces, self.workers = 1, Workers(0, 1, run.device)
+        self.piece_size = math.ceil(self.batch_size / pieces)
         self.network, self.total = network, _Total(network)
         self.parallel = Parallel(self.total, blocks, self.workers, run.tuning)
         total_steps = settings.epochs * self.steps_per_epoch
@@ -144,6 +157,13 @@ class _Trainer:
         self.clock_steps = pretrained_steps if blocks else _CLOCK_STEPS
         self.saved_at = time.monotonic()
 
+    def _mixes_rows(self, network: nn.Module) -> bool:
+        def losses(copy: nn.Module, rows: np.ndarray) -> Tensor:
+            return self.objective.loss(copy, self.objective.batch(rows, Noise()))
+
+        network.to(self.run.device)
+        return bool(self.workers.total(mixes_rows(network, losses, self.objective.training_rows)))
+
     def train_epoch(self, epoch: int) -> float:
         state, settings = self.state, self.settings
         rng = np.random.default_rng([self.run.seed, epoch])
@@ -153,7 +173,7 @@ class _Trainer:
         # Summed on the device, so that no step waits for the one before.
         unsaved_loss = torch.zeros((), dtype=torch.float64, device=self.run.device)
         self.network.train()
-        left = batches(order, settings.batch_size)[done:]
+        left = batches(order, self.batch_size)[done:]
         self._announce(
             self.objective, (own for batch in left for own in batches(batch, self.piece_size))
         )

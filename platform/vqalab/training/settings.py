@@ -1,16 +1,21 @@
 """The `train` block of a study."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from vqalab.settings import Precision, Settings
+from vqalab.settings import Auto, Precision, Settings
+
+LOOP_VERSION = 1
+"""Raised whenever the training loop gives other results. It raises every trained stage's."""
+LARGEST_BATCH, _SMALLEST_BATCH = 128, 16
+_STEPS_PER_EPOCH = 100
 
 
 class TrainSettings(Settings):
     epochs: int = Field(20, ge=1, le=100_000)
-    batch_size: int = Field(128, ge=1)
-    """Questions per step, over all workers together."""
+    batch_size: Annotated[int | None, Field(ge=1), Auto] = None
+    """Questions per step, over all workers together. `auto` follows the size of train."""
     questions_per_image: int = Field(4, ge=1)
     """Up to this many of an image's questions enter a batch together and share its work."""
     optimizer: Literal["adam", "sgd", "rmsprop"] = "adam"
@@ -23,5 +28,14 @@ class TrainSettings(Settings):
     """The share of steps over which the rate rises from zero."""
     clip_value: float | None = Field(None, gt=0)
     clip_norm: float | None = Field(None, gt=0)
-    dropout: float = Field(0.5, ge=0, lt=1)
+    dropout: float = Field(0.2, ge=0, lt=1)
     precision: Precision = "auto"
+
+    def sized_for(self, questions: int, largest: int = LARGEST_BATCH) -> Self:
+        """With a number for the batch size `auto`, so that a small set gets enough steps."""
+        if self.batch_size:
+            return self
+        size = largest
+        while size > _SMALLEST_BATCH and size * _STEPS_PER_EPOCH > questions:
+            size //= 2
+        return self.model_copy(update={"batch_size": size})

@@ -45,6 +45,7 @@ class McbSizes(Settings):
 
 class Mcb(_Baseline):
     stage, module = "mcb", "mcb"
+    largest_batch = 64
     prediction_batch = 32  # at the paper's size, a question takes 60 MB
 
     answers: int = Field(3000, ge=3)
@@ -52,7 +53,7 @@ class Mcb(_Baseline):
     sizes: McbSizes = McbSizes()
 
     def train_defaults(self) -> dict[str, Any]:
-        return {"lr": 7e-4, "batch_size": 64, "dropout": 0.1}
+        return {"lr": 7e-4, "dropout": 0.1}
 
 
 class NmnSizes(Settings):

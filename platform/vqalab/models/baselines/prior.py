@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import Field
 
 from vqalab.data.parts import Part, Rows
@@ -54,18 +55,32 @@ class Prior(Family):
 
 def count_answers(run: Run, rows: Rows, size: int, inverted: bool) -> dict[str, Any]:
     """Saves a row of logits for each type. The last, of all questions, serves for a new type."""
-    table = rows.read().to_pydict()
-    overall = Counter(table["answer"])
+    by_type, overall = _counted(rows.read())
     answers = sorted(overall, key=lambda answer: (-overall[answer], answer))[:size]
-    by_type: dict[str, Counter[str]] = defaultdict(Counter)
-    for question, answer in zip(table["question"], table["answer"], strict=True):
-        by_type[question_type_of(question)][answer] += 1
     counts = np.array([[own[a] for a in answers] for own in (*by_type.values(), overall)], float)
     logits = np.log((_inverted(counts, answers) if inverted else counts) + _FLOOR)
     run.output.save_json("types", list(by_type))
     run.output.save_json("answers", answers)
     run.output.save_array("logits", logits.astype(np.float32))
     return {"types": len(by_type)}
+
+
+def commonest_answers(train: pa.Table) -> tuple[dict[str, str], str]:
+    """What the prior answers to each type of question, and to any other."""
+    by_type, overall = _counted(train)
+
+    def commonest(counts: Counter[str]) -> str:
+        return min(counts, key=lambda answer: (-counts[answer], -overall[answer], answer))
+
+    return {name: commonest(counts) for name, counts in by_type.items()}, commonest(overall)
+
+
+def _counted(train: pa.Table) -> tuple[dict[str, Counter[str]], Counter[str]]:
+    answers = train["answer"].to_pylist()
+    by_type: dict[str, Counter[str]] = defaultdict(Counter)
+    for question, answer in zip(train["question"].to_pylist(), answers, strict=True):
+        by_type[question_type_of(question)][answer] += 1
+    return by_type, Counter(answers)
 
 
 def _inverted(counts: np.ndarray, answers: Sequence[str]) -> np.ndarray:

@@ -1,14 +1,14 @@
 """Stages that turn text into concepts: the VCC's vocabulary and labels, and the CE."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from vqalab.data.parts import Rows
 from vqalab.data.text import words
 from vqalab.data.tokens import Sequences, Tokens
 from vqalab.errors import DeadEndError
-from vqalab.models.grammar import asked_about, role_of, visible_concepts
+from vqalab.models.grammar import absent_concepts, asked_about, role_of, visible_concepts
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
 
@@ -31,10 +31,13 @@ def mine_labels(run: Run, rows: Rows, concepts: Artefact) -> None:
     Sequences.of(mined_positives(rows, concepts.json("concepts"))).save(run.output, "positives")
 
 
+def mine_negatives(run: Run, rows: Rows, concepts: Artefact) -> None:
+    absent = _numbered(_mined(rows, absent_concepts), concepts.json("concepts"))
+    Sequences.of(absent).save(run.output, "negatives")
+
+
 def mined_positives(rows: Rows, concepts: Sequence[str]) -> Iterator[list[int]]:
-    number_of = {concept: number for number, concept in enumerate(concepts)}
-    for mined in _mined(rows):
-        yield sorted(number_of[concept] for concept in mined if concept in number_of)
+    return _numbered(_mined(rows), concepts)
 
 
 def extract(run: Run, tokens: Artefact) -> None:
@@ -51,7 +54,13 @@ def extracted_words(part: Tokens) -> Sequences:
     return Sequences.of(extracted)
 
 
-def _mined(rows: Rows) -> Iterator[set[str]]:
+def _mined(rows: Rows, rule: Callable[..., set[str]] = visible_concepts) -> Iterator[set[str]]:
     table = rows.read().to_pydict()
     for question, answer in zip(table["question"], table["answer"], strict=True):
-        yield visible_concepts(words(question), words(answer))
+        yield rule(words(question), words(answer))
+
+
+def _numbered(mined: Iterable[set[str]], concepts: Sequence[str]) -> Iterator[list[int]]:
+    number_of = {concept: number for number, concept in enumerate(concepts)}
+    for found in mined:
+        yield sorted(number_of[concept] for concept in found if concept in number_of)

@@ -1,6 +1,6 @@
 """GVQA's settings, and which stages each of its switches asks for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -12,10 +12,11 @@ from vqalab.data.tokens import tokens_stage
 from vqalab.data.word_vectors import DEFAULT_VECTORS, vectors_stage
 from vqalab.errors import InputError
 from vqalab.models.answers import answers_stage, prediction_bytes
-from vqalab.models.classifier_family import Debias
+from vqalab.models.classifier_family import Debias, SigmoidStart
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
 from vqalab.models.predictor import Served
 from vqalab.settings import PathOrHubName, Settings
+from vqalab.store.keys import added_later
 from vqalab.store.stage import Stage
 
 _CONCEPTS = "vqalab.models.gvqa.concepts"
@@ -43,6 +44,10 @@ class Gvqa(Family):
     cluster_predictor: Literal["acp", "lstm"] = "acp"
     vcc_loss: bool = True
     """Without it, the VCC, AP and VV are trained together by the answer loss."""
+    sigmoid_start: SigmoidStart = "prior"
+    """Of the VCC's concepts."""
+    negatives: Literal["denied", "cluster", "all"] = "denied"
+    """Besides the rest of a positive's cluster, `denied` has what an answer of no or 0 denies."""
     fusion: Literal["product", "sum"] = "product"
     debias: Debias = "none"
     """For the stages that learn from the answers: the AP and the VV."""
@@ -57,6 +62,9 @@ class Gvqa(Family):
     def trained_stages(self) -> tuple[str, ...]:
         acp = ("acp",) if self.cluster_predictor == "acp" else ()
         return ("classifier", "vcc", *acp, *(("ap", "vv") if self.vcc_loss else ()))
+
+    def idle_keys(self) -> Collection[str]:
+        return () if self.vcc_loss else ("model.sigmoid_start", "model.negatives")
 
     def train(self, setup: Setup) -> dict[str, Stage]:
         if set(setup.split.train.answer_types) == {YES_NO}:
@@ -188,6 +196,7 @@ class _Stages:
             return self.looking(part) | self.labels(part)
 
         arguments = {"design": self.vcc_design(), "clusters": self.clusters()}
+        arguments |= added_later("sigmoid_start", self.model.sigmoid_start, old_value="even")
         return self.setup.training_stage("vcc", f"{_TRAINING}:train_vcc", inputs, arguments)
 
     def ap(self, vcc: Stage, acp: Stage | None) -> Stage:
@@ -225,14 +234,19 @@ class _Stages:
     def answering(
         self, name: str, function: str, inputs: Callable[[Part], Inputs], arguments: Inputs
     ) -> Stage:
-        debias = {} if self.model.debias == "none" else {"debias": self.model.debias}
+        debias = added_later("debias", self.model.debias, old_value="none")
         return self.setup.training_stage(
             name, f"{_TRAINING}:{function}", inputs, arguments | debias
         )
 
     def labels(self, part: Part) -> Inputs:
         mining = {"rows": part.select("question", "answer"), "concepts": self.concepts()}
-        return {"positives": Stage("vcc-labels", f"{_CONCEPTS}:mine_labels", mining)}
+        labels = {"positives": Stage("vcc-labels", f"{_CONCEPTS}:mine_labels", mining)}
+        if self.model.negatives == "all":
+            labels["all"] = True
+        if self.model.negatives != "cluster":
+            labels["negatives"] = Stage("vcc-negatives", f"{_CONCEPTS}:mine_negatives", mining)
+        return labels
 
     def looking(self, part: Part, *columns: str) -> Inputs:
         return self.reading(part, "image", *columns) | {"features": self.setup.features()}

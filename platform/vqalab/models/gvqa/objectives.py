@@ -8,10 +8,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vqalab.data.question_types import BINARY
+from vqalab.data.tokens import Sequences
 from vqalab.models.answer_objective import AnswerObjective
 from vqalab.models.answers import answer_numbers
 from vqalab.models.losses import Output
 from vqalab.models.questions import Batch, QuestionObjective, Questions
+from vqalab.training.batching import batches
+from vqalab.training.dropout import Noise
+
+_COUNTING_BATCH = 4096
 
 
 def is_binary(questions: Questions) -> np.ndarray:
@@ -47,24 +52,42 @@ class ClusterObjective(QuestionObjective):
 
 
 class ConceptObjective(QuestionObjective):
-    """Mined concepts are positive, the rest of their pools negative, and other pools ignored."""
+    """Mined concepts are positive; denied ones and the rest of the positives' pools negative."""
 
     def __init__(self, questions: Questions, pool_of_concept: np.ndarray) -> None:
         self.positives = questions.sequences("positives")
+        self.denied = questions.sequences("negatives") if "negatives" in questions.inputs else None
         self.pool_of_concept = questions.tensor(pool_of_concept)
         self.pools = int(pool_of_concept.max()) + 1
-        labelled = self.positives.ends > self.positives.starts
-        super().__init__(questions, labelled, labelled)
+        has_positives = self.positives.ends > self.positives.starts
+        has_denied = self.denied is not None and self.denied.ends > self.denied.starts
+        super().__init__(questions, has_positives | has_denied, has_positives)
 
     def labels(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Targets [questions, concepts], and which of them count."""
-        concepts = len(self.pool_of_concept)
-        positives, _ = batch.padded(self.positives, fill=concepts)
-        targets = torch.zeros(len(positives), concepts + 1, device=positives.device)
-        targets = targets.scatter_(1, positives, 1.0)[:, :concepts]
+        targets = self._marked(batch, self.positives)
         in_pool = targets.new_zeros(len(targets), self.pools)
         in_pool.index_add_(1, self.pool_of_concept, targets)
-        return targets, in_pool.clamp_(max=1).index_select(1, self.pool_of_concept)
+        counted = in_pool.index_select(1, self.pool_of_concept)
+        if self.denied is not None:
+            counted += self._marked(batch, self.denied)
+        if "all" in batch.questions.inputs:
+            counted += 1
+        return targets, counted.clamp_(max=1)
+
+    def prior_logits(self) -> Tensor:
+        """The log-odds of each concept, among the labels that count."""
+        positive = counted = torch.zeros_like(self.pool_of_concept, dtype=torch.float64)
+        for rows in batches(self.training_rows, _COUNTING_BATCH):
+            targets, counts = self.labels(self.batch(rows, Noise()))
+            positive, counted = positive + targets.sum(0), counted + counts.sum(0)
+        return ((positive + 0.5) / (counted + 1)).logit()
+
+    def _marked(self, batch: Batch, sequences: Sequences) -> Tensor:
+        concepts = len(self.pool_of_concept)
+        numbers, _ = batch.padded(sequences, fill=concepts)
+        marks = torch.zeros(len(numbers), concepts + 1, device=numbers.device)
+        return marks.scatter_(1, numbers, 1.0)[:, :concepts]
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         targets, counted = self.labels(batch)

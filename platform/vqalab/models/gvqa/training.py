@@ -39,12 +39,24 @@ def train_acp(
     return _fit(run, networks.QuestionClassifier, design, objective, train, **fitting)
 
 
-def train_vcc(run: Run, design: Design, clusters: Artefact, train: Inputs, **fitting: Any) -> Facts:
-    def objective(questions: Questions) -> Objective:
+def train_vcc(
+    run: Run,
+    design: Design,
+    clusters: Artefact,
+    train: Inputs,
+    sigmoid_start: str = "even",
+    **fitting: Any,
+) -> Facts:
+    def objective(questions: Questions) -> objectives.ConceptObjective:
         return objectives.ConceptObjective(questions, clusters.array("pool-of-concept"))
 
-    design = _vcc_design(design, train, clusters)
-    return _fit(run, networks.VisualConceptClassifier, design, objective, train, **fitting)
+    def network(**sizes: Any) -> nn.Module:
+        vcc = networks.VisualConceptClassifier(**sizes)
+        if sigmoid_start == "prior":
+            vcc.classify.bias.data.copy_(objective(Questions(train, "cpu")).prior_logits())
+        return vcc
+
+    return _fit(run, network, _vcc_design(design, train, clusters), objective, train, **fitting)
 
 
 def train_ap(

@@ -1,18 +1,16 @@
 """SAN's settings and stages."""
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import Field
 
-from vqalab.data.parts import Part
 from vqalab.models.classifier_family import ClassifierFamily, Shape
-from vqalab.models.family import Inputs, Setup
-from vqalab.models.predictor import Served
+from vqalab.models.family import Setup
 from vqalab.settings import Settings
-from vqalab.store.stage import Stage
+from vqalab.store.keys import keyed_fields
+from vqalab.store.stage import Call
 
-_STAGES = "vqalab.models.san.stages"
+_PLAIN = {"loss": "softmax", "debias": "none"}
 
 
 class SanSizes(Settings):
@@ -31,21 +29,12 @@ class San(ClassifierFamily):
 
         return SanNetwork(self.question, self.sizes, shape)
 
-    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
-        if not self._is_plain:
-            return super().served(setup, trained, part)
-        return Served("san", self._trained(setup, trained) | {"features": setup.backbone()})
-
-    def _functions(self) -> tuple[str, str]:
-        own = f"{_STAGES}:train_san", f"{_STAGES}:predict_san"
-        return own if self._is_plain else super()._functions()
-
-    def _settings(self) -> Inputs:
-        return (
-            {"form": self.question, "sizes": self.sizes} if self._is_plain else super()._settings()
-        )
-
-    @property
-    def _is_plain(self) -> bool:
-        """Then it has the keys and the bundle of format 1, so that no stored SAN trains again."""
-        return type(self).network is San.network and (self.loss, self.debias) == ("softmax", "none")
+    def _in_key(self, call: Call, setup: Setup) -> Call:
+        """While every later setting has its old value, SAN's keys name just its first two."""
+        function, arguments = super()._in_key(call, setup)
+        later = keyed_fields(arguments["family"]).keys() - {"question", "sizes", "answers"}
+        if type(self) is not San or {name: getattr(self, name) for name in later} != _PLAIN:
+            return Call(function, arguments)
+        others = {name: value for name, value in arguments.items() if name != "family"}
+        first_settings = {"form": self.question, "sizes": self.sizes}
+        return Call(str(function).replace("classifier", "san"), others | first_settings)

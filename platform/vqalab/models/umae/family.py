@@ -96,7 +96,7 @@ class Umae(Family):
         return {
             "epochs": 10,
             "batch_size": 32,
-            "questions_per_image": 8,
+            "questions_per_image": 1,
             "lr": 2e-4 if self.finetune == "lora" else 1e-5,
             "schedule": "linear",
             "warmup": 0.04,

@@ -68,6 +68,7 @@ class Sights:
             return
         encoded = pa.array(pictures.ids).dictionary_encode()
         self.image_of, ids = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+        stored = stored if stored and stored.shards else None
         self._is_stored = bool(stored)
         self._reads = ReadAhead[Any](
             partial(_stored, stored.grids, stored.rows_of(ids))

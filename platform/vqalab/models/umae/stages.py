@@ -131,13 +131,14 @@ class Stages:
             return inputs
         pictures = photos.pictures(part, self.model.highlights)
         inputs["pictures"] = pictures.swapped(self.setup.seed) if image == "random" else pictures
-        if self.model.cache_vision and self.model.finetune != "full":
+        if self.model.finetune != "full":
             source = self.source()
+            # Without the cache it has no shards and the same key, since the results are the same.
             inputs["sights"] = photos.planner.plan(
                 "vision",
                 "vqalab.models.umae.sights:extract",
                 {"source": source, "precision": precision},
-                pictures.by_id,
+                pictures.by_id if self.model.cache_vision else {},
                 FeatureReader,
                 image_bytes=source.values_per_image * (4 if precision == "float32" else 2),
             )
