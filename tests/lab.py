@@ -1,5 +1,6 @@
 """A small study in a temporary folder: a table of scenes, a tiny backbone and word vectors."""
 
+import base64
 import json
 import shutil
 import subprocess
@@ -68,6 +69,20 @@ def write_backbone(folder, seed=0):
             values = rng.normal(0, (2 / weight[0].numel()) ** 0.5, weight.shape)
             weight.data = torch.from_numpy(values).float()
     timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+
+
+def write_regions(folder, columns, leave_out=0):
+    """Each image's features are its number, in the first of two regions."""
+    lines = []
+    for number in range(59, leave_out - 1, -1):
+        arrays = (
+            np.array([[0, 0, 50, 20], [50, 20, 100, 40]]),
+            np.array([[number, 1, 1], [0, 0, 1]]),
+        )
+        boxes, features = (base64.b64encode(own.astype("<f4").tobytes()).decode() for own in arrays)
+        size = ["100", "40"] if columns == 6 else ["40", "100", *"abcd"]
+        lines.append("\t".join([f"{number:07}.png", *size, "2", boxes, features]))
+    (folder / "regions.tsv").write_text("\r\n".join([*lines, "", ""]))
 
 
 def write_fixtures(folder):
@@ -148,6 +163,7 @@ class Lab:
                 plan.advance()
                 keeper.prune()
                 after_wave()
+            keeper.record_sources()
             keeper.conclude()
             return Results.write(plan)
 

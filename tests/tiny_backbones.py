@@ -33,6 +33,14 @@ def write_blip(folder, words):
     _save(folder, tf.BlipForQuestionAnswering, config, tf.BlipProcessor(images, tokenizer))
 
 
+def write_detector(folder):
+    labels = dict(enumerate(["star", "circle", "square"]))
+    sizes = {"hidden_size": 16, "image_size": [32, 32], "num_detection_tokens": 4, **LAYERS}
+    config = tf.YolosConfig(id2label=labels, initializer_range=0.5, **sizes)
+    images = tf.YolosImageProcessor(size={"shortest_edge": 32, "longest_edge": 32})
+    _save(folder, tf.YolosForObjectDetection, config, images)
+
+
 def write_ofa_tokenizer(folder):
     (folder / "vocab.json").write_text(json.dumps(BYTE_VOCABULARY))
     (folder / "merges.txt").write_text("#version: 0.2\n")

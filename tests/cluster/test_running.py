@@ -76,7 +76,6 @@ def test_a_failed_cell_spares_the_others_and_a_rerun_repairs_only_it(lab, fault,
     assert repaired.stages["computed"] == 5  # one training, and predictions and scores on two parts
 
 
-@pytest.mark.long
 def test_two_workers_train_the_model_that_one_does(lab):
     # 320 rows in batches of 29 leave a last batch of one, so one worker has nothing to do.
     lab.add("model.vcc_loss: false\nmodel.cluster_predictor: lstm\ntrain.batch_size: 29")

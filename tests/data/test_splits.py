@@ -129,3 +129,23 @@ def test_too_little_data_is_refused(lab):
     lab.save_rows([row | {"split": "train"} for row in lab.rows()[:3]])
     with pytest.raises(InputError, match=r"questions\.jsonl: 3 questions on 1 images are too few"):
         lab.plan()
+
+
+def test_under_changing_priors_validation_is_ordinary_and_no_question_goes_unused(tmp_path):
+    data = {"format": "shapes", "scenes": 200, "resplit": "changing-priors"}
+    split = read_dataset(tmp_path, **data)[1]()
+    (validation,) = split.validation
+    assert split.train.size + validation.size + split.test.size == 200 * 8
+    train, val = (part.select("image").read() for part in (split.train, validation))
+    assert not images(train) & images(val)
+    named = read_dataset(tmp_path, **data, validation="changing-priors")[1]()
+    assert [part.name for part in named.validation] == ["val-changed-priors", "val"]
+    assert named.test.select("id").key == split.test.select("id").key
+
+
+def test_validation_is_capped_unless_a_share_is_given(real_questions, tmp_path, monkeypatch):
+    assert 7900 < hold_out_validation(real_questions, 0.5, 0, False, 8000)["val"].num_rows <= 8000
+    monkeypatch.setattr("vqalab.data.dataset.MOST_VALIDATION_QUESTIONS", 20)
+    for given, size in (({}, 16), ({"validation_share": 0.1}, 48)):
+        split = read_dataset(tmp_path, format="shapes", scenes=90, **given)[1]()
+        assert split.validation[0].size == size

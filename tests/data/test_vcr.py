@@ -36,8 +36,11 @@ def record(split, number, **changes):
 
 @pytest.fixture
 def vcr(tmp_path):
+    return write_vcr(tmp_path / "vcr")
+
+
+def write_vcr(folder):
     """As downloaded: two zips."""
-    folder = tmp_path / "vcr"
     folder.mkdir()
     with (
         zipfile.ZipFile(folder / "vcr1annots.zip", "w") as annotations,

@@ -1,4 +1,3 @@
-import base64
 from collections import Counter
 
 import numpy as np
@@ -7,7 +6,7 @@ import torch
 from torch.nn import functional
 
 import vqalab
-from tests.lab import accuracies, computed, trained, weights
+from tests.lab import accuracies, computed, trained, weights, write_regions
 from vqalab import InputError
 from vqalab.data.question_types import question_type_of
 from vqalab.data.text import words
@@ -170,24 +169,14 @@ def test_gvqas_parts_are_scored_as_its_predictions_show(lab):
     assert whole.keys() - joint.keys() == {"VCC F1"}
 
 
-def write_regions(lab, columns, leave_out=0):
-    """Each image's features are its number, in the first of two regions."""
-    lines = []
-    for number in range(59, leave_out - 1, -1):
-        arrays = (
-            np.array([[0, 0, 50, 20], [50, 20, 100, 40]]),
-            np.array([[number, 1, 1], [0, 0, 1]]),
-        )
-        boxes, features = (base64.b64encode(own.astype("<f4").tobytes()).decode() for own in arrays)
-        size = ["100", "40"] if columns == 6 else ["40", "100", *"abcd"]
-        lines.append("\t".join([f"{number:07}.png", *size, "2", boxes, features]))
-    (lab.folder / "regions.tsv").write_text("\r\n".join([*lines, "", ""]))
+def use_regions(lab, columns, leave_out=0):
+    write_regions(lab.folder, columns, leave_out)
     lab.add(f"variants: {{updn: {{model: {UPDN}, features: {{regions: regions.tsv}}}}}}")
 
 
 @pytest.mark.parametrize("columns", [6, 10])
 def test_imported_regions_reach_their_own_images(lab, columns):
-    write_regions(lab, columns)
+    use_regions(lab, columns)
     plan = lab.compute()
     cell = plan.slots[0].cell
     reader = cell.setup.features().open(plan.ledger.workspace)
@@ -202,6 +191,6 @@ def test_imported_regions_reach_their_own_images(lab, columns):
 
 
 def test_an_image_without_regions_is_named(lab):
-    write_regions(lab, 6, leave_out=1)
+    use_regions(lab, 6, leave_out=1)
     with pytest.raises(InputError, match=r"no record of 1 images: images/0000000\.png"):
         lab.compute()

@@ -2,15 +2,12 @@
 
 from pathlib import Path
 
-import pytest
-
 import vqalab
 from tests.lab import SAN, accuracies
 
 QUICKSTART = Path(__file__).parents[2] / "ablations" / "quickstart.yaml"
 
 
-@pytest.mark.long
 def test_san_and_gvqa_learn_to_look(ray_running, tmp_path):
     study = tmp_path / "ordinary.yaml"
     study.write_text(f"extends: {QUICKSTART}\ndata.resplit: null\nseeds: [0]")

@@ -2,8 +2,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import torch
 
-from tests.lab import accuracies
+from tests.lab import accuracies, computed, trained, weights
 from vqalab import InputError
 
 FAMILY = """
@@ -67,3 +68,78 @@ def test_an_error_in_a_users_module_names_its_line(lab):
     lab.add("variants: {mine: {model: {family: 'broken:Family'}}}")
     with pytest.raises(InputError, match=r"line 10: .*ZeroDivisionError.*broken\.py, line 2"):
         lab.plan()
+
+
+NETWORK = """
+from torch import nn
+
+from vqalab.models.classifier_family import ClassifierFamily
+from vqalab.settings import PathOrHubName
+
+
+class Bag(ClassifierFamily):
+    word_vectors: PathOrHubName | None = None
+    norm: str = "none"
+
+    def sees(self):
+        return False
+
+    def network(self, shape):
+        return BagNetwork(self, shape)
+
+
+class BagNetwork(nn.Module):
+    def __init__(self, settings, shape):
+        super().__init__()
+        self.embed, self.settings = nn.Embedding(shape.words, 12, padding_idx=0), settings
+        self.norm = nn.BatchNorm1d(12) if settings.norm == "layer" else nn.Identity()
+        self.classify = nn.Linear(12, shape.answers)
+
+    def forward(self, batch):
+        if self.settings.word_vectors:
+            question = batch.word_vectors("full").sum(1)
+        else:
+            question = self.embed(batch.words("full")[0]).sum(1)
+        if self.settings.norm == "by hand" and self.training:
+            question = question - question.mean(0)
+        return self.classify(self.norm(question))
+"""
+
+
+@pytest.fixture
+def bag(lab):
+    (lab.folder / "bag.py").write_text(NETWORK)
+    lab.study.write_text(
+        "data: {format: table, path: data/questions.jsonl}\nmodel: {family: 'bag:Bag'}\n"
+        "train: {epochs: 2, batch_size: 32, lr: 0.1, optimizer: sgd, precision: float32}\n"
+    )
+    return lab
+
+
+def test_a_users_network_sees_its_word_vectors_setting_but_its_key_no_path(bag):
+    plan = bag.compute("variants={learned: {}, given: {model.word_vectors: vectors.txt}}")
+    learned, given = (weights(trained(plan, "network", cell)) for cell in (0, 1))
+    assert not learned["embed.weight"].equal(given["embed.weight"])
+    (bag.folder / "vectors.txt").rename(bag.folder / "moved.txt")
+    assert not computed(bag.compute("model.word_vectors=moved.txt"))
+
+
+@pytest.mark.parametrize("norm", ["none", "layer", "by hand"])
+def test_dividing_a_batch_never_changes_a_users_model(ray_running, bag, norm):
+    bag.add(f"model.norm: {norm}")
+    whole, divided = trained(bag.compute(), "network"), bag.twin()
+    results = divided.run(
+        "resources={gradient_accumulation: 4, gpus: 0}",
+        *["resources.workers=2"] * (norm == "layer"),
+    )
+    torch.testing.assert_close(weights(trained(divided.plan(), "network")), weights(whole))
+    assert any("batches stayed whole" in note for note in results.notes) == (norm != "none")
+
+
+def test_a_file_that_a_stage_reads_counts_by_its_content(lab):
+    manual = (Path(__file__).parents[2] / "docs" / "own-family.md").read_text(encoding="utf-8")
+    (lab.folder / "fixed.py").write_text(manual.split("```python")[3].split("```")[0])
+    lab.add("variants: {fixed: {model: {family: 'fixed:Fixed', file: answer.txt}}}")
+    for word in ("yes", "red"):
+        (lab.folder / "answer.txt").write_text(word)
+        assert set(lab.results().predictions("fixed")["answer"].to_pylist()) == {word}

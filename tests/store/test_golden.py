@@ -1,99 +1,215 @@
-"""Guards the stages' version numbers: a stage whose output changes must change its key.
+"""A stage whose output changes must change its key, or users would be served the old result.
 
-After raising a version, rewrite the record with `UPDATE_GOLDEN=1 pytest tests/store`.
+After raising a version, add its new name to the record with `UPDATE_GOLDEN=1 pytest tests/store`.
 """
 
 import json
 import os
-import zlib
+import shutil
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from safetensors.numpy import load_file
+from PIL import Image
 
-from tests.lab import SAN
-from tests.models.test_baselines import MODELS, variants
-from vqalab.metrics.scoring import Scoring
-from vqalab.metrics.settings import ScoreSettings
-from vqalab.store.stage import Stage, ancestry
+from tests.data.test_vcr import write_vcr
+from tests.lab import SAN, STUDY, UMAE_STUDY, Lab, write_regions
+from tests.models.test_baselines import MODELS, UPDN, variants
+from tests.store import fingerprints
+from tests.tiny_backbones import write_detector
+from vqalab.models.family import Family
+from vqalab.store.stage import Call, Stage
 
-GOLDEN = Path(__file__).with_name("golden.json")
-
-
-def fingerprint(artefact, exact):
-    """Sizes of real numbers, which any CPU reproduces nearly; with `exact`, hashes of the rest."""
-    reals, others = [], []
-    for file in sorted(artefact.folder.glob("*.*")):
-        if file.suffix == ".parquet":
-            table = pq.read_table(file)
-            # Image hashes follow the PNG encoder's version.
-            for column in table.drop_columns({"image"} & set(table.column_names)).columns:
-                is_real = pa.types.is_floating(column.type)
-                reals += [column.drop_null().to_numpy()] if is_real else []
-                others += [] if is_real else column.to_pylist()
-        elif file.suffix == ".npy":
-            array = np.load(file)
-            reals += [array[np.isfinite(array)]] if array.dtype.kind == "f" else []
-            others += [] if array.dtype.kind == "f" else array.tolist()
-        elif file.suffix == ".safetensors":
-            reals.append(np.concatenate([weight.ravel() for weight in load_file(file).values()]))
-        elif file.name not in ("manifest.json", "images.json"):
-            others.append(file.read_text())
-    sizes = [float(np.abs(values).mean(dtype=np.float64)) for values in reals if values.size]
-    sizes += [epoch["loss"] for epoch in artefact.facts.get("curve", ())]
-    return {"sizes": sizes, "hash": zlib.crc32(repr(others).encode()) if exact else None}
+RECORDS = Path(__file__).with_name("golden")
+HELPERS = {"vqalab.training.loop:fit", "vqalab.models.classifier:save_predictions"}
+ANSWERS = ["Red.", "red", " ", "two", "2", "the dog's", "", "yes", "dark red", "red"]
 
 
-def answer_in_turn(run, rows):
+def in_turn(run, rows, start):
+    """Fixed texts, so that their scores are held exactly."""
     ids = rows.read()["id"]
-    answers = [("yes", "Red.", "two", "star", "no")[n % 5] for n in range(len(ids))]
-    run.output.save_table("predictions", pa.table({"id": ids, "answer": answers}))
+    turns = range(start, start + len(ids))
+    answers = [("yes", "Red.", "two", "star", "no")[n % 5] for n in turns]
+    reasons = [("the star is red", "there are two circles", "")[n % 3] for n in turns]
+    table = pa.table({"id": ids, "answer": answers, "explanation": reasons})
+    run.output.save_table("predictions", table)
 
 
-def test_no_stage_changes_its_output_without_its_version(lab):
-    lab.add(
-        f"""variants:
+class InTurn(Family):
+    start: int = 0
+
+    def trained_stages(self):
+        return ()
+
+    def explains(self):
+        return True
+
+    def train(self, setup):
+        return {}
+
+    def predict(self, setup, trained, part):
+        arguments = {"rows": part.select("id"), "start": self.start}
+        return Stage("fixed", in_turn, arguments, keyed_as=Call("in_turn", arguments))
+
+
+FIXED = f"{{family: '{__name__}:InTurn'}}"
+
+
+def classifiers(lab):
+    baselines = variants(*MODELS).replace("san:", "san-lmh:").partition("\n")[2]
+    return f"""{STUDY}parts: true
+variants:
   gvqa: {{}}
   joint: {{model.vcc_loss: false, model.concept_extractor: lstm, model.cluster_predictor: lstm}}
+  plain-vcc:
+    model.sigmoid_start: even
+    model.negatives: cluster
+    model.clustering: agglomerative
+    model.word_vectors: sentence-transformers/all-MiniLM-L6-v2
   san: {{model: {SAN}, data: {{format: shapes, scenes: 100, resplit: changing-priors}}}}
-  umae:
-    model: {{family: umae, backbone: ./blip, finetune: lora}}
-    data: {{a: {{format: shapes, scenes: 20, upsample: 2}}}}
-    train: {{epochs: 1, lr: 1e-2, precision: float32}}
-    score: {{metrics: []}}
-{variants(*MODELS).replace("san:", "san-lmh:").partition(chr(10))[2]}
-ensembles: {{fitted: {{members: [nmn, updn], combine: fitted}}}}"""
-    )
-    plan = lab.compute()
-    # Fixed answers, so that the score stage is held exactly as well.
-    test = plan.slots[0].cell.data.split.test
-    fixed = Stage("fixed", answer_in_turn, {"rows": test.select("id")})
-    scoring = Scoring("table", ScoreSettings(), None, plan.ledger.sources.model, explains=False)
-    plan.ledger.compute_here(scoring.score_stage(fixed, test))
-    now = {}
-    for stage in plan.ledger.asked.values():
-        history = ancestry([stage]).values()
-        exact = all(upstream.kind != "training" for upstream in history)
-        versions = sorted({f"{upstream.title} {upstream.version}" for upstream in history})
-        record = {"versions": zlib.crc32(repr(versions).encode())}
-        now.setdefault(stage.title, []).append(
-            record | fingerprint(plan.ledger.artefact(stage), exact)
-        )
+  groups:
+    model: {SAN}
+    data: {{format: shapes, scenes: 100, resplit: changing-priors, validation: changing-priors}}
+  pooled: {{model: {SAN}, features.grid: 2}}
+{baselines}
+ensembles:
+  fitted: {{members: [nmn, updn], combine: fitted}}
+  product: {{members: [nmn, updn]}}
+  oracle: {{members: [nmn, updn], combine: oracle}}"""
 
-    if os.environ.get("UPDATE_GOLDEN"):
-        lines = (f"{json.dumps(title)}: {json.dumps(records)}" for title, records in now.items())
-        GOLDEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    golden = json.loads(GOLDEN.read_text())
-    assert now.keys() == golden.keys()
-    for title, records in now.items():
-        for record, expected in zip(records, golden[title], strict=True):
-            assert record["versions"] == expected["versions"], "a version rose: update golden.json"
-            advice = f"stage {title} gives other results: raise its version"
-            assert record["hash"] == expected["hash"], advice
-            tolerance = 2e-3
-            if title in ("score", "q-a") and record["hash"] is None:
-                tolerance = 0.1  # a trained model's near tie may fall either way
-            assert record["sizes"] == pytest.approx(expected["sizes"], rel=tolerance), advice
+
+def training_loop(lab):
+    return f"""{STUDY}variants:
+  adam: {{model: {SAN}, train.weight_decay: 0.5, train.warmup: 0.3, train.clip_norm: 0.1}}
+  sgd: {{model: {SAN}, train.optimizer: sgd, train.schedule: linear, train.clip_value: 0.01}}
+  rmsprop: {{model: {SAN}, train.optimizer: rmsprop, train.schedule: constant, train.lr_decay: 0.9}}
+  shuffled: {{model: {SAN}, train.questions_per_image: 1, train.batch_size: auto}}"""
+
+
+def regions(lab):
+    write_regions(lab.folder, columns=6)
+    return f"{STUDY}variants: {{updn: {{model: {UPDN}, features: {{regions: regions.tsv}}}}}}"
+
+
+def umae(lab):
+    write_detector(lab.folder / "detector")
+    listed = "".join(f"images/{number:07}.png,star|red circle\n" for number in range(20))
+    (lab.folder / "objects.csv").write_text(f"image,objects\n{listed}")
+    return f"""{UMAE_STUDY}data.scenes: 20
+train.epochs: 1
+variants:
+  lora: {{model.finetune: lora, data: {{a: {{format: shapes, scenes: 20, upsample: 2}}}}}}
+  joint: {{model.route: joint, model.objects: {{file: objects.csv}}, decode: {{}}}}
+  untuned:
+    model.finetune: none
+    model.objects: {{detector: ./detector, threshold: 0.1}}
+    decode.qa-e:
+      - {{strategy: beam, beams: 2, max_tokens: 5}}
+      - {{strategy: top-k, k: 5, max_tokens: 5}}
+      - {{strategy: [nucleus, typical], p: 0.8, max_tokens: 5}}"""
+
+
+def explanation_scores(lab):
+    return f"""data: {{format: shapes, scenes: 24, questions_per_scene: 4}}
+model: {FIXED}
+same_subset: true
+variants: {{first: {{}}, second: {{model.start: 5}}}}"""
+
+
+def formats(lab):
+    """Each official layout, with the blank and oddly written answers that real files have."""
+    (folder := lab.folder / "official").mkdir()
+    write_vcr(folder / "vcr")
+    files, okvqa = {}, folder / "okvqa"
+    for offset, split in ((0, "train"), (20, "val"), (40, "test")):
+        ids = range(offset, offset + 20)
+        asked = [{"question_id": n, "image_id": n, "question": "What color is it?"} for n in ids]
+        given = {n: (ANSWERS * 2)[n % 10 :][:10] for n in ids}
+        labels = [{"question_id": n, "answers": [{"answer": a} for a in given[n]]} for n in ids]
+        raw = [{"answer": a, "raw_answer": f"{a}s"} for a in ANSWERS]
+        choices = {
+            "choices": ["red", "two", "no"],
+            "correct_choice_idx": 0,
+            "rationales": ["a", " "],
+        }
+        files |= {
+            folder / f"v2_OpenEnded_mscoco_{split}2014_questions.json": asked,
+            folder / f"v2_mscoco_{split}2014_annotations.json": labels,
+            folder / f"vqacp_v2_{split}_questions.json": asked,
+            folder / f"vqacp_v2_{split}_annotations.json": labels,
+            okvqa / f"OpenEnded_mscoco_{split}2014_questions.json": asked,
+            okvqa / f"mscoco_{split}2014_annotations.json": [a | {"answers": raw} for a in labels],
+            folder / f"aokvqa_v1p0_{split}.json": [
+                q | choices | ({} if split == "test" else {"direct_answers": given[n]})
+                for n, q in zip(ids, asked, strict=True)
+            ],
+            folder / f"vqaX_{split}.json": {
+                n: q | a | {"explanation": ["It is red.", ""]}
+                for n, q, a in zip(ids, asked, labels, strict=True)
+            },
+        }
+        for n in ids:
+            Image.new("RGB", (8, 8), (n, 0, 0)).save(folder / f"{n:012}.jpg")
+    okvqa.mkdir()
+    for file, content in files.items():
+        file.write_text(json.dumps(content))
+    rows = (f'{n:012}.jpg;Is it red?;"{"|".join(ANSWERS[n % 7 :])}"' for n in range(60))
+    (folder / "table.csv").write_text("\n".join(["Image;Question;Answers", *rows]))
+    paths = dict.fromkeys(("vqa-v2", "vqa-cp-v2", "aokvqa", "vqa-x"), "official")
+    paths |= {"okvqa": "official/okvqa, images: official", "vcr": "official/vcr"}
+    paths |= {"table": "official/table.csv"}
+    lines = (
+        f"  {name}: {{data: {{format: {name}, path: {path}}}}}" for name, path in paths.items()
+    )
+    head = f"model: {FIXED}\nscore: {{metrics: [], word_vectors: vectors.txt}}\nvariants:"
+    return "\n".join([head, *lines])
+
+
+CASES = [classifiers, training_loop, regions, umae, explanation_scores, formats]
+
+
+@pytest.fixture(scope="module")
+def ledger_of(fixtures, tmp_path_factory):
+    ledgers = {}
+
+    def ledger_of(case):
+        if case not in ledgers:
+            lab = Lab(shutil.copytree(fixtures, tmp_path_factory.mktemp("golden") / "lab"))
+            lab.study.write_text(case(lab))
+            ledgers[case] = lab.compute().ledger
+        return ledgers[case]
+
+    return ledger_of
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
+def test_no_stage_changes_its_output_under_the_same_key(ledger_of, case, request):
+    if case is explanation_scores:
+        request.getfixturevalue("with_spice")
+    ledger, now = ledger_of(case), {}
+    assert ledger.counts()["failed"] == 0
+    for stage in ledger.asked.values():
+        name = fingerprints.name_of(stage)
+        while name in now:  # it differs from another only in the bytes of a file
+            name += "'"
+        now[name] = fingerprints.of(stage, ledger.artefact(stage))
+    update = bool(os.environ.get("UPDATE_GOLDEN"))
+    fingerprints.compare(now, RECORDS / f"{case.__name__}.json", update=update)
+
+
+def test_every_stage_is_in_some_case(ledger_of, with_spice):
+    covered = {
+        fingerprints.function_of(s) for case in CASES for s in ledger_of(case).asked.values()
+    }
+    assert set(fingerprints.stage_functions()) - covered == HELPERS
+
+
+@pytest.mark.parametrize("change", [{"hash": 2}, {"sizes": [1.01]}])
+def test_a_changed_output_is_recorded_only_under_a_new_name(tmp_path, change):
+    file, output = tmp_path / "record.json", {"sizes": [1.0], "hash": 1}
+    fingerprints.compare({"read 1": output}, file, update=True)
+    with pytest.raises(AssertionError, match="Raise the version"):
+        fingerprints.compare({"read 1": output | change}, file, update=True)
+    assert json.loads(file.read_text()) == {"read 1": output}
+    fingerprints.compare({"read 2": output | change}, file, update=True)
+    assert json.loads(file.read_text()) == {"read 2": output | change}

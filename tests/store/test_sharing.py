@@ -144,6 +144,26 @@ def test_gc_keeps_results_that_no_record_covers_and_files_that_are_not_ours(san)
     }  # fmt: skip
 
 
+def test_what_gc_keeps_does_not_rest_on_file_times(san):
+    san.compute("seeds=[0, 1]")
+    (san.workspace / "studies" / "tiny").mkdir(parents=True)
+    (san.workspace / "studies" / "tiny" / "precision.json").write_text('"float32"')
+    Keeper(san.plan()).conclude()
+    for file in san.workspace.glob("stages/**/*"):  # as a copy may leave them
+        os.utime(file, (time.time() + 60,) * 2)
+    assert not api.gc(san.workspace).items
+
+
+def test_gc_keeps_what_a_running_command_made_after_its_last_record(san):
+    with api.occupied(san.workspace) as running:
+        Keeper(api.finished_plan(san.study, (), running)).record()
+        artefact = Ledger(running).compute_here(Stage("drawn", draw, {}))
+        for file in artefact.folder.iterdir():
+            os.utime(file, (0, 0))
+        assert not api.gc(san.workspace).items
+    assert [item.kind for item in api.gc(san.workspace).items] == ["stage drawn"]
+
+
 def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(san):
     """Pitfalls 15 and 19."""
     space = "{train.lr: {loguniform: [1e-4, 1e-1]}}"

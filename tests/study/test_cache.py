@@ -1,12 +1,20 @@
-"""Pitfall 10: an edit recomputes exactly what depends on it."""
+"""An edit recomputes exactly what depends on it."""
 
+import re
 import shutil
+from pathlib import Path
+from typing import Annotated
 
 import huggingface_hub.constants
 import pytest
+import torch
+import transformers
 from PIL import Image
 
-from tests.lab import SAN, computed, write_backbone
+from tests.lab import SAN, UMAE_STUDY, computed, trained, weights, write_backbone, write_regions
+from vqalab.settings import Settings
+from vqalab.store.keys import AddedLater, keyed_fields
+from vqalab.store.pretrained import Pretrained
 
 TRAINING = {"classifier", "acp", "vcc", "ap", "vv"}
 
@@ -85,3 +93,62 @@ def test_a_new_hub_revision_extracts_again(lab, monkeypatch):
         redone = computed(lab.compute("features.backbone=someone/tiny"))
         assert redone["features"] == redone["vcc"] == 1 and redone["acp"] == 1 - seed
     assert not computed(lab.compute(f"features.backbone=someone/tiny@{'a' * 40}"))
+
+
+def test_stray_files_in_a_backbones_folder_change_no_key(done):
+    for name in ("notes.txt", "results.json", "model_old.safetensors"):
+        (done.folder / "backbone" / name).write_text("{}")
+    assert not computed(done.compute())
+
+
+def test_every_vocabulary_file_that_transformers_names_is_in_a_models_key(tmp_path):
+    sources = Path(transformers.__file__).parent.glob("models/*/tokenization_*.py")
+    tables = (
+        re.findall(r"^VOCAB_FILES_NAMES = {(.*?)}", f.read_text(), re.S | re.M) for f in sources
+    )
+    names = {
+        n for found in tables for n in re.findall(r'"([^"]+\.(?:json|txt|model))"', str(found))
+    }
+    assert len(names) > 10
+    write_backbone(tmp_path)
+    keys = {Pretrained.resolve(str(tmp_path)).key}
+    for name in names:
+        (tmp_path / name).write_text("{}")
+        assert (key := Pretrained.resolve(str(tmp_path)).key) not in keys, name
+        keys.add(key)
+
+
+def test_caching_umaes_vision_changes_no_key_and_no_weight(lab):
+    lab.study.write_text(UMAE_STUDY + "data.scenes: 20\ntrain.epochs: 1")
+    cached, afresh = lab.compute(), lab.twin().compute("model.cache_vision=false")
+    assert not computed(lab.compute("model.cache_vision=false"))
+    assert "vision" in computed(cached) and "vision" not in computed(afresh)
+    one, other = (weights(trained(plan, "umae")) for plan in (cached, afresh))
+    torch.testing.assert_close(one, other, atol=1e-3, rtol=0)
+
+
+def test_giving_two_images_each_others_regions_trains_again(lab):
+    write_regions(lab.folder, columns=6)
+    lab.add(f"variants: {{san: {{model: {SAN}, features: {{regions: regions.tsv}}}}}}")
+    before = weights(trained(lab.compute(), "san"))
+    swapped = {"images/0000001.png": "images/0000030.png"}
+    swapped |= {second: first for first, second in swapped.items()}
+    contents = {name: (lab.folder / "data" / name).read_bytes() for name in swapped}
+    for name, other in swapped.items():
+        (lab.folder / "data" / name).write_bytes(contents[other])
+    lab.save_rows([row | {"image": swapped.get(row["image"], row["image"])} for row in lab.rows()])
+    after = weights(trained(lab.compute(), "san"))
+    assert not before["classify.weight"].equal(after["classify.weight"])
+
+
+class Early(Settings):
+    size: int = 1
+
+
+class Late(Settings):
+    size: int = 1
+    smoothing: Annotated[float, AddedLater(0.0)] = 0.1
+
+
+def test_a_later_setting_is_in_no_key_while_it_has_its_old_value():
+    assert keyed_fields(Late(smoothing=0)) == keyed_fields(Early()) != keyed_fields(Late())

@@ -114,6 +114,20 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
         ("grid: {model.cluster: [1]}", "line 3: .*did you mean 'model.clusters'"),
         ("grid: {model.clusters: 5}", "line 3: .*expected a list"),
         ("grid: {model.clusters: [5, 0]}", "line 3: model.clusters: should be greater"),
+        (
+            "train.vcc.lr: 1\nmodel.family: san",
+            "line 3: train.vcc.lr: has no effect, because no row",
+        ),
+        ("train.ap.lr: 1\nmodel.vcc_loss: false", "line 3: train.ap.lr: has no effect"),
+        ("features.size: 64\nmodel.family: umae", "line 3: features.size: has no effect"),
+        ("train: {lr: 1, san: {lr: 2}}\nmodel.family: san", "train.lr: .*overrides it"),
+        ("variants: {a: {model: {family: prior}, train.lr: 1}}", "train.lr: has no effect on a"),
+        ("train.vcc.lr: 1\nsearch: {space: {train.lr: [1, 2]}}", "line 4: .*would not reach vcc"),
+        (
+            "train.san.lr: 1\nmodel.family: san\ngrid: {train.lr: [1, 2]}",
+            "line 5: .*set it themselves",
+        ),
+        ("data.validation: changing-priors", "needs VQA-CP or resplit"),
         ("seeds: [1, 1]", "line 3: seeds: a value is listed twice"),
         ("seeds: 3", "line 3: seeds: expected a list"),
         ("split_seeds: [0, 1]", "line 3: split_seeds: has no effect without data.resplit"),
@@ -133,6 +147,16 @@ BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
 def test_mistakes_are_named_with_their_line(load, addition, message):
     with pytest.raises(InputError, match=message):
         load(BASE + addition)
+
+
+@pytest.mark.parametrize("option", ["model.question=full", "train.lr=0.1", "train.vcc.epochs=1"])
+def test_an_option_that_reaches_no_row_is_refused(load, option):
+    with pytest.raises(InputError, match=f"--set {option}: .* has no effect"):
+        load(BASE + "variants: {a: {model: {family: san}, train.lr: 1}}", option)
+
+
+def test_an_option_may_leave_the_files_settings_unused(load):
+    assert load(BASE + "train.vcc.lr: 1", "model={family: san}").rows[0].recipe.family == "san"
 
 
 def test_a_wrong_override_is_named(load):

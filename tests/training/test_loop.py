@@ -150,3 +150,21 @@ def test_dropout_masks_are_fair_fresh_and_independent_of_the_batch(dtype):
     flat = torch.stack([*masks, masks[0].roll(1, 0)]).flatten(1).float()
     assert (flat.corrcoef() - torch.eye(5)).abs().max() < 0.015
     assert noise.dropout(rows[50:60])(ones[:10, :3]).equal(masks[0][50:60, :3])
+
+
+def test_a_damaged_checkpoint_is_not_continued(train, tmp_path):
+    _, expected = train(Line(), name="whole")
+    with pytest.raises(KeyboardInterrupt):
+        train(Line(stop_at=90))
+    content = (tmp_path / "a").read_bytes()
+    (tmp_path / "a").write_bytes(content[:-40] + bytes(40))
+    _, weight = train(objective := Line())
+    assert objective.steps == 150 and weight.equal(expected)
+
+
+@pytest.mark.parametrize(
+    ("questions", "size"), [(50, 16), (2000, 16), (4337, 32), (12_800, 128), (400_000, 128)]
+)
+def test_the_automatic_batch_gives_a_small_set_enough_steps(questions, size):
+    assert TrainSettings().sized_for(questions).batch_size == size
+    assert TrainSettings(batch_size=7).sized_for(questions).batch_size == 7

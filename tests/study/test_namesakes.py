@@ -1,0 +1,140 @@
+"""Studies that share a workspace and a name never show or replace each other's results."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import vqalab
+from tests.conftest import unavailable
+from tests.lab import SAN, Lab, accuracies
+from vqalab import InputError, api
+
+PRIOR = "data: {format: table, path: data/questions.jsonl}\nmodel: {family: prior}\n"
+
+
+@pytest.fixture(autouse=True)
+def without_the_page(monkeypatch):
+    monkeypatch.setattr(api, "with_page", lambda results, _: results)
+
+
+@pytest.fixture
+def projects(lab):
+    """Two folders with the same study file, and tables with other answers."""
+    made = []
+    for name, answer in (("first", None), ("second", "yes")):
+        shutil.copytree(lab.folder / "data", lab.folder / name / "data")
+        made.append(project := Lab(lab.folder / name, "../workspace"))
+        project.study.write_text(PRIOR)
+        project.save_rows([row | {"answer": answer or row["answer"]} for row in project.rows()])
+    return made
+
+
+def report(lab, *overrides):
+    return api.report(lab.study, set=overrides, workspace=lab.workspace)
+
+
+def test_each_gets_its_own_numbers_and_model_without_its_data(projects, scene):
+    first, second = projects
+    own, other = first.keep(), second.keep()
+    assert accuracies(own) != accuracies(other)
+    shutil.rmtree(first.folder / "data")
+    assert accuracies(report(first)) == accuracies(own)
+    bundle = vqalab.export(first.study, "prior", first.folder / "b", workspace=first.workspace)
+    assert vqalab.load(bundle).ask(scene, "How many stars?")["answer"] != "yes"
+
+
+def test_one_that_never_ran_gets_nothing_from_its_namesake(projects):
+    first, second = projects
+    second.keep()
+    shutil.rmtree(first.folder / "data")
+    with pytest.raises(InputError, match="does not exist"):
+        report(first)
+
+
+def test_a_study_that_came_from_another_machine_finds_its_results(projects):
+    first, _ = projects
+    expected = accuracies(first.keep())
+    shutil.rmtree(first.folder / "data")
+    moved = Lab(first.folder.rename(first.folder.with_name("moved")), first.workspace_name)
+    assert accuracies(report(moved)) == accuracies(report(moved)) == expected
+
+
+def test_a_project_copied_with_its_workspace_keeps_its_reports_folder(lab):
+    lab.study.write_text(PRIOR)
+    expected = accuracies(lab.keep())
+    copy = Lab(shutil.copytree(lab.folder, lab.folder / "copy", ignore=lambda *_: ["data", "copy"]))
+    assert accuracies(results := report(copy)) == expected
+    assert results.report.parent == copy.workspace / "studies" / "study"
+
+
+@pytest.mark.parametrize("absent", ["data/images", "photos"])
+def test_an_edited_table_is_read_even_without_its_images(lab, absent):
+    lab.study.write_text(PRIOR)
+    if absent == "photos":
+        (lab.folder / "photos").mkdir()
+        (lab.folder / "data/images").rename(lab.folder / "photos/images")
+        lab.add("data.images: photos")
+    expected = accuracies(lab.keep())
+    shutil.rmtree(lab.folder / absent)
+    assert accuracies(report(lab)) == expected
+    lab.save_rows([row | {"answer": "no"} for row in lab.rows()])
+    with pytest.raises(InputError, match="no run with these settings has finished"):
+        report(lab)
+
+
+def test_an_edited_image_is_read_even_without_its_table(lab):
+    lab.study.write_text(PRIOR)
+    lab.keep()
+    (lab.folder / "data/questions.jsonl").unlink()
+    Image.new("RGB", (9, 9)).save(lab.folder / "data/images/0000059.png")
+    with pytest.raises(InputError, match="no run with these settings has finished"):
+        report(lab)
+
+
+def test_no_call_replaces_anothers_report_or_leaderboard_files(projects):
+    first, second = projects
+    for lab in projects:
+        lab.save_rows([r | {"answer": ""} if r["split"] == "test" else r for r in lab.rows()])
+    calls = [(first,), (first, "model.inverted=true"), (first, "seeds=[1]"), (second,)]
+    written = {}
+    for lab, *overrides in calls:
+        results = lab.keep(*overrides)
+        for file in (results.report.with_name("table.csv"), Path(results.leaderboard[0]["file"])):
+            written[file] = file.read_bytes()
+    assert len(written) == 2 * len(calls)
+    assert {file: file.read_bytes() for file in written} == written
+    studies = first.workspace.resolve() / "studies"
+    assert report(first).report.parent == studies / "study"
+    assert first.keep("name=trial").report.parent == studies / "trial"
+
+
+def test_the_same_option_from_another_folder_is_another_call(projects, monkeypatch):
+    first, _ = projects
+    folders = set()
+    for project in projects:
+        monkeypatch.chdir(project.folder)
+        option = ["data.path=data/questions.jsonl"]
+        with api.occupied(first.workspace) as workspace:
+            folders.add(api.finished_plan(first.study, option, workspace).folder.report)
+    assert len(folders) == 2
+
+
+def test_a_report_on_a_read_only_workspace(lab, tmp_path_factory, monkeypatch):
+    monkeypatch.undo()  # with its page
+    monkeypatch.setenv("VQALAB_CACHE", str(cache := tmp_path_factory.mktemp("cache")))
+    lab.add(f"variants: {{san: {{model: {SAN}}}}}")
+    expected = accuracies(lab.keep())
+    shutil.rmtree(lab.workspace / "stages" / "split")  # which planning then has to compute
+    folder = str(lab.workspace)
+    if subprocess.run(["mount", "--bind", "-o", "ro", folder, folder], check=False).returncode:
+        unavailable("mounting needs root")
+    try:
+        results = report(lab)
+        assert vqalab.export(lab.study, "san", lab.folder / "b", workspace=folder).exists()
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+    assert accuracies(results) == expected
+    assert results.report.is_relative_to(cache) and "<html" in results.report.read_text()
