@@ -15,6 +15,7 @@ train:
   schedule: constant
   lr_decay: 0.999976
   clip_value: 10
+  dropout: 0.5
   classifier: {epochs: 5}
   acp: {epochs: 20}
 variants:

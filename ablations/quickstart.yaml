@@ -7,6 +7,7 @@ model:
   sizes: {embedding: 64, classifier: 64, acp: 64, vcc: 128, vcc_head: 128, ap: 64, ce: 64, vv: 64}
 train:
   epochs: 20
+  batch_size: 128
   lr: 3e-3
   warmup: 0.1
   dropout: 0.1

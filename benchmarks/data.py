@@ -29,7 +29,7 @@ SCENES = {"small": 3_000, "large": 30_000}
 _QUESTIONS_PER_IMAGE = 5.4
 _STUDY = """
 data: {{format: shapes, scenes: {scenes}, questions_per_scene: 1}}
-features: {{size: 112, layer: 2}}
+features: {{backbone: timm/resnet18.a1_in1k, size: 112, layer: 2}}
 model: {{family: san, sizes: {{embedding: 16, hidden: 32}}}}
 train: {{epochs: 2}}
 """

@@ -11,13 +11,16 @@ variants:
   lstm-q:
     label: d-LSTM Q
     model: {family: d-lstm, image: false}
-    train: &lstm {epochs: 170, batch_size: 500, optimizer: rmsprop, lr: 3e-4, clip_value: 10}
+    train: &lstm {epochs: 170, batch_size: 500, optimizer: rmsprop, lr: 3e-4, clip_value: 10, dropout: 0.5}
   lstm-qi:
     label: d-LSTM Q + norm I
     model: {family: d-lstm}
     features: {backbone: timm/vgg19.tv_in1k, size: 224}
     train: *lstm
-  nmn: {label: NMN, model: {family: nmn}, train: {epochs: 20, batch_size: 100, clip_norm: 10}}
+  nmn:
+    label: NMN
+    model: {family: nmn}
+    train: {epochs: 20, batch_size: 100, clip_norm: 10, dropout: 0.5}
   mcb:
     label: MCB
     model: {family: mcb, word_vectors: ~/data/glove/glove.6B.300d.txt}

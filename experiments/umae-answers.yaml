@@ -15,7 +15,7 @@ model:
   backbone: OFA-Sys/ofa-large
   image_size: 480
   objects: {detector: facebook/detr-resnet-50}
-train: {epochs: 30, batch_size: 16, questions_per_image: 1, lr: 1e-5, warmup: 0.4, dropout: 0.1}
+train: {epochs: 30, batch_size: 16, lr: 1e-5, warmup: 0.4, dropout: 0.1}
 decode:
   q-a: {strategy: beam, beams: 5}
   qa-e: {strategy: nucleus, p: 0.4}

@@ -5,7 +5,7 @@ name: vqa-cp-debiasing
 data: {format: vqa-cp-v2, path: ~/data/vqa-cp, images: ~/data/coco}
 features: {regions: ~/data/bottom-up/trainval_36}
 model: {family: updn, word_vectors: ~/data/glove/glove.6B.300d.txt}
-train: {epochs: 15, batch_size: 512, lr: 2e-3, clip_norm: 0.25}
+train: {epochs: 15, batch_size: 512, lr: 2e-3, clip_norm: 0.25, dropout: 0.5}
 variants:
   updn: {label: UpDn}
   lmh: {label: UpDn + LMH, model.debias: lmh}

@@ -117,7 +117,9 @@ def _classify(
 def _train_vcc(vcc: nn.Module, settings: Any, parts: list[Data], pools: Tensor) -> None:
     same_pool = (pools[:, None] == pools).float()
     for data in parts[:2]:
-        data["counted"] = (data["labels"] @ same_pool).clamp(max=1)
+        data["counted"] = (data["labels"] @ same_pool + data["denied"]).clamp(max=1)
+    prior = (parts[0]["labels"].sum(0) + 0.5) / (parts[0]["counted"].sum(0) + 1)
+    vcc.head[-1].bias.data.copy_(prior.logit())
 
     def loss(data: Data, rows: Tensor) -> Tensor:
         total = functional.binary_cross_entropy_with_logits(
@@ -129,7 +131,9 @@ def _train_vcc(vcc: nn.Module, settings: Any, parts: list[Data], pools: Tensor) 
         found, labels = vcc(data, rows).sigmoid() * data["counted"][rows], data["labels"][rows]
         return 2 * (found * labels).sum(1) / (found.sum(1) + labels.sum(1))
 
-    _fit(vcc, settings, [(d, d["labels"].any(1).nonzero()[:, 0]) for d in parts[:2]], loss, score)
+    rows = (parts[0]["counted"].any(1), parts[1]["labels"].any(1))
+    labelled = [(data, mask.nonzero()[:, 0]) for data, mask in zip(parts, rows, strict=False)]
+    _fit(vcc, settings, labelled, loss, score)
 
 
 def _fit(

@@ -12,7 +12,7 @@ from vqalab.data.tokens import Sequences, Tokens, tokens_stage
 from vqalab.data.word_vectors import vectors_stage
 from vqalab.models.answers import answer_numbers
 from vqalab.models.grammar import asked_about
-from vqalab.models.gvqa.concepts import mined_positives
+from vqalab.models.gvqa.concepts import mined_negatives, mined_positives
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage, ancestry
 
@@ -54,6 +54,9 @@ def _arrays(part: Part, train: Part, vcc: Any, ledger: Ledger) -> dict[str, np.n
     labels = np.zeros((len(every), len(concepts)), np.float32)
     for row, positives in enumerate(mined_positives(rows, concepts)):
         labels[row, positives] = 1
+    denied = np.zeros_like(labels)
+    for row, negatives in enumerate(mined_negatives(rows, concepts)):
+        denied[row, negatives] = 1
     vectors = ledger.artefact(vectors_stage(source, tokens_stage(part))).array("vectors")
     asked = Sequences.of(
         [numbers[position] for position in asked_about([tokens.words[n] for n in numbers])]
@@ -68,6 +71,7 @@ def _arrays(part: Part, train: Part, vcc: Any, ledger: Ledger) -> dict[str, np.n
         ),
         "asked": np.stack([vectors[asked[row]].mean(0) for row in every]),
         "labels": labels,
+        "denied": denied,
         "answer": answer_numbers(table["answer"], answers),
     }
     for form in ("full", "main"):

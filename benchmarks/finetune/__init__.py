@@ -32,7 +32,7 @@ def measure(size: str) -> dict[str, Any]:
 
         # Shuffled freely, as the baseline is. Grouping is faster, but learns less from a step.
         started = time.perf_counter()
-        plan = load_plan(study, ["train.questions_per_image=1"], folder / "workspace")
+        plan = load_plan(study, (), folder / "workspace")
         stage = plan.slots[0].cell.trained["umae"]
         plan.ledger.compute_all_here([stage], device)
         ours = time.perf_counter() - started

@@ -17,9 +17,9 @@ from ray import serve
 from starlette.requests import Request
 
 from vqalab.bundles.format import Bundle
+from vqalab.models.classifier_stages import load as load_san
 from vqalab.models.gvqa.predictor import load as load_gvqa
 from vqalab.models.predictor import Host, Query
-from vqalab.models.san.stages import load as load_san
 from vqalab.precision import autocast
 
 _OPTIONS = {"max_ongoing_requests": 64, "logging_config": {"enable_access_log": False}}

@@ -1,8 +1,10 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 
 from tests.lab import SAN, accuracies, trained, weights
-from vqalab import InputError
+from vqalab import InputError, api
 from vqalab.cluster.hardware import Allocation, Node
 from vqalab.study.schema import Resources
 
@@ -14,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vqalab.models.san.family import San
-from vqalab.models.san.stages import train_san
+from vqalab.models.classifier_stages import train_classifier
 
 FAULT = Path(__file__).with_name("fault")
 
@@ -25,7 +27,7 @@ def train_or_fail(run, seed, **arguments):
         if FAULT.read_text() == "crash":
             os._exit(1)
         raise OSError(28, "No space left on device")
-    return train_san(run, **arguments)
+    return train_classifier(run, **arguments)
 
 
 class Flaky(San):
@@ -70,6 +72,8 @@ def test_a_failed_cell_spares_the_others_and_a_rerun_repairs_only_it(lab, fault,
     assert {failure["seed"] for failure in broken.failures} == {1}
     assert cause in broken.failures[0]["error"]
     assert broken.tables[0].rows[0][1] == "2/3" and broken.stages["failed"] == 1
+    with patch("vqalab.api.with_page", lambda results, _: results):
+        assert api.report(lab.study, workspace=lab.workspace).failures == broken.failures
     (lab.folder / "fault").unlink()
     repaired = lab.run()
     assert not repaired.failures and repaired.tables[0].rows[0][1] == "3"

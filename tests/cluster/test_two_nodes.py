@@ -23,13 +23,13 @@ import ray
 from notes.place import FOLDER
 
 from vqalab.models.san.family import San
-from vqalab.models.san.stages import train_san
+from vqalab.models.classifier_stages import train_classifier
 
 
 def train_and_tell(run, **arguments):
     if ray.is_initialized():
         Path(FOLDER, f"trained-on-{ray.util.get_node_ip_address()}").touch()
-    return train_san(run, **arguments)
+    return train_classifier(run, **arguments)
 
 
 class Traced(San):

@@ -146,6 +146,6 @@ def test_under_changing_priors_validation_is_ordinary_and_no_question_goes_unuse
 def test_validation_is_capped_unless_a_share_is_given(real_questions, tmp_path, monkeypatch):
     assert 7900 < hold_out_validation(real_questions, 0.5, 0, False, 8000)["val"].num_rows <= 8000
     monkeypatch.setattr("vqalab.data.dataset.MOST_VALIDATION_QUESTIONS", 20)
-    for given, size in (({}, 16), ({"validation_share": 0.1}, 48)):
-        split = read_dataset(tmp_path, format="shapes", scenes=90, **given)[1]()
+    for share, size in (({}, 16), ({"validation_share": 0.1}, 48)):
+        split = read_dataset(tmp_path, format="shapes", scenes=90, **share)[1]()
         assert split.validation[0].size == size

@@ -43,7 +43,7 @@ def test_official_layouts(real_data, tmp_path, format):
         for record in official(real_data, "val")[1]["annotations"]
     }
     assert dict(zip(test["id"], test["answers"], strict=True)) == expected
-    assert (len(split().validation) == 2) == format.startswith("vqa-cp")
+    assert ("coverage" in split().artefact.facts) == format.startswith("vqa-cp")
 
 
 def test_zipped_photos_and_annotations_give_the_same_keys(real_data, tmp_path):

@@ -6,7 +6,7 @@ from tests.lab import SAN, accuracies, computed, trained, weights
 from vqalab import InputError
 from vqalab.data.text import words
 from vqalab.data.tokens import Tokens
-from vqalab.models.grammar import asked_about, visible_concepts
+from vqalab.models.grammar import absent_concepts, asked_about, visible_concepts
 from vqalab.models.gvqa.objectives import ConceptObjective
 from vqalab.models.layers import large_tanh
 from vqalab.models.questions import Questions
@@ -45,13 +45,26 @@ def test_mined_concepts(question, answer, concepts):
     assert visible_concepts(words(question), words(answer)) == concepts
 
 
+@pytest.mark.parametrize(
+    ("question", "answer", "concepts"),
+    [
+        ("Is the cone green?", "no", {"green"}),
+        ("Is the cone green?", "yes", set()),
+        ("Is there a red boat?", "no", set()),
+        ("How many dogs are there?", "0", {"dog"}),
+    ],
+)
+def test_denied_concepts(question, answer, concepts):
+    assert absent_concepts(words(question), words(answer)) == concepts
+
+
 def test_q_main_drops_the_longest_prefix():
     tokens = Tokens.of(["What color is the dog?", "Should we go?", "What is this?"])
     mains = [" ".join(tokens.words[n] for n in tokens.main[row]) for row in range(3)]
     assert mains == ["dog", "should we go", ""]
 
 
-def test_only_pools_with_a_positive_give_negatives(lab):
+def test_negatives_are_the_denied_concepts_and_the_pools_with_a_positive(lab):
     plan = lab.compute()
     arguments = Job.of(plan.slots[0].cell.trained["vcc"], workspace=plan.ledger.workspace).arguments
     questions, pools = (
@@ -64,7 +77,9 @@ def test_only_pools_with_a_positive_give_negatives(lab):
     for row in batch.rows:
         positives = objective.positives[row]
         assert targets[row].nonzero()[:, 0].tolist() == positives
-        assert counted[row].bool().tolist() == np.isin(pools, pools[positives]).tolist()
+        expected = np.isin(pools, pools[positives])
+        expected[objective.denied[row]] = True
+        assert counted[row].bool().tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize(

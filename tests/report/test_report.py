@@ -47,7 +47,7 @@ def test_split_seeds_give_the_mean_gain_and_its_standard_error(lab):
     shown = dict(zip(differences.header, differences.rows[0], strict=True))
     assert float(shown["Δ"].split()[0].replace("−", "-")) == pytest.approx(gains.mean(), abs=0.02)
     assert float(shown["s.e. of splits"]) == pytest.approx(gains.std(ddof=1) / 3**0.5, abs=0.02)
-    assert {r["split"] for r in results.records} == {"test", "val", "val-changed-priors"}
+    assert {r["split"] for r in results.records} == {"test", "val"}
 
 
 def test_rows_on_other_test_questions_are_not_compared(lab):
@@ -64,10 +64,8 @@ def test_an_unfinished_study_and_mixed_devices_are_said(lab):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"device": "NVIDIA H100"}))
     results = Results.write(lab.plan("seeds=[0, 1]"))
     assert results.tables[0].rows[0][1] == "1/2"
-    assert results.notes[-2:] == [
-        "These results come from different kinds of device: NVIDIA H100, cpu.",
-        "1 of 2 runs have not finished.",
-    ]
+    assert "These results come from different kinds of device: NVIDIA H100, cpu." in results.notes
+    assert results.notes[-1] == "1 of 2 runs have not finished."
 
 
 def test_a_row_lacks_a_metric_that_one_of_its_runs_lacks(lab):
@@ -95,3 +93,23 @@ def test_test_questions_that_train_has_too_are_counted(lab):
     lab.save_rows(rows + copies)
     notes = lab.results("model={family: prior}").notes
     assert any(" 7 test questions are also in train" in note for note in notes)
+
+
+def test_a_row_that_has_not_learned_is_noted(lab):
+    lab.add(f"variants: {{idle: {{model: {SAN}, train.lr: 1e-9}}}}")
+    lab.add("variants.prior: {model: {family: prior}}")
+    results = lab.results()
+    prior = accuracies(results, "val")["prior", 0]
+    (note,) = (note for note in results.notes if "does no better in domain" in note)
+    assert note.startswith("idle ") and f"against {prior:.2f}" in note
+
+
+def test_a_stage_whose_first_epoch_was_its_best_is_noted(lab):
+    plan = lab.compute(f"model={SAN}")
+    manifest = plan.ledger.artefact(plan.slots[0].cell.trained["san"]) / "manifest.json"
+    stored = json.loads(manifest.read_text())
+    for best in (1, 2):
+        stored["facts"]["best_epoch"] = best
+        manifest.write_text(json.dumps(stored))
+        notes = lab.results(f"model={SAN}").notes
+        assert any("first epoch was its best" in note for note in notes) == (best == 1)

@@ -20,7 +20,7 @@ from vqalab.store.stage import Stage, ancestry
 # Image hashes follow the PNG encoder's version, and paths the test's folder.
 _UNPORTABLE = {"image", "images", "content", "bertscore_model", "choice_mapping"}
 _TOLERANCE = 2e-3
-_TOLERANCE_OF_ANSWERS = 0.1  # a trained model's near tie may fall either way
+_TOLERANCE_OF_ANSWERS = 7  # in points: a trained model's near tie may fall either way
 
 
 def name_of(stage):
@@ -36,7 +36,7 @@ def name_of(stage):
         return type(value).__name__ if isinstance(value, Keyed) else describe(value)
 
     if "golden_name" not in vars(stage):
-        keyed = [stage.version, stage.seed, stage.budget, stage.keyed_as or stage.call]
+        keyed = [stage.version, stage.seed, stage.budget, stage.keyed_call]
         text = json.dumps(keyed, sort_keys=True, default=portable)
         vars(stage)["golden_name"] = f"{stage.title} {zlib.crc32(text.encode()):08x}"
     return stage.golden_name
@@ -99,8 +99,8 @@ def changed_outputs(now, recorded):
     def agree(name):
         new, old = now[name], recorded[name]
         decides = name.startswith(("score", "q-a", "qa-e", "oracle", "parts", "same-subset"))
-        tolerance = _TOLERANCE_OF_ANSWERS if decides and new["hash"] is None else _TOLERANCE
-        sizes = pytest.approx(old["sizes"], rel=tolerance, abs=1e-6)
+        margin = _TOLERANCE_OF_ANSWERS if decides and new["hash"] is None else 1e-6
+        sizes = pytest.approx(old["sizes"], rel=_TOLERANCE, abs=margin)
         return new["hash"] == old["hash"] and new["sizes"] == sizes
 
     return sorted(name for name in now.keys() & recorded.keys() if not agree(name))

@@ -18,7 +18,7 @@ from tests.models.test_baselines import MODELS, UPDN, variants
 from tests.store import fingerprints
 from tests.tiny_backbones import write_detector
 from vqalab.models.family import Family
-from vqalab.store.stage import Call, Stage
+from vqalab.store.stage import Stage
 
 RECORDS = Path(__file__).with_name("golden")
 HELPERS = {"vqalab.training.loop:fit", "vqalab.models.classifier:save_predictions"}
@@ -49,7 +49,9 @@ class InTurn(Family):
 
     def predict(self, setup, trained, part):
         arguments = {"rows": part.select("id"), "start": self.start}
-        return Stage("fixed", in_turn, arguments, keyed_as=Call("in_turn", arguments))
+        return Stage(
+            "fixed", in_turn, arguments, in_key=lambda call: call._replace(function="in_turn")
+        )
 
 
 FIXED = f"{{family: '{__name__}:InTurn'}}"
@@ -57,6 +59,8 @@ FIXED = f"{{family: '{__name__}:InTurn'}}"
 
 def classifiers(lab):
     baselines = variants(*MODELS).replace("san:", "san-lmh:").partition("\n")[2]
+    # MCB's signed root would magnify the rounding in which CPUs differ.
+    baselines = baselines.replace("mcb: {", "mcb: {train.optimizer: sgd, train.lr: 1e-3, ")
     return f"""{STUDY}parts: true
 variants:
   gvqa: {{}}
@@ -162,7 +166,8 @@ def formats(lab):
         f"  {name}: {{data: {{format: {name}, path: {path}}}}}" for name, path in paths.items()
     )
     head = f"model: {FIXED}\nscore: {{metrics: [], word_vectors: vectors.txt}}\nvariants:"
-    return "\n".join([head, *lines])
+    mix = "a: {format: shapes, scenes: 20}, b: {format: aokvqa, path: official, use: test}"
+    return "\n".join([head, *lines, f"  zero-shot: {{data: {{{mix}}}}}"])
 
 
 CASES = [classifiers, training_loop, regions, umae, explanation_scores, formats]

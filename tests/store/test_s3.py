@@ -120,7 +120,7 @@ def test_a_damaged_object_is_never_read_and_is_computed_again(uri, content):
     artefact = Ledger(workspace).compute_here(stage)
     (artefact.place / "value.json").write_text(content)
     forget_copies(uri)
-    with pytest.raises(OSError, match="damaged"):
+    with pytest.raises(InputError, match="damaged"):
         artefact.json("value")
     (again := Ledger(workspace)).compute_here(stage).json("value")
     assert again.counts()["computed"] == 1

@@ -37,15 +37,27 @@ LAYOUTS = {
     "beside it": ("mine.py", "from wording import WORD", "wording.py"),
     "on Python's path": ("mine.py", "from wording import WORD", "lib/wording.py"),
     "in a package's __init__": ("mine.py", "import kit.other\nWORD = kit.WORD", "kit/__init__.py"),
-    "in its own package": ("kit/mine.py", "import sys\nWORD = sys.modules['kit'].WORD", "kit/__init__.py"),
-    "in a namespace": ("mine.py", "from space.deep.wording import WORD", "lib/space/deep/wording.py"),
-    "by importlib": ("mine.py", "import importlib\nWORD = importlib.import_module('wording').WORD", "wording.py"),
+    "in its own package": (
+        "kit/mine.py",
+        "import sys\nWORD = sys.modules['kit'].WORD",
+        "kit/__init__.py",
+    ),
+    "in a namespace": (
+        "mine.py",
+        "from space.deep.wording import WORD",
+        "lib/space/deep/wording.py",
+    ),
+    "by importlib": (
+        "mine.py",
+        "import importlib\nWORD = importlib.import_module('wording').WORD",
+        "wording.py",
+    ),
     "on a path that it adds": (
         "mine.py",
         "import sys\nsys.path.append(__file__[:-7] + 'far')\nfrom wording import WORD",
         "far/wording.py",
     ),
-}  # fmt: skip
+}
 
 
 @pytest.fixture

@@ -114,7 +114,8 @@ def test_every_vocabulary_file_that_transformers_names_is_in_a_models_key(tmp_pa
     keys = {Pretrained.resolve(str(tmp_path)).key}
     for name in names:
         (tmp_path / name).write_text("{}")
-        assert (key := Pretrained.resolve(str(tmp_path)).key) not in keys, name
+        key = Pretrained.resolve(str(tmp_path)).key
+        assert key not in keys, name
         keys.add(key)
 
 

@@ -1,7 +1,10 @@
 """Studies that share a workspace and a name never show or replace each other's results."""
 
+import json
+import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -122,19 +125,32 @@ def test_the_same_option_from_another_folder_is_another_call(projects, monkeypat
     assert len(folders) == 2
 
 
-def test_a_report_on_a_read_only_workspace(lab, tmp_path_factory, monkeypatch):
-    monkeypatch.undo()  # with its page
-    monkeypatch.setenv("VQALAB_CACHE", str(cache := tmp_path_factory.mktemp("cache")))
+def test_a_report_and_an_export_from_a_read_only_workspace(lab):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
-    expected = accuracies(lab.keep())
+    expected = lab.keep().records
     shutil.rmtree(lab.workspace / "stages" / "split")  # which planning then has to compute
-    folder = str(lab.workspace)
-    if subprocess.run(["mount", "--bind", "-o", "ro", folder, folder], check=False).returncode:
-        unavailable("mounting needs root")
-    try:
-        results = report(lab)
-        assert vqalab.export(lab.study, "san", lab.folder / "b", workspace=folder).exists()
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
-    assert accuracies(results) == expected
-    assert results.report.is_relative_to(cache) and "<html" in results.report.read_text()
+    # File modes do not stop root, so the command sees a read-only mount that is its alone.
+    mount = 'mount --bind -o ro "$0" "$0" && exec "$@"'
+    confined = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, lab.workspace]
+    if not shutil.which("unshare") or subprocess.run([*confined, "true"], check=False).returncode:
+        unavailable("no mount namespace can be made here")
+
+    def command(*arguments):
+        whole = [
+            *confined,
+            sys.executable,
+            "-m",
+            "vqalab",
+            *arguments,
+            "--workspace",
+            lab.workspace,
+        ]
+        environment = os.environ | {"VQALAB_CACHE": str(lab.folder / "cache")}
+        return subprocess.check_output(whole, env=environment, cwd=lab.folder)
+
+    reported = json.loads(command("report", lab.study, "--json"))
+    assert [r["metrics"] for r in reported["results"]] == [r["metrics"] for r in expected]
+    page = Path(reported["report"])
+    assert page.is_relative_to(lab.folder / "cache") and "<html" in page.read_text()
+    command("export", lab.study, "san", "bundle")
+    assert vqalab.load(lab.folder / "bundle")

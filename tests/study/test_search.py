@@ -29,7 +29,7 @@ def test_halving_keeps_the_best_and_the_winner_runs_on_every_seed(san):
         search.winner.values["train.lr"]
     }
     assert computed(plan)["san"] == 8 + 4 + 2 + 1  # the winner's first seed is its last rung
-    assert accuracies(Results.write(plan), "val")["san", 0] == search.winner.score
+    assert accuracies(Results.write(plan), "val")["san", 0] == round(search.winner.score, 2)
 
 
 def test_a_survivor_equals_a_run_that_was_never_paused(san):
@@ -111,9 +111,7 @@ split_seeds: [0, 1]
     def owners(*overrides):
         searches = lab.plan(*overrides).searches
         assert all(
-            [own.part for own in c.scored] == ["val-changed-priors"]
-            for s in searches
-            for c in s.waiting_for
+            [own.part for own in c.scored] == ["val"] for s in searches for c in s.waiting_for
         )
         return [("+".join(row.variant for row in s.rows), s.split_seed) for s in searches]
 

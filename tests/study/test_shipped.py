@@ -47,7 +47,9 @@ def test_every_shipped_study_can_be_planned(lab, file):
             study["data"] = {name: own | {"overlap": "keep"} for name, own in study["data"].items()}
     else:
         study["features"] = SMALL["features"]
-    lab.study.write_text(json.dumps(study))
+    # What is inherited may go unused, which the file itself may not.
+    (lab.folder / "shipped.yaml").write_text(json.dumps(study))
+    lab.study.write_text("extends: shipped.yaml")
     assert lab.plan().runnable()
     if os.environ.get("VQALAB_RUN_SHIPPED"):
         lab.compute()

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -75,14 +76,14 @@ class ClassifierFamily(Family):
 
         function, design = f"{_STAGES}:train_classifier", self._design(setup)
         stage = setup.training_stage(self.stage, function, labelled, design, version=self.version)
-        return {self.stage: replace(stage, keyed_as=self._in_key(stage.call, setup))}
+        return {self.stage: replace(stage, in_key=partial(self._in_key, setup=setup))}
 
     def predict(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
         arguments = self._trained(setup, trained) | {"inputs": self._inputs(setup, part, "id")}
         size = prediction_bytes(setup.split.train, part, self.answers)
         function = f"{_STAGES}:predict_classifier"
         stage = Stage("predict", function, arguments, kind="network", expected_bytes=size)
-        return replace(stage, keyed_as=self._in_key(stage.call, setup))
+        return replace(stage, in_key=partial(self._in_key, setup=setup))
 
     def can_be_served(self) -> bool:
         return is_builtin(type(self).__module__)
@@ -98,6 +99,8 @@ class ClassifierFamily(Family):
         return Served("classifier", self._trained(setup, trained) | serving)
 
     def _in_key(self, call: Call, setup: Setup) -> Call:
+        if call.arguments.get("family") is not self:  # a subclass has changed the stage
+            return call
         family = self._without_path(setup)
         if self.loss != "binary":  # which alone reads this setting
             family = family.model_copy(update={"sigmoid_start": "even"})

@@ -33,6 +33,8 @@ def pulls_of(
         if name in values and name in scores.column_names
     }
     pulls = {name: _pulls_on_mean(column) for name, column in each.items()}
+    if "meteor" in each:  # pooled over the questions, it is smaller than their mean
+        pulls["meteor"] *= values["meteor"] / (np.nanmean(each["meteor"]) or 1)
     if "bleu4" in each:
         pulls |= _pulls_on_bleu(each, values)
     if "answer_bertscore" in values:

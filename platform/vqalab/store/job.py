@@ -193,14 +193,13 @@ def in_companies(stages: Iterable[Stage]) -> list[list[Stage]]:
 
 
 def _target(stage: Stage, varies: str | None, workspace: Workspace) -> Target:
-    keyed = stage.keyed_as or stage.call
     description = {
         "stage": stage.name,
         "version": stage.version,
         "seed": stage.seed,
         "budget": stage.budget,
         "likeness": stage.likeness,
-        "settings": json.loads(json.dumps(keyed.arguments, default=describe)),
+        "settings": json.loads(json.dumps(stage.keyed_call.arguments, default=describe)),
     }
     varied = opened(stage.arguments[varies], workspace) if varies else None
     artefact = stage.open(workspace)

@@ -21,6 +21,7 @@ class Ledger:
         self.errors: dict[str, str] = {}
         """Why a stage failed in this command, by key."""
         self._whole: dict[str, Artefact | None] = {}
+        self._planned_from: dict[str, Stage] = {}
 
     def find(self, stage: Stage) -> Artefact | None:
         """The stage's artefact, if it is whole and comes from the models that are there now."""
@@ -48,7 +49,10 @@ class Ledger:
 
     def check_inputs(self, stages: Iterable[Stage]) -> None:
         """Check the bytes of the stored results that computing `stages` would read."""
-        needs = {need.key: need for stage in self.missing(stages).values() for need in stage.needs}
+        if not (missing := self.missing(stages)):
+            return
+        # Stages take rows of the data by their content, without naming the stage that holds them.
+        needs = self._planned_from | {n.key: n for stage in missing.values() for n in stage.needs}
 
         def damaged_files(artefact: Artefact) -> Sequence[str]:
             try:
@@ -111,6 +115,7 @@ class Ledger:
     def compute_here(self, stage: Stage) -> Artefact:
         """Run a stage that planning itself depends on, such as reading the data."""
         self.compute_all_here([stage])
+        self._planned_from[stage.key] = stage
         return self.artefact(stage)
 
     def compute_all_here(

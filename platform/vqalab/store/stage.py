@@ -77,25 +77,26 @@ class Stage(Input):
     together: Together | None = None
     memory_advice: str | None = None
     """Which settings to change if it runs out of memory."""
-    keyed_as: Call | None = None
-    """What its key holds in place of its function and arguments."""
+    in_key: Callable[[Call], Call] | None = None
+    """From its function and arguments to what its key holds in their place."""
 
     @cached_property
     def lineage(self) -> str:
         """The key without the budget, which names the checkpoint that all budgets share."""
-        function, arguments = self.keyed_as or self.call
+        function, arguments = self.keyed_call
         return key_of([self.name, function, self.version, self.seed, arguments])
 
     @property
-    def call(self) -> Call:
-        if not isinstance(self.function, str):
-            return Call(self.function, self.arguments)
-        module, _, name = self.function.partition(":")
-        if not is_builtin(module):
-            raise InputError(
-                f"{self.function}: pass the function itself, so that its source counts"
-            )
-        return Call(name, self.arguments)
+    def keyed_call(self) -> Call:
+        function = self.function
+        if isinstance(function, str):
+            module, _, function = function.partition(":")
+            if not is_builtin(module):
+                raise InputError(
+                    f"{self.function}: pass the function itself, so that its source counts"
+                )
+        call = Call(function, self.arguments)
+        return self.in_key(call) if self.in_key else call
 
     @cached_property
     def key(self) -> str:

@@ -150,7 +150,7 @@ def test_the_same_subset_is_what_vqalab_score_calls_common(umae):
         ("decode.qae=beam", "did you mean 'qa-e'|did you mean 'q-ae'"),
         ("model.tasks=[q-a]", "no model here decodes this task"),
         ("model={family: san}", "no model here decodes this task"),
-        ("model.lora.rank=4", "model.lora: has no effect"),
+        ("model.lora.rank=4", "model.lora.rank: has no effect"),
         ("search={space: {decode.qa-e.max_tokens: [5, 9]}, metric: accuracy}", "cannot change"),
         ("model.tasks=[qa-e]", "something must answer"),
         ("model.backbone=./backbone", "not an image-text-to-text model"),

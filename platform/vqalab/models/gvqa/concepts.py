@@ -32,8 +32,11 @@ def mine_labels(run: Run, rows: Rows, concepts: Artefact) -> None:
 
 
 def mine_negatives(run: Run, rows: Rows, concepts: Artefact) -> None:
-    absent = _numbered(_mined(rows, absent_concepts), concepts.json("concepts"))
-    Sequences.of(absent).save(run.output, "negatives")
+    Sequences.of(mined_negatives(rows, concepts.json("concepts"))).save(run.output, "negatives")
+
+
+def mined_negatives(rows: Rows, concepts: Sequence[str]) -> Iterator[list[int]]:
+    return _numbered(_mined(rows, absent_concepts), concepts)
 
 
 def mined_positives(rows: Rows, concepts: Sequence[str]) -> Iterator[list[int]]:

@@ -46,7 +46,7 @@ class Gvqa(Family):
     """Without it, the VCC, AP and VV are trained together by the answer loss."""
     sigmoid_start: SigmoidStart = "prior"
     """Of the VCC's concepts."""
-    negatives: Literal["denied", "cluster", "all"] = "denied"
+    negatives: Literal["denied", "cluster"] = "denied"
     """Besides the rest of a positive's cluster, `denied` has what an answer of no or 0 denies."""
     fusion: Literal["product", "sum"] = "product"
     debias: Debias = "none"
@@ -242,9 +242,7 @@ class _Stages:
     def labels(self, part: Part) -> Inputs:
         mining = {"rows": part.select("question", "answer"), "concepts": self.concepts()}
         labels = {"positives": Stage("vcc-labels", f"{_CONCEPTS}:mine_labels", mining)}
-        if self.model.negatives == "all":
-            labels["all"] = True
-        if self.model.negatives != "cluster":
+        if self.model.negatives == "denied":
             labels["negatives"] = Stage("vcc-negatives", f"{_CONCEPTS}:mine_negatives", mining)
         return labels
 

@@ -71,8 +71,6 @@ class ConceptObjective(QuestionObjective):
         counted = in_pool.index_select(1, self.pool_of_concept)
         if self.denied is not None:
             counted += self._marked(batch, self.denied)
-        if "all" in batch.questions.inputs:
-            counted += 1
         return targets, counted.clamp_(max=1)
 
     def prior_logits(self) -> Tensor:

@@ -32,8 +32,10 @@ class San(ClassifierFamily):
     def _in_key(self, call: Call, setup: Setup) -> Call:
         """While every later setting has its old value, SAN's keys name just its first two."""
         function, arguments = super()._in_key(call, setup)
+        if type(self) is not San:
+            return Call(function, arguments)
         later = keyed_fields(arguments["family"]).keys() - {"question", "sizes", "answers"}
-        if type(self) is not San or {name: getattr(self, name) for name in later} != _PLAIN:
+        if {name: getattr(self, name) for name in later} != _PLAIN:
             return Call(function, arguments)
         others = {name: value for name, value in arguments.items() if name != "family"}
         first_settings = {"form": self.question, "sizes": self.sizes}
