@@ -25,6 +25,7 @@ from vqalab.store.ledger import Ledger
 from vqalab.store.sources import Sources
 from vqalab.store.workspace import Workspace
 from vqalab.study.folder import StudyFolder
+from vqalab.study.input_notes import input_notes
 from vqalab.study.keeping import Keeper
 from vqalab.study.plan import Plan
 from vqalab.study.preview import preview
@@ -75,6 +76,8 @@ def _run(study: Study, ledger: Ledger, address: str | None, console: Console) ->
         Keeper(planned).record()
         ledger.check_inputs(goal for work in planned.runnable() for goal in work.goals)
     if planned.runnable():
+        for note in input_notes(planned):  # a wrong guess should not cost a training run
+            console.print(note, style="dim", markup=False)
         planned = _computed(planned, address, console)
     else:  # all of it was cached by other studies, perhaps
         _with_pinned_precision(planned, planned.precision, console)

@@ -5,35 +5,43 @@ from difflib import get_close_matches
 
 _SHOWN_PROBLEMS = 20
 _SHOWN_NAMES = 5
+_SHOWN_CHOICES = 40
+_SHOWN_CHARACTERS = 80
 
 
 class InputError(Exception):
     """A study file, dataset or option is wrong. The message gives the place and the cause."""
 
     @classmethod
-    def raise_for(cls, problems: Sequence[str]) -> None:
+    def raise_for(cls, problems: Sequence[str], advice: str | None = None) -> None:
         """Report all problems at once, so that fixing them takes one round."""
         if not problems:
             return
         lines = list(problems[:_SHOWN_PROBLEMS])
         if len(problems) > _SHOWN_PROBLEMS:
             lines.append(f"… and {len(problems) - _SHOWN_PROBLEMS:,} more")
-        raise cls("\n".join(lines))
+        raise cls("\n".join([*lines, advice] if advice else lines))
 
 
 class DeadEndError(Exception):
     """A stage failed in a way that its settings decide, so trying again would change nothing."""
 
 
+def shortened(value: str) -> str:
+    """A user's value, as a message may echo it."""
+    return value if len(value) <= _SHOWN_CHARACTERS else f"{value[:_SHOWN_CHARACTERS]}…"
+
+
 def named(names: Sequence[str]) -> str:
     """The first few, and how many more there are."""
     more = f" and {len(names) - _SHOWN_NAMES:,} more" if len(names) > _SHOWN_NAMES else ""
-    return f"{', '.join(names[:_SHOWN_NAMES])}{more}"
+    return f"{', '.join(map(shortened, names[:_SHOWN_NAMES]))}{more}"
 
 
 def nearest_hint(word: str, valid: Iterable[str]) -> str:
     """Name the nearest valid word, or all of them when none is near."""
-    choices = sorted(valid)
-    if near := get_close_matches(word.lower(), choices, n=1):
+    choices = sorted(map(shortened, valid))
+    if near := get_close_matches(shortened(word).lower(), choices, n=1):
         return f"did you mean '{near[0]}'?"
-    return f"choose from {', '.join(choices)}"
+    more = ", …" if len(choices) > _SHOWN_CHOICES else ""
+    return f"choose from {', '.join(choices[:_SHOWN_CHOICES])}{more}"

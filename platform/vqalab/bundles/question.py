@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from vqalab.data.images import check_header
-from vqalab.data.schema import MAX_ANSWERS, MAX_QUESTION_LENGTH
+from vqalab.data.image_decoding import image_id
+from vqalab.data.schema import MAX_ANSWERS
 from vqalab.data.text import words
 from vqalab.errors import InputError
-from vqalab.store.keys import digest
 
+MAX_QUESTION_LENGTH = 2000
 MAX_LIST_CHARACTERS = 10_000
 
 
@@ -52,8 +52,7 @@ class Question:
             wording = Wording.model_validate(fields)
         except ValidationError as error:
             raise InputError(first_problem(error)) from None
-        check_header(image, "image")
-        return cls(image, digest(image), wording)
+        return cls(image, image_id(image, "image"), wording)
 
 
 def first_problem(error: ValidationError) -> str:

@@ -6,7 +6,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from vqalab.data.images import decode_checked
+from vqalab.data.image_decoding import decode_image
 from vqalab.errors import InputError
 from vqalab.models.predictor import Viewer
 
@@ -53,7 +53,7 @@ class Views:
         prepared = {}
         for photo, content in images.items():
             try:
-                prepared[photo] = viewer.prepare(decode_checked(content, "image"))
+                prepared[photo] = viewer.prepare(decode_image(content, "image"))
             except InputError as error:
                 views[photo] = error
         results = viewer.view(list(prepared.values())) if prepared else ()

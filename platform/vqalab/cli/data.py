@@ -7,7 +7,17 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from vqalab.cli.guard import EXIT_BAD_INPUT, AsJson, DataPath, Format, WordVectors, guarded, new_app
+from vqalab.cli.data_options import (
+    PATHS,
+    Columns,
+    Config,
+    DataPath,
+    Format,
+    Slices,
+    Where,
+    table_options,
+)
+from vqalab.cli.guard import EXIT_BAD_INPUT, AsJson, WordVectors, guarded, new_app
 from vqalab.errors import InputError
 
 app = new_app("Get, check and re-split datasets.")
@@ -42,19 +52,24 @@ def check(
     formats: Annotated[
         list[str], Option("--format", help="Repeat it and --path to compare datasets.")
     ],
-    paths: Annotated[list[str], Option("--path", help="The dataset's folder, zip or table.")],
+    paths: Annotated[list[str], Option("--path", help=PATHS)],
     images: Images = None,
+    columns: Columns = None,
+    where: Where = None,
+    slices: Slices = None,
+    config: Config = None,
     as_json: AsJson = False,
 ) -> None:
     """Count questions, find overlaps between splits and datasets, and list every bad record."""
     from vqalab.cli.display import show_check
     from vqalab.data.check import check_datasets
-    from vqalab.data.source import Source
+    from vqalab.score_api import find_source
 
     with guarded(as_json):
         if len(formats) != len(paths):
             raise InputError("give one --path for each --format")
-        sources = [Source.find(format, path) for format, path in zip(formats, paths, strict=True)]
+        options = table_options(columns, where, slices, config)
+        sources = [find_source(*pair, **options) for pair in zip(formats, paths, strict=True)]
         report = check_datasets(sources, images)
     if as_json:
         print(json.dumps(report))
@@ -75,11 +90,11 @@ def split(
     as_json: AsJson = False,
 ) -> None:
     """Write a changing-priors split of VQA as VQA-CP's files."""
-    from vqalab.data.source import Source
     from vqalab.data.vqa_cp import write_vqa_cp
+    from vqalab.score_api import find_source
 
     with guarded(as_json):
-        made = write_vqa_cp(Source.find(format, path), folder, seed, test_share)
+        made = write_vqa_cp(find_source(format, path), folder, seed, test_share)
     counts, coverage = made["counts"], made["coverage"]
     summary = (
         f"{counts['train']:,} train and {counts['test']:,} test questions, in format "
@@ -99,14 +114,15 @@ def agreement(
 ) -> None:
     """Score the annotators' own answers against each other."""
     from vqalab.cli.display import show_agreement
-    from vqalab.data.source import Source
     from vqalab.data.word_vectors import resolve_vectors
     from vqalab.metrics.agreement import human_agreement
+    from vqalab.score_api import find_source
     from vqalab.settings import path_or_hub_name
 
     with guarded(as_json):
         vectors = resolve_vectors(path_or_hub_name(word_vectors)) if word_vectors else None
-        table = human_agreement(Source.find(format, path).read(split), vectors)
+        source = find_source(format, path)
+        table = human_agreement(source.read(split, source.reading(for_scoring=True)), vectors)
     if as_json:
         print(json.dumps(table))
     else:
@@ -118,19 +134,27 @@ def show(
     id: Annotated[str, Argument(help="A question's id.")],
     format: Format,
     path: DataPath,
+    split: Annotated[str | None, Option(help="Where several splits have that id.")] = None,
     images: Images = None,
+    columns: Columns = None,
+    where: Where = None,
+    slices: Slices = None,
+    config: Config = None,
     save: Annotated[
         Path | None, Option(metavar="FILE", help="Save its image as a PNG, with VCR's highlights.")
     ] = None,
 ) -> None:
     """Print one question as vqalab reads it."""
-    from vqalab.data.source import Source
+    from vqalab.data.show import find_question, picture_of
+    from vqalab.score_api import find_source
 
     with guarded():
-        source = Source.find(format, path)
-        question = source.question(id)
+        source = find_source(format, path, **table_options(columns, where, slices, config))
+        question = find_question(source, id, split, reading := source.reading())
+        for note in reading.notes:
+            print(note)
         if save:
-            image = source.picture(question, images)
+            image = picture_of(source, question, images)
             with save.open("xb") as file:
                 image.save(file, "PNG")
     print(json.dumps(question, indent=2, ensure_ascii=False))

@@ -64,7 +64,7 @@ def show_plan(preview: dict[str, Any]) -> None:
             [[s["name"], str(s["cached"]), str(s["missing"]), *_cost(s)] for s in stages],
         ),
     ]
-    notes = [f"Automatic precision is {preview['precision']}."]
+    notes = [*preview["notes"], f"Automatic precision is {preview['precision']}."]
     for search in preview["searches"]:
         if search["done"] < search["trials"]:
             split = "" if search["split_seed"] is None else f" on split seed {search['split_seed']}"
@@ -128,6 +128,14 @@ def show_check(report: dict[str, Any]) -> None:
     ]
     header = ["Dataset", "Split", "Questions", "Images", "Labelled", "Choices", "Explained"]
     tables = [Table("Counts", header, splits, text_columns=2)]
+    slices = [
+        [split["split"], column, value, f"{count:,}"]
+        for split in report["splits"]
+        for column, counts in split["slices"].items()
+        for value, count in counts.items()
+    ]
+    if slices:
+        tables.append(Table("Slices", ["Split", "Column", "Value", "Questions"], slices, 3))
     notes = list(report["notes"])
     if overlaps := report["overlaps"]:
         rows = [

@@ -13,14 +13,6 @@ from vqalab.errors import InputError
 EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
-Format = Annotated[
-    str,
-    typer.Option(
-        "--format",
-        help="vqa-v1, vqa-v2, vqa-cp-v1, vqa-cp-v2, okvqa, aokvqa, vqa-x, vcr or table.",
-    ),
-]
-DataPath = Annotated[str, typer.Option("--path", help="The dataset's folder, zip or table.")]
 WordVectors = Annotated[
     str | None,
     typer.Option(help="A GloVe file or hub encoder that maps answers to the nearest choice."),

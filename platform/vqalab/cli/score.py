@@ -6,28 +6,42 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vqalab.cli.guard import AsJson, DataPath, Format, WordVectors, guarded
+from vqalab.cli.data_options import FORMATS, PATHS, Columns, Config, Slices, Where, table_options
+from vqalab.cli.guard import AsJson, WordVectors, guarded
 
 
 def score(
     predictions: Annotated[
         list[Path], Argument(help="One file, or several to compare with the first.")
     ],
-    format: Format,
-    path: DataPath,
+    format: Annotated[
+        str | None, Option("--format", help=f"{FORMATS} None if the file holds its references.")
+    ] = None,
+    path: Annotated[str | None, Option("--path", help=PATHS)] = None,
     split: Annotated[str | None, Option(help="train, val or test.")] = None,
     text: Annotated[
         str | None,
         Option(help="What bare texts are: answer, choice, explanation, or both ('A because E')."),
     ] = None,
     column: Annotated[str | None, Option(help="The one column that holds the predictions.")] = None,
+    id_column: Annotated[str | None, Option(help="The column that holds the ids.")] = None,
+    columns: Columns = None,
+    where: Where = None,
+    slices: Slices = None,
+    config: Config = None,
     missing: Annotated[
         str, Option(help="Questions without a prediction: error, wrong (score 0) or skip.")
     ] = "error",
     ignore_extra: Annotated[
         bool, Option("--ignore-extra", help="Leave out ids that are not in the split.")
     ] = False,
-    evaluator: Annotated[str | None, Option(help="vqa-2021 (default) or vqa-2017.")] = None,
+    evaluator: Annotated[
+        str | None,
+        Option(
+            help="By default the dataset's own: vqa-2021, vqa-2017, exact, any, textvqa, "
+            "vizwiz, relaxed or anls."
+        ),
+    ] = None,
     word_vectors: WordVectors = None,
     answer_bertscore: Annotated[
         bool, Option("--answer-bertscore", help="Also score the answers by BERTScore.")
@@ -48,7 +62,7 @@ def score(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score prediction files against a dataset."""
+    """Score prediction files against a dataset, or against the references that they hold."""
     from vqalab import score_api
     from vqalab.cli.display import show
     from vqalab.report.formats import table_writer
@@ -62,6 +76,8 @@ def score(
             split,
             text=text,
             column=column,
+            id_column=id_column,
+            **table_options(columns, where, slices, config),
             missing=missing,
             ignore_extra=ignore_extra,
             answer_bertscore=answer_bertscore,

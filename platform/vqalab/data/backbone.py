@@ -1,13 +1,11 @@
-"""Running a timm backbone over images."""
+"""Running a pretrained backbone over images."""
 
-import json
 import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import timm
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -15,6 +13,7 @@ from torch import Tensor, nn
 from vqalab.allocator import keeping_freed_memory
 from vqalab.data.features import FEATURES
 from vqalab.data.shards import ImageBatch
+from vqalab.data.vision_models import load_vision_model
 from vqalab.errors import InputError
 from vqalab.precision import autocast, cast_frozen_layers
 from vqalab.store.arrays import ArrayWriter
@@ -30,26 +29,14 @@ class Backbone(nn.Module):
     def __init__(self, model: Pretrained, size: int, layer: int, grid: int | None = None) -> None:
         super().__init__()
         self.grid = grid
-        folder = model.folder()
-        config = json.loads((folder / "config.json").read_bytes())
-        config = config.get("pretrained_cfg", config)
-        options: dict[str, Any] = {"img_size": size} if config.get("fixed_input_size") else {}
-        self.network: Any = timm.create_model(
-            f"local-dir:{folder}",
-            pretrained=True,
-            features_only=True,
-            out_indices=(layer,),
-            **options,
-        )
-        self.mean = nn.Buffer(255 * torch.tensor(config["mean"]).view(3, 1, 1))
-        self.deviation = nn.Buffer(255 * torch.tensor(config["std"]).view(3, 1, 1))
+        self.network = load_vision_model(model.folder(), size, layer)
+        self.mean = nn.Buffer(255 * torch.tensor(self.network.mean).view(3, 1, 1))
+        self.deviation = nn.Buffer(255 * torch.tensor(self.network.deviation).view(3, 1, 1))
         self.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[images, height, width, 3] bytes to [images, regions, channels]."""
-        (maps,) = self.network((pixels.permute(0, 3, 1, 2) - self.mean) / self.deviation)
-        if getattr(self.network, "output_fmt", "NCHW") == "NHWC":
-            maps = maps.permute(0, 3, 1, 2)
+        maps = self.network((pixels.permute(0, 3, 1, 2) - self.mean) / self.deviation)
         if self.grid and self.grid < maps.shape[2]:
             maps = nn.functional.adaptive_avg_pool2d(maps.float(), self.grid)
         regions = maps.permute(0, 2, 3, 1).flatten(1, 2).float()
@@ -100,13 +87,12 @@ def measure(
             features = Backbone(model, size, layer, grid)(torch.zeros(1, size, size, 3))
     except IndexError:
         raise InputError(
-            f"features: {model.name} has no layer {layer}; most backbones have 0 to 4, and -1 is "
-            "the last"
+            f"features: {model.name} has no layer {layer}; layers count from 0, and -1 is the last"
         ) from None
-    except Exception as error:  # timm asserts and raises in many ways
+    except Exception as error:  # the libraries assert and raise in many ways
         raise InputError(
-            f"features: {model.name} gives no timm feature map at size {size}, layer {layer} "
-            f"({type(error).__name__}: {error})"
+            f"features: {model.name} gives no feature map at size {size}, layer {layer} "
+            f"({str(error).strip().splitlines()[0][:300] if str(error).strip() else 'it fails'})"
         ) from None
     return {"shape": list(features.shape[1:])}
 

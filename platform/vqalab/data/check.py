@@ -1,7 +1,7 @@
 """Checking datasets: their sizes, their bad records, and what their splits share."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqalab.data.entities import read_boxes
-from vqalab.data.formats.table import ignored_columns
-from vqalab.data.images import ImageSet, coco_id, with_images_at_hand
+from vqalab.data.image_decoding import decode_image
+from vqalab.data.images import ImageSet, with_images_at_hand
+from vqalab.data.locators import coco_id
 from vqalab.data.schema import is_labelled
+from vqalab.data.slices import slices_of
 from vqalab.data.source import Source, read_questions
+from vqalab.data.tables.embedded import is_embedded, name_by_content
 from vqalab.data.text import words
 from vqalab.errors import InputError
+
+_SHOWN_COLUMNS = 40
 
 
 @dataclass(frozen=True)
@@ -35,23 +40,25 @@ def check_datasets(sources: Sequence[Source], images: Path | None) -> dict[str, 
     formats = [source.format for source in sources]
     for source in sources:
         dataset = source.format if formats.count(source.format) == 1 else str(source.path)
-        questions = read_questions(source.format, source.files, report["problems"])
-        report["problems"] += [source.gaps[split] for split in source.incomplete]
-        if source.format == "table" and (ignored := ignored_columns(source.files[""]["table"])):
-            report["notes"].append(f"Ignored columns: {', '.join(ignored)}.")
-        checked = images is not None or not source.layout.coco
+        reading = replace(source.reading(), store_image=_checked_name)
+        questions = read_questions(source.format, source.files, reading)
+        report["problems"] += [*reading.problems, *(source.gaps[s] for s in source.incomplete)]
+        report["notes"] += reading.notes
+        if ignored := reading.ignored_columns:
+            report["notes"].append(f"Ignored columns: {', '.join(ignored[:_SHOWN_COLUMNS])}.")
+        checked = images is not None or not source.has_coco_ids
         digests = _image_digests(source, questions, images, report) if checked else {}
         report["quirks"] += _quirks(questions)
         for split in pc.unique(questions["split"]).to_pylist():
             own = questions.filter(pc.equal(questions["split"], split))
             names = own["image"].to_pylist()
-            photos = names if source.layout.coco else [_identity(name, digests) for name in names]
+            photos = names if source.has_coco_ids else [_identity(name, digests) for name in names]
             texts = (" ".join(words(text)) for text in own["question"].to_pylist())
             pairs = set(zip(photos, texts, strict=True))
             contents.append(_Contents(f"{dataset} {split}".strip(), set(photos), pairs))
             report["splits"].append(
                 {"dataset": dataset, "split": split, "images": len(set(photos)), **_counts(own)}
-                | {"images_checked": checked}
+                | {"images_checked": checked, "slices": _slice_sizes(own, source.options.slices)}
             )
     for first, second in combinations(contents, 2):
         if shared := len(first.photos & second.photos):
@@ -68,7 +75,12 @@ def _identity(name: str, digests: dict[str, str]) -> str:
 def _image_digests(
     source: Source, questions: pa.Table, images: Path | None, report: dict[str, Any]
 ) -> dict[str, str]:
-    root, locate = source.images(images)
+    root, locate = source.images(images, questions, report["notes"])
+    names = pc.unique(questions["image"]).to_pylist()
+    embedded = {name: name.split("/")[1] for name in names if is_embedded(name)}
+    questions = questions.filter(
+        pc.invert(pc.is_in(questions["image"], pa.array(embedded, pa.string())))
+    )
     problems, count = report["problems"], questions.num_rows
     questions = with_images_at_hand(questions, locate)
     if questions.num_rows < count:
@@ -83,7 +95,15 @@ def _image_digests(
                 read_boxes(file, row["entities"])
             except InputError as error:
                 problems.append(f"{row['record']}: {error}")
-    return found.digests
+    return found.digests | embedded
+
+
+def _checked_name(content: bytes, file_name: str) -> str:
+    try:
+        decode_image(content, "its image", as_thumbnail=True)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return name_by_content(content, file_name)
 
 
 def _counts(questions: pa.Table) -> dict[str, int]:
@@ -96,6 +116,11 @@ def _counts(questions: pa.Table) -> dict[str, int]:
         "with_choices": having("choices"),
         "with_explanations": having("explanations"),
     }
+
+
+def _slice_sizes(questions: pa.Table, columns: Sequence[str]) -> dict[str, dict[str, int]]:
+    slices = slices_of(questions, columns)
+    return {c: {value: len(rows) for value, rows in own.items()} for c, own in slices.items()}
 
 
 def _quirks(questions: pa.Table) -> Iterator[str]:

@@ -1,20 +1,23 @@
 """From a study's `data` block to checked, split parts. All of this runs before Ray starts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import truediv
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqalab.data.formats import shapes
-from vqalab.data.images import ImageSet, Locator, with_images_at_hand
+from vqalab.data.images import ImageSet, with_images_at_hand
+from vqalab.data.locators import Locator, is_here
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, Part
+from vqalab.data.read_stage import reading_stage, stage_for
 from vqalab.data.settings import DataSettings
-from vqalab.data.source import Source, read_questions
+from vqalab.data.source import Source
 from vqalab.data.splits import (
     DEFAULT_VALIDATION_SHARE,
     MOST_VALIDATION_QUESTIONS,
@@ -22,17 +25,16 @@ from vqalab.data.splits import (
     make_test_part,
     test_rows,
 )
-from vqalab.errors import InputError
+from vqalab.data.tables.embedded import is_embedded, packed_file
+from vqalab.errors import InputError, named
 from vqalab.store.artefact import Artefact
-from vqalab.store.files import File, HashedFile, hashed
+from vqalab.store.files import File, HashedFile
 from vqalab.store.integrity import DamagedError
-from vqalab.store.job import Run
 from vqalab.store.keys import added_later
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
-from vqalab.store.workspace import Workspace
 
-_READ_VERSION = 2
+_SKIPPING = "`data.missing_images: skip` leaves out the questions whose image is missing."
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,11 @@ class Split:
         return Part(self.artefact, TEST)
 
     @property
+    def images(self) -> set[str]:
+        parts = (Part(self.artefact, name) for name in self.artefact.facts["parts"])
+        return {id for part in parts for id in part.select("image").read()["image"].to_pylist()}
+
+    @property
     def unlabelled(self) -> Part | None:
         """The dataset's own test split, where only a leaderboard has its answers."""
         return (
@@ -68,6 +75,8 @@ class Dataset:
     questions: Stage
     images: ImageSet
     with_unlabelled: bool
+    notes: Sequence[str] = ()
+    """What was guessed in reading it."""
 
     @classmethod
     def read(cls, settings: DataSettings, ledger: Ledger) -> "Dataset":
@@ -83,29 +92,47 @@ class Dataset:
             return cls._checked(settings, stage, root, locate, ledger)
 
         def read(earlier: dict[str, Any] | None) -> dict[str, Any]:
-            recalled = cls._from_json(settings.format, earlier) if earlier else None
+            recalled = cls._from_json(settings, earlier, ledger) if earlier else None
             return cls._of_files(settings, ledger, recalled)._as_json()
 
-        places = filter(None, (settings.path, settings.images))
-        role = [settings.format, _is_divided(settings), settings.leaderboard and settings.is_tested]
-        return cls._from_json(settings.format, ledger.sources.merged([*places], role, read))
+        paths = settings.path if isinstance(settings.path, dict) else {"": settings.path}
+        places = filter(None, (*paths.values(), settings.images))
+        role: list[object] = [
+            settings.format,
+            _is_divided(settings),
+            settings.leaderboard and settings.is_tested,
+        ]
+        role += filter(None, (settings.given, *paths, settings.missing_images == "skip"))
+        return cls._from_json(settings, ledger.sources.merged([*places], role, read), ledger)
 
     @classmethod
     def _of_files(
         cls, settings: DataSettings, ledger: Ledger, earlier: "Dataset | None"
     ) -> "Dataset":
         """Whatever is on this machine is read. Only what is absent is taken from `earlier`."""
-        assert settings.path is not None
-        if earlier and not settings.path.exists():
-            source, stage = Source(settings.format, settings.path, {}), earlier.questions
+        places = settings.places
+        if earlier and not (places and all(place.exists() for place in places)):
+            source, stage = (
+                Source(settings.format, next(iter(places), Path()), {}),
+                earlier.questions,
+            )
         else:
-            source = Source.find(settings.format, settings.path)
-            stage = _reading_stage(source, ledger.workspace, whole=_is_divided(settings))
-        root = settings.images or settings.path
-        beside = settings.path.parent if settings.format == "table" else settings.path
-        if earlier and not (settings.images or beside).exists():
-            return cls._checked(settings, stage, root, lambda _: None, ledger, earlier)
-        return cls._checked(settings, stage, *source.images(settings.images), ledger, earlier)
+            source = Source.find(settings)
+            stage = reading_stage(source, ledger.workspace, whole=_is_divided(settings))
+        read = ledger.compute_here(stage)
+        notes = [*source.notes, *read.facts.get("notes", ())]
+        beside = source.path.parent if settings.is_table else source.path
+        locate: Locator
+        if earlier and not (places and (settings.images or beside).exists()):
+            root, locate = settings.images or source.path, _nowhere
+        else:
+            root, locate = source.images(settings.images, read.table("questions", ["image"]), notes)
+
+        def locate_any(name: str) -> File | None:
+            return packed_file(name, read) if is_embedded(name) else locate(name)
+
+        dataset = cls._checked(settings, stage, root, locate_any, ledger, earlier)
+        return replace(dataset, notes=[*notes, *dataset.notes])
 
     @classmethod
     def _checked(
@@ -127,10 +154,14 @@ class Dataset:
             questions = with_images_at_hand(questions, locate, known.digests)
         else:
             questions = questions.filter(pc.not_equal(questions["answer"], ""))
-        problems: list[str] = []
+        with_unlabelled, notes, problems = questions.num_rows == count, list[str](), list[str]()
+        if settings.missing_images == "skip":
+            questions = _without_missing_images(questions, settings, locate, known, notes)
         images = ImageSet.check(questions, root, locate, ledger.workspace, problems, known)
-        InputError.raise_for(problems)
-        return cls(stage, images, with_unlabelled=questions.num_rows == count)
+        # With most of them missing, the folder is wrong.
+        is_skippable = settings.missing_images == "error" and len(images.digests) > len(problems)
+        InputError.raise_for(problems, _SKIPPING if is_skippable else None)
+        return cls(stage, images, with_unlabelled, notes)
 
     def _as_json(self) -> dict[str, Any]:
         return {
@@ -142,25 +173,33 @@ class Dataset:
             "digests": self.images.digests,
             "images": {digest: [*file[:2]] for digest, file in self.images.files.items()},
             "with_unlabelled": self.with_unlabelled,
+            "notes": self.notes,
         }
 
     @classmethod
-    def _from_json(cls, format: str, noted: dict[str, Any]) -> "Dataset":
+    def _from_json(cls, settings: DataSettings, noted: dict[str, Any], ledger: Ledger) -> "Dataset":
         files = {
             split: {role: HashedFile(File(*file), digest) for role, (digest, *file) in own.items()}
             for split, own in noted["questions"].items()
         }
-        images = {digest: File(*file) for digest, file in noted["images"].items()}
         # Without its files, a dataset cannot be read again by a newer version.
-        version = noted.get("version", 1)
-        stage = Stage("read", read_files, {"format": format, "files": files}, version)
-        return cls(stage, ImageSet(noted["digests"], images), noted["with_unlabelled"])
+        stage = stage_for(settings.format, files, settings.options, noted.get("version", 1))
+        images = {digest: File(*file) for digest, file in noted["images"].items()}
+        read = ledger.artefact(stage)
+        images |= {
+            id: packed_file(name, read)
+            for name, id in noted["digests"].items()
+            if is_embedded(name)
+        }
+        found = ImageSet(noted["digests"], images)
+        return cls(stage, found, noted["with_unlabelled"], noted.get("notes", ()))
 
     def split(self, settings: DataSettings, seed: int, ledger: Ledger) -> Split:
         arguments: dict[str, Any] = {
             "source": self.questions,
             "images": self.images,
-            "clean_answers": settings.format == "table",
+            "clean_answers": settings.is_table,
+            **added_later("limit", settings.limit, old_value=None),
         }
         if not _is_divided(settings):
             return Split(ledger.compute_here(Stage("split", make_test_part, arguments)))
@@ -175,6 +214,7 @@ class Dataset:
             "split_seed": seed,
             **added_later("ordinary_validation", is_ordinary, old_value=False),
             **added_later("most_validation", most, old_value=None),
+            **added_later("train_share", settings.train_share, old_value=1),
         }
         with _naming(settings):
             artefact = ledger.compute_here(Stage("split", make_parts, arguments))
@@ -196,20 +236,24 @@ def _naming(settings: DataSettings) -> Iterator[None]:
     except DamagedError:
         raise
     except InputError as error:
-        raise InputError(f"{settings.path or settings.format}: {error}") from None
+        raise InputError(
+            f"{next(iter(settings.places), settings.path or settings.format)}: {error}"
+        ) from None
 
 
-def _reading_stage(source: Source, workspace: Workspace, *, whole: bool) -> Stage:
-    needed = source.layout.needed_to_train
-    source.require(*(needed if whole else needed[-1:]))
-    files = {
-        split: {role: hashed(file, workspace) for role, file in own.items()}
-        for split, own in source.files.items()
-        if whole or not needed or split == needed[-1]
-    }
-    return Stage("read", read_files, {"format": source.format, "files": files}, _READ_VERSION)
+def _without_missing_images(
+    questions: pa.Table, settings: DataSettings, locate: Locator, known: ImageSet, notes: list[str]
+) -> pa.Table:
+    """A score on the dataset's own test split must be over all of it."""
+    names = pc.unique(questions["image"]).to_pylist()
+    missing = {name for name in names if name not in known.digests and not is_here(locate(name))}
+    if not settings.resplit and {TEST, VAL} & {*pc.unique(questions["split"]).to_pylist()}:
+        missing -= {*test_rows(questions)["image"].to_pylist()}
+    is_missing = pc.is_in(questions["image"], pa.array(missing, pa.string()))
+    if count := pc.sum(is_missing).as_py():
+        notes.append(f"{count:,} questions are left out for lack of {named(sorted(missing))}.")
+    return questions.filter(pc.invert(is_missing))
 
 
-def read_files(run: Run, format: str, files: dict[str, dict[str, HashedFile]]) -> None:
-    plain = {split: {role: f.file for role, f in own.items()} for split, own in files.items()}
-    run.output.save_table("questions", read_questions(format, plain))
+def _nowhere(name: str) -> File | None:
+    return None

@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqalab.data.images import ImageSet, coco_id
+from vqalab.data.images import ImageSet
+from vqalab.data.locators import coco_id
 from vqalab.data.parts import TRAIN, VAL, Rows, save_part
 from vqalab.data.schema import with_column
 from vqalab.errors import InputError
@@ -48,7 +49,10 @@ def mix_parts(
         own = {own_part(name, number) for name in dataset["parts"]}
         questions = kept(number, TRAIN, [part for name, part in parts.items() if name not in own])
         pooled[TRAIN] += [_numbered(questions, number, n) for n in range(dataset["upsample"])]
-    parts |= {name: pa.concat_tables(tables).sort_by("id") for name, tables in pooled.items()}
+    parts |= {
+        name: pa.concat_tables(tables, promote_options="default").sort_by("id")
+        for name, tables in pooled.items()
+    }
     if not (parts[TRAIN].num_rows and parts[VAL].num_rows):
         raise InputError(
             "data: nothing is left to train or validate on without the photos of the other "

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from vqalab.data.formats.records import as_id, as_texts, read_records
-from vqalab.data.images import coco_id
+from vqalab.data.locators import coco_id
+from vqalab.data.tables.cells import as_id, as_texts
+from vqalab.data.tables.records import read_records
 from vqalab.errors import InputError, named
 from vqalab.settings import PathOrHubName, Settings, UserPath
 from vqalab.store.artefact import Artefact

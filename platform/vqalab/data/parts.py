@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vqalab.data.schema import OPTIONAL_COLUMNS, count_unresolved_choices
 from vqalab.store.artefact import Artefact, Draft
 from vqalab.store.keys import key_of
 from vqalab.store.stage import Input
@@ -48,7 +49,8 @@ class Part:
 
     def select(self, *columns: str) -> Rows:
         """Columns of the question schema; `image` holds each image's content hash."""
-        return Rows(self.split, self.name, columns)
+        present = (name for name in columns if name not in OPTIONAL_COLUMNS or self.has(name))
+        return Rows(self.split, self.name, tuple(present))
 
     def has(self, column: str) -> bool:
         return column in self.split.facts["parts"][self.name]["columns"]
@@ -62,6 +64,10 @@ class Part:
         return self.split.facts["parts"][self.name]["explained"] > 0
 
     @property
+    def has_unresolved_choices(self) -> bool:
+        return "unresolved_choices" in self.split.facts["parts"][self.name]
+
+    @property
     def distinct_answers(self) -> int:
         return self.split.facts["parts"][self.name]["answers"]
 
@@ -71,9 +77,15 @@ class Part:
 
 
 def save_part(output: Draft, name: str, questions: pa.Table) -> dict[str, Any]:
+    optional = set(OPTIONAL_COLUMNS).intersection(questions.column_names)
+    questions = questions.drop_columns(
+        [c for c in optional if not len(pc.list_flatten(questions[c]))]
+    )
     output.save_table(name, questions)
     counts = pc.value_counts(questions["answer_type"]).to_pylist()
+    unresolved = count_unresolved_choices(questions)
     return {
+        **({"unresolved_choices": unresolved} if unresolved else {}),
         "images": pc.count_distinct(questions["image"]).as_py(),
         "explained": pc.sum(pc.greater(pc.list_value_length(questions["explanations"]), 0)).as_py(),
         "answers": pc.count_distinct(questions["answer"]).as_py(),
@@ -93,4 +105,7 @@ def _column_digest(column: pa.ChunkedArray) -> str:
     hasher.update(pc.binary_length(values).to_numpy().tobytes())
     joined = pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), "")
     hasher.update(joined[0].as_buffer())
+    # Workspaces hold results from words that had lost their marks, under the plain hash.
+    if pc.match_substring_regex(joined, r"\p{M}|İ")[0].as_py():
+        hasher.update(b"marks")
     return hasher.hexdigest()[:32]

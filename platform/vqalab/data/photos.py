@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
 
 from vqalab.data.features import FeatureReader, plan_features
-from vqalab.data.images import ImageSet, coco_id
+from vqalab.data.images import ImageSet
+from vqalab.data.locators import coco_id
 from vqalab.data.objects import ImageNames, ObjectReader, ObjectSettings, import_objects, spellings
 from vqalab.data.parts import Part
 from vqalab.data.pictures import Pictures

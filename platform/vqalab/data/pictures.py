@@ -9,11 +9,11 @@ from typing import NamedTuple
 from PIL import Image
 
 from vqalab.data.entities import boxes_file, highlighted, read_boxes
-from vqalab.data.images import decode_image
+from vqalab.data.image_decoding import decode_image, image_id
 from vqalab.data.parts import Part
 from vqalab.errors import InputError
 from vqalab.store.files import File, digests, file_digest
-from vqalab.store.keys import derive_seed, digest, key_of
+from vqalab.store.keys import derive_seed, key_of
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Input
 from vqalab.store.workspace import Workspace
@@ -27,9 +27,9 @@ class Picture(NamedTuple):
 
     def load(self) -> Image.Image:
         content = self.file.read_bytes()
-        if digest(content) != self.digest:
+        if image_id(content, self.file) != self.digest:
             raise InputError(f"{self.file} changed after the run began; run again")
-        return highlighted(decode_image(content), self.file, self.entities, self.names)
+        return highlighted(decode_image(content, self.file), self.file, self.entities, self.names)
 
 
 @dataclass(frozen=True)

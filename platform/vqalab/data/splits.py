@@ -34,9 +34,12 @@ def make_parts(
     split_seed: int,
     ordinary_validation: bool = False,
     most_validation: int | None = None,
+    train_share: float = 1,
+    limit: int | None = None,
 ) -> dict[str, Any]:
     questions, unlabelled = _labelled_and_not(source.table("questions"), images, clean_answers)
     given = None if resplit else _given_parts(questions)
+    questions = questions if given else _with_distinct_ids(questions)
     train, val, test = given or _divided(questions, resplit, test_share, split_seed)
     facts: dict[str, Any] = {"coverage": coverage(train, test)} if changing_priors else {}
     facts["idle_settings"] = ["test_share"] * bool(given) + ["validation_share"] * (val is not None)
@@ -48,26 +51,47 @@ def make_parts(
         facts["val_images_in_train"] = pc.sum(
             pc.is_in(pc.unique(val["image"]), train["image"])
         ).as_py()
-    parts = {TEST: test, **parts}
+    if train_share < 1:  # a smaller share is part of a larger one, and validation stays whole
+        kept = hold_out_images(parts[TRAIN], train_share, derive_seed(split_seed, TRAIN))
+        parts[TRAIN] = parts[TRAIN].filter(kept)
+    parts = {name: _sampled(part, limit) for name, part in {TEST: test, **parts}.items()}
     if empty := [name for name, part in parts.items() if not part.num_rows]:
         raise InputError(
             f"{questions.num_rows:,} questions on {len(images.files):,} images are too few or too "
             f"alike to split: nothing is left for '{empty[0]}'"
         )
     facts["unused"] = questions.num_rows - sum(part.num_rows for part in parts.values())
-    if with_unlabelled and unlabelled.num_rows:
+    if with_unlabelled and unlabelled.num_rows and not limit:
         parts[UNLABELLED] = unlabelled
-    else:
+    elif not limit:
         facts["unanswered"] = unlabelled.num_rows
     return facts | {"parts": {name: save_part(run.output, name, p) for name, p in parts.items()}}
 
 
 def make_test_part(
-    run: Run, source: Artefact, images: ImageSet, clean_answers: bool
+    run: Run, source: Artefact, images: ImageSet, clean_answers: bool, limit: int | None = None
 ) -> dict[str, Any]:
     """For a dataset that is only tested on."""
     questions, _ = _labelled_and_not(test_rows(source.table("questions")), images, clean_answers)
-    return {"unused": 0, "parts": {TEST: save_part(run.output, TEST, questions)}}
+    test = _sampled(questions, limit)
+    unused = questions.num_rows - test.num_rows
+    return {"unused": unused, "parts": {TEST: save_part(run.output, TEST, test)}}
+
+
+def _sampled(questions: pa.Table, limit: int | None) -> pa.Table:
+    """A question's turn follows from its id, so a smaller sample is part of a larger one."""
+    if limit is None:
+        return questions
+    turns = np.array([derive_seed(0, id) for id in questions["id"].to_pylist()], np.uint64)
+    return questions.take(np.sort(np.argsort(turns, kind="stable")[:limit]))
+
+
+def _with_distinct_ids(questions: pa.Table) -> pa.Table:
+    """Each split's file may number its questions afresh, and now they are pooled."""
+    if pc.count_distinct(questions["id"]).as_py() == questions.num_rows:
+        return questions
+    ids = pc.binary_join_element_wise(questions["split"], questions["id"], "/")
+    return with_column(questions, "id", ids).sort_by("id")
 
 
 def test_rows(questions: pa.Table) -> pa.Table:
@@ -76,7 +100,7 @@ def test_rows(questions: pa.Table) -> pa.Table:
     for name in (TEST, VAL, ""):
         if (own := questions.filter(pc.equal(questions["split"], name))).num_rows:
             return own
-    raise InputError("it has no test or val split with answers")
+    raise InputError("it has no test or val split with answers; `splits` can name one")
 
 
 def _labelled_and_not(
@@ -84,7 +108,8 @@ def _labelled_and_not(
 ) -> tuple[pa.Table, pa.Table]:
     questions = questions.drop_columns("record").sort_by("id")
     questions = with_column(questions, "image", images.digests_of(questions["image"]))
-    labelled = questions.filter(is_labelled(questions)).combine_chunks()
+    has_image = pc.is_valid(questions["image"])  # unless `missing_images` has skipped it
+    labelled = questions.filter(pc.and_(is_labelled(questions), has_image)).combine_chunks()
     unlabelled = questions.filter(pc.invert(is_labelled(questions)))
     return with_clean_answers(labelled) if clean_answers else labelled, unlabelled
 
@@ -93,10 +118,15 @@ def _given_parts(questions: pa.Table) -> tuple[pa.Table, pa.Table | None, pa.Tab
     """The dataset's own train, validation and test. Without a test split, its val is the test."""
     masks = {name: pc.equal(questions["split"], name) for name in (TRAIN, VAL, TEST)}
     given = {name: questions.filter(mask) for name, mask in masks.items() if pc.any(mask).as_py()}
-    if not given.keys() - {TRAIN}:
+    others = set(pc.unique(questions["split"]).to_pylist()) - {TRAIN, ""}
+    if not others:
         return None
-    if TRAIN not in given:
-        raise InputError("no question is in split 'train'; add some, or set 'resplit'")
+    if TRAIN not in given or len(given) == 1:
+        raise InputError(
+            f"its labelled splits are {', '.join(sorted({*given, *others}))}, and a study needs "
+            "train "
+            "and val or test; say which they are with `splits`, or set `resplit`"
+        )
     if TEST in given:
         return given[TRAIN], given.get(VAL), given[TEST]
     return given[TRAIN], None, given[VAL]

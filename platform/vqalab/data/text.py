@@ -1,9 +1,15 @@
 """Words of questions and answers."""
 
 import re
+import unicodedata
 from functools import lru_cache
 
+import regex
+
 _TOKEN = re.compile(r"'s\b|\w+")
+_MARK = regex.compile(r"\p{M}")
+_MARKED_TOKEN = regex.compile(r"'s\b|[\p{L}\p{N}_][\p{L}\p{N}_\p{M}]*")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
 _LONGEST_CACHED = 32  # longer answers rarely repeat, and would fill a server's memory
 
 NUMBER_WORDS = (
@@ -21,10 +27,30 @@ STOP_WORDS = frozenset(
         """
     )
 )
+# Those that are no common word of another language.
+_ENGLISH = STOP_WORDS - {
+    "a", "an", "i", "me", "he", "s", "t", "am", "do", "was", "will", "in", "on", "as", "so", "to",
+    "by", "her",
+}  # fmt: skip
 
 
 def words(text: str) -> list[str]:
-    return _TOKEN.findall(text.lower().replace("’", "'"))
+    """A word keeps its combining marks, which in many scripts are its vowels."""
+    text = text.lower().replace("’", "'")
+    if text.isascii() or not _MARK.search(text):
+        return _TOKEN.findall(text)
+    return _MARKED_TOKEN.findall(unicodedata.normalize("NFC", text))
+
+
+def seems_english(question: str) -> bool:
+    return not _ENGLISH.isdisjoint(words(question))
+
+
+def as_json_would_hold(text: str) -> str:
+    """A spreadsheet writes `2.0` for the number 2, and `TRUE` for true, which is read as yes."""
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return whole[1]
+    return {"TRUE": "yes", "FALSE": "no"}.get(text, text)
 
 
 def clean_answer(answer: str) -> str:

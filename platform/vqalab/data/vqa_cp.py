@@ -1,5 +1,6 @@
 """Writing a changing-priors split of VQA in VQA-CP's official files."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,10 @@ import msgspec
 import pyarrow.compute as pc
 
 from vqalab.data.changing_priors import coverage, hold_out_test
+from vqalab.data.formats.layouts import LAYOUTS
 from vqalab.data.formats.typed import listed
 from vqalab.data.parts import TEST, TRAIN, VAL
-from vqalab.data.source import LAYOUTS, Source, read_questions
+from vqalab.data.source import Source
 from vqalab.errors import InputError
 from vqalab.store.keys import derive_seed
 from vqalab.store.places import replacing
@@ -28,7 +30,7 @@ def write_vqa_cp(source: Source, folder: Path, seed: int, test_share: float) -> 
     InputError.raise_for([f"{file}: already exists" for file in targets.values() if file.exists()])
     source.require(TRAIN, VAL)
     pooled = {split: source.files[split] for split in (TRAIN, VAL)}
-    questions = read_questions(source.format, pooled)
+    questions = replace(source, files=pooled).read()
     in_test = hold_out_test(questions, test_share, derive_seed(seed, TEST))
     tested = set(questions["id"].filter(in_test).to_pylist())
 

@@ -1,20 +1,23 @@
 """Scores of answers: one row for each question, and their means."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from statistics import fmean
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqalab.data.question_types import NUMBER, OTHER, YES_NO
-from vqalab.metrics.accuracy import EVALUATORS, percentage
+from vqalab.data.schema import WRITTEN_ANSWERS
+from vqalab.data.slices import Slices
+from vqalab.metrics.accuracy import EVALUATORS, percentage, weighted
 from vqalab.metrics.normalization import normalize
-from vqalab.metrics.settings import JUDGED_BY_CHOICE
+from vqalab.metrics.settings import JUDGED_BY_CHOICE, VQA_EVALUATORS
 from vqalab.metrics.stemming import stemmer
 
-LABEL_COLUMNS = (
+_LABEL_COLUMNS = (
     "id", "image", "question_type", "answer_type", "difficult",
-    "answers", "answer", "raw_answers", "choices", "correct_choice",
+    "answers", "answer", "raw_answers", "choices", "correct_choice", "weights",
 )  # fmt: skip
 ANSWER_TYPE_METRICS = {
     "accuracy_yes_no": YES_NO,
@@ -38,7 +41,7 @@ def answer_scores(
     labels: pa.Table, answers: Texts | None, chosen: Texts | None, evaluator: str
 ) -> pa.Table:
     """Each question's `credit` and `credit_normalized` for `answers`, and `choice_credit`."""
-    columns = {name: labels[name] for name in LABEL_COLUMNS[:5]}
+    columns = {name: labels[name] for name in _LABEL_COLUMNS[:5]}
     if chosen is not None:
         columns["choice_credit"] = choice_credits(labels, chosen)
     if evaluator == "vcr":  # whose own accuracy is that of the choice
@@ -57,19 +60,36 @@ def choice_credits(labels: pa.Table, chosen: Texts) -> pa.Array:
 
 def _direct_credits(labels: pa.Table, answers: Texts, evaluator: str) -> dict[str, pa.Array]:
     official, counting = EVALUATORS[evaluator]
-    alike = normalizer(labels)
+    alike, given = normalizer(labels), iter(answers)
     credits, normalized, majority = [], [], []
-    given = iter(answers)
-    for batch in labels.select(["answers", "answer"]).to_batches(10_000):
-        for references, top, answer in zip(*batch.to_pydict().values(), given, strict=False):
-            is_given = answer is not None
-            credits.append(official(answer, references) if is_given else 0.0)
-            normalized.append(
-                counting(alike(answer), [*map(alike, references)]) if is_given else 0.0
-            )
-            majority.append(is_given and alike(answer) == alike(top))
+    for references, top, weights in _references(labels):
+        if (answer := next(given)) is None:
+            credits.append(0.0)
+            normalized.append(0.0)
+            majority.append(False)
+            continue
+        credits.append(weighted(official, answer, references, weights))
+        if counting:
+            normalized.append(weighted(counting, alike(answer), [*map(alike, references)], weights))
+        majority.append(alike(answer) == alike(top))
     columns = {"credit": credits, "credit_normalized": normalized, "is_majority": majority}
+    if not counting:
+        del columns["credit_normalized"]
     return {name: pa.array(values) for name, values in columns.items()}
+
+
+def _references(labels: pa.Table) -> Iterator[tuple[list[str], str, list[float] | None]]:
+    """Each question's answers as written where `labels` have those, its commonest, and weights."""
+    names = [WRITTEN_ANSWERS if WRITTEN_ANSWERS in labels.column_names else "answers", "answer"]
+    optional = {"weights"}.intersection(labels.column_names)
+    for batch in labels.select([*names, *optional]).to_batches(10_000):
+        columns = batch.to_pydict()
+        yield from zip(*map(columns.get, names), columns.get("weights", repeat(None)), strict=False)
+
+
+def label_columns(evaluator: str) -> tuple[str, ...]:
+    """VQA's evaluators get a table's answers cleaned. The others have rules of their own."""
+    return (*_LABEL_COLUMNS, *(() if evaluator in VQA_EVALUATORS else [WRITTEN_ANSWERS]))
 
 
 def is_stemmed(labels: pa.Table) -> bool:
@@ -114,6 +134,19 @@ def accuracy_by_question_type(scores: pa.Table, mean: _Mean = percentage) -> dic
     groups = scores.filter(pc.invert(scores["difficult"])).group_by("question_type")
     lists = groups.aggregate([("credit", "list")]).sort_by("question_type").to_pydict()
     return dict(zip(lists["question_type"], map(mean, lists["credit_list"]), strict=True))
+
+
+def accuracy_by_slice(scores: pa.Table, slices: Slices) -> dict[str, dict[str, float]]:
+    """A file of choices alone has no accuracy, and is sliced by its choices."""
+    metric = "accuracy" if "credit" in scores.column_names else "multiple_choice"
+    return {
+        column: {
+            value: percentage(credits)
+            for value, rows in by_value.items()
+            if (credits := credits_of(scores.take(rows), metric)["credit"].to_pylist())
+        }
+        for column, by_value in slices.items()
+    }
 
 
 def task_metric(tables: Sequence[pa.Table], evaluator: str) -> str:

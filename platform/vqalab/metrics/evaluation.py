@@ -1,6 +1,6 @@
 """Scoring several models' predictions on one split, for `vqalab score` and for studies alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vqalab.data.schema import count_unresolved_choices, with_column
 from vqalab.data.word_vectors import VectorSource
 from vqalab.metrics import answers as answer_scoring
 from vqalab.metrics.accuracy import percentage
@@ -28,6 +29,8 @@ class Predictions:
     answer: Texts | None = None
     choice: Texts | None = None
     explanation: Texts | None = None
+    answers_by_choice: bool = False
+    """Whether a question with choices is answered rightly just when it is chosen rightly."""
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Evaluation:
     absent: dict[str, str] = field(default_factory=dict)
     """Why a metric that one might expect is not there."""
     subsets: dict[str, SubsetScores] = field(default_factory=dict)
+    hints: list[str] = field(default_factory=list)
+    """On how its answers were read, and why its accuracy may be lower than they deserve."""
 
     def as_json(self) -> dict[str, Any]:
         subsets = {
@@ -77,14 +82,26 @@ def chosen_by(
 
 
 def evaluate_answers(
-    labels: pa.Table, predictions: Predictions, evaluator: str, vectors: VectorSource | None
+    labels: pa.Table,
+    predictions: Predictions,
+    evaluator: str,
+    vectors: VectorSource | None,
+    respell: Callable[[Texts, pa.Table], Texts] | None = None,
 ) -> Evaluation:
+    """`respell` treats the answers as the references were, once the choices have been read."""
     chosen, how = chosen_by(predictions, labels["choices"], vectors)
     if chosen and not predictions.choice:
         hard = labels["difficult"].to_pylist()
         if any(text is None and left_out for text, left_out in zip(chosen, hard, strict=True)):
             chosen, how = None, "the difficult questions, which it counts, have no answer"
-    scores = answer_scoring.answer_scores(labels, predictions.answer, chosen, evaluator)
+    if chosen and (unresolved := count_unresolved_choices(labels)):
+        chosen, how = None, f"the answers of {unresolved:,} questions are not among their choices"
+    answers = predictions.answer
+    answers = respell(answers, labels) if respell and answers else answers
+    scores = answer_scoring.answer_scores(labels, answers, chosen, evaluator)
+    if chosen and predictions.answers_by_choice:
+        for name in {"credit", "credit_normalized"}.intersection(scores.column_names):
+            scores = with_column(scores, name, pc.coalesce(scores["choice_credit"], scores[name]))
     if predictions.choice and predictions.answer and vectors and chosen:
         mapped, _ = chosen_by(Predictions(predictions.answer), labels["choices"], vectors)
         credits = answer_scoring.choice_credits(labels, mapped or ())

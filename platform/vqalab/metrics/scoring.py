@@ -8,9 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from vqalab.data.parts import Part, Rows
+from vqalab.data.tables.formats import TABLE_FORMATS
 from vqalab.data.word_vectors import VectorSource
 from vqalab.errors import DeadEndError, InputError
-from vqalab.metrics.answers import LABEL_COLUMNS, answer_metrics, task_metric, unrounded
+from vqalab.metrics.answers import answer_metrics, label_columns, task_metric, unrounded
 from vqalab.metrics.evaluation import (
     COLUMNS,
     Evaluation,
@@ -21,10 +22,12 @@ from vqalab.metrics.evaluation import (
     evaluate_answers,
 )
 from vqalab.metrics.predictions.leaderboard import leaderboard_file
-from vqalab.metrics.settings import ScoreSettings
+from vqalab.metrics.settings import VQA_EVALUATORS, ScoreSettings
+from vqalab.metrics.spelling import cleaned_like_references
 from vqalab.metrics.text.scorers import TextProtocol, missing_components
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
+from vqalab.store.keys import added_later
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Kind, Stage, Together
 
@@ -43,15 +46,21 @@ class Scoring:
     vectors: VectorSource | None
     pretrained: Callable[[str], Pretrained]
     explains: bool
+    answers_freely: bool
+    """Whether the model may give other answers than train's, which are clean."""
     writes_sentences: bool = False
 
     def score_stage(self, predictions: Stage, part: Part) -> Stage:
         evaluator = self.settings.evaluator_for(self.format)
+        cleans = (
+            self.answers_freely and self.format in TABLE_FORMATS and evaluator in VQA_EVALUATORS
+        )
         arguments: dict[str, Any] = {
             "predictions": predictions,
-            "labels": part.select(*LABEL_COLUMNS),
+            "labels": part.select(*label_columns(evaluator)),
             "evaluator": evaluator,
             "vectors": self.vectors,
+            **added_later("clean_answers", cleans, old_value=False),
         }
         explained = self.explains and part.has_explanations and bool(self.settings.metrics)
         if explained:
@@ -64,7 +73,9 @@ class Scoring:
         if sentences := embeds and self.writes_sentences and evaluator == "vcr":
             arguments["answer_model"] = self.pretrained(self.settings.bertscore_model)
         kind: Kind = "network" if embeds and (explained or sentences) else "light"
-        return Stage("score", score_predictions, arguments, _VERSION, kind=kind, together=_TOGETHER)
+        # Version 2 gave a choice accuracy over only those questions that have a right choice.
+        version = _VERSION + part.has_unresolved_choices
+        return Stage("score", score_predictions, arguments, version, kind=kind, together=_TOGETHER)
 
     def leaderboard_stage(self, predictions: Stage, part: Part) -> Stage:
         arguments = {
@@ -109,13 +120,16 @@ def score_predictions(
     vectors: VectorSource | None,
     explanations: dict[str, Any] | None = None,
     answer_model: Pretrained | None = None,
+    clean_answers: bool = False,
 ) -> list[dict[str, Any] | DeadEndError]:
     questions, device = labels.read(), runs[0].device
     results: list[Evaluation | DeadEndError] = []
     by_task: dict[str, list[_Scored]] = defaultdict(list)
     for artefact in predictions:
         try:
-            scored = _evaluated(artefact, questions, evaluator, vectors, bool(explanations))
+            scored = _evaluated(
+                artefact, questions, evaluator, vectors, bool(explanations), clean_answers
+            )
         except DeadEndError as error:
             results.append(error)
             continue
@@ -141,9 +155,12 @@ def score_same_subset(
     evaluator: str,
     vectors: VectorSource | None,
     explanations: dict[str, Any],
+    clean_answers: bool = False,
 ) -> dict[str, Any]:
     questions = labels.read()
-    group = [_evaluated(own, questions, evaluator, vectors, explains=True) for own in predictions]
+    group = [
+        _evaluated(own, questions, evaluator, vectors, True, clean_answers) for own in predictions
+    ]
     _explain(group, explanations, run.device, common=True)
     return {"scores": [own.as_json()["explanations"]["common"] for own, _ in group]}
 
@@ -165,11 +182,13 @@ def _evaluated(
     evaluator: str,
     vectors: VectorSource | None,
     explains: bool,
+    clean_answers: bool,
 ) -> _Scored:
     predicted = _saved(predictions, questions)
     if explains and predicted.explanation is None:
         raise DeadEndError("the family explains, but its predictions have no 'explanation'")
-    evaluation = evaluate_answers(questions, predicted, evaluator, vectors)
+    respell = cleaned_like_references if clean_answers else None
+    evaluation = evaluate_answers(questions, predicted, evaluator, vectors, respell)
     evaluation.protocol |= predictions.facts.get("protocol", {})
     return evaluation, predicted
 

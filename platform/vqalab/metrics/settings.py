@@ -12,11 +12,21 @@ TextMetric = Literal["bleu", "rouge_l", "meteor", "cider", "spice", "bertscore"]
 TEXT_METRICS: tuple[TextMetric, ...] = get_args(TextMetric)
 JUDGED_BY_CHOICE = ("aokvqa", "vcr")
 """The formats that have their own evaluator, by the same name."""
+VQA_EVALUATORS = ("vqa-2021", "vqa-2017")
+_EVALUATOR_BY_FORMAT = {
+    "gqa": "exact",
+    "e-snli-ve": "exact",
+    "textvqa": "textvqa",
+    "vizwiz": "vizwiz",
+}
+EvaluatorName = Literal[
+    "vqa-2021", "vqa-2017", "exact", "any", "textvqa", "vizwiz", "relaxed", "anls"
+]
 Subset = Literal["right", "all", "majority"]
 
 
 class ScoreSettings(Settings):
-    evaluator: Literal["vqa-2021", "vqa-2017"] | None = None
+    evaluator: EvaluatorName | None = None
     """By default the dataset's own; for VQA's, the current one."""
     word_vectors: PathOrHubName | None = None
     """Maps an answer that is not one of the choices to the nearest."""
@@ -38,7 +48,7 @@ class ScoreSettings(Settings):
 
     def evaluator_for(self, format: str) -> str:
         if format not in JUDGED_BY_CHOICE:
-            return self.evaluator or "vqa-2021"
+            return self.evaluator or _EVALUATOR_BY_FORMAT.get(format, "vqa-2021")
         if self.evaluator:
             raise InputError(f"{format} has its own evaluator; {self.evaluator} does not apply")
         return format

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vqalab.data.text import clean_answer
-from vqalab.metrics.accuracy import credit
+from vqalab.metrics.accuracy import credit, weighted
 from vqalab.models.answers import answer_numbers
 from vqalab.models.losses import LearnedMixin, Output, Rubi
 from vqalab.models.questions import Batch, QuestionObjective, Questions
@@ -98,8 +98,8 @@ class AnswerObjective(QuestionObjective):
             return csr_array((np.ones(len(rows), np.float32), (rows, self.targets[rows])), shape)
         number_of, cleaned = {a: n for n, a in enumerate(self.answers)}, cache(clean_answer)
         entries = [
-            (credit(answer, given), row, number_of[answer])
-            for row, given in enumerate(self.questions.table["answers"].to_pylist())
+            (weighted(credit, answer, given, weights), row, number_of[answer])
+            for row, (given, weights) in enumerate(self.questions.references(np.arange(shape[0])))
             for answer in number_of.keys() & map(cleaned, given)
         ]
         values, *places = np.array(entries).reshape(-1, 3).T

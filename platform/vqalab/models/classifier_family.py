@@ -38,6 +38,7 @@ class Shape(NamedTuple):
 
 
 class ClassifierFamily(Family):
+    answers_freely = False
     stage: ClassVar[str] = "network"
     """What the `train` block calls its one trained stage."""
     version: ClassVar[int] = 1
@@ -65,6 +66,9 @@ class ClassifierFamily(Family):
 
     def trained_stages(self) -> tuple[str, ...]:
         return (self.stage,)
+
+    def assumes_english(self) -> bool:
+        return self.debias == "lmh"  # for its question types
 
     def idle_keys(self) -> Collection[str]:
         idle = [] if self.sees() else ["features", "train.questions_per_image"]

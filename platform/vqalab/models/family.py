@@ -27,7 +27,7 @@ Inputs = dict[str, Any]
 Route = tuple[Task, ...]
 """The tasks that are decoded, one after another, to get a prediction."""
 
-LABEL_COLUMNS = ("answers", "answer")
+LABEL_COLUMNS = ("answers", "answer", "weights")
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,8 @@ class Family(Settings, ABC):
 
     largest_batch: ClassVar[int] = LARGEST_BATCH
     """What `train.batch_size: auto` means on a large dataset."""
+    answers_freely: ClassVar[bool] = True
+    """False if all of its answers come from train."""
 
     @abstractmethod
     def trained_stages(self) -> tuple[str, ...]:
@@ -120,6 +122,10 @@ class Family(Settings, ABC):
     def caveat(self, setup: Setup, format: str) -> str | None:
         """Why its scores on a dataset of this format may not be those of unseen questions."""
         return None
+
+    def assumes_english(self) -> bool:
+        """Whether it reads a question's type or grammar by English rules."""
+        return False
 
     def can_be_served(self) -> bool:
         """Only of the built-in families, since a bundle holds no code."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from vqalab.data.tokens import Sequences, Tokens
-from vqalab.metrics.accuracy import credit
+from vqalab.metrics.accuracy import credit, weighted
 from vqalab.models.family import Inputs
 from vqalab.models.feed import FeatureFeed, room_on
 from vqalab.store.arrays import MappedRows
@@ -78,6 +78,12 @@ class Questions:
     @cached_property
     def _encoded_images(self) -> pa.DictionaryArray:
         return self.table["image"].combine_chunks().dictionary_encode()
+
+    def references(self, rows: np.ndarray) -> Iterable[tuple[list[str], list[float] | None]]:
+        """Each row's answers, and their weights where the data states them."""
+        names = [name for name in ("answers", "weights") if name in self.table.column_names]
+        columns = self.table.select(names).take(rows).to_pydict()
+        return zip(columns["answers"], columns.get("weights", [None] * len(rows)), strict=True)
 
     def derived(self, function: Callable[["Questions"], _Derived]) -> _Derived:
         """What `function` works out for the whole part, once."""
@@ -202,9 +208,8 @@ class Batch:
 
     def credits(self, answers: Sequence[str], chosen: Tensor) -> Tensor:
         """The VQA accuracy of each row's `chosen` one of `answers`."""
-        references = self.questions.table["answers"].take(self.rows).to_pylist()
-        pairs = zip(chosen.tolist(), references, strict=True)
-        return torch.tensor([credit(answers[number], given) for number, given in pairs])
+        pairs = zip(chosen.tolist(), self.questions.references(self.rows), strict=True)
+        return torch.tensor([weighted(credit, answers[number], *given) for number, given in pairs])
 
 
 class QuestionObjective:

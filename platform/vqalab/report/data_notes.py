@@ -84,7 +84,7 @@ def _member(member: Member, split_seed: int | None) -> Iterator[str]:
 
 def _test_questions_in_train(member: Member) -> int:
     """In a table's own split. Ours and the official ones keep photos or groups apart."""
-    if member.settings.format != "table" or member.settings.resplit:
+    if not member.settings.is_table or member.settings.resplit:
         return 0
     names = ["image", "question"]
     test, train = (

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from vqalab.data.parts import VAL, Part
 from vqalab.data.question_types import question_type_of
-from vqalab.metrics.answers import LABEL_COLUMNS, answer_scores, credits_of, unrounded
+from vqalab.metrics.answers import answer_scores, credits_of, label_columns, unrounded
 from vqalab.models.baselines.prior import Prior, commonest_answers
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import number
@@ -49,7 +49,7 @@ def _prior_accuracy(train: Part, validation: Part, evaluator: str) -> float | No
     if evaluator == "vcr":
         return None
     by_type, overall = commonest_answers(train.select("question", "answer").read())
-    labels: pa.Table = validation.select("question", *LABEL_COLUMNS).read()
+    labels: pa.Table = validation.select("question", *label_columns(evaluator)).read()
     types = map(question_type_of, labels["question"].to_pylist())
     scores = answer_scores(labels, [by_type.get(name, overall) for name in types], None, evaluator)
     return unrounded(credits_of(scores, "accuracy")["credit"].to_pylist())

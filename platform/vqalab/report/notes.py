@@ -13,6 +13,7 @@ from vqalab.report.summary import RowSummary
 from vqalab.report.table import on_split
 from vqalab.store.stage import ancestry
 from vqalab.study.cells import Cell
+from vqalab.study.input_notes import input_notes
 from vqalab.study.plan import Plan
 from vqalab.study.reach import shadows
 
@@ -22,6 +23,7 @@ def notes_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[str]:
         *_method(plan, summaries),
         *_absent_choices(plan, summaries),
         *data_notes(summaries),
+        *input_notes(plan),
         *_published(plan, summaries),
         *_comparability(plan, summaries),
         *_stages(plan, summaries),
@@ -65,6 +67,17 @@ def _absent_choices(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str
         "multiple_choice" in own["metrics"] or own["protocol"]["evaluator"] in JUDGED_BY_CHOICE
         for own in runs
     )
+    for summary in (summary for summary in summaries if summary.cells):
+        if summary.scored(summary.cells[0])[TEST].member.split.test.has_unresolved_choices:
+            yield f"{summary.data.label} has no Choice: some answers are not among their choices."
+        elif (counts := summary.test_facts(plan)[0]["counts"]).get("multiple_choice", 0) not in (
+            0,
+            counts["questions"],
+        ):
+            yield (
+                f"Choice is over the {counts['multiple_choice']:,} test questions of "
+                f"{summary.data.label} that have choices."
+            )
     if is_expected and any("multiple_choice" in own["absent"] for own in runs):
         yield (
             "A row has no Choice if any of its runs gave an answer that is not among the choices; "

@@ -13,16 +13,20 @@ import pyarrow.parquet as pq
 
 from vqalab.data.settings import Mix
 from vqalab.errors import InputError, named, nearest_hint
+from vqalab.metrics.answers import accuracy_by_slice
 from vqalab.report import formats
 from vqalab.report.decoding import Record, same_subset_records, sweep_records
 from vqalab.report.notes import notes_of
+from vqalab.report.samples import slices_in
 from vqalab.report.summary import RowSummary, summarise
 from vqalab.report.summary_csv import summary_csv
 from vqalab.report.table import Table
 from vqalab.report.tables import part_records, tables_of
+from vqalab.store.artefact import Artefact
 from vqalab.store.places import Place, write_with_copy
 from vqalab.study.document import plain
 from vqalab.study.plan import Plan
+from vqalab.study.sweeps import Scored
 
 PAGE = "report.html"
 
@@ -137,10 +141,16 @@ def _records(plan: Plan) -> Iterator[Record]:
                 "dataset": own.member.settings.label,
                 "split": own.part,
                 **artefact(own.score).facts,
+                "slices": _slices(own, artefact(own.score)),
                 "best_epochs": epochs,
                 **({"decoding": decoding} if decoding else {}),
                 "predictions": str(artefact(own.predictions).place / "predictions.parquet"),
             }
+
+
+def _slices(scored: Scored, score: Artefact) -> dict[str, dict[str, float]]:
+    slices = slices_in(scored)
+    return accuracy_by_slice(score.table("scores"), slices) if slices else {}
 
 
 def _leaderboard_files(plan: Plan, folder: Place) -> Iterator[Record]:

@@ -1,17 +1,40 @@
 """Each run's saved scores, summed by test image for the statistics."""
 
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 
+from vqalab.data.parts import TEST, Rows
+from vqalab.data.slices import Slices, slices_of
 from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.scoring import unrounded_metrics
 from vqalab.report.influence import pulls_of
 from vqalab.report.statistics import Sample
 from vqalab.store.ledger import Ledger
-from vqalab.store.stage import Stage
+from vqalab.study.sweeps import Scored
 
 _Layout = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The distinct images, each question's place among them, and each one's count of questions."""
+
+
+def slice_metric(column: str, value: str) -> str:
+    return f"accuracy[{column}={value}]"
+
+
+def is_slice(metric: str) -> bool:
+    return metric.startswith("accuracy[")
+
+
+def slices_in(scored: Scored) -> Slices:
+    """Of a test part. A mix's validation is no longer any one dataset's."""
+    columns = scored.member.settings.slices if scored.part == TEST else ()
+    return _slices(scored.member.split.test.select("slices"), columns) if columns else {}
+
+
+@lru_cache(maxsize=16)
+def _slices(rows: Rows, columns: tuple[str, ...]) -> Slices:
+    return slices_of(rows.read(), columns)
 
 
 class SampleReader:
@@ -20,13 +43,22 @@ class SampleReader:
         self._image_numbers: dict[str, int] = {}
         self._layouts: dict[tuple[str, str], _Layout] = {}
 
-    def samples(self, score: Stage, seed: int, split_seed: int | None) -> dict[str, Sample]:
+    def samples(self, scored: Scored, seed: int, split_seed: int | None) -> dict[str, Sample]:
         """Of one run, by metric."""
-        artefact, questions = self._ledger.artefact(score), score.arguments["labels"].key
+        artefact, questions = (
+            self._ledger.artefact(scored.score),
+            scored.score.arguments["labels"].key,
+        )
         scores, facts, samples = artefact.table("scores"), artefact.facts, {}
         split = (split_seed, questions)
-        for metric in facts["metrics"].keys() & METRICS:
-            credits = credits_of(scores, metric)
+        counted = {
+            metric: credits_of(scores, metric) for metric in facts["metrics"].keys() & METRICS
+        }
+        for column, by_value in slices_in(scored).items():
+            for value, rows in by_value.items():
+                if (credits := credits_of(scores.take(rows), "accuracy")).num_rows:
+                    counted[slice_metric(column, value)] = credits
+        for metric, credits in counted.items():
             images, image_of, counts = self._layout(questions, metric, credits)
             totals = np.bincount(image_of, 100 * credits["credit"].to_numpy())
             samples[metric] = Sample(split, seed, images, totals, counts)

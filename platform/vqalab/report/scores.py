@@ -1,13 +1,14 @@
 """What `vqalab score` gives back."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from vqalab.metrics.answers import ANSWER_TYPE_METRICS, METRICS
+from vqalab.data.slices import Slices
+from vqalab.metrics.answers import ANSWER_TYPE_METRICS, METRICS, accuracy_by_slice
 from vqalab.metrics.evaluation import Evaluation
 from vqalab.report.comparison import compare
 from vqalab.report.formats import Displayed
@@ -30,12 +31,15 @@ class Scores(Displayed):
     title: str
     names: Sequence[str]
     evaluations: Sequence[Evaluation]
+    rows_by_slice: Slices
+    guesses: Sequence[str]
+    """About the dataset's files."""
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, index: int) -> "Scores":
-        return Scores(self.title, [self.names[index]], [self.evaluations[index]])
+        return replace(self, names=[self.names[index]], evaluations=[self.evaluations[index]])
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -52,6 +56,11 @@ class Scores(Displayed):
     @property
     def absent(self) -> dict[str, str]:
         return self._only.absent
+
+    @property
+    def slices(self) -> dict[str, dict[str, float]]:
+        """Accuracy, by column and value."""
+        return accuracy_by_slice(self._only.questions, self.rows_by_slice)
 
     @cached_property
     def comparisons(self) -> list[dict[str, Any]]:
@@ -75,19 +84,19 @@ class Scores(Displayed):
 
     def as_json(self) -> dict[str, Any]:
         files = [
-            {"file": n, **own.as_json()}
-            for n, own in zip(self.names, self.evaluations, strict=True)
+            {"file": name, **own.as_json(), "slices": self[n].slices, "notes": self[n].notes}
+            for n, (name, own) in enumerate(zip(self.names, self.evaluations, strict=True))
         ]
         return files[0] if len(files) == 1 else {"files": files, "comparisons": self.comparisons}
 
     @property
     def tables(self) -> list[Table]:  # type: ignore[override]
-        tables = [self._answers(), *self._explanations(), self._differences()]
+        tables = [self._answers(), self._slices(), *self._explanations(), self._differences()]
         return [table for table in tables if table.rows]
 
     @property
     def notes(self) -> list[str]:  # type: ignore[override]
-        notes = []
+        notes = list(self.guesses)
         for name, own in zip(self.names, self.evaluations, strict=True):
             protocol = "; ".join(
                 f"{key.replace('_', ' ')}: {v}"
@@ -107,6 +116,9 @@ class Scores(Displayed):
                 for k in _GAPS
                 if own.counts.get(k)
             ]
+            notes += [f"{name}: {hint}" for hint in own.hints]
+            if (chosen := own.counts.get("multiple_choice")) not in (None, own.counts["questions"]):
+                notes.append(f"Choice is over the {chosen:,} questions that have choices.")
             if outside := own.counts.get("outside_choices"):
                 notes.append(
                     f"{name}: {outside:,} choices are not among the given ones, and score 0."
@@ -137,6 +149,15 @@ class Scores(Displayed):
             wanted = [metric for metric in wanted if metric not in ANSWER_TYPE_METRICS]
         count = self.evaluations[0].counts["questions"]
         return self._table(f"Answers on {self.title}, {count:,} questions", wanted, given)
+
+    def _slices(self) -> Table:
+        files = [self[n].slices for n in range(len(self))]
+        rows = [
+            [column, value, f"{len(rows):,}", *(number(own[column].get(value)) for own in files)]
+            for column, by_value in self.rows_by_slice.items()
+            for value, rows in by_value.items()
+        ]
+        return Table("Accuracy by slice", ["Column", "Value", "Questions", *self.names], rows, 2)
 
     def _explanations(self) -> Iterator[Table]:
         for subset, description in _SUBSETS.items():

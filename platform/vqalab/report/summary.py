@@ -10,7 +10,7 @@ from vqalab.data.parts import CHANGED_VAL, TEST, VAL
 from vqalab.data.settings import DataSettings, Mix
 from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.explanations import ORDER
-from vqalab.report.samples import SampleReader
+from vqalab.report.samples import SampleReader, is_slice
 from vqalab.report.statistics import Estimate, Sample, estimate, holm, paired
 from vqalab.study.cells import Cell
 from vqalab.study.plan import Plan
@@ -34,7 +34,7 @@ class RowSummary:
     cells: list[Cell] = field(default_factory=list)
     """The finished ones."""
     test: dict[str, Estimate] = field(default_factory=dict)
-    """Of the answers' metrics that every run has."""
+    """Of the answers' metrics and slices that every run has."""
     differences: dict[str, Estimate] = field(default_factory=dict)
     """Of those and of the explanations' metrics. Each p is Holm-corrected."""
     validation: dict[str, float] = field(default_factory=dict)
@@ -126,7 +126,7 @@ def _estimate(block: Sequence[RowSummary], plan: Plan) -> None:
             summary.explanation_baseline = first_explaining
         summary.explanations = _explained_questions(summary, plan)
         for metric, runs in samples.items():
-            estimates = summary.test if metric in METRICS else summary.explanations
+            estimates = summary.test if _is_of_answers(metric) else summary.explanations
             estimates[metric] = estimate(runs, reuse)
             baseline = summary.baseline_for(metric)
             if baseline and (pairs := paired(runs, kept[baseline].get(metric, []))):
@@ -136,10 +136,14 @@ def _estimate(block: Sequence[RowSummary], plan: Plan) -> None:
     _correct([summary for summary in block if summary.baseline])
 
 
+def _is_of_answers(metric: str) -> bool:
+    return metric in METRICS or is_slice(metric)
+
+
 def _correct(compared: Sequence[RowSummary]) -> None:
-    for metric in _ESTIMATED:
+    for metric in {metric for summary in compared for metric in summary.differences}:
         # Rows that do not explain are no comparisons of an explanation metric.
-        family = [s for s in compared if metric in METRICS or metric in s.explanations]
+        family = [s for s in compared if _is_of_answers(metric) or metric in s.explanations]
         raw = [d.p if (d := summary.differences.get(metric)) else None for summary in family]
         for summary, p in zip(family, holm(raw), strict=True):
             if p is not None:
@@ -172,9 +176,10 @@ def _explained_questions(summary: RowSummary, plan: Plan) -> dict[str, Estimate]
 
 def _samples(summary: RowSummary, reader: SampleReader) -> dict[str, list[Sample]]:
     runs = [
-        reader.samples(summary.scored(cell)[TEST].score, cell.seed, cell.split_seed)
+        reader.samples(summary.scored(cell)[TEST], cell.seed, cell.split_seed)
         for cell in summary.cells
     ]
     # A mean over the runs that have a metric would leave out the worse ones.
-    shared = [metric for metric in _ESTIMATED if runs and all(metric in run for run in runs)]
+    metrics = (*_ESTIMATED, *filter(is_slice, runs[0])) if runs else ()
+    shared = [metric for metric in metrics if all(metric in run for run in runs)]
     return {metric: [run[metric] for run in runs] for metric in shared}

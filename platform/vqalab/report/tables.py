@@ -1,12 +1,15 @@
 """A study's tables."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 
-from vqalab.data.parts import CHANGED_VAL, VAL
+from vqalab.data.parts import CHANGED_VAL, TEST, VAL
 from vqalab.metrics.answers import ANSWER_TYPE_METRICS, METRICS
 from vqalab.metrics.explanations import REPORTED
 from vqalab.report.decoding import Record, grouped, same_subset_tables, sweep_tables
+from vqalab.report.samples import slice_metric, slices_in
 from vqalab.report.statistics import ALPHA, Estimate, estimate_over_runs
 from vqalab.report.summary import RowSummary, in_blocks
 from vqalab.report.table import (
@@ -34,6 +37,7 @@ def tables_of(
         where = f" on {block[0].block}" if block[0].block else ""
         others = [
             _differences(block),
+            *_slices(block),
             _explanations(block),
             _explanation_differences(block),
             _published(block),
@@ -120,6 +124,24 @@ def _differences(summaries: Sequence[RowSummary]) -> Table:
         ],
         text_columns=2,
     )
+
+
+def _slices(summaries: Sequence[RowSummary]) -> Iterator[Table]:
+    by_column = defaultdict(list)
+    compared = any(summary.differences for summary in summaries)
+    for summary in (summary for summary in summaries if summary.cells):
+        sizes = [slices_in(summary.scored(cell)[TEST]) for cell in summary.cells]
+        for column, by_value in sizes[0].items():
+            for value in by_value:
+                if estimate := summary.test.get(metric := slice_metric(column, value)):
+                    count = fmean(len(own[column][value]) for own in sizes)
+                    row = [value, summary.label, f"{count:,.0f}", with_interval(estimate)]
+                    gap = _marked(summary.differences.get(metric)) if summary.baseline else ""
+                    by_column[column].append([*row, gap] if compared else row)
+    for column, rows in by_column.items():
+        header = ["Value", "Variant", "Questions", "Accuracy", *(["Δ"] if compared else [])]
+        rows.sort(key=lambda row: row[0].casefold())
+        yield Table(f"Test accuracy by {column}", header, rows, text_columns=2)
 
 
 def _explanations(summaries: Sequence[RowSummary]) -> Table:

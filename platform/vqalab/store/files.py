@@ -20,6 +20,8 @@ from vqalab.store.keys import Keyed, key_of
 from vqalab.store.places import Disk
 from vqalab.store.workspace import Workspace
 
+MAX_EXPANSION = 100
+_ALWAYS_UNPACKED_BYTES = 50 * 10**6
 _ZIP_ERRORS = (zipfile.BadZipFile, KeyError, zlib.error, RuntimeError, EOFError)
 
 
@@ -40,11 +42,14 @@ class File(NamedTuple):
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         try:
+            path = str(self.fetch()) if self.fetch else self.path
             if self.member is None:
-                with open(self.fetch() if self.fetch else self.path, "rb") as stream:  # noqa: PTH123
+                with open(path, "rb") as stream:  # noqa: PTH123
                     yield stream
             else:
-                with _archive(self.path, *_stamp(self.path)).open(self.member) as member:
+                archive = _archive(path, *_stamp(path))
+                require_bounded(archive.getinfo(self.member), self)
+                with archive.open(self.member) as member:
                     yield member
         except (OSError, *_ZIP_ERRORS) as error:
             raise InputError(f"{self}: {getattr(error, 'strerror', None) or error}") from None
@@ -76,6 +81,15 @@ class HashedFile(Keyed):
     @property
     def key(self) -> str:
         return self.digest
+
+
+def require_bounded(entry: zipfile.ZipInfo, name: object) -> None:
+    """`zipfile` never unpacks more than the size that an entry declares."""
+    if entry.file_size > max(_ALWAYS_UNPACKED_BYTES, MAX_EXPANSION * entry.compress_size):
+        raise InputError(
+            f"{name}: expands to {entry.file_size // 10**6:,} MB, which is over {MAX_EXPANSION} "
+            "times its packed size; unpack it first, if that is meant"
+        )
 
 
 def members(archive: Path) -> list[File]:
@@ -148,6 +162,6 @@ def _stamp(path: str) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=128)
 def _archive(path: str, *_stamp: int) -> zipfile.ZipFile:
     return zipfile.ZipFile(path)

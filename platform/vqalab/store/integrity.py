@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from vqalab.errors import InputError, named
+from vqalab.errors import InputError
 from vqalab.settings import cache_folder
 from vqalab.store.keys import key_of
 
@@ -26,7 +26,7 @@ class DamagedError(InputError):
         self.files = files
 
     def __str__(self) -> str:
-        return f"{named(self.files)}: damaged; `vqalab run` computes it again"
+        return f"{', '.join(self.files)}: damaged; `vqalab run` computes it again"
 
 
 def checksum(file: Path) -> int:

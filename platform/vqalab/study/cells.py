@@ -191,7 +191,8 @@ class Cell:
         if format in JUDGED_BY_CHOICE:
             name = name or DEFAULT_VECTORS
         vectors = self.setup.word_vectors(name) if name else None
-        return Scoring(format, self.recipe.score, vectors, self.setup.pretrained, explains)
+        freely = any(cell.recipe.model.answers_freely for cell in self.models)
+        return Scoring(format, self.recipe.score, vectors, self.setup.pretrained, explains, freely)
 
 
 class CellBuilder:

@@ -1,5 +1,6 @@
 """A recipe's datasets, read, split and mixed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -7,13 +8,13 @@ from vqalab.data.dataset import Dataset, Split
 from vqalab.data.mix import mix_parts, own_part
 from vqalab.data.parts import TEST, UNLABELLED, Part
 from vqalab.data.photos import Photos
-from vqalab.data.schema import SCHEMA
+from vqalab.data.schema import SCHEMA, WRITTEN_ANSWERS
 from vqalab.data.settings import DataSettings, Mix
 from vqalab.data.shards import ShardPlanner
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
 
-_COLUMNS = [name for name in SCHEMA.names if name != "record"]
+_COLUMNS = [name for name in (*SCHEMA.names, WRITTEN_ANSWERS) if name not in ("record", "slices")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,8 @@ class Member:
     """Among the trained datasets: itself, or the one that it is prompted like."""
     validation: dict[str, Part]
     """By name; the first makes the choices."""
+    notes: Sequence[str]
+    """What its reader guessed."""
     overlap: int = 0
     """How many of its training questions are on photos that another dataset holds out."""
 
@@ -61,8 +64,16 @@ class DataBuilder:
         self._photos = cache(self._new_photos)
         self.build = cache(self._build)
 
-    def _new_photos(self, data: DataSettings | Mix) -> Photos:
-        return Photos([self._dataset(own).images for own in data.members], self._planner)
+    def _new_photos(self, data: DataSettings | Mix, samples: tuple[Split | None, ...]) -> Photos:
+        images = (self._dataset(own).images for own in data.members)
+        pairs = zip(images, samples, strict=True)
+        return Photos(
+            [own.only(split.images) if split else own for own, split in pairs], self._planner
+        )
+
+    def _photos_of(self, data: DataSettings | Mix, splits: dict[DataSettings, Split]) -> Photos:
+        """A trial run needs the features of its own sample alone."""
+        return self._photos(data, tuple(splits[own] if own.limit else None for own in data.members))
 
     def _build(self, data: DataSettings | Mix, seed: int) -> Data:
         splits = {
@@ -72,7 +83,8 @@ class DataBuilder:
         if isinstance(data, Mix):
             return self._mixed(data, splits)
         validation = {part.name: part for part in splits[data].validation}
-        return Data(splits[data], [Member(data, splits[data], 0, validation)], self._photos(data))
+        member = Member(data, splits[data], 0, validation, self._dataset(data).notes)
+        return Data(splits[data], [member], self._photos_of(data, splits))
 
     def _mixed(self, mix: Mix, splits: dict[DataSettings, Split]) -> Data:
         tests = {own: splits[own].test.select("image") for own in mix.members if own.is_tested}
@@ -109,5 +121,7 @@ class DataBuilder:
                 n: part for n, part in shares.items() if part.name in mixed.facts["parts"]
             }
             overlap = mixed.facts["overlaps"][number] * own.is_trained
-            members.append(Member(own, splits[own], number, validation, overlap))
-        return Data(Split(mixed), members, self._photos(mix))
+            members.append(
+                Member(own, splits[own], number, validation, self._dataset(own).notes, overlap)
+            )
+        return Data(Split(mixed), members, self._photos_of(mix, splits))

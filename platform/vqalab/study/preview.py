@@ -8,6 +8,7 @@ from typing import Any
 
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
+from vqalab.study.input_notes import input_notes
 from vqalab.study.plan import Plan, Slot
 
 _EARLIER_RUNS_READ = 200
@@ -41,6 +42,7 @@ def preview(plan: Plan) -> dict[str, Any]:
         ],
         "open_sweeps": sum(not slot.cell.is_decided for slot in plan.slots if slot.cell),
         "stages": stages,
+        "notes": input_notes(plan),
     }
 
 

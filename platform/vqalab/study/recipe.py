@@ -54,6 +54,8 @@ class Recipe:
         if block == "data" and isinstance(self.data, Mix):
             is_member = len(rest) == 1 and rest[0] in self.data.names
             return list(MixedData.model_fields if is_member else () if rest else self.data.names)
+        if block == "data" and rest == ["where"]:
+            return list(self.data.members[0].where)
         kind = type(getattr(self, block))
         if rest and not self.offers(".".join(path)):
             return []

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vqalab.data.settings import Mix
+from vqalab.data.fetch.catalog import CATALOG
+from vqalab.data.settings import DataSettings, Mix
+from vqalab.data.tables.files import fixed_part
 from vqalab.settings import Settings, absolute
 from vqalab.store.keys import digest, key_of
 from vqalab.study.document import (
@@ -109,18 +111,22 @@ class Study:
         """Those that `--set` gave, from the file's folder: the same words can mean others."""
         given = (text for text in texts_in(self.document) if text.place.startswith("--set"))
         relative = (t for t in given if _may_be_path(t) and not t.startswith(("/", "~")))
-        paths = {absolute(text) for text in relative} & self.paths()
+        paths = {path for path in map(absolute, relative) if fixed_part(path) in self.paths()}
         return sorted(os.path.relpath(path, Path(self.call.file).parent) for path in paths)
 
     def require_data(self) -> None:
         rows = {row.recipe.data: row for row in reversed(self.rows)}
         for row, data in ((r, own) for r in rows.values() for own in r.recipe.data.members):
             within = [row.recipe.data.name_of(data)] if isinstance(row.recipe.data, Mix) else []
-            for key, path in (("path", data.path), ("images", data.images)):
+            places = [*(("path", path) for path in data.places), ("images", data.images)]
+            for key, path in places:
                 if path is not None and not path.exists():
-                    download = data.format if key == "path" else "coco"
-                    fetch = f"; `vqalab data fetch {download} {shlex.quote(str(path))}` gets it"
-                    cause = f"{path} does not exist{fetch * (data.format not in ('table', 'vcr'))}"
+                    cause = f"{path} does not exist"
+                    if data.format in CATALOG:
+                        download = data.format if key == "path" else "coco"
+                        cause += (
+                            f"; `vqalab data fetch {download} {shlex.quote(str(path))}` gets it"
+                        )
                     raise Checker(row.recipe.document, self.reader.source).error(
                         ["data", *within, key], cause
                     )
@@ -172,7 +178,9 @@ def _may_be_path(text: str) -> bool:
 
 def _paths_in(values: Iterable[Any]) -> Iterator[Path]:
     for value in values:
-        if isinstance(value, Settings):
+        if isinstance(value, DataSettings):
+            yield from filter(None, (*value.places, value.images))
+        elif isinstance(value, Settings):
             yield from _paths_in(dict(value).values())
         elif isinstance(value, Path) or (isinstance(value, str) and value.startswith("/")):
             yield Path(value)

@@ -42,9 +42,23 @@ def fetch(name: str, folder: str | Path | None = None, mirror: str | None = None
                 download = replace(download, url=f"{mirror.rstrip('/')}/{download.name}")
             wanted = [target / file for file in download.unpack or [download.name]]
             if not all(file.exists() for file in wanted):
-                _get(download, target, progress)
+                try:
+                    _get(download, target, progress)
+                except OSError as error:
+                    raise OSError(f"{error}{_instead_of(name)}") from None
             files += wanted
     return files
+
+
+def _instead_of(name: str) -> str:
+    if not name.startswith("vqa-cp"):
+        return ""
+    vqa = name.replace("-cp", "")
+    return (
+        "\nThe host of VQA-CP's files has been reported down since 2024. An equivalent split, "
+        f"though not the published one, can be made from VQA: `vqalab data fetch {vqa}`, then "
+        f"`vqalab data split data/{name} --format {vqa} --path data/{vqa}`"
+    )
 
 
 def _target(name: str, folder: str | Path | None) -> Path:

@@ -84,7 +84,7 @@ def generate(run: Run, scenes: int, questions_per_scene: int) -> None:
             )
             for index, asked in zip(range(questions_per_scene), _ask(things, rng), strict=False)
         ]
-    run.output.save_table("questions", question_table(questions, problems=[]))
+    run.output.save_table("questions", question_table([questions], problems=[], notes=[]))
 
 
 def _scene(rng: random.Random) -> list[Thing]:

@@ -6,9 +6,11 @@ import json
 
 import pyarrow as pa
 
+from vqalab.data.formats.layouts import LAYOUTS
 from vqalab.metrics.answers import Texts
 
 _VCR_CHOICES = 4
+_KEYS = {"gqa": ("questionId", "prediction"), "vizwiz": ("image", "answer")}
 
 
 def leaderboard_file(
@@ -22,9 +24,10 @@ def leaderboard_file(
         return "predictions.json", json.dumps(entries)
     if format == "vcr" and chosen:
         return "submission.csv", _vcr(ids, questions["choices"].to_pylist(), chosen)
-    numeric = format != "table"  # VQA's server wants its ids as numbers
+    id_key, answer_key = _KEYS.get(format, ("question_id", "answer"))
+    numeric = format in LAYOUTS or format == "textvqa"  # their servers want ids as numbers
     records = [
-        {"question_id": int(id) if numeric and id.isdecimal() else id, "answer": answer}
+        {id_key: int(id) if numeric and id.isdecimal() else id, answer_key: answer}
         for id, answer in zip(ids, answers, strict=True)
     ]
     return "results.json", json.dumps(records)

@@ -1,15 +1,13 @@
-"""Telling what a prediction's text is: an answer, an explanation, both, or a choice's mark."""
+"""Telling what a prediction's text is: an answer, an explanation, or both."""
 
 import re
 from collections.abc import Sequence
 from statistics import median
-from string import ascii_lowercase, ascii_uppercase
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqalab.errors import InputError, named
-from vqalab.metrics.choices import count_outside
+from vqalab.errors import InputError, shortened
 from vqalab.store.files import File
 
 TEXT_KINDS = ("answer", "choice", "explanation", "both")
@@ -47,7 +45,8 @@ def kind_of(
         if right_or_wrong.issuperset(texts):
             return "answer"
     raise InputError(
-        f"{file}: cannot tell what texts such as {texts[0][:60]!r} are; say with --text, one of "
+        f"{file}: cannot tell what texts such as {shortened(texts[0])!r} are; say with --text, one "
+        "of "
         f"{', '.join(TEXT_KINDS)}"
     )
 
@@ -57,28 +56,3 @@ def interpreted(text: str, kind: str) -> dict[str, str]:
         return {kind: text}
     answer, *rest = _BECAUSE.split(_LEAD_IN.sub("", text), maxsplit=1)
     return {"answer": answer.strip().rstrip(","), "explanation": "".join(rest).strip()}
-
-
-def by_position(
-    name: str, texts: Sequence[str | None], choices: list[list[str]], format: str, *, digits: bool
-) -> list[str | None] | None:
-    """The choices that `texts` name, if they are all letters or all numbers."""
-    if not count_outside(texts, choices):
-        return None
-    marks = {text: text.strip().removesuffix(".0").strip("().") for text in texts if text}
-    given, most = set(marks.values()), max(map(len, choices))
-    from_zero, from_one = ([str(n + start) for n in range(most)] for start in (0, 1))
-    orders = [list(ascii_uppercase[:most]), list(ascii_lowercase[:most])]
-    orders += [from_zero, from_one] if digits else []
-    fitting = [order for order in orders if given and given <= set(order)]
-    if len(fitting) > 1 and format != "vcr":  # whose own labels count from 0
-        raise InputError(f"{name}: do its choices count from 0 or 1? Give their texts")
-    if not fitting:
-        if digits and given and all(mark.isdecimal() for mark in given) and format == "vcr":
-            raise InputError(f"{name}: {named(sorted(given))} cannot number {most} choices")
-        return None
-    places = (
-        (text and fitting[0].index(marks[text]), own)
-        for text, own in zip(texts, choices, strict=True)
-    )
-    return [own[n] if isinstance(n, int) and n < len(own) else None for n, own in places]

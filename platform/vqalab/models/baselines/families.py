@@ -69,6 +69,9 @@ class Nmn(_Baseline):
     answers: int = Field(2000, ge=3)
     sizes: NmnSizes = NmnSizes()
 
+    def assumes_english(self) -> bool:
+        return True
+
 
 class UpDnSizes(Settings):
     hidden: int = Field(1024, ge=1)

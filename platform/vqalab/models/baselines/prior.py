@@ -23,11 +23,16 @@ _SMOOTHING = 0.01
 
 
 class Prior(Family):
+    answers_freely = False
+
     inverted: bool = False
     answers: int = Field(3000, ge=3)
 
     def trained_stages(self) -> tuple[str, ...]:
         return ()
+
+    def assumes_english(self) -> bool:
+        return True
 
     def idle_keys(self) -> Collection[str]:
         return ("features", "train")

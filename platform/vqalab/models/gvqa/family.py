@@ -38,6 +38,8 @@ class GvqaSizes(Settings):
 
 
 class Gvqa(Family):
+    answers_freely = False
+
     question: Literal["main", "full"] = "main"
     """What the VCC reads: Q_main or the whole question."""
     concept_extractor: Literal["rules", "lstm"] = "rules"
@@ -62,6 +64,9 @@ class Gvqa(Family):
     def trained_stages(self) -> tuple[str, ...]:
         acp = ("acp",) if self.cluster_predictor == "acp" else ()
         return ("classifier", "vcc", *acp, *(("ap", "vv") if self.vcc_loss else ()))
+
+    def assumes_english(self) -> bool:
+        return True
 
     def idle_keys(self) -> Collection[str]:
         return () if self.vcc_loss else ("model.sigmoid_start", "model.negatives")

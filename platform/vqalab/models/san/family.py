@@ -29,6 +29,9 @@ class San(ClassifierFamily):
 
         return SanNetwork(self.question, self.sizes, shape)
 
+    def assumes_english(self) -> bool:
+        return self.question == "main" or super().assumes_english()
+
     def _in_key(self, call: Call, setup: Setup) -> Call:
         """While every later setting has its old value, SAN's keys name just its first two."""
         function, arguments = super()._in_key(call, setup)

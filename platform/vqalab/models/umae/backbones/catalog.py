@@ -103,7 +103,7 @@ class BackboneSource(Keyed):
             if format not in seen[1]:
                 return None
             return f"{name} was trained on {seen[0]}, from which these test questions come"
-        if format in ("table", "shapes"):
+        if format in ("table", "hub", "llava", "shapes"):
             return None
         return f"{name} may have been trained on these public questions; check its card"
 

@@ -1,0 +1,119 @@
+"""From an image file's bytes to pixels, for checking, training and serving alike."""
+
+import io
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from vqalab.errors import InputError
+from vqalab.store.keys import digest
+
+MAX_PIXELS = 80_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF")
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_UPRIGHT_BY_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+# Pillow warns of each odd tag, and none of them matters here.
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+
+
+def decode_image(content: bytes, name: object, *, as_thumbnail: bool = False) -> Image.Image:
+    """An upright RGB image, whose transparent parts are white.
+
+    With `as_thumbnail`, a JPEG is read whole but decoded at an eighth of its size, which is faster.
+    """
+    with _naming(name):
+        try:
+            image = _loaded(content, as_thumbnail)
+        except (OSError, ValueError, SyntaxError):
+            image = _loaded(_without_metadata(content), as_thumbnail)
+        turn = _turn_upright(image)
+        if _is_deep_grey(image):
+            image = _stretched(image)
+        elif image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        image = image.convert("RGB")
+        return image if turn is None else image.transpose(turn)
+
+
+def image_id(content: bytes, name: object) -> str:
+    """Equal for files that give the same pixels. Only the header is decoded, and checked."""
+    with _naming(name):
+        try:
+            image = _opened(content)
+        except (OSError, ValueError, SyntaxError):
+            image = _opened(_without_metadata(content))
+    # Workspaces hold features of deep images that were not stretched, under the plain hash.
+    return digest(content + b"stretched" if _is_deep_grey(image) else content)
+
+
+def _opened(content: bytes) -> Image.Image:
+    image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"more than {MAX_PIXELS:,} pixels")
+    return image
+
+
+def _loaded(content: bytes, as_thumbnail: bool) -> Image.Image:
+    image = _opened(content)
+    if as_thumbnail:
+        image.draft("L", (1, 1))
+    image.load()
+    return image
+
+
+def _without_metadata(content: bytes) -> bytes:
+    """Pillow gives a PNG up for a bad comment or colour profile."""
+    if not content.startswith(_PNG_SIGNATURE):
+        return content
+    kept, start = [_PNG_SIGNATURE], len(_PNG_SIGNATURE)
+    while start + 8 <= len(content):
+        length, kind = struct.unpack_from(">I4s", content, start)
+        end = start + 12 + length
+        if kind in _PNG_PIXEL_CHUNKS:
+            kept.append(content[start:end])
+        start = end
+    return b"".join(kept)
+
+
+def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+    with suppress(Exception):  # damaged EXIF data raises many kinds, and the picture is sound
+        return _UPRIGHT_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _is_deep_grey(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _stretched(image: Image.Image) -> Image.Image:
+    """From its darkest value to its lightest, since the storage type says nothing of the range."""
+    values = np.asarray(image, np.float64)
+    finite = values[np.isfinite(values)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+    scaled = (np.nan_to_num(values, nan=low, posinf=high, neginf=low) - low) / ((high - low) or 1)
+    return Image.fromarray((255 * scaled).round().astype(np.uint8))
+
+
+@contextmanager
+def _naming(name: object) -> Iterator[None]:
+    try:
+        yield
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{name}: not a readable {', '.join(_FORMATS)} image") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+        raise InputError(f"{name}: cannot be decoded: {error}") from None

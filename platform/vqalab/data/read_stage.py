@@ -1,0 +1,46 @@
+"""The stage that turns a dataset's files into the table of questions."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+from vqalab.data.formats.layouts import LAYOUTS
+from vqalab.data.source import Source, read_questions
+from vqalab.data.tables.embedded import Packer
+from vqalab.data.tables.options import TableOptions
+from vqalab.data.tables.rows import Reading
+from vqalab.errors import InputError
+from vqalab.store.files import HashedFile, hashed
+from vqalab.store.job import Run
+from vqalab.store.stage import Stage
+from vqalab.store.workspace import Workspace
+
+_VERSION = 2
+HashedFiles = Mapping[str, Mapping[str, HashedFile]]
+
+
+def reading_stage(source: Source, workspace: Workspace, *, whole: bool) -> Stage:
+    """Unless `whole`, an official layout needs only the split that is tested on."""
+    needed = LAYOUTS[source.format].needed_to_train if source.format in LAYOUTS else ()
+    source.require(*(needed if whole else needed[-1:]))
+    files = {
+        split: {role: hashed(file, workspace) for role, file in own.items()}
+        for split, own in source.files.items()
+        if whole or not needed or split == needed[-1]
+    }
+    return stage_for(source.format, files, source.options, _VERSION)
+
+
+def stage_for(format: str, files: HashedFiles, options: TableOptions, version: int) -> Stage:
+    return Stage("read", read_files, {"format": format, "files": files, **options.given}, version)
+
+
+def read_files(run: Run, format: str, files: HashedFiles, **options: Any) -> dict[str, Any]:
+    """Images that the files hold in themselves are saved beside the table."""
+    plain = {split: {role: f.file for role, f in own.items()} for split, own in files.items()}
+    with closing(Packer(run.output.folder)) as packer:
+        reading = Reading(TableOptions.model_construct(**options), store_image=packer.store)
+        questions = read_questions(format, plain, reading)
+    InputError.raise_for(reading.problems)
+    run.output.save_table("questions", questions)
+    return {"notes": reading.notes}

@@ -1,0 +1,267 @@
+"""Questions from tables. What is guessed is guessed once for all rows, and noted."""
+
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from string import ascii_uppercase
+from typing import Any
+
+from vqalab.data.schema import Question
+from vqalab.data.tables import answers as notations
+from vqalab.data.tables.answers import Answers
+from vqalab.data.tables.cells import Cell, as_id, as_text, as_texts
+from vqalab.data.tables.columns import NOTATIONS, SPELLINGS, Columns
+from vqalab.data.tables.embedded import is_embedded
+from vqalab.data.tables.files import Files
+from vqalab.data.tables.formats import TableFormat
+from vqalab.data.tables.options import SPLITS
+from vqalab.data.tables.rows import IMAGE_COUNT, Reading, Row, RowReader
+from vqalab.data.tables.splits import our_names, split_in, usual_name
+from vqalab.errors import InputError, named, nearest_hint, shortened
+
+_NOTATION_NAMES = {
+    "answer_letter": "letter",
+    "answer_index": "place, counted from 0",
+    "answer_number": "place, counted from 1",
+}
+_LETTERS = list(ascii_uppercase[:10])
+
+
+def read_tables(format: TableFormat, files: Files, reading: Reading) -> list[Iterator[Question]]:
+    """The questions of each split's files. Ids need differ only within those."""
+    first_pass = RowReader(format, reading)
+    rows = list(first_pass.rows(files))
+    if not rows:
+        return []
+    tables = [str(file) for own in files.values() for file in own.values()]
+    source = tables[0] if len(tables) == 1 else f"{tables[0]} and {len(tables) - 1} more"
+    _require_wanted(rows, first_pass, reading, source)
+    is_test = all(
+        (split or split_in(name)) == "test" for split, own in files.items() for name in own
+    )
+    table = _Table(rows, first_pass, reading, source, may_lack_answers=is_test)
+    return [table.questions(split) for split in files]
+
+
+def _require_wanted(rows: Sequence[Row], first: RowReader, reading: Reading, source: str) -> None:
+    for column, values in reading.options.where.items():
+        if column != IMAGE_COUNT and not first.seen[column]:
+            raise InputError(f"{source}: `where` names '{column}', and no such column has values")
+        if not any(row.is_wanted for row in rows):
+            found = "; ".join(f"{name} has {named([*own])}" for name, own in first.seen.items())
+            raise InputError(f"{source}: no row is left where {column} is {named(values)}; {found}")
+
+
+class _Table:
+    def __init__(
+        self,
+        rows: list[Row],
+        first: RowReader,
+        reading: Reading,
+        source: str,
+        *,
+        may_lack_answers: bool,
+    ) -> None:
+        self._reading, self._source = reading, source
+        needed = {"id", "answer", "choices", "split"} if reading.for_scoring else SPELLINGS
+        self._columns = Columns.find(first.filled, first.given, needed, source)
+        self._roles = reading.columns = self._columns.by_role
+        has_answers = bool(self._roles.keys() & {"answer", *NOTATIONS})
+        self._default_split = "" if has_answers else "test"
+        self._require_columns(first.filled, lacks_answers=not has_answers and not may_lack_answers)
+        self._note_columns(first)
+        self._rows = []
+        for row in rows:
+            if row.is_wanted and first.accepts(IMAGE_COUNT, len(self._images(row))):
+                self._rows.append(row)
+            else:
+                reading.left_out.add(self._id(row, lenient=True))
+        self._splits = self._split_names()
+        self._implied_choices: Sequence[str] = []
+        self._notation = self._find_notation()
+        self._implied_choices = self._find_implied_choices()
+        # VLMEvalKit stores a repeated image once, and gives that row's index in the others.
+        self._embedded_by_id = {
+            self._id(row, lenient=True): images[0]
+            for row in self._rows
+            if (images := self._images(row)) and is_embedded(images[0])
+        }
+
+    def questions(self, file_split: str) -> Iterator[Question]:
+        for row in (row for row in self._rows if row.file_split == file_split):
+            try:
+                if (split := self._split(row)) is not None:
+                    yield self._question(row, split)
+            except ValueError as error:
+                self._reading.problems.append(f"{row.record}: {error}")
+
+    def _question(self, row: Row, split: str) -> Question:
+        id, images, choices = self._id(row), self._images(row), self._choices(row)
+        answers, correct = self._resolved(row, choices)
+        if len(images) != 1 and not self._reading.for_scoring:
+            count = f"{len(images)} images, and a model takes one" if images else "no image"
+            raise ValueError(
+                f"question {shortened(id)} has {count}; `where: {{{IMAGE_COUNT}: 1}}` leaves such "
+                "rows out"
+            )
+        if answers.was_split:
+            self._note(
+                "A bar in an answer separates several; `answer_text` in `columns` would keep it."
+            )
+        return Question(
+            record=row.record,
+            id=id,
+            # In the statistics, a question without an image stands alone.
+            image=self._embedded_by_id.get(images[0], images[0]) if images else f"none for {id}",
+            question=self._text(row, "question")
+            or ("unknown" if self._reading.for_scoring else ""),
+            answers=answers.texts,
+            weights=answers.weights,
+            question_type=self._text(row, "question_type").lower(),
+            split=split,
+            choices=choices,
+            correct_choice=correct,
+            explanations=self._explanations(row),
+            slices=[self._slice(row, column) for column in self._reading.options.slices],
+        )
+
+    def _require_columns(self, filled: set[str], *, lacks_answers: bool) -> None:
+        needed = [] if self._reading.for_scoring else ["image", "question"]
+        lacking = [role for role in needed if role not in self._roles]
+        for role in [*lacking, "answer"] if lacks_answers else lacking:
+            raise InputError(
+                f"{self._source}: no column holds the {role}; name it with `columns: "
+                f"{{{role}: …}}` "
+                f"or --columns {role}=…, and {nearest_hint(role, filled)}"
+            )
+        for column in set(self._reading.options.slices) - filled - {IMAGE_COUNT}:
+            hint = nearest_hint(column, filled)
+            raise InputError(f"{self._source}: no column '{column}' to slice by; {hint}")
+
+    def _note_columns(self, first: RowReader) -> None:
+        if guesses := self._columns.guesses(first.given):
+            self._note(f"Read {', '.join(guesses)}.")
+        options = self._reading.options
+        unread = first.filled - self._columns.read - {"", *options.where, *options.slices}
+        lacking = SPELLINGS.keys() - self._roles.keys()
+        self._reading.ignored_columns = [
+            name + "".join(f" (not {near})" for near in get_close_matches(name, lacking, 1, 0.85))
+            for name in sorted(map(shortened, unread))
+        ]
+
+    def _note(self, note: str) -> None:
+        if note not in self._reading.notes:
+            self._reading.notes.append(note)
+
+    def _value(self, row: Row, role: str) -> Any:
+        return row.values.get(self._roles.get(role, ""))
+
+    def _text(self, row: Row, role: str) -> str:
+        return as_text(self._value(row, role), self._roles.get(role, role))
+
+    def _id(self, row: Row, *, lenient: bool = False) -> str:
+        if "id" not in self._roles:
+            return str(row.number)
+        try:
+            return as_id(self._value(row, "id"), self._roles["id"])
+        except ValueError:
+            if lenient:
+                return ""
+            raise
+
+    def _images(self, row: Row) -> list[str]:
+        columns = (self._roles.get("image", ""), *self._columns.further_images)
+        return [name for column in columns for name in row.images.get(column, ())]
+
+    def _choices(self, row: Row) -> Sequence[str]:
+        lettered = [row.values.get(column) for column in self._columns.letters]
+        value = lettered or self._value(row, "choices")
+        return (
+            notations.read_choices(value, self._roles.get("choices", "choices"))
+            or self._implied_choices
+        )
+
+    def _explanations(self, row: Row) -> list[str]:
+        value, column = self._value(row, "explanations"), self._roles.get("explanations", "")
+        is_one = (
+            isinstance(value, str) and not column.endswith("s") and value[:2] not in ("['", '["')
+        )
+        return [text for text in as_texts([value] if is_one else value, column) if text]
+
+    def _slice(self, row: Row, column: str) -> str:
+        value = len(self._images(row)) if column == IMAGE_COUNT else row.values.get(column)
+        if isinstance(value, Cell):
+            return as_id(value, column)
+        return ", ".join(as_texts(value if isinstance(value, list) else [value], column))
+
+    def _split_names(self) -> dict[str, str]:
+        """What each value of the split column means, where the files' names do not tell."""
+        unnamed = (self._value(row, "split") for row in self._rows if not row.file_split)
+        found = {str(value).strip() for value in unnamed if value is not None}
+        chosen = self._reading.options.splits
+        if chosen and not found and not any(row.file_split for row in self._rows):
+            raise InputError(f"{self._source} has no splits for `splits` to choose among")
+        return our_names(found, chosen, self._source) if found else {}
+
+    def _split(self, row: Row) -> str | None:
+        """None for a row of a split that is not read."""
+        if row.file_split or "split" not in self._roles:
+            return row.file_split or self._default_split
+        written = self._text(row, "split")
+        if self._reading.options.splits:
+            return self._splits.get(written)
+        if not usual_name(written) and not self._reading.for_scoring:
+            hint = f"{nearest_hint(written, SPLITS)} (`splits` takes other names)"
+            raise ValueError(f"unknown split '{shortened(written)}'; {hint}")
+        return self._splits.get(written, written)
+
+    def _answers(self, row: Row) -> Answers:
+        if "answer_text" in self._roles:
+            return Answers([text] if (text := self._text(row, "answer_text")) else [])
+        return notations.read_answers(self._value(row, "answer"), self._roles.get("answer", ""))
+
+    def _resolved(self, row: Row, choices: Sequence[str]) -> tuple[Answers, int]:
+        """The answers as texts, and the right choice's place, where the row tells it."""
+        answers, position = self._answers(row), notations.POSITION_BY_NOTATION[self._notation]
+        is_apart = self._notation in self._roles and self._notation != "answer_text"
+        marks = [as_id(self._value(row, self._notation), "answer")] if is_apart else answers.texts
+        if len(marks) != 1 or not marks[0]:
+            return answers, -1
+        if not choices:  # an open question among choice questions
+            return answers if answers.texts else Answers(marks), -1
+        if (correct := position(marks[0], choices)) < 0:
+            if self._notation == "answer_text":
+                return answers, -1
+            raise ValueError(f"'{shortened(marks[0])}' is not one of its {len(choices)} choices")
+        keeps_texts = answers.texts and (is_apart or self._notation == "answer_text")
+        return answers if keeps_texts else Answers([choices[correct]]), correct
+
+    def _find_notation(self) -> str:
+        stated = [name for name in NOTATIONS[::-1] if name in self._roles]
+        pairs = [] if stated else list(self._lone_answers())
+        pairs = [(answer, choices) for answer, choices in pairs if choices]
+        column = self._roles.get("answer", "")
+        notation = stated[0] if stated else notations.guess_notation(pairs, column, self._source)
+        if pairs and notation in _NOTATION_NAMES:
+            self._note(f"Read '{column}' as the right choice's {_NOTATION_NAMES[notation]}.")
+        return notation
+
+    def _find_implied_choices(self) -> list[str]:
+        """A log of a choice task may hold the right letters, and not the choices."""
+        if not self._reading.for_scoring or "choices" in self._roles or self._columns.letters:
+            return []
+        letters = [answer for answer, _ in self._lone_answers() if answer in _LETTERS]
+        if len(letters) < len(self._rows):
+            return []
+        self._note("Every answer is a letter, so replies are read as choices.")
+        return _LETTERS
+
+    def _lone_answers(self) -> Iterator[tuple[str, Sequence[str]]]:
+        """Of the rows that have exactly one, with their choices."""
+        has_choices = "choices" in self._roles or self._columns.letters
+        for row in self._rows if has_choices or self._reading.for_scoring else ():
+            try:
+                texts, choices = self._answers(row).texts, self._choices(row)
+            except ValueError:  # reported when its question is made
+                continue
+            if len(texts) == 1:
+                yield texts[0], choices

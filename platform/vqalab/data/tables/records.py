@@ -1,0 +1,253 @@
+"""Records from a CSV, JSON, Parquet or Arrow file or a spreadsheet, as people save them."""
+
+import csv
+import io
+import json
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vqalab.data.tables.cells import Cell, CsvCell, column_name, is_blank
+from vqalab.errors import InputError, shortened
+from vqalab.store.files import File, require_bounded
+
+Record = tuple[str, dict[str, Any]]
+"""A record's place, such as `line 3`, and its values by column."""
+
+Required = Sequence[Sequence[str]]
+"""The columns that mark a table's header row, each by all of its accepted names."""
+
+_DELIMITED, _SHEETS = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm", ".xls", ".ods")
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", *_SHEETS)
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN_ROWS, _HEADER_WITHIN_CHARACTERS = 50, 2**17
+_BATCH_ROWS, _BUFFER_BYTES = 64, 2**20  # a row may hold a photo
+
+csv.field_size_limit(2**27)  # a cell may hold a photo in base64
+_name = lru_cache(maxsize=4096)(column_name)
+
+
+def read_records(file: File, required: Required, problems: list[str]) -> Iterator[Record]:
+    """Column names come in lower case. The header is the first row with all `required` ones."""
+    suffix = Path(file.name).suffix.lower()
+    if is_delimited(file):
+        records = _delimited(file, required, problems)
+    elif suffix in _SHEETS:
+        records = _sheet(file, required)
+    elif suffix in _READERS:
+        records = _READERS[suffix](file)
+    else:
+        raise InputError(f"{file}: a table's name ends in {', '.join(SUFFIXES)}; save it as one")
+    for place, values in records:
+        if not isinstance(values, dict):
+            raise InputError(f"{file}, {place}: expected an object with {_named(required)}")
+        if not all(map(is_blank, values.values())):
+            yield place, {_name(name): value for name, value in values.items()}
+
+
+def is_delimited(file: File) -> bool:
+    return file.name.lower().endswith(_DELIMITED)
+
+
+def _delimited(file: File, required: Required, problems: list[str]) -> Iterator[Record]:
+    with file.open_text() as stream:
+        opening = stream.read(_HEADER_WITHIN_CHARACTERS)
+    for separator in _SEPARATORS:
+        rows = _csv_reader(io.StringIO(opening, newline=""), separator)
+        if (header_row := _header_row(rows, required)) is not None:
+            break
+    else:
+        first_line = opening.strip().partition("\n")[0].strip()
+        raise _no_header(file, required, f"the file begins {shortened(first_line)!r}")
+    with file.open_text() as stream:
+        reader, line = _csv_reader(stream, separator, strict=True), 1
+        try:
+            header = _header(
+                next(islice(reader, header_row, None)), f"{file}, line {reader.line_num}"
+            )
+            line = reader.line_num + 1
+            for row in reader:
+                cells = [CsvCell(cell.strip()) for cell in row]
+                if any(cells[len(header) :]):
+                    problems.append(
+                        f"{file}, line {line}: {len(cells)} values under {len(header)} columns; "
+                        f"put quotes around any value that holds {separator!r}"
+                    )
+                elif not _repeats(header, cells):
+                    yield f"line {line}", dict(zip(header, cells, strict=False))
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"{file}, line {line}: {error}; check its quotes") from None
+
+
+def _csv_reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _sheet(file: File, required: Required) -> Iterator[Record]:
+    """Of the one sheet that has the header."""
+    sheets = _sheets(file)
+    starts = {name: _header_row(rows, required) for name, rows in sheets.items()}
+    tables = [(name, start) for name, start in starts.items() if start is not None]
+    if not tables:
+        filled = (row for rows in sheets.values() for row in rows if any(row))
+        first_row = ", ".join(map(str, next(filled, [])))
+        raise _no_header(file, required, f"its first row is {shortened(first_row)!r}")
+    if len(tables) > 1:
+        raise InputError(
+            f"{file}: the sheets '{tables[0][0]}' and '{tables[1][0]}' are both tables; save each "
+            "as a file of its own"
+        )
+    name, start = tables[0]
+    header = _header(sheets[name][start], f"{file}, row {start + 1}")
+    for number, row in enumerate(sheets[name][start + 1 :], start + 2):
+        cells = [Cell(cell.strip()) if isinstance(cell, str) else cell for cell in row]
+        if not _repeats(header, cells):
+            yield f"row {number}", dict(zip(header, cells, strict=False))
+
+
+def _sheets(file: File) -> dict[str, list[list[Any]]]:
+    import python_calamine
+
+    content = io.BytesIO(file.read_bytes())
+    try:
+        for entry in zipfile.ZipFile(content).infolist() if zipfile.is_zipfile(content) else ():
+            require_bounded(entry, file)
+        content.seek(0)
+        book = python_calamine.CalamineWorkbook.from_filelike(content)
+        sheets = {n: book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names}
+        return {name: sheet.to_python(skip_empty_area=False) for name, sheet in sheets.items()}
+    except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(f"{file}: not a readable spreadsheet ({shortened(str(error))})") from None
+
+
+def _header_row(rows: Iterable[Sequence[Any]], required: Required) -> int | None:
+    for number, row in enumerate(islice(rows, _HEADER_WITHIN_ROWS)):
+        names = {column_name(str(cell)) for cell in row} - {""}
+        # A title such as "Answers" stands alone in its row.
+        if len(names) > 1 and all(names.intersection(column) for column in required):
+            return number
+    return None
+
+
+def _header(row: Sequence[Any], place: str) -> list[str]:
+    header = [column_name(str(cell)) for cell in row]
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise InputError(f"{place}: two columns are named '{shortened(twice[0])}'")
+    return header
+
+
+def _repeats(header: Sequence[str], cells: Sequence[Any]) -> bool:
+    """Joined files hold their header again."""
+    pairs = zip(header, cells, strict=False)
+    return all(column_name(shortened(str(cell))) == shortened(name) for name, cell in pairs)
+
+
+def _no_header(file: File, required: Required, found: str) -> InputError:
+    return InputError(
+        f"{file}: no header row with the columns {_named(required)}; {found}. Other names can be "
+        "given with `columns`"
+    )
+
+
+def _named(required: Required) -> str:
+    return " and ".join(" or ".join(column[:2]) for column in required)
+
+
+def _parsed(text: str, file: File, first_line: int = 1, **options: Any) -> Any:
+    try:
+        return json.loads(text, **options)
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        hint = "; with a record on each line, name it .jsonl" * (error.msg == "Extra data")
+        raise InputError(f"{file}, line {line}: not valid JSON: {error.msg}{hint}") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{file}, line {first_line}: a value is too deep or long") from None
+
+
+def _json_lines(file: File) -> Iterator[Record]:
+    with file.open_text() as stream:
+        for number, line in enumerate(stream, 1):
+            if line.strip():
+                yield f"line {number}", _parsed(line.strip(), file, number)
+
+
+class _Pairs(dict[str, Any]):
+    """A JSON object that remembers a repeated key, which `json` would drop in silence."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs if len(pairs) > len(self) else self.items()
+
+
+def _json(file: File) -> Iterator[Record]:
+    """A list of records, an object that wraps one, or an object from ids to records or texts."""
+    content = _parsed(file.read_text(), file, object_pairs_hook=_Pairs)
+    if isinstance(content, _Pairs):
+        lists = [
+            v for v in content.values() if isinstance(v, list) and v and isinstance(v[0], dict)
+        ]
+        if len(lists) != 1:
+            return ((f"id {shortened(id)}", _keyed(id, value)) for id, value in content.pairs)
+        content = lists[0]
+    if not isinstance(content, list):
+        raise InputError(f"{file}: expected a list of records")
+    return ((f"record {number}", values) for number, values in enumerate(content, 1))
+
+
+def _keyed(id: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, list) and len(value) == 1:  # as pycocoevalcap takes its candidates
+        (value,) = value
+    return (value if isinstance(value, dict) else {"text": value}) | {"id": id}
+
+
+def _parquet(file: File) -> Iterator[Record]:
+    def batches(stream: Any) -> Iterator[pa.RecordBatch]:
+        # Unbuffered, a whole row group would be read at once, and one may hold gigabytes.
+        parquet = pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        return parquet.iter_batches(_BATCH_ROWS, use_threads=False)
+
+    return _arrow_rows(file, batches)
+
+
+def _arrow_rows(file: File, batches: Callable[[Any], Iterable[pa.RecordBatch]]) -> Iterator[Record]:
+    try:
+        with file.open() as stream:
+            rows = (row for batch in batches(stream) for row in _labelled_rows(batch))
+            yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
+    except pa.ArrowException as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def _labelled_rows(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
+    """`datasets` stores a class as its number, or −1 for none, and the names in the schema."""
+    classes = _class_names((batch.schema.metadata or {}).get(b"huggingface", b"{}"))
+    for row in batch.to_pylist():
+        yield row | {
+            column: names.get(row[column]) for column, names in classes.items() if column in row
+        }
+
+
+@lru_cache(maxsize=1)
+def _class_names(metadata: bytes) -> dict[str, dict[int, str]]:
+    features = json.loads(metadata).get("info", {}).get("features", {})
+    return {
+        column: dict(enumerate(feature["names"]))
+        for column, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
+
+
+_READERS: dict[str, Callable[[File], Iterator[Record]]] = {
+    ".json": _json,
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".parquet": _parquet,
+    ".arrow": lambda file: _arrow_rows(file, pa.ipc.open_stream),
+}

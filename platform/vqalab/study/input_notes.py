@@ -1,0 +1,48 @@
+"""What was guessed about a study's data, and whether its models can read that language."""
+
+from collections.abc import Iterator
+
+from vqalab.data.parts import Part
+from vqalab.data.text import seems_english
+from vqalab.errors import named
+from vqalab.study.cells import Cell
+from vqalab.study.data import Member
+from vqalab.study.plan import Plan
+
+_QUESTIONS_READ = 1000
+_MOST_FOREIGN = 0.3
+
+
+def input_notes(plan: Plan) -> list[str]:
+    cells = [slot.cell for slot in plan.slots if slot.cell]
+    cells += [cell for search in plan.searches for cell in search.waiting_for]
+    by_member: dict[Member, list[Cell]] = {}
+    for cell in cells:
+        for member in cell.data.members:
+            by_member.setdefault(member, []).append(cell)
+    return list(dict.fromkeys(note for pair in by_member.items() for note in _notes(*pair)))
+
+
+def _notes(member: Member, cells: list[Cell]) -> Iterator[str]:
+    settings = member.settings
+    yield from (f"{settings.label}: {note}" for note in member.notes)
+    if not settings.is_table or (share := _foreign_share(member.split.test)) <= _MOST_FOREIGN:
+        return
+    models = (model for cell in cells for model in cell.models)
+    assuming = [
+        *dict.fromkeys(m.row.variant_label for m in models if m.recipe.model.assumes_english())
+    ]
+    assuming += ["the changing-priors split"] if settings.has_changing_priors else []
+    consequence = (
+        f"English is assumed by {named(assuming)}" if assuming else "Question types assume English"
+    )
+    yield (
+        f"{share:.0%} of the test questions of {settings.label} do not seem to be English. "
+        f"{consequence}."
+    )
+
+
+def _foreign_share(part: Part) -> float:
+    questions = part.select("question").read()["question"]
+    sample = questions[:: len(questions) // _QUESTIONS_READ + 1].to_pylist()
+    return sum(not seems_english(question) for question in sample) / len(sample)
