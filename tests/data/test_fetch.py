@@ -111,3 +111,8 @@ def test_failures_name_their_cause(mirror, tmp_path, name, body, message):
     mirror.files["glove.6B.zip"] = body
     with pytest.raises((OSError, InputError), match=message):
         download.fetch(name, tmp_path, mirror.url)
+
+
+def test_a_failed_download_of_vqa_cp_names_the_way_around(mirror, tmp_path):
+    with pytest.raises(OSError, match=r"(?s)404.*reported down.*data split .* --format vqa-v2"):
+        download.fetch("vqa-cp-v2", tmp_path, mirror.url)

@@ -118,7 +118,10 @@ def test_an_ordinary_split_keeps_images_apart(tmp_path):
 def test_row_order_and_letter_case_change_nothing(lab):
     def facts():
         path = lab.folder / "data" / "questions.jsonl"
-        return read_dataset(lab.folder, format="table", path=path)[1]().artefact.facts
+        found = read_dataset(lab.folder, format="table", path=path)[1]().artefact.facts
+        for part in found["parts"].values():
+            part["columns"].pop("written_answers", None)
+        return found
 
     before = facts()
     lab.save_rows([row | {"answer": f"{row['answer'].title()}."} for row in reversed(lab.rows())])

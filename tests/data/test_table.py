@@ -1,6 +1,8 @@
+import datetime
 import json
 import zipfile
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -51,6 +53,8 @@ def read(tmp_path):
         ("t.csv", "My questions, 2026\n\n" + CLEAN.replace("\n2", "\n\n,,,\n2") + "\n\n"),
         ("t.csv", CLEAN.replace("\n", ",,\n")),
         ("t.csv", CLEAN.replace("\n3", "\nid,image,question,answer\n3")),
+        ("t.csv", CLEAN.replace("id,image,question,answer", "qid,img_name,query,Ground Truth")),
+        ("t.csv", CLEAN.replace("?,2", "?,2.0")),
         ("t.json", json.dumps(RECORDS)),
         ("t.json", json.dumps({"version": 1, "questions": RECORDS})),
         ("t.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
@@ -67,6 +71,28 @@ def test_parquet(read, tmp_path):
     ]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet")
     assert read("t.parquet") == EXPECTED
+
+
+def test_a_spreadsheet_with_a_title_and_another_sheet(read, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet()
+    for row in (["Question"], [], list(RECORDS[0]), *([*record.values()] for record in RECORDS)):
+        sheet.append(row)
+    book.save(tmp_path / "t.xlsx")
+    assert read("t.xlsx") == EXPECTED
+    sheet["D5"] = datetime.date(2026, 3, 4)
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match=r"row 5: 'answer' must be text .* a date"):
+        read("t.xlsx")
+
+
+@pytest.mark.parametrize("name", ["set.zip", "set.xlsx"])
+def test_a_zip_that_expands_too_far_is_refused(read, tmp_path, name):
+    with zipfile.ZipFile(tmp_path / name, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("t.csv", CLEAN + " " * 60_000_000)
+    with pytest.raises(InputError, match="expands to 60 MB"):
+        read(name)
 
 
 def test_a_zip_of_the_table_and_its_images(read, tmp_path):
@@ -91,9 +117,19 @@ def test_several_answers_in_one_cell(read, cell):
         ("t.csv", CLEAN.replace("Why?", "Why, then?"), "line 4: 5 values under 4 columns"),
         ("t.csv", CLEAN.replace("Why?", '"Why?'), "line 4: .*quotes"),
         ("t.csv", CLEAN.replace(",none", ","), "line 4: no answer"),
-        ("t.csv", CLEAN.replace("Why?", "?" * 5 + "a" * 2000), "line 4: .*longer than 2,000"),
-        ("t.csv", CLEAN.replace("question", "q"), "no header row with the columns image and q"),
-        ("t.csv", CLEAN.replace("answer", "label"), "answer or answers"),
+        ("t.csv", CLEAN.replace("Why?", "?" * 5 + "a" * 10_000), "line 4: .*longer than 10,000"),
+        ("t.csv", CLEAN.replace("question", "q"), "no header row with the columns question"),
+        ("t.csv", CLEAN.replace("answer", "verdict"), "no column holds the answer.*verdict"),
+        (
+            "t.csv",
+            CLEAN.replace("id,", "gold,").replace("answer", "gt"),
+            "is the answer in 'gt' or 'gold'",
+        ),
+        (
+            "t.csv",
+            CLEAN.replace("none", "x" * 20_000_000),
+            r"\A.{,100}line 4: .*longer than 50,000.{,20}\Z",
+        ),
         ("t.csv", CLEAN.encode("utf-16"), "not UTF-8"),
         (
             "t.csv",
@@ -106,7 +142,8 @@ def test_several_answers_in_one_cell(read, cell):
         ("t.jsonl", "[" * 100_000, "line 1: .*too deep"),
         ("t.json", "[1]", "record 1: expected an object"),
         ("t.parquet", CLEAN, "t.parquet: .*[Pp]arquet"),
-        ("t.xlsx", CLEAN, "save it as one"),
+        ("t.xlsx", CLEAN, "not a readable spreadsheet"),
+        ("t.doc", CLEAN, "save it as one"),
     ],
     ids=lambda value: str(value)[:30],
 )

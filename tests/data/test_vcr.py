@@ -10,7 +10,8 @@ import vqalab
 from tests.lab import UMAE_STUDY
 from vqalab.cli.main import app
 from vqalab.data.entities import entity_colour
-from vqalab.data.source import Source
+from vqalab.data.show import picture_of
+from vqalab.score_api import find_source
 
 BOXES = [[20 * n, 0, 20 * n + 18, 40, 0.9] for n in range(5)]
 
@@ -72,7 +73,7 @@ def test_names_match_their_highlights_and_give_no_answer_away(vcr):
     assert rows[0]["question"] == "Why are Alex and Riley here?"
     assert rows[0]["choices"][:2] == ["Sam's late.", "To fix car."]
     assert {tuple(row["entity_names"]) for row in rows} == {("Alex", "Sam", "Riley", "car")}
-    picture = Source.find("vcr", vcr).picture(rows[0], None)
+    picture = picture_of(find_source("vcr", vcr), rows[0], None)
     outlines = [picture.getpixel((box[0] + 1, 20)) for box in BOXES]
     assert outlines == [*map(entity_colour, rows[0]["entity_names"]), (0, 0, 0)]
     assert len(set(outlines)) == 5

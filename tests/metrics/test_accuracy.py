@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vqalab.metrics.accuracy import credit, credit_2017, direct_answer
+from vqalab.metrics.accuracy import EVALUATORS, credit, credit_2017, direct_answer
 from vqalab.metrics.normalization import normalize
 
 OBSERVED = {
@@ -61,3 +61,30 @@ def test_credit_equals_leaving_out_each_reference(references):
     rests = [references[:n] + references[n + 1 :] for n in range(len(references))]
     expected = sum(min(1, rest.count("cat") / 3) for rest in rests) / len(rests)
     assert credit("cat", references) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "prediction", "references", "expected"),
+    [
+        ("exact", "Red.", ["red", "red", "pink"], 1),
+        ("exact", "pink", ["red", "red", "pink"], 0),
+        ("exact", "two", ["2"], 0),
+        ("any", "Pink.", ["red", "red", "pink"], 1),
+        ("textvqa", "Coca-Cola.", ["coca cola"] * 10, 1),
+        ("textvqa", "joe 's", ["Joe's"] * 2 + ["x"] * 8, 0.6),
+        ("textvqa", "ab", ["a,b"] * 10, 1),
+        ("vizwiz", "Two.", ["2"] * 10, 1),
+        ("vizwiz", "two", ["two"] * 10, 0),
+        ("relaxed", "104.9", ["100"], 1),
+        ("relaxed", "106", ["100"], 0),
+        ("relaxed", "25%", ["0.25"], 1),
+        ("relaxed", "0.0", ["0"], 0),
+        ("relaxed", "Spain", ["spain"], 1),
+        ("anls", "Colt", ["bolt", "nut"], 0.75),
+        ("anls", "coat", ["bolt"], 0.5),
+        ("anls", "cart", ["bolt"], 0),
+        ("anls", " colt", ["bolt"], 0.8),
+    ],
+)
+def test_the_other_evaluators(evaluator, prediction, references, expected):
+    assert EVALUATORS[evaluator].official(prediction, references) == pytest.approx(expected)

@@ -59,12 +59,11 @@ def test_layouts_as_people_save_them(score, content):
 
 def test_normalisation_never_moves_accuracy_in_silence(score):
     """Pitfall 3."""
-    scores = score(ANSWERS | {"4": "Black."})
+    scores = score(ANSWERS | {"4": "the black"})
     assert (scores.metrics["accuracy"], scores.metrics["accuracy_normalized"]) == (75, 100)
     assert "Normalized" in repr(scores) and "Normalized" not in repr(score(ANSWERS))
-    assert (
-        score(ANSWERS | {"4": "Black."}, evaluator="vqa-2017").questions["credit"][3].as_py() == 1
-    )
+    earlier = score(ANSWERS | {"4": "the black"}, evaluator="vqa-2017")
+    assert earlier.questions["credit"][3].as_py() == 1
 
 
 def test_our_models_never_lose_a_point_to_case_or_a_full_stop(lab):

@@ -7,16 +7,19 @@ import json
 import os
 import shutil
 from pathlib import Path
+from typing import get_args
 
 import pyarrow as pa
 import pytest
 from PIL import Image
 
+from tests.data.test_shards import write_shards
 from tests.data.test_vcr import write_vcr
 from tests.lab import SAN, STUDY, UMAE_STUDY, Lab, write_regions
 from tests.models.test_baselines import MODELS, UPDN, variants
 from tests.store import fingerprints
 from tests.tiny_backbones import write_detector
+from vqalab.metrics.settings import EvaluatorName
 from vqalab.models.family import Family
 from vqalab.store.stage import Stage
 
@@ -162,12 +165,25 @@ def formats(lab):
     paths = dict.fromkeys(("vqa-v2", "vqa-cp-v2", "aokvqa", "vqa-x"), "official")
     paths |= {"okvqa": "official/okvqa, images: official", "vcr": "official/vcr"}
     paths |= {"table": "official/table.csv"}
+    write_shards(lab)
+    paths |= {"hub": "./shards, limit: 40, train_share: 0.5, slices: [answer]"}
+    turns = [
+        {"from": "human", "value": "<image>Which?\nA. Red.\nB. two"},
+        {"from": "gpt", "value": "A"},
+    ]
+    talks = [{"image": f"{n:012}.jpg", "conversations": turns} for n in range(30)]
+    (folder / "talks.json").write_text(json.dumps(talks))
+    paths |= {"llava": "official/talks.json"}
     lines = (
         f"  {name}: {{data: {{format: {name}, path: {path}}}}}" for name, path in paths.items()
     )
     head = f"model: {FIXED}\nscore: {{metrics: [], word_vectors: vectors.txt}}\nvariants:"
     mix = "a: {format: shapes, scenes: 20}, b: {format: aokvqa, path: official, use: test}"
-    return "\n".join([head, *lines, f"  zero-shot: {{data: {{{mix}}}}}"])
+    table = "data: {format: table, path: official/table.csv}"
+    judged = (
+        f"  by-{name}: {{{table}, score.evaluator: {name}}}" for name in get_args(EvaluatorName)
+    )
+    return "\n".join([head, *lines, *judged, f"  zero-shot: {{data: {{{mix}}}}}"])
 
 
 CASES = [classifiers, training_loop, regions, umae, explanation_scores, formats]

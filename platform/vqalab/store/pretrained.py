@@ -120,9 +120,17 @@ def read_tensors(file: Path) -> dict[str, Any]:
     return stored
 
 
+def hub_client() -> Any:
+    """`huggingface_hub` without its telemetry, which calls the hub even for a cached file."""
+    import huggingface_hub
+
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    return huggingface_hub
+
+
 def _snapshot(repository: str, revision: str) -> Path:
     """The hub's cache folder for a revision, named by its commit. Only a miss asks the hub."""
-    import huggingface_hub
+    huggingface_hub = hub_client()
 
     def fetch(*, cached: bool) -> Path:
         options: dict[str, Any] = {"revision": revision, "local_files_only": cached}

@@ -14,12 +14,14 @@ from vqalab.errors import InputError, shortened
 from vqalab.settings import cache_folder
 from vqalab.store.files import File
 from vqalab.store.keys import key_of
+from vqalab.store.pretrained import hub_client
 
 _CARD, _COMMIT = "README.md", ".commit"
 
 
 def find_hub_files(path: Path | str, options: TableOptions) -> tuple[Path, Files]:
     """Of a folder, or of `owner/name[@revision]`: the folder that holds them, and the tables."""
+    hub_client()  # which `datasets` uses too
     if isinstance(path, Path):
         folder, names = path, _data_files(path, options, path)
     else:
@@ -86,11 +88,9 @@ def _listing(repository: str, revision: str) -> Path:
 
     The library then resolves it as a local folder, and so calls no counter or viewer of the hub.
     """
-    import huggingface_hub
-
     folder = cache_folder() / "hub-datasets" / key_of([repository, revision])
     if not (folder / _COMMIT).exists():
-        info = huggingface_hub.dataset_info(repository, revision=revision)
+        info = hub_client().dataset_info(repository, revision=revision)
         folder.mkdir(parents=True, exist_ok=True)
         for name in (sibling.rfilename for sibling in info.siblings or ()):
             if (file := (folder / name).resolve()).is_relative_to(folder):
@@ -110,10 +110,8 @@ def _downloaded(repository: str, commit: str, names: Mapping[str, Mapping[str, F
 
 def _download(repository: str, commit: str, name: str) -> Path:
     """A file that is cached under its commit needs no connection."""
-    import huggingface_hub
-
     return Path(
-        huggingface_hub.hf_hub_download(repository, name, repo_type="dataset", revision=commit)
+        hub_client().hf_hub_download(repository, name, repo_type="dataset", revision=commit)
     )
 
 

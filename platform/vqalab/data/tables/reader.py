@@ -217,7 +217,10 @@ class _Table:
     def _answers(self, row: Row) -> Answers:
         if "answer_text" in self._roles:
             return Answers([text] if (text := self._text(row, "answer_text")) else [])
-        return notations.read_answers(self._value(row, "answer"), self._roles.get("answer", ""))
+        column = self._roles.get("answer", "")
+        if column == "answers" and column not in row.values:  # some rows may have just one
+            column = "answer"
+        return notations.read_answers(row.values.get(column), column)
 
     def _resolved(self, row: Row, choices: Sequence[str]) -> tuple[Answers, int]:
         """The answers as texts, and the right choice's place, where the row tells it."""
