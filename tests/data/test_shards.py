@@ -48,7 +48,7 @@ def write_shards(lab, folder="shards/data"):
         "{format: table, path: shards}",
         "{format: table, path: 'shards/data/*.parquet'}",
         "{format: hub, path: ./shards}",
-        "{format: table, path: {train: shards/*/tr*, validation: shards/*/va*, test: shards/*/te*}}",
+        "{format: table, path: {train: shards/*/tr*, valid: shards/*/va*, test: shards/*/te*}}",
     ],
 )
 def test_shards_with_embedded_images_are_the_same_stages_as_a_table_and_a_folder(san, data):
@@ -92,7 +92,8 @@ def test_memory_does_not_grow_with_the_embedded_images(tmp_path):
         rows.append(
             {"image": (tmp_path / "one.bmp").read_bytes(), "question": "Why?", "answer": "no"}
         )
-    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet", write_batch_size=16)
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet", row_group_size=64)
+    vqalab.read("table", tmp_path / "t.parquet")  # whose imports would count
     tracemalloc.start()
     read_dataset(tmp_path, format="table", path=tmp_path / "t.parquet")
     _, peak = tracemalloc.get_traced_memory()

@@ -122,7 +122,7 @@ def read_tensors(file: Path) -> dict[str, Any]:
 
 def hub_client() -> Any:
     """`huggingface_hub` without its telemetry, which calls the hub even for a cached file."""
-    import huggingface_hub
+    import huggingface_hub.constants
 
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     return huggingface_hub
