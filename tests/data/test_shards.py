@@ -13,9 +13,13 @@ import pytest
 from PIL import Image
 
 import vqalab
-from tests.lab import SAN, accuracies, computed, read_dataset
+from tests.lab import SAN, accuracies, computed
 from vqalab import InputError, api
+from vqalab.data.read_stage import reading_stage
 from vqalab.data.tables import embedded
+from vqalab.score_api import find_source
+from vqalab.store.ledger import Ledger
+from vqalab.store.workspace import Workspace
 
 HUB_NAMES = {"train": "train", "val": "validation", "test": "test"}
 PRIOR = "model={family: prior}"
@@ -94,8 +98,12 @@ def test_memory_does_not_grow_with_the_embedded_images(tmp_path):
         )
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet", row_group_size=64)
     vqalab.read("table", tmp_path / "t.parquet")  # whose imports would count
+    ledger = Ledger(Workspace.open(tmp_path / "workspace"))
+    stage = reading_stage(
+        find_source("table", tmp_path / "t.parquet"), ledger.workspace, whole=True
+    )
     tracemalloc.start()
-    read_dataset(tmp_path, format="table", path=tmp_path / "t.parquet")
+    ledger.compute_here(stage)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < noise.nbytes / 2
