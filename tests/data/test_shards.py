@@ -206,11 +206,13 @@ def test_a_limit_samples_each_split_and_extracts_only_its_images(san):
 
 
 def test_shares_of_train_are_nested_and_share_validation_and_test(san):
-    plan = san.compute("grid={data.train_share: [1, 0.5, 0.25]}")
+    plan = san.compute(grid := "grid={data.train_share: [1, 0.5, 0.25]}")
     splits = [slot.cell.data.split for slot in plan.slots]
     whole, half, quarter = (
         {*split.train.select("image").read()["image"].to_pylist()} for split in splits
     )
     assert quarter < half < whole and (len(quarter), len(half)) == (10, 20)
     assert len({part.select("id").key for s in splits for part in (s.test, *s.validation)}) == 2
-    assert all(summary.differences for summary in api.Results.write(plan).summaries[1:])
+    results = api.report(san.study, set=[grid], workspace=san.workspace)
+    assert all(summary.differences for summary in results.summaries[1:])
+    assert "by the amount of training data" in results.report.read_text()

@@ -1,12 +1,18 @@
 """Plots of the table's estimates."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import cycle
+from statistics import fmean
 from typing import Any
 
 from vqalab.data.parts import CHANGED_VAL, VAL
 from vqalab.report.page.drawing import COLOURS, Plot, short
 from vqalab.report.statistics import ALPHA
 from vqalab.report.summary import RowSummary, in_blocks
+from vqalab.study.rows import spelled
+
+_TRAIN_SHARE = "data.train_share"
 
 
 def plots(summaries: Sequence[RowSummary]) -> Iterator[Plot]:
@@ -18,6 +24,8 @@ def plots(summaries: Sequence[RowSummary]) -> Iterator[Plot]:
             own for own in block if VAL in own.validation and own.data.has_changing_priors
         ]:
             yield _domains(shifted, where)
+        if sized := [own for own in block if _TRAIN_SHARE in own.row.point and own.test]:
+            yield _data_sizes(sized, where)
 
 
 def _effects(summaries: Sequence[RowSummary], where: str) -> Plot:
@@ -59,6 +67,29 @@ def _domains(summaries: Sequence[RowSummary], where: str) -> Plot:
                 axes.plot(values, rows, marker, color=colour, label=title, markeredgewidth=1.5)
         axes.set_xlabel("Accuracy")
         figure.legend(loc="outside upper center", ncols=3)
+    return plot
+
+
+def _data_sizes(summaries: Sequence[RowSummary], where: str) -> Plot:
+    plot = Plot(
+        "data-sizes", f"Test accuracy{where} by the amount of training data, with 95% intervals."
+    )
+    lines = defaultdict(list)
+    for summary in summaries:
+        others = {key: value for key, value in summary.row.point.items() if key != _TRAIN_SHARE}
+        size = fmean(cell.data.split.train.size for cell in summary.cells)
+        label = f"{summary.row.variant_label} {spelled(others)}".strip()
+        lines[label].append(
+            (size, summary.test["accuracy"].mean, summary.test["accuracy"].half_width or 0)
+        )
+    with plot.drawn(3) as figure:
+        axes = figure.subplots()
+        for label, points, colour in zip(
+            short(lines), lines.values(), cycle(COLOURS), strict=False
+        ):
+            axes.errorbar(*zip(*sorted(points), strict=True), fmt="o-", color=colour, label=label)
+        axes.set(xscale="log", xlabel="Training questions", ylabel="Accuracy")
+        axes.legend()
     return plot
 
 
