@@ -32,10 +32,10 @@ def shortened(value: str) -> str:
     return value if len(value) <= _SHOWN_CHARACTERS else f"{value[:_SHOWN_CHARACTERS]}…"
 
 
-def named(names: Sequence[str]) -> str:
+def named(names: Sequence[str], most: int = _SHOWN_NAMES) -> str:
     """The first few, and how many more there are."""
-    more = f" and {len(names) - _SHOWN_NAMES:,} more" if len(names) > _SHOWN_NAMES else ""
-    return f"{', '.join(map(shortened, names[:_SHOWN_NAMES]))}{more}"
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return f"{', '.join(map(shortened, names[:most]))}{more}"
 
 
 def nearest_hint(word: str, valid: Iterable[str]) -> str:

@@ -108,7 +108,7 @@ def test_bad_metadata_stops_no_sound_picture():
 def test_missing_images_can_be_skipped_but_not_in_the_test_split(lab):
     (lab.folder / "data/images/0000001.png").unlink()
     results = lab.results("data.missing_images=skip", "model={family: prior}")
-    assert "table: 8 questions are left out for lack of images/0000001.png." in results.notes
+    assert "8 questions are left out for lack of images/0000001.png." in results.notes
     assert any("312 train" in note for note in results.notes)
     (lab.folder / "data/images/0000059.png").unlink()
     with pytest.raises(InputError, match=r"0000059\.png: No such file"):

@@ -130,6 +130,7 @@ def test_a_row_with_several_images_is_refused_by_name(tmp_path):
         (["train/0.csv", "train/1.csv", "test/0.csv"], {"train": 2, "test": 1}),
         (["part-1.csv", "part-2.csv"], {"": 2}),
         (["train.csv", "train_old.csv"], "are not shards of one table"),
+        (["test_v1.csv", "test_v2.csv"], "are not shards of one table"),
         (["questions.csv", "labels.csv"], "are not shards of one table"),
     ],
 )
@@ -143,6 +144,34 @@ def test_which_files_of_a_folder_are_read(tmp_path, names, outcome):
     else:
         splits = vqalab.read("table", tmp_path)["split"].to_pylist()
         assert {split: splits.count(split) for split in splits} == outcome
+
+
+@pytest.mark.parametrize(
+    ("test", "options", "message"),
+    [
+        ("image,question,label,lang\na.png,Why?,no,en", {}, "split test has 'label' instead"),
+        ("image,question,answer\na.png,Why?,no", {"where": {"lang": "en"}}, "no row of split test"),
+        ("image,question,answer,split\na,Why?,no,train\nb,Why?,no,test", {}, "hold the splits"),
+    ],
+)
+def test_a_test_file_that_would_vanish_or_hold_train_is_refused(tmp_path, test, options, message):
+    (tmp_path / "train.csv").write_text("image,question,answer,lang\na.png,Why?,no,en")
+    (tmp_path / "test.csv").write_text(test)
+    with pytest.raises(InputError, match=message):
+        vqalab.read("table", tmp_path, **options)
+
+
+def test_splits_that_differ_by_a_digit_stay_apart(tmp_path):
+    (file := tmp_path / "t.csv").write_text(
+        "image,question,answer,split\na,Why?,no,test1\na,Why?,no,test2"
+    )
+    questions = vqalab.read(
+        "table", file, splits={"val": "test1", "test": "test2"}, slices="question_type"
+    )
+    assert questions.select(["split", "slices"]).to_pydict() == {
+        "split": ["val", "test"],
+        "slices": [["why"]] * 2,
+    }
 
 
 def test_splits_whose_ids_start_afresh_can_be_renamed_or_pooled(lab):
@@ -215,4 +244,7 @@ def test_shares_of_train_are_nested_and_share_validation_and_test(san):
     assert len({part.select("id").key for s in splits for part in (s.test, *s.validation)}) == 2
     results = api.report(san.study, set=[grid], workspace=san.workspace)
     assert all(summary.differences for summary in results.summaries[1:])
+    assert vqalab.export(san.study, "best", san.folder / "b", set=[grid], workspace=san.workspace)
+    sampled = san.plan(grid, "data.limit=40").slots
+    assert len({slot.cell.data.split.train.size for slot in sampled}) == 3
     assert "by the amount of training data" in results.report.read_text()

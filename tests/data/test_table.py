@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
+from pyarrow import feather
 
 from tests.lab import read_dataset
 from vqalab import InputError
@@ -57,6 +58,11 @@ def read(tmp_path):
         ("t.csv", CLEAN.replace("?,2", "?,2.0")),
         ("t.json", json.dumps(RECORDS)),
         ("t.json", json.dumps({"version": 1, "questions": RECORDS})),
+        ("t.json", json.dumps({k: dict(enumerate(r[k] for r in RECORDS)) for k in RECORDS[0]})),
+        (
+            "t.json",
+            json.dumps({"columns": [*RECORDS[0]], "data": [[*r.values()] for r in RECORDS]}),
+        ),
         ("t.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
     ],
 )
@@ -70,7 +76,13 @@ def test_parquet(read, tmp_path):
         for record, expected in zip(RECORDS, EXPECTED, strict=True)
     ]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet")
-    assert read("t.parquet") == EXPECTED
+    feather.write_feather(pa.Table.from_pylist(rows), tmp_path / "t.arrow")
+    assert read("t.parquet") == read("t.arrow") == EXPECTED
+    narrow = pa.table(
+        {"image": ["a.png"], "question": ["Why?"], "answer": pa.array([0.1], "float32")}
+    )
+    pq.write_table(narrow, tmp_path / "t.parquet")
+    assert read("t.parquet")[0][3] == ["0.1"]
 
 
 def test_a_spreadsheet_with_a_title_and_another_sheet(read, tmp_path):

@@ -55,7 +55,7 @@ def test_every_notation_gives_the_same_questions(tmp_path_factory, rights, mark,
 
 def test_numbers_that_may_count_from_0_or_1_need_to_be_told(tmp_path):
     rows = [{"choices": CHOICES[0], "label": 1}, {"choices": CHOICES[2], "label": 2}]
-    with pytest.raises(InputError, match=r"from 0 or from 1.*answer_index: label"):
+    with pytest.raises(InputError, match=r"from 0, or its place from 1.*answer_index: label"):
         read(tmp_path, rows)
     for role, answers in (("answer_index", ["elm", "pan"]), ("answer_number", ["oak", "jug"])):
         assert [row["answer"] for row in read(tmp_path, rows, columns={role: "label"})] == answers
@@ -117,3 +117,33 @@ def test_plan_says_which_models_assume_english(lab):
     lab.save_rows([row | {"question": "¿De qué color es?"} for row in lab.rows()])
     (note,) = vqalab.plan(lab.study, workspace=lab.workspace)["notes"]
     assert note.startswith("100% of") and note.endswith("English is assumed by gvqa.")
+
+
+def test_numbers_that_may_be_texts_or_places_need_to_be_told(tmp_path):
+    rows = [{"choices": ["2", "1", "0"], "answer": number} for number in range(3)]
+    with pytest.raises(InputError, match="the right choice's text, or its place from 0"):
+        read(tmp_path, rows)
+    told = read(tmp_path, rows, columns={"answer_text": "answer"})
+    assert [row["correct_choice"] for row in told] == [2, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"options": "A. oak B. elm C. fir", "answer": "C. fir"},
+        {"option1": "oak", "option2": "elm", "option3": "fir", "answer": 3},
+        {"choices": {"A": "oak", "C": "fir", "D": "ash"}, "answer": "C"},
+    ],
+)
+def test_further_ways_to_write_choices(tmp_path, row):
+    assert read(tmp_path, [row])[0]["answers"] == ["fir"]
+
+
+def test_choices_that_commas_may_separate_are_refused(tmp_path):
+    with pytest.raises(InputError, match="which is one choice"):
+        read(tmp_path, [{"options": "oak, elm", "answer": "A"}])
+
+
+def test_one_count_above_1_makes_all_weights_counts(tmp_path):
+    questions = read(tmp_path, [{"answers": {"a": 1, "b": 1}}, {"answers": {"a": 2}}])
+    assert [(q["answers"], q["weights"]) for q in questions] == [(["a", "b"], []), (["a", "a"], [])]

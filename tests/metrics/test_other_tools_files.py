@@ -190,3 +190,37 @@ def test_published_scores_from_the_command_line(real_data, monkeypatch, command,
     monkeypatch.chdir(real_data / "layouts")
     result = CliRunner().invoke(app, ["score", *command.split(), "--json"])
     assert json.loads(result.stdout)["metrics"]["accuracy"] == accuracy
+
+
+@pytest.mark.parametrize("other", ["response_ms", "generated_at", "ground_truth_response"])
+def test_a_column_about_the_output_is_not_the_output(score, other):
+    replies = [{"id": 1, "answer": "red", other: "red"}, {"id": 2, "answer": "red", other: "blue"}]
+    assert score([{"answer": "red"}, {"answer": "blue"}], replies).metrics["accuracy"] == 50
+
+
+def test_references_are_never_scored_against_themselves(write):
+    sheet = write("s.csv", "answer,target,gpt4o\nred,red,blue\nblue,blue,blue")
+    with pytest.raises(InputError, match="--column names the predictions"):
+        vqalab.score(sheet)
+    assert vqalab.score(sheet, column="gpt4o").metrics["accuracy"] == 50
+    lettered = write("s.csv", "A,B,gt,answer\nred,blue,A,blue")
+    assert (
+        vqalab.score(lettered, column="answer", columns={"answer_letter": "gt"}).metrics["accuracy"]
+        == 0
+    )
+
+
+def test_a_stray_reply_among_numbered_choices_costs_only_itself(score):
+    questions = [{"choices": TREES, "answer": tree} for tree in (*TREES, "oak")]
+    assert score(questions, ["0", "1", "2", "unsure"]).metrics["accuracy"] == 75
+    assert score(questions, ["a) oak", "B.Elm", "(C)elm", "A fir"]).metrics["accuracy"] == 75
+
+
+def test_ids_that_count_from_0_are_never_paired_with_their_neighbours(score):
+    replies = [{"id": n, "answer": "red"} for n in range(4)]
+    with pytest.raises(InputError, match="those of the questions minus one"):
+        score([{"answer": "red"}] * 4, replies, missing="skip", ignore_extra=True)
+
+
+def test_a_list_of_one_reply_in_a_cell_is_that_reply(write):
+    assert vqalab.score(write("s.csv", "answer,llava_pred\nCT,['CT']")).metrics["accuracy"] == 100

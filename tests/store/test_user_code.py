@@ -126,3 +126,14 @@ def test_two_modules_of_one_name_are_told_apart(project):
     write(project, "base/base.yaml", "model: {family: 'mine:Constant'}")
     project.add("extends: base/base.yaml\nvariants: {a: {}, b: {model.family: 'mine:Constant'}}")
     assert answers(project.results()) == ["red", "yes"]
+
+
+@pytest.mark.parametrize("package", ["space", "space.deep", "kit.deep"])
+def test_a_function_may_import_from_a_folder_without_an_init(project, package):
+    late = f"from {package} import wording; WORD = wording.WORD"
+    write(project, "mine.py", FAMILY.format(imports="", late=late))
+    write(project, "lib/kit/__init__.py", "")
+    project.add("model: {family: 'mine:Constant'}")
+    for word in ("yes", "red"):
+        write(project, f"lib/{package.replace('.', '/')}/wording.py", f"WORD = '{word}'")
+        assert answers(project.results()) == [word]

@@ -33,13 +33,17 @@ def chosen_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
     if any(slot.row.combine == "oracle" for slot in slots):
         raise InputError(f"{variant} is an oracle: it reads the right answers, so it cannot answer")
     slots = slots or [slot for slot in plan.slots if slot.row.combine != "oracle"]
-    if len({slot.row.recipe.data for slot in slots}) > 1:
-        raise InputError("these rows have different validation sets; name a variant with one")
     # Validation differs between splits, so their scores cannot be compared.
     split_seed = slots[0].split_seed if split_seed is None else split_seed
     slots = [own for own in slots if own.split_seed == split_seed and seed in (None, own.seed)]
     if not slots:
         raise InputError(f"{plan.study.name} has no run of {variant} with that seed or split seed")
+    choosing = (slot.cell.data.split.validation[0] for slot in slots if slot.cell)
+    if len({part.select("id", "image", "answers").key for part in choosing}) > 1:
+        raise InputError(
+            "these rows have different validation sets; name a variant with one, or fix the "
+            "grid's axis with --set"
+        )
     if waiting := [s for s in slots if not plan.is_finished(s) and not plan.failure_of(s)]:
         raise InputError(
             f"{len(waiting)} of the {len(slots)} runs to choose among are not in "

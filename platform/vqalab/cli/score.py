@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from vqalab.cli.data_options import FORMATS, PATHS, Columns, Config, Slices, Where, table_options
 from vqalab.cli.guard import AsJson, WordVectors, guarded
+from vqalab.errors import InputError
 
 
 def score(
@@ -23,7 +24,9 @@ def score(
         str | None,
         Option(help="What bare texts are: answer, choice, explanation, or both ('A because E')."),
     ] = None,
-    column: Annotated[str | None, Option(help="The one column that holds the predictions.")] = None,
+    column: Annotated[
+        list[str] | None, Option(help="The one column that holds the predictions.")
+    ] = None,
     id_column: Annotated[str | None, Option(help="The column that holds the ids.")] = None,
     columns: Columns = None,
     where: Where = None,
@@ -68,6 +71,8 @@ def score(
     from vqalab.report.formats import table_writer
 
     with guarded(as_json):
+        if column and len(column) > 1:
+            raise InputError("--column takes one column; score each in a call of its own")
         save = table_writer(per_question) if per_question else None
         scores = score_api.score(
             predictions,
@@ -75,7 +80,7 @@ def score(
             path,
             split,
             text=text,
-            column=column,
+            column=column[0] if column else None,
             id_column=id_column,
             **table_options(columns, where, slices, config),
             missing=missing,

@@ -18,7 +18,7 @@ from vqalab.data.slices import slices_of
 from vqalab.data.source import Source, read_questions
 from vqalab.data.tables.embedded import is_embedded, name_by_content
 from vqalab.data.text import words
-from vqalab.errors import InputError
+from vqalab.errors import InputError, named
 
 _SHOWN_COLUMNS = 40
 
@@ -45,7 +45,7 @@ def check_datasets(sources: Sequence[Source], images: Path | None) -> dict[str, 
         report["problems"] += [*reading.problems, *(source.gaps[s] for s in source.incomplete)]
         report["notes"] += reading.notes
         if ignored := reading.ignored_columns:
-            report["notes"].append(f"Ignored columns: {', '.join(ignored[:_SHOWN_COLUMNS])}.")
+            report["notes"].append(f"Ignored columns: {named(ignored, _SHOWN_COLUMNS)}.")
         checked = images is not None or not source.has_coco_ids
         digests = _image_digests(source, questions, images, report) if checked else {}
         report["quirks"] += _quirks(questions)
@@ -88,6 +88,8 @@ def _image_digests(
             f"Some images of {source.format} test, which is unlabelled, are absent."
         )
     found = ImageSet.check(questions, root, locate, None, problems)
+    if questions.num_rows and not found.digests:
+        report["notes"].append(f"No image was found in {root}; --images names their folder.")
     tagged = questions.filter(pc.greater(pc.list_value_length(questions["entities"]), 0))
     for row in tagged.select(["record", "image", "entities"]).to_pylist():
         if row["image"] in found.digests and (file := locate(row["image"])):

@@ -26,6 +26,7 @@ from vqalab.data.splits import (
     test_rows,
 )
 from vqalab.data.tables.embedded import is_embedded, packed_file
+from vqalab.data.tables.files import has_csv
 from vqalab.errors import InputError, named
 from vqalab.store.artefact import Artefact
 from vqalab.store.files import File, HashedFile
@@ -34,6 +35,7 @@ from vqalab.store.keys import added_later
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
 
+_ELSEWHERE = "`data.images` names the folder of the images."
 _SKIPPING = "`data.missing_images: skip` leaves out the questions whose image is missing."
 
 
@@ -160,8 +162,15 @@ class Dataset:
         images = ImageSet.check(questions, root, locate, ledger.workspace, problems, known)
         # With most of them missing, the folder is wrong.
         is_skippable = settings.missing_images == "error" and len(images.digests) > len(problems)
-        InputError.raise_for(problems, _SKIPPING if is_skippable else None)
+        InputError.raise_for(
+            problems, _SKIPPING if is_skippable else None if images.digests else _ELSEWHERE
+        )
         return cls(stage, images, with_unlabelled, notes)
+
+    @property
+    def is_csv(self) -> bool:
+        files = self.questions.arguments.get("files", {})
+        return has_csv({split: {r: f.file for r, f in own.items()} for split, own in files.items()})
 
     def _as_json(self) -> dict[str, Any]:
         return {

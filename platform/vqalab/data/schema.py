@@ -62,6 +62,8 @@ _TYPES = _LISTS | {
     "weights": pa.list_(pa.float64()),
 }
 SCHEMA = pa.schema((name, _TYPES.get(name, pa.string())) for name in Question._fields)
+DERIVED_COLUMNS = ("question_type", "answer_type")
+"""Any dataset can be sliced by these."""
 WRITTEN_ANSWERS = "written_answers"
 OPTIONAL_COLUMNS = ("weights", "slices", WRITTEN_ANSWERS)
 """A part has these only if they hold something, so that they are otherwise in no key."""

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from vqalab.data.schema import DERIVED_COLUMNS
 from vqalab.data.tables.files import places_of
 from vqalab.data.tables.formats import TABLE_FORMATS
 from vqalab.data.tables.options import SPLITS, FrozenDict, TableOptions
@@ -61,7 +62,7 @@ class Location(TableOptions):
             raise ValueError(f"format {self.format} needs a 'path'")
         if self.splits and isinstance(self.path, dict):
             raise ValueError("'splits' has no effect with a path for each split")
-        if not self.is_table and not {*self.slices} <= {"question_type", "answer_type"}:
+        if not self.is_table and not {*self.slices} <= {*DERIVED_COLUMNS}:
             raise ValueError(f"format {self.format} can be sliced by question_type and answer_type")
         return self
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from vqalab.data.formats.layouts import LAYOUTS, official_files
 from vqalab.data.locators import Locator, coco_locator, path_locator, searching_locator
-from vqalab.data.schema import question_table, with_column
+from vqalab.data.schema import DERIVED_COLUMNS, question_table, with_column
 from vqalab.data.settings import Location
 from vqalab.data.tables.embedded import is_embedded
 from vqalab.data.tables.files import Files, find_tables, places_of
@@ -143,9 +143,8 @@ def read_questions(format: str, files: Files, reading: Reading) -> pa.Table:
         read = LAYOUTS[format].questions
         pooled = (q for split, own in files.items() for q in read(split, own, problems))
         questions = question_table([pooled], problems, reading.notes)
-        if slices:
-            values = zip(*(questions[name].to_pylist() for name in slices), strict=True)
-            questions = with_column(questions, "slices", pa.array(values, pa.list_(pa.string())))
+    if derived := {*DERIVED_COLUMNS}.intersection(slices) - reading.filled:
+        questions = _with_derived_slices(questions, slices, derived)
     source = next(file for own in files.values() for file in own.values())
     if not questions.num_rows and not problems:
         raise InputError(f"{source}: no questions")
@@ -156,6 +155,15 @@ def read_questions(format: str, files: Files, reading: Reading) -> pa.Table:
         ):
             raise InputError(f"{source}: '{name}' has over {MAX_SLICE_VALUES} values to slice by")
     return questions
+
+
+def _with_derived_slices(questions: pa.Table, slices: Sequence[str], derived: set[str]) -> pa.Table:
+    columns = (
+        questions[name] if name in derived else pc.list_element(questions["slices"], number)
+        for number, name in enumerate(slices)
+    )
+    values = zip(*(column.to_pylist() for column in columns), strict=True)
+    return with_column(questions, "slices", pa.array(values, pa.list_(pa.string())))
 
 
 def _common_place(places: Sequence[Path]) -> Path:

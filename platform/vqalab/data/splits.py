@@ -51,10 +51,10 @@ def make_parts(
         facts["val_images_in_train"] = pc.sum(
             pc.is_in(pc.unique(val["image"]), train["image"])
         ).as_py()
+    parts = {name: _sampled(part, limit) for name, part in {TEST: test, **parts}.items()}
     if train_share < 1:  # a smaller share is part of a larger one, and validation stays whole
         kept = hold_out_images(parts[TRAIN], train_share, derive_seed(split_seed, TRAIN))
         parts[TRAIN] = parts[TRAIN].filter(kept)
-    parts = {name: _sampled(part, limit) for name, part in {TEST: test, **parts}.items()}
     if empty := [name for name, part in parts.items() if not part.num_rows]:
         raise InputError(
             f"{questions.num_rows:,} questions on {len(images.files):,} images are too few or too "

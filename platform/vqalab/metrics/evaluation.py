@@ -1,6 +1,6 @@
 """Scoring several models' predictions on one split, for `vqalab score` and for studies alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from vqalab.metrics.accuracy import percentage
 from vqalab.metrics.answers import Texts
 from vqalab.metrics.choices import as_spelled, count_outside, nearest_choices
 from vqalab.metrics.explanations import Explained, SubsetScores, score_explanations
+from vqalab.metrics.spelling import Spelling, respelled
 from vqalab.metrics.text.corpus import Corpus
 from vqalab.metrics.text.scorers import TextProtocol, text_scorer
 from vqalab.store.pretrained import Pretrained
@@ -86,9 +87,8 @@ def evaluate_answers(
     predictions: Predictions,
     evaluator: str,
     vectors: VectorSource | None,
-    respell: Callable[[Texts, pa.Table], Texts] | None = None,
+    spelling: Spelling | None = None,
 ) -> Evaluation:
-    """`respell` treats the answers as the references were, once the choices have been read."""
     chosen, how = chosen_by(predictions, labels["choices"], vectors)
     if chosen and not predictions.choice:
         hard = labels["difficult"].to_pylist()
@@ -97,7 +97,7 @@ def evaluate_answers(
     if chosen and (unresolved := count_unresolved_choices(labels)):
         chosen, how = None, f"the answers of {unresolved:,} questions are not among their choices"
     answers = predictions.answer
-    answers = respell(answers, labels) if respell and answers else answers
+    answers = respelled(answers, labels, spelling) if spelling and answers else answers
     scores = answer_scoring.answer_scores(labels, answers, chosen, evaluator)
     if chosen and predictions.answers_by_choice:
         for name in {"credit", "credit_normalized"}.intersection(scores.column_names):

@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from vqalab.data.parts import Part, Rows
-from vqalab.data.tables.formats import TABLE_FORMATS
 from vqalab.data.word_vectors import VectorSource
 from vqalab.errors import DeadEndError, InputError
 from vqalab.metrics.answers import answer_metrics, label_columns, task_metric, unrounded
@@ -22,8 +21,8 @@ from vqalab.metrics.evaluation import (
     evaluate_answers,
 )
 from vqalab.metrics.predictions.leaderboard import leaderboard_file
-from vqalab.metrics.settings import VQA_EVALUATORS, ScoreSettings
-from vqalab.metrics.spelling import cleaned_like_references
+from vqalab.metrics.settings import ScoreSettings
+from vqalab.metrics.spelling import Spelling
 from vqalab.metrics.text.scorers import TextProtocol, missing_components
 from vqalab.store.artefact import Artefact
 from vqalab.store.job import Run
@@ -46,21 +45,18 @@ class Scoring:
     vectors: VectorSource | None
     pretrained: Callable[[str], Pretrained]
     explains: bool
-    answers_freely: bool
-    """Whether the model may give other answers than train's, which are clean."""
+    spelling: Spelling | None
+    """None also for a model whose answers all come from train, and so are spelled as it is."""
     writes_sentences: bool = False
 
     def score_stage(self, predictions: Stage, part: Part) -> Stage:
         evaluator = self.settings.evaluator_for(self.format)
-        cleans = (
-            self.answers_freely and self.format in TABLE_FORMATS and evaluator in VQA_EVALUATORS
-        )
         arguments: dict[str, Any] = {
             "predictions": predictions,
             "labels": part.select(*label_columns(evaluator)),
             "evaluator": evaluator,
             "vectors": self.vectors,
-            **added_later("clean_answers", cleans, old_value=False),
+            **added_later("spelling", self.spelling, old_value=None),
         }
         explained = self.explains and part.has_explanations and bool(self.settings.metrics)
         if explained:
@@ -120,7 +116,7 @@ def score_predictions(
     vectors: VectorSource | None,
     explanations: dict[str, Any] | None = None,
     answer_model: Pretrained | None = None,
-    clean_answers: bool = False,
+    spelling: Spelling | None = None,
 ) -> list[dict[str, Any] | DeadEndError]:
     questions, device = labels.read(), runs[0].device
     results: list[Evaluation | DeadEndError] = []
@@ -128,7 +124,7 @@ def score_predictions(
     for artefact in predictions:
         try:
             scored = _evaluated(
-                artefact, questions, evaluator, vectors, bool(explanations), clean_answers
+                artefact, questions, evaluator, vectors, bool(explanations), spelling
             )
         except DeadEndError as error:
             results.append(error)
@@ -155,12 +151,10 @@ def score_same_subset(
     evaluator: str,
     vectors: VectorSource | None,
     explanations: dict[str, Any],
-    clean_answers: bool = False,
+    spelling: Spelling | None = None,
 ) -> dict[str, Any]:
     questions = labels.read()
-    group = [
-        _evaluated(own, questions, evaluator, vectors, True, clean_answers) for own in predictions
-    ]
+    group = [_evaluated(own, questions, evaluator, vectors, True, spelling) for own in predictions]
     _explain(group, explanations, run.device, common=True)
     return {"scores": [own.as_json()["explanations"]["common"] for own, _ in group]}
 
@@ -182,13 +176,12 @@ def _evaluated(
     evaluator: str,
     vectors: VectorSource | None,
     explains: bool,
-    clean_answers: bool,
+    spelling: Spelling | None,
 ) -> _Scored:
     predicted = _saved(predictions, questions)
     if explains and predicted.explanation is None:
         raise DeadEndError("the family explains, but its predictions have no 'explanation'")
-    respell = cleaned_like_references if clean_answers else None
-    evaluation = evaluate_answers(questions, predicted, evaluator, vectors, respell)
+    evaluation = evaluate_answers(questions, predicted, evaluator, vectors, spelling)
     evaluation.protocol |= predictions.facts.get("protocol", {})
     return evaluation, predicted
 

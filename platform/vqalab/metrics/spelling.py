@@ -1,26 +1,32 @@
 """Treating predictions as their references were treated, so that spelling alone costs nothing."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import pyarrow as pa
 
 from vqalab.data.question_types import BINARY
+from vqalab.data.tables.formats import TABLE_FORMATS
 from vqalab.data.text import as_json_would_hold, clean_answer
 from vqalab.metrics.answers import Texts
+from vqalab.metrics.settings import VQA_EVALUATORS
+
+Spelling = Literal["clean", "values"]
+"""`values` lets a reference stand in for the same number or truth value, as 2 for 2.0. `clean`
+first puts answers in lower case and takes their closing full stop, as with a table's references."""
 
 
-def cleaned_like_references(answers: Texts, labels: pa.Table) -> Texts:
-    """For a table, whose references are in lower case and without a closing full stop."""
-    return valued_like_references([answer and clean_answer(answer) for answer in answers], labels)
+def spelling_for(format: str, evaluator: str, *, is_csv: bool) -> Spelling | None:
+    if format in TABLE_FORMATS and evaluator in VQA_EVALUATORS:
+        return "clean"
+    return "values" if is_csv else None
 
 
-def valued_like_references(answers: Texts, labels: pa.Table) -> Texts:
-    """A reference stands in for the same number or truth value spelled otherwise, as 2 for 2.0."""
-    lists = (
-        own
-        for batch in labels.select(["answers"]).to_batches(10_000)
-        for own in batch[0].to_pylist()
-    )
+def respelled(answers: Texts, labels: pa.Table, spelling: Spelling) -> Texts:
+    if spelling == "clean":
+        answers = [answer and clean_answer(answer) for answer in answers]
+    batches = labels.select(["answers"]).to_batches(10_000)
+    lists = (references for batch in batches for references in batch[0].to_pylist())
     return [answer and _as_in(given, answer) for answer, given in zip(answers, lists, strict=True)]
 
 

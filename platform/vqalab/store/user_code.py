@@ -83,8 +83,11 @@ def running_from_source() -> Iterator[None]:
         with finder.installed():
             yield
     finally:
-        for name in finder.ran:
+        for name in (*finder.ran, *finder.namespaces):
             sys.modules.pop(name, None)
+            package, _, member = name.rpartition(".")
+            with suppress(KeyError, AttributeError):  # or `from package import` would find it
+                delattr(sys.modules[package], member)
 
 
 def source_digest(defined: Any) -> str:
@@ -105,6 +108,8 @@ class _SourceFinder(MetaPathFinder):
         """`module`'s own package is the user's, even if it is installed."""
         self._package = module.partition(".")[0]
         self.ran: dict[str, Source] = {}
+        self.namespaces: set[str] = set()
+        """The user's packages without an `__init__.py`, which hold on to their modules too."""
         self._source = cache(self._read)
 
     @contextmanager
@@ -126,6 +131,8 @@ class _SourceFinder(MetaPathFinder):
         if spec and spec.has_location and self._is_users(name, spec):
             spec.loader = _SourceLoader(name, str(spec.origin), self.ran)
             return spec
+        if spec and self._is_users(name, spec):
+            self.namespaces.add(name)
         return None
 
     def reached_from(self, names: Iterable[str]) -> dict[str, Source]:
@@ -153,9 +160,14 @@ class _SourceFinder(MetaPathFinder):
         parent = self._located(package)
         if not (parent and parent.submodule_search_locations and self._is_users(package, parent)):
             return None
-        with suppress(KeyError):  # a namespace inside a package that is not imported
-            return PathFinder.find_spec(name, list(parent.submodule_search_locations))
-        return None
+        folders = list(parent.submodule_search_locations)
+        try:
+            return PathFinder.find_spec(name, folders)
+        except KeyError:  # Python describes a namespace only once its parent is imported
+            spec = ModuleSpec(name, None, is_package=True)
+            below = (Path(folder, name.rpartition(".")[2]) for folder in folders)
+            spec.submodule_search_locations = [str(own) for own in below if own.is_dir()]
+            return spec
 
     def _search(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         # Asking every finder also finds what pip has installed as editable.

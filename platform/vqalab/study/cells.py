@@ -12,6 +12,7 @@ from vqalab.decoding.settings import ANSWER, EXPLAIN, Decoding, Task
 from vqalab.errors import InputError
 from vqalab.metrics.scoring import Scoring
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
+from vqalab.metrics.spelling import spelling_for
 from vqalab.models.family import Route, Setup
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
@@ -191,8 +192,14 @@ class Cell:
         if format in JUDGED_BY_CHOICE:
             name = name or DEFAULT_VECTORS
         vectors = self.setup.word_vectors(name) if name else None
-        freely = any(cell.recipe.model.answers_freely for cell in self.models)
-        return Scoring(format, self.recipe.score, vectors, self.setup.pretrained, explains, freely)
+        evaluator = self.recipe.score.evaluator_for(format)
+        is_free = any(cell.recipe.model.answers_freely for cell in self.models)
+        spelling = (
+            spelling_for(format, evaluator, is_csv=member.dataset.is_csv) if is_free else None
+        )
+        return Scoring(
+            format, self.recipe.score, vectors, self.setup.pretrained, explains, spelling
+        )
 
 
 class CellBuilder:

@@ -1,6 +1,5 @@
 """A recipe's datasets, read, split and mixed."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -28,8 +27,7 @@ class Member:
     """Among the trained datasets: itself, or the one that it is prompted like."""
     validation: dict[str, Part]
     """By name; the first makes the choices."""
-    notes: Sequence[str]
-    """What its reader guessed."""
+    dataset: Dataset
     overlap: int = 0
     """How many of its training questions are on photos that another dataset holds out."""
 
@@ -83,7 +81,7 @@ class DataBuilder:
         if isinstance(data, Mix):
             return self._mixed(data, splits)
         validation = {part.name: part for part in splits[data].validation}
-        member = Member(data, splits[data], 0, validation, self._dataset(data).notes)
+        member = Member(data, splits[data], 0, validation, self._dataset(data))
         return Data(splits[data], [member], self._photos_of(data, splits))
 
     def _mixed(self, mix: Mix, splits: dict[DataSettings, Split]) -> Data:
@@ -122,6 +120,6 @@ class DataBuilder:
             }
             overlap = mixed.facts["overlaps"][number] * own.is_trained
             members.append(
-                Member(own, splits[own], number, validation, self._dataset(own).notes, overlap)
+                Member(own, splits[own], number, validation, self._dataset(own), overlap)
             )
         return Data(Split(mixed), members, self._photos_of(mix, splits))

@@ -20,12 +20,17 @@ def input_notes(plan: Plan) -> list[str]:
     for cell in cells:
         for member in cell.data.members:
             by_member.setdefault(member, []).append(cell)
-    return list(dict.fromkeys(note for pair in by_member.items() for note in _notes(*pair)))
+    is_one = len({member.settings.label for member in by_member}) == 1
+    notes = [
+        note if is_one else f"{member.settings.label}: {note}"
+        for member, own in by_member.items()
+        for note in (*member.dataset.notes, *_language_notes(member, own))
+    ]
+    return list(dict.fromkeys(notes))
 
 
-def _notes(member: Member, cells: list[Cell]) -> Iterator[str]:
+def _language_notes(member: Member, cells: list[Cell]) -> Iterator[str]:
     settings = member.settings
-    yield from (f"{settings.label}: {note}" for note in member.notes)
     if not settings.is_table or (share := _foreign_share(member.split.test)) <= _MOST_FOREIGN:
         return
     models = (model for cell in cells for model in cell.models)
@@ -36,10 +41,7 @@ def _notes(member: Member, cells: list[Cell]) -> Iterator[str]:
     consequence = (
         f"English is assumed by {named(assuming)}" if assuming else "Question types assume English"
     )
-    yield (
-        f"{share:.0%} of the test questions of {settings.label} do not seem to be English. "
-        f"{consequence}."
-    )
+    yield f"{share:.0%} of the test questions do not seem to be English. {consequence}."
 
 
 def _foreign_share(part: Part) -> float:

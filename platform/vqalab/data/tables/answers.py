@@ -1,7 +1,6 @@
 """A table's answers: texts, weighted ones, or marks that point at a choice."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from string import ascii_uppercase
 from typing import Any, NamedTuple
@@ -23,6 +22,14 @@ _WEIGHTED = re.compile(r"(\d+(?:\.\d+)?)\|!\+(.*)", re.DOTALL)  # as OFA's files
 _LIST_OPENINGS = ("['", '["', "[{", "{'", '{"')
 _MARK = re.compile(r"\(?([A-Za-z]|\d{1,3})[).]?")
 _LETTERED = re.compile(r"\(?([A-Z])[.):]\s+(.*)", re.DOTALL)
+_BEFORE_LETTER = re.compile(r"[,;]?\s+(?=\(?[B-Z][.):]\s)")
+_FEWEST_FITTING = 0.25
+NOTATION_NAMES = {
+    "answer_text": "text",
+    "answer_letter": "letter",
+    "answer_index": "place from 0",
+    "answer_number": "place from 1",
+}
 
 
 class Answers(NamedTuple):
@@ -67,16 +74,19 @@ def _unlisted(text: str, column: str, *, is_plural: bool) -> Answers:
 
 
 def _weighted(weights: dict[Any, Any], column: str) -> Answers:
-    """Credits from 0 to 1; or, with any above 1, how many people gave each answer."""
     weights = {as_text(text, column): w for text, w in weights.items() if not is_blank(w)}
     if not all(isinstance(w, int | float) and 0 <= w <= MAX_ANSWERS for w in weights.values()):
         raise ValueError(f"'{column}' must map each answer to a weight from 0 to 1, or to a count")
     ranked = sorted((t for t in weights if t and weights[t]), key=lambda text: -weights[text])
-    if all(weight <= 1 for weight in weights.values()):
-        return Answers(ranked, [float(weights[text]) for text in ranked])
-    if not all(float(count).is_integer() for count in weights.values()):
-        raise ValueError(f"'{column}' has weights above 1 that are not counts")
-    return Answers([text for text in ranked for _ in range(int(weights[text]))])
+    return Answers(ranked, [float(weights[text]) for text in ranked])
+
+
+def as_counted(answers: Answers) -> Answers:
+    """For a column whose weights say how many people gave each answer."""
+    if not all(count.is_integer() for count in answers.weights):
+        raise ValueError("other answers have weights above 1, so these must be whole counts too")
+    pairs = zip(answers.texts, answers.weights, strict=False)
+    return Answers([text for text, count in pairs for _ in range(int(count))] or answers.texts)
 
 
 def read_choices(value: Any, column: str) -> list[str]:
@@ -84,10 +94,22 @@ def read_choices(value: Any, column: str) -> list[str]:
     if isinstance(value, str) and value.startswith(("{'", '{"')):
         value = parsed(as_text(value, column), column)
     if isinstance(value, dict):
-        value = [value[letter] for letter in sorted(value, key=str)]
+        by_mark = {str(mark).upper(): text for mark, text in value.items()}
+        is_lettered = by_mark.keys() <= set(ascii_uppercase)
+        value = (
+            [by_mark.get(letter) for letter in ascii_uppercase]
+            if is_lettered
+            else [*value.values()]
+        )
     choices = as_texts(value, column)
     while choices and not choices[-1]:
         choices.pop()
+    if isinstance(value, str) and len(choices) == 1:
+        if lettered := without_letters(_BEFORE_LETTER.split(choices[0])):
+            return lettered
+        raise ValueError(
+            f"""'{column}' holds {shortened(value)!r}, which is one choice; write a|b"""
+        )
     return without_letters(choices) or choices
 
 
@@ -107,8 +129,11 @@ def _by_text(answer: str, choices: Sequence[str]) -> int:
 
 def _by_mark(marks: Sequence[str]) -> Callable[[str, Sequence[str]], int]:
     def position(answer: str, choices: Sequence[str]) -> int:
-        mark = match[1].upper() if (match := _MARK.fullmatch(answer)) else None
-        return marks.index(mark) if mark in marks[: len(choices)] else -1
+        match = _MARK.fullmatch(answer) or _LETTERED.fullmatch(answer)
+        if not match or (mark := match[1].upper()) not in marks[: len(choices)]:
+            return -1
+        place = marks.index(mark)
+        return place if match.re is _MARK or _by_text(match[2], [choices[place]]) == 0 else -1
 
     return position
 
@@ -123,19 +148,19 @@ POSITION_BY_NOTATION = {
 
 
 def guess_notation(pairs: Sequence[tuple[str, Sequence[str]]], column: str, source: str) -> str:
-    """The notation that fits most pairs of an answer and its choices. Text wins a tie."""
-    fits = Counter(
-        {
-            notation: sum(position(answer, choices) >= 0 for answer, choices in pairs)
-            for notation, position in POSITION_BY_NOTATION.items()
-        }
-    )
-    (best, count), (second, runner_up) = fits.most_common(2)
-    if 2 * count <= len(pairs):
+    """The one notation that fits most pairs of an answer and its choices."""
+    places = {
+        notation: [position(answer, choices) for answer, choices in pairs]
+        for notation, position in POSITION_BY_NOTATION.items()
+    }
+    fits = {notation: sum(place >= 0 for place in own) for notation, own in places.items()}
+    best, *others = (notation for notation, count in fits.items() if count == max(fits.values()))
+    if fits[best] <= _FEWEST_FITTING * len(pairs):
         return "answer_text"
-    if best != "answer_text" and count == runner_up:
+    for other in (other for other in others if places[other] != places[best]):
         raise InputError(
-            f"{source}: does '{column}' count the choices from 0 or from 1? Say so with "
-            f"`columns: {{{best}: {column}}}` or `{{{second}: {column}}}`"
+            f"{source}: is '{column}' the right choice's {NOTATION_NAMES[best]}, or its "
+            f"{NOTATION_NAMES[other]}? Say `columns: {{{best}: {column}}}` or "
+            f"`{{{other}: {column}}}`"
         )
     return best

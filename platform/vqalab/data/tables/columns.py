@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from string import ascii_lowercase
 
 from vqalab.errors import InputError, named, nearest_hint
@@ -43,7 +44,8 @@ _RANKS = {
 SPELLINGS = {role: [rank.split() for rank in ranks] for role, ranks in _RANKS.items()}
 _LETTER_PREFIXES = ("", "option_", "choice_")
 _FURTHER_IMAGE = re.compile(r"image_?([2-9]|[1-9]\d)")
-_CHOICE = re.compile(f"({'|'.join(_LETTER_PREFIXES)})[a-z]")
+_NUMBER_PREFIXES = ("option", "option_", "choice", "choice_")
+_CHOICE = re.compile(rf"({'|'.join(_LETTER_PREFIXES)})[a-z]|({'|'.join(_NUMBER_PREFIXES)})\d+")
 
 
 def names_for(*roles: str, given: Mapping[str, str | None]) -> list[str]:
@@ -117,9 +119,7 @@ class Columns:
 
 
 def _letters(columns: Collection[str]) -> list[str]:
-    for prefix in _LETTER_PREFIXES:
-        names = [prefix + letter for letter in ascii_lowercase]
-        count = next((n for n, name in enumerate(names) if name not in columns), len(names))
-        if count > 1:
-            return names[:count]
-    return []
+    series = [[prefix + letter for letter in ascii_lowercase] for prefix in _LETTER_PREFIXES]
+    series += [[f"{p}{n}" for n in range(start, 27)] for p in _NUMBER_PREFIXES for start in (0, 1)]
+    runs = (list(takewhile(columns.__contains__, names)) for names in series)
+    return next((run for run in runs if len(run) > 1), [])

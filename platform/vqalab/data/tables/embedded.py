@@ -33,7 +33,7 @@ def image_names(value: Any, column: str, store: Store) -> list[str]:
         return [name for item in value for name in image_names(item, column, store)]
     if isinstance(value, dict) and value.keys() & {"bytes", "path"}:
         if isinstance(content := value.get("bytes"), bytes):
-            return [store(content, PurePosixPath(value.get("path") or "").name)]
+            return [store(content, PurePosixPath(str(value.get("path") or "")).name)]
         return image_names(content or value.get("path"), column, store)
     if isinstance(value, bytes):
         return [store(value, "")]

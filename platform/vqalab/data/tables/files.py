@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
-from vqalab.data.tables.records import SUFFIXES
+from vqalab.data.tables.records import SUFFIXES, is_delimited
 from vqalab.data.tables.splits import our_names, split_in
 from vqalab.errors import InputError, named
 from vqalab.store.files import File, members
@@ -33,6 +33,10 @@ def places_of(path: DataPath) -> list[Path]:
     return [fixed_part(own) for own in (path.values() if isinstance(path, Mapping) else [path])]
 
 
+def has_csv(files: Files) -> bool:
+    return any(is_delimited(file) for own in files.values() for file in own.values())
+
+
 def find_tables(path: DataPath, pattern: str, splits: Mapping[str, str], notes: list[str]) -> Files:
     """`pattern` picks among a folder's files, and `splits` is the option of that name."""
     if isinstance(path, Mapping):
@@ -47,6 +51,7 @@ def find_tables(path: DataPath, pattern: str, splits: Mapping[str, str], notes: 
             raise InputError(f"{path}: {cause}")
     elif path.is_dir() or path.suffix.lower() == ".zip":
         by_split = _in_folder(path, pattern, notes)
+        notes += [f"Read as one: {named([*own])}." for own in by_split.values() if len(own) > 1]
     else:
         return {"": {path.name: File(str(path))}}
     return by_split if "" in by_split else renamed(by_split, splits, path)
@@ -110,12 +115,16 @@ def _by_split(tables: Mapping[str, File]) -> dict[str, dict[str, File]]:
 
 
 def _require_shards(by_split: Files, folder: Path) -> Files:
-    """Files that are read as one differ only in their numbers and hashes."""
+    """Files that are read as one differ only in their numbers and hashes, and not in a version."""
     for tables in by_split.values():
-        kinds = {re.sub(r"[0-9a-f]{8,}|\d+", "", file.name): name for name, file in tables.items()}
+        kinds = {
+            re.sub(r"[0-9a-f]{8,}|(?<![vV\d])\d+", "", file.name): name
+            for name, file in tables.items()
+        }
         if len(kinds) > 1:
             raise InputError(
                 f"{folder}: {named([*kinds.values()])} are not shards of one table; give one file, "
-                "a glob, or `path: {train: …, val: …, test: …}`"
+                "a glob, or `path: {train: …, val: …, test: …}`. What `datasets` saved is format "
+                "hub"
             )
     return by_split

@@ -1,5 +1,6 @@
 """The datasets that are tables, each by what it does differently."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -30,7 +31,7 @@ class TableFormat:
 def _gqa(file: File, required: Required, problems: list[str]) -> Iterator[Record]:
     """One question at a time, since its programs and annotations would fill gigabytes."""
     for id, raw in decoded(file, dict[str, msgspec.Raw]).items():
-        if isinstance(values := msgspec.json.decode(raw), dict):
+        if isinstance(values := json.loads(bytes(raw)), dict):
             yield f"id {id}", {name.lower(): value for name, value in values.items()} | {"id": id}
         else:
             problems.append(f"{file}, id {id}: expected an object with a question")

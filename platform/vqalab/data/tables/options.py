@@ -69,7 +69,7 @@ class TableOptions(Settings):
     @classmethod
     def _of_our_splits(cls, splits: dict[str, str]) -> dict[str, str]:
         for name in splits.keys() - SPLITS:
-            raise ValueError(f"unknown split '{name}'; {nearest_hint(name, SPLITS)}")
+            raise ValueError(f"its keys are train, val and test, as in `test: {name}`")
         if len(set(splits.values())) < len(splits):
             raise ValueError("one of the dataset's splits is named twice")
         return splits

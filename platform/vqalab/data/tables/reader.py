@@ -1,15 +1,17 @@
 """Questions from tables. What is guessed is guessed once for all rows, and noted."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 from string import ascii_uppercase
 from typing import Any
 
-from vqalab.data.schema import Question
+from vqalab.data.schema import DERIVED_COLUMNS, Question
 from vqalab.data.tables import answers as notations
 from vqalab.data.tables.answers import Answers
 from vqalab.data.tables.cells import Cell, as_id, as_text, as_texts
 from vqalab.data.tables.columns import NOTATIONS, SPELLINGS, Columns
+from vqalab.data.tables.consistency import require_alike_files, require_rows_left
 from vqalab.data.tables.embedded import is_embedded
 from vqalab.data.tables.files import Files
 from vqalab.data.tables.formats import TableFormat
@@ -18,12 +20,8 @@ from vqalab.data.tables.rows import IMAGE_COUNT, Reading, Row, RowReader
 from vqalab.data.tables.splits import our_names, split_in, usual_name
 from vqalab.errors import InputError, named, nearest_hint, shortened
 
-_NOTATION_NAMES = {
-    "answer_letter": "letter",
-    "answer_index": "place, counted from 0",
-    "answer_number": "place, counted from 1",
-}
 _LETTERS = list(ascii_uppercase[:10])
+_MOSTLY = 0.8
 
 
 def read_tables(format: TableFormat, files: Files, reading: Reading) -> list[Iterator[Question]]:
@@ -34,21 +32,14 @@ def read_tables(format: TableFormat, files: Files, reading: Reading) -> list[Ite
         return []
     tables = [str(file) for own in files.values() for file in own.values()]
     source = tables[0] if len(tables) == 1 else f"{tables[0]} and {len(tables) - 1} more"
-    _require_wanted(rows, first_pass, reading, source)
+    require_rows_left(
+        rows, [row for row in rows if row.is_wanted], first_pass, reading.options, source
+    )
     is_test = all(
         (split or split_in(name)) == "test" for split, own in files.items() for name in own
     )
     table = _Table(rows, first_pass, reading, source, may_lack_answers=is_test)
     return [table.questions(split) for split in files]
-
-
-def _require_wanted(rows: Sequence[Row], first: RowReader, reading: Reading, source: str) -> None:
-    for column, values in reading.options.where.items():
-        if column != IMAGE_COUNT and not first.seen[column]:
-            raise InputError(f"{source}: `where` names '{column}', and no such column has values")
-        if not any(row.is_wanted for row in rows):
-            found = "; ".join(f"{name} has {named([*own])}" for name, own in first.seen.items())
-            raise InputError(f"{source}: no row is left where {column} is {named(values)}; {found}")
 
 
 class _Table:
@@ -68,6 +59,7 @@ class _Table:
         has_answers = bool(self._roles.keys() & {"answer", *NOTATIONS})
         self._default_split = "" if has_answers else "test"
         self._require_columns(first.filled, lacks_answers=not has_answers and not may_lack_answers)
+        require_alike_files(rows, first, self._roles, source)
         self._note_columns(first)
         self._rows = []
         for row in rows:
@@ -75,13 +67,15 @@ class _Table:
                 self._rows.append(row)
             else:
                 reading.left_out.add(self._id(row, lenient=True))
+        require_rows_left(rows, self._rows, first, reading.options, source)  # by `image_count`
         self._splits = self._split_names()
-        self._implied_choices: Sequence[str] = []
+        self._has_counts = self._has_bare_letters = False
+        self._has_counts = self._find_counts()
         self._notation = self._find_notation()
-        self._implied_choices = self._find_implied_choices()
+        self._has_bare_letters = self._find_bare_letters()
         # VLMEvalKit stores a repeated image once, and gives that row's index in the others.
         self._embedded_by_id = {
-            self._id(row, lenient=True): images[0]
+            (row.file_split, self._id(row, lenient=True)): images[0]
             for row in self._rows
             if (images := self._images(row)) and is_embedded(images[0])
         }
@@ -103,6 +97,7 @@ class _Table:
                 f"question {shortened(id)} has {count}; `where: {{{IMAGE_COUNT}: 1}}` leaves such "
                 "rows out"
             )
+        image = images[0] if images else f"none for {id}"  # in the statistics, it then stands alone
         if answers.was_split:
             self._note(
                 "A bar in an answer separates several; `answer_text` in `columns` would keep it."
@@ -110,8 +105,7 @@ class _Table:
         return Question(
             record=row.record,
             id=id,
-            # In the statistics, a question without an image stands alone.
-            image=self._embedded_by_id.get(images[0], images[0]) if images else f"none for {id}",
+            image=self._embedded_by_id.get((row.file_split, image), image),
             question=self._text(row, "question")
             or ("unknown" if self._reading.for_scoring else ""),
             answers=answers.texts,
@@ -129,11 +123,10 @@ class _Table:
         lacking = [role for role in needed if role not in self._roles]
         for role in [*lacking, "answer"] if lacks_answers else lacking:
             raise InputError(
-                f"{self._source}: no column holds the {role}; name it with `columns: "
-                f"{{{role}: …}}` "
-                f"or --columns {role}=…, and {nearest_hint(role, filled)}"
+                f"{self._source}: no column holds the {role}; it has {named(sorted(filled), 40)}. "
+                f"Name it with `columns: {{{role}: …}}`, or --columns {role}=…"
             )
-        for column in set(self._reading.options.slices) - filled - {IMAGE_COUNT}:
+        for column in set(self._reading.options.slices) - filled - {IMAGE_COUNT, *DERIVED_COLUMNS}:
             hint = nearest_hint(column, filled)
             raise InputError(f"{self._source}: no column '{column}' to slice by; {hint}")
 
@@ -175,10 +168,9 @@ class _Table:
     def _choices(self, row: Row) -> Sequence[str]:
         lettered = [row.values.get(column) for column in self._columns.letters]
         value = lettered or self._value(row, "choices")
-        return (
-            notations.read_choices(value, self._roles.get("choices", "choices"))
-            or self._implied_choices
-        )
+        if self._has_bare_letters and "|".join(self._answers(row).texts) in _LETTERS:
+            return _LETTERS
+        return notations.read_choices(value, self._roles.get("choices", "choices"))
 
     def _explanations(self, row: Row) -> list[str]:
         value, column = self._value(row, "explanations"), self._roles.get("explanations", "")
@@ -220,7 +212,8 @@ class _Table:
         column = self._roles.get("answer", "")
         if column == "answers" and column not in row.values:  # some rows may have just one
             column = "answer"
-        return notations.read_answers(row.values.get(column), column)
+        answers = notations.read_answers(row.values.get(column), column)
+        return notations.as_counted(answers) if self._has_counts else answers
 
     def _resolved(self, row: Row, choices: Sequence[str]) -> tuple[Answers, int]:
         """The answers as texts, and the right choice's place, where the row tells it."""
@@ -244,19 +237,35 @@ class _Table:
         pairs = [(answer, choices) for answer, choices in pairs if choices]
         column = self._roles.get("answer", "")
         notation = stated[0] if stated else notations.guess_notation(pairs, column, self._source)
-        if pairs and notation in _NOTATION_NAMES:
-            self._note(f"Read '{column}' as the right choice's {_NOTATION_NAMES[notation]}.")
+        if pairs and notation != "answer_text":
+            self._note(
+                f"Read '{column}' as the right choice's {notations.NOTATION_NAMES[notation]}."
+            )
         return notation
 
-    def _find_implied_choices(self) -> list[str]:
+    def _find_counts(self) -> bool:
+        """Whether weights count people, which one weight above 1 shows for the whole column."""
+        for row in self._rows:
+            value = self._value(row, "answer")
+            if isinstance(value, dict) or (
+                isinstance(value, str) and (value[0] == "{" or "|!+" in value)
+            ):
+                with suppress(ValueError):  # reported when its question is made
+                    if max(self._answers(row).weights, default=0) > 1:
+                        self._note("Read the answers' weights as counts of people.")
+                        return True
+        return False
+
+    def _find_bare_letters(self) -> bool:
         """A log of a choice task may hold the right letters, and not the choices."""
         if not self._reading.for_scoring or "choices" in self._roles or self._columns.letters:
-            return []
-        letters = [answer for answer, _ in self._lone_answers() if answer in _LETTERS]
-        if len(letters) < len(self._rows):
-            return []
-        self._note("Every answer is a letter, so replies are read as choices.")
-        return _LETTERS
+            return False
+        if sum(answer in _LETTERS for answer, _ in self._lone_answers()) < _MOSTLY * len(
+            self._rows
+        ):
+            return False
+        self._note("Where the answer is a letter, replies are read as choices.")
+        return True
 
     def _lone_answers(self) -> Iterator[tuple[str, Sequence[str]]]:
         """Of the rows that have exactly one, with their choices."""

@@ -24,7 +24,18 @@ Required = Sequence[Sequence[str]]
 """The columns that mark a table's header row, each by all of its accepted names."""
 
 _DELIMITED, _SHEETS = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm", ".xls", ".ods")
-SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".arrow", *_SHEETS)
+SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".parquet",
+    ".arrow",
+    ".feather",
+    *_SHEETS,
+)
+_ARROW_FILE_OPENING = b"ARROW1"
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS, _HEADER_WITHIN_CHARACTERS = 50, 2**17
 _BATCH_ROWS, _BUFFER_BYTES = 64, 2**20  # a row may hold a photo
@@ -40,6 +51,8 @@ def read_records(file: File, required: Required, problems: list[str]) -> Iterato
         records = _delimited(file, required, problems)
     elif suffix in _SHEETS:
         records = _sheet(file, required)
+    elif suffix == ".json":
+        records = _json(file, required)
     elif suffix in _READERS:
         records = _READERS[suffix](file)
     else:
@@ -152,7 +165,7 @@ def _repeats(header: Sequence[str], cells: Sequence[Any]) -> bool:
 def _no_header(file: File, required: Required, found: str) -> InputError:
     return InputError(
         f"{file}: no header row with the columns {_named(required)}; {found}. Other names can be "
-        "given with `columns`"
+        "given with `columns`, or for predictions with --id-column"
     )
 
 
@@ -186,9 +199,10 @@ class _Pairs(dict[str, Any]):
         self.pairs = pairs if len(pairs) > len(self) else self.items()
 
 
-def _json(file: File) -> Iterator[Record]:
+def _json(file: File, required: Required) -> Iterator[Record]:
     """A list of records, an object that wraps one, or an object from ids to records or texts."""
     content = _parsed(file.read_text(), file, object_pairs_hook=_Pairs)
+    content = _from_pandas(content, required) or content
     if isinstance(content, _Pairs):
         lists = [
             v for v in content.values() if isinstance(v, list) and v and isinstance(v[0], dict)
@@ -199,6 +213,23 @@ def _json(file: File) -> Iterator[Record]:
     if not isinstance(content, list):
         raise InputError(f"{file}: expected a list of records")
     return ((f"record {number}", values) for number, values in enumerate(content, 1))
+
+
+def _from_pandas(content: Any, required: Required) -> list[dict[str, Any]] | None:
+    """Its `to_json` writes an object for each column by default, or else columns and data apart."""
+    if not isinstance(content, dict):
+        return None
+    if isinstance(names := content.get("columns"), list) and isinstance(
+        rows := content.get("data"), list
+    ):
+        return [
+            dict(zip(map(str, names), row, strict=False)) for row in rows if isinstance(row, list)
+        ]
+    is_by_column = all(isinstance(column, dict) for column in content.values())
+    if is_by_column and not {*map(column_name, content)}.isdisjoint(required[0]):
+        keys = dict.fromkeys(key for column in content.values() for key in column)
+        return [{name: column.get(key) for name, column in content.items()} for key in keys]
+    return None
 
 
 def _keyed(id: str, value: Any) -> dict[str, Any]:
@@ -216,6 +247,17 @@ def _parquet(file: File) -> Iterator[Record]:
     return _arrow_rows(file, batches)
 
 
+def _arrow(file: File) -> Iterator[Record]:
+    def batches(stream: Any) -> Iterable[pa.RecordBatch]:
+        if stream.read(len(_ARROW_FILE_OPENING)) != _ARROW_FILE_OPENING:
+            stream.seek(0)
+            return pa.ipc.open_stream(stream)
+        reader = pa.ipc.open_file(stream)
+        return map(reader.get_batch, range(reader.num_record_batches))
+
+    return _arrow_rows(file, batches)
+
+
 def _arrow_rows(file: File, batches: Callable[[Any], Iterable[pa.RecordBatch]]) -> Iterator[Record]:
     try:
         with file.open() as stream:
@@ -228,6 +270,11 @@ def _arrow_rows(file: File, batches: Callable[[Any], Iterable[pa.RecordBatch]]) 
 def _labelled_rows(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
     """`datasets` stores a class as its number, or −1 for none, and the names in the schema."""
     classes = _class_names((batch.schema.metadata or {}).get(b"huggingface", b"{}"))
+    for number, field in enumerate(batch.schema):
+        if field.type == pa.float32():  # or 0.1 would become 0.10000000149
+            batch = batch.set_column(
+                number, field.name, batch[number].cast("string").cast("double")
+            )
     for row in batch.to_pylist():
         yield row | {
             column: names.get(row[column]) for column, names in classes.items() if column in row
@@ -245,9 +292,9 @@ def _class_names(metadata: bytes) -> dict[str, dict[int, str]]:
 
 
 _READERS: dict[str, Callable[[File], Iterator[Record]]] = {
-    ".json": _json,
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,
     ".parquet": _parquet,
-    ".arrow": lambda file: _arrow_rows(file, pa.ipc.open_stream),
+    ".arrow": _arrow,
+    ".feather": _arrow,
 }

@@ -34,6 +34,8 @@ class Reading:
     """Its guesses."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The column that it read for each role."""
+    filled: set[str] = field(default_factory=set)
+    """The columns that have a value in some wanted row."""
     ignored_columns: list[str] = field(default_factory=list)
     left_out: set[str] = field(default_factory=set)
     """The ids of the rows that `where` drops."""
@@ -55,8 +57,7 @@ class RowReader:
     def __init__(self, format: TableFormat, reading: Reading) -> None:
         self._format, self._reading, options = format, reading, reading.options
         self.given = {**format.columns, **options.columns}
-        self.filled: set[str] = set()
-        """The columns that have a value in some wanted row."""
+        self.filled, self.filled_by_split = reading.filled, dict[str, set[str]]()
         self.seen: dict[str, Counter[str]] = defaultdict(Counter)
         """Some values of each column of `where`."""
         self._wanted = {name: {*map(comparable, own)} for name, own in options.where.items()}
@@ -86,7 +87,7 @@ class RowReader:
                 for place, values in self._format.records(file, required, self._reading.problems):
                     record, number = f"{name}, {place}", next(numbers)
                     try:
-                        yield Row(record, split, number, *self._lightened(values, folder))
+                        yield Row(record, split, number, *self._lightened(values, split, folder))
                     except ValueError as error:
                         self._reading.problems.append(f"{record}: {error}")
 
@@ -99,7 +100,7 @@ class RowReader:
         return not self._wanted[column].isdisjoint(map(comparable, items))
 
     def _lightened(
-        self, values: dict[str, Any], folder: PurePosixPath | None
+        self, values: dict[str, Any], split: str, folder: PurePosixPath | None
     ) -> tuple[dict[str, Any], dict[str, list[str]], bool]:
         values = with_document(values)
         values |= {name: _below(values, name) for name in self._nested if name not in values}
@@ -109,6 +110,7 @@ class RowReader:
         images = {}
         if is_wanted:
             self.filled.update(values)
+            self.filled_by_split.setdefault(split, set()).update(values)
             for column in filter(self._is_image, values):
                 names = image_names(values[column], column, self._reading.store_image)
                 images[column] = [

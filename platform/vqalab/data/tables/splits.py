@@ -14,7 +14,7 @@ _SPELLINGS = {
 
 
 def usual_name(split: str) -> str | None:
-    return _SPELLINGS.get(re.sub(r"[\W\d_]+", "", split.lower()))
+    return _SPELLINGS.get(re.sub(r"[\W_]+|20\d\d$", "", split.lower()))
 
 
 def split_in(file_name: str) -> str | None:
@@ -31,7 +31,9 @@ def our_names(found: Collection[str], chosen: Mapping[str, str], source: object)
         ours = {usual_name(theirs) or theirs: name for name, theirs in chosen.items()}
         for theirs in ours.keys() - names.values():
             hint = nearest_hint(theirs, found)
-            raise InputError(f"{source} has no split '{shortened(theirs)}'; {hint}")
+            raise InputError(
+                f"{source} has no split '{shortened(theirs)}'; {hint}, or give a path for each"
+            )
         return {split: ours[name] for split, name in names.items() if name in ours}
     # Beside a validation split, dev is something else, such as MMMU's few-shot examples.
     dev = "dev" if "val" in names.values() else "val"

@@ -1,6 +1,8 @@
 """Telling which columns of a file hold the ids and the predictions."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import dropwhile
 from typing import Any
 
 from vqalab.data.tables.cells import as_id, column_name
@@ -23,11 +25,8 @@ _PREDICTED_WORDS = {
     "pred", "preds", "prediction", "predictions", "predicted", "output", "outputs", "response",
     "responses", "resps", "generated", "generation", "completion", "reply",
 }  # fmt: skip
-_NO_TEXT_WORDS = {
-    "id", "ids", "len", "length", "time", "latency", "token", "tokens", "count", "score", "scores",
-    "prob", "probs", "probability", "confidence", "logits", "correct", "type", "format", "path",
-    "expected", "reference", "gt", "gold", "target",
-}  # fmt: skip
+_NEUTRAL_WORDS = {"model", "text", "final", "raw", "filtered", "direct", "multiple"}
+_REFERENCE_WORDS = {"expected", "reference", "gt", "gold", "target", "truth", "true", "correct"}
 _FIELD_WORDS = {
     "explanation": {"explanation", "rationale", "expl"},
     "choice": {"choice", "option", "letter"},
@@ -41,14 +40,18 @@ _PLAIN = {
 }  # fmt: skip
 
 
-def predicted_columns(names: Collection[str]) -> dict[str, str]:
-    """The field of each column whose name says that it holds a model's output."""
-    fields = {}
+def predicted_columns(names: Collection[str], *, loosely: bool = False) -> dict[str, str]:
+    """The field of each column whose name says that it holds a model's output, and nothing else.
+
+    `loosely`, any words may come first, as in `llava_prediction`.
+    """
+    fields, known = {}, _PREDICTED_WORDS.union(_NEUTRAL_WORDS, *_FIELD_WORDS.values())
     for name in sorted(set(names) - ({"resps"} if "filtered_resps" in names else set())):
-        words = set(name.split("_"))
-        field = next((field for field, own in _FIELD_WORDS.items() if words & own), "text")
-        is_predicted = words & _PREDICTED_WORDS or ("model" in words and field != "text")
-        if is_predicted and not words & _NO_TEXT_WORDS:
+        words = name.split("_")
+        own = set(dropwhile(lambda word: loosely and word not in known, words))
+        field = next((field for field, marks in _FIELD_WORDS.items() if own & marks), "text")
+        is_predicted = own & _PREDICTED_WORDS or ("model" in own and field != "text")
+        if is_predicted and own <= known and _REFERENCE_WORDS.isdisjoint(words):
             fields[name] = field
     return fields
 
@@ -64,12 +67,12 @@ def find_columns(
         if names >= set(VCR_SCORES):
             return {"choice": VCR_SCORES[0]}
         fields = {name: field for name, field in _PLAIN.items() if name in names}
-    if not fields:
+    if not (fields := fields or predicted_columns(names, loosely=True)):
         raise _lacking(file, names)
     columns = {}
     for field in dict.fromkeys(fields.values()):
         candidates = [name for name in fields if fields[name] == field]
-        if not _are_alike(records, candidates):
+        if not are_alike(records, candidates):
             raise InputError(
                 f"{file}: which of {named(candidates)} holds the predictions? Name it with --column"
             )
@@ -96,21 +99,18 @@ def find_id_column(file: File, records: Values, ids: set[str], chosen: str | Non
         return POSITION
     if not best:
         raise _lacking(file, names)
-    if best[0] != "id" and fits[best[0]] and not _are_alike(records, best):
+    if best[0] != "id" and fits[best[0]] and not are_alike(records, best):
         raise InputError(f"{file}: which of {named(best)} holds the ids? Name it with --id-column")
     return best[0]
 
 
-def _ids_in(records: Values, column: str) -> Iterable[str]:
-    values = (record.get(column) for record in records)
-    return (
-        as_id(shortened(v) if isinstance(v, str) else v, column)
-        for v in values
-        if isinstance(v, str | int | float)
-    )
+def _ids_in(records: Values, column: str) -> Iterator[str]:
+    for record in records:
+        with suppress(ValueError):
+            yield as_id(record.get(column), column)
 
 
-def _are_alike(records: Values, columns: Sequence[str]) -> bool:
+def are_alike(records: Values, columns: Sequence[str]) -> bool:
     return len(columns) == 1 or all(
         len({str(r.get(name)) for name in columns}) == 1 for r in records
     )

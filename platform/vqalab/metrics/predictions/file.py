@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqalab.data.schema import SCHEMA
-from vqalab.data.tables.cells import as_id, as_text, column_name
+from vqalab.data.tables.cells import Cell, as_id, as_text, column_name, parsed
 from vqalab.data.tables.columns import names_for
 from vqalab.data.tables.records import Record, is_delimited, read_records
 from vqalab.data.tables.rows import with_document
 from vqalab.data.text import clean_answer, words
-from vqalab.errors import InputError, named
+from vqalab.errors import InputError, named, shortened
 from vqalab.metrics.evaluation import Predictions
 from vqalab.metrics.predictions.columns import (
     IDS,
@@ -64,6 +65,7 @@ class PredictionFile:
         protocol = {"columns": ", ".join(columns.values())}
         ids, how = _ids(file, records, questions, layout)
         entries = _entries(file, records, ids, columns)
+        _require_same_start(file, set(ids), set(questions["id"].to_pylist()))
         if not any(value.strip() for own in entries.values() for value in own.values()):
             raise InputError(f"{file}: no predictions in {', '.join(columns.values())}")
         if columns.get("answer") in ("answer", "direct_answer") and not layout.column:
@@ -101,7 +103,10 @@ class PredictionFile:
         by_choice = field == "answer" and "choice" in columns
         answers = columns.get("answer")
         if by_choice:
-            answers = None if is_direct or format == "vcr" else columns["choice"]
+            rights = questions["correct_choice"].to_pylist()
+            triples = zip(rights, columns["choice"], replies, strict=True)
+            worded = [choice if right >= 0 else reply for right, choice, reply in triples]
+            answers = None if is_direct or format == "vcr" else worded
         return Predictions(answers, columns.get("choice"), columns.get("explanation"), by_choice)
 
     def missing(self, questions: pa.Table) -> list[str]:
@@ -167,6 +172,18 @@ def _ids_at(
     return [row["id"] for row in asked if row]
 
 
+def _require_same_start(file: File, ids: set[str], known: set[str]) -> None:
+    """Leaving out the one extra and the one missing id would pair every row with its neighbour."""
+    if ids != known and len(ids) == len(known) > 2 and all(id.isdecimal() for id in ids | known):
+        for shift in (1, -1):
+            if {str(int(id) + shift) for id in ids} == known:
+                raise InputError(
+                    f"{file}: its ids are those of the questions "
+                    f"{'minus' if shift > 0 else 'plus'} "
+                    "one; a table without ids numbers its rows from 1"
+                )
+
+
 def _require_no_copy(
     file: File, records: dict[str, dict[str, Any]], columns: dict[str, str], questions: pa.Table
 ) -> None:
@@ -216,9 +233,12 @@ def _entries(
 
 def _value(values: dict[str, Any], column: str) -> str:
     if column == VCR_SCORES[0]:
-        scores = [float(as_text(values.get(name), name)) for name in VCR_SCORES]
+        scores = [float(shortened(as_text(values.get(name), name))) for name in VCR_SCORES]
         return str(scores.index(max(scores)))
     value = values[column]
+    if isinstance(value, Cell) and value.startswith(("['", '["')) and value.endswith("]"):
+        with suppress(ValueError):  # pandas saves a list of one reply as its text
+            value = listed if len(listed := parsed(value, column)) == 1 else value
     while isinstance(value, list) and len(value) == 1:  # as harnesses wrap a reply
         (value,) = value
     text = as_text(value, column)

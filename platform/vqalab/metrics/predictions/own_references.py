@@ -1,7 +1,7 @@
 """Sheets and logs that hold their references too, as VLMEvalKit and lmms-eval write them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from vqalab.data.tables.cells import column_name
 from vqalab.data.tables.columns import NOTATIONS, names_for
 from vqalab.errors import InputError, named
-from vqalab.metrics.predictions.columns import predicted_columns
+from vqalab.metrics.predictions.columns import are_alike, predicted_columns
 from vqalab.metrics.predictions.file import prediction_records
 from vqalab.store.files import File
 
+_ROTATION = 10**6
 # Both tools put the task into a file's name.
 _EVALUATOR_BY_TASK = {
     "textvqa": "textvqa",
@@ -26,39 +27,53 @@ _EVALUATOR_BY_TASK = {
 }
 
 
-def evaluator_named_by(file: Path) -> str | None:
-    tasks = _EVALUATOR_BY_TASK.keys() & set(re.findall("[a-z]+", file.name.lower()))
-    return _EVALUATOR_BY_TASK[tasks.pop()] if len(tasks) == 1 else None
+def evaluator_named_by(files: Sequence[Path]) -> str | None:
+    words = {word for file in files for word in re.findall("[a-z]+", file.name.lower())}
+    evaluators = sorted({_EVALUATOR_BY_TASK[task] for task in words & _EVALUATOR_BY_TASK.keys()})
+    if len(evaluators) > 1:
+        raise InputError(f"the files' names suggest {named(evaluators)}; choose with --evaluator")
+    return next(iter(evaluators), None)
 
 
 def tell_apart(
     file: File, column: str | None, given: Mapping[str, str | None]
 ) -> tuple[str | None, dict[str, str | None]]:
-    """The predictions' column, unless its name tells it; and the table's `columns`."""
-    spellings = names_for("answer", *NOTATIONS, given=given)
-    names = {name for _, values in prediction_records(file, spellings) for name in values}
+    """The predictions' column, unless its name plainly tells it; and the table's `columns`."""
+    records = [
+        values
+        for _, values in prediction_records(file, names_for("answer", *NOTATIONS, given=given))
+    ]
+    names = {name for values in records for name in values}
     column = column and column_name(column)
-    references = [name for name in spellings if name in names and name != column]
     if not column and not predicted_columns(names):
-        if "answer" not in references or len(references) < 2:
+        if len(candidates := list(predicted_columns(names, loosely=True))) != 1:
             raise InputError(
                 f"{file}: without --format and --path, it needs a column of references and one of "
-                f"predictions; it has {named(sorted(names))}. --column and --columns answer=… name "
-                "them"
+                f"predictions; it has {named(sorted(names))}. --column names the predictions"
             )
-        column = "answer"
-        references.remove(column)
+        (column,) = candidates
+    if column and column in given.values():
+        raise InputError(
+            f"{file}: '{column}' cannot be both the predictions and part of the dataset"
+        )
     if given.keys() & {"answer", *NOTATIONS}:
-        return column, dict(given)
-    # lmms-eval's `target` repeats one of its document's columns.
-    rivals = [name for name in references if name in names_for("answer", given={})]
-    rivals = [name for name in rivals if name != "target" or len(rivals) == 1]
-    if len(rivals) > 1 and "answers" not in rivals:
+        return column, {"answer": None, **given}
+    rivals = [name for name in names_for("answer", given={}) if name in names and name != column]
+    # lmms-eval's `target` stands for one of its document's columns.
+    rivals = ["answers"] if "answers" in rivals else [n for n in rivals if n != "target"] or rivals
+    if not are_alike(records, rivals or [""]):
         raise InputError(
             f"{file}: which of {named(rivals)} is the reference? Say --columns answer=…"
         )
-    reference = "answers" if "answers" in rivals else next(iter(rivals), None)
-    return column, {**given, "answer": reference}
+    return column, {**given, "answer": next(iter(rivals), None)}
+
+
+def rotation_note(labels: pa.Table) -> str | None:
+    """MMBench asks each question once for each order of its choices, under a million more."""
+    ids = {int(id) for id in labels["id"].to_pylist() if id.isdecimal() and len(id) < 10}
+    if 2 * sum(id > _ROTATION and id % _ROTATION in ids for id in ids) < labels.num_rows:
+        return None
+    return "Rotated copies of a question count on their own, so this is not circular accuracy."
 
 
 def require_real_references(file: Path, labels: pa.Table) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 
+from vqalab.data.text import clean_answer
 from vqalab.errors import InputError, named
 from vqalab.metrics.answers import Texts
 from vqalab.metrics.choices import as_spelled
@@ -13,6 +14,8 @@ _LEAD_IN = r"(?i:(?:the\s+)?(?:correct\s+|best\s+)?(?:answer|option|choice)(?:\s
 _LETTER = re.compile(
     rf"[\s*]*{_LEAD_IN}[\s*]*(?:[(\[]?([A-Za-z])[)\].:]*[\s*]*\Z|\(?([A-Z])(?:[).:]+\**\s|\s*\n))"
 )
+_LETTER_AND_TEXT = re.compile(r"\s*\(?([A-Za-z])[).:\s]+(.+)", re.DOTALL)
+_NUMBER = re.compile(r"\(?(\d{1,3})(?:\.0)?[).]?")
 
 
 def chosen_by_letter(
@@ -40,42 +43,35 @@ def chosen_by_letter(
 
 
 def _by_letter(reply: str | None, choices: Sequence[str]) -> str | None:
-    if not reply or not (match := _LETTER.match(reply)):
+    if not reply or not (match := _LETTER.match(reply) or _LETTER_AND_TEXT.match(reply)):
         return None
     place = ascii_uppercase.index((match[1] or match[2]).upper())
-    return choices[place] if place < len(choices) else None
+    if place >= len(choices):
+        return None
+    is_whole = match.re is _LETTER or clean_answer(match[2]) == clean_answer(choices[place])
+    return choices[place] if is_whole else None
 
 
 def chosen_by_number(
     name: str, replies: Texts, choices: Sequence[Sequence[str]], *, from_zero: bool
 ) -> list[str | None] | None:
-    """Only if all replies are numbers and most are not choices, since a number may be an answer."""
-    pairs = [
-        (reply.strip().removesuffix(".0"), own)
+    """Only if most replies are numbers and not choices, since a number may be a choice's text."""
+    matches = [
+        _NUMBER.fullmatch(reply.strip()) if reply and own else None
         for reply, own in zip(replies, choices, strict=True)
-        if reply and own
     ]
-    numbers = {number.strip("().") for number, _ in pairs}
-    is_worded = 2 * sum(number in own for number, own in pairs) > len(pairs)
-    if (
-        is_worded
-        or not pairs
-        or not all(number.isdecimal() and len(number) < 4 for number in numbers)
-    ):
+    numbered = [(match[1], own) for match, own in zip(matches, choices, strict=True) if match]
+    asked = sum(bool(reply and own) for reply, own in zip(replies, choices, strict=True))
+    if 2 * sum(number not in own for number, own in numbered) < max(asked, 1):
         return None
-    most = max(len(own) for _, own in pairs)
-    starts = [start for start in (0, 1) if all(0 <= int(n) - start < most for n in numbers)]
-    if from_zero and not starts:
-        raise InputError(f"{name}: {named(sorted(numbers))} cannot number {most} choices")
-    if len(starts) > 1 and not from_zero:
+    fits = [sum(0 <= int(n) - start < len(own) for n, own in numbered) for start in (0, 1)]
+    if from_zero and fits[0] < len(numbered) and fits[1] < len(numbered):
+        numbers = named(sorted({number for number, _ in numbered}))
+        raise InputError(f"{name}: {numbers} cannot number its choices")
+    if 2 * max(fits) < asked:
+        return None
+    if fits[0] == fits[1] and not from_zero:
         raise InputError(f"{name}: do its choices count from 0 or 1? Give their texts")
-    if not starts:
-        return None
-
-    def chosen(reply: str | None, own: Sequence[str]) -> str | None:
-        place = (
-            int(reply.strip().removesuffix(".0").strip("().")) - starts[0] if reply and own else -1
-        )
-        return own[place] if 0 <= place < len(own) else reply
-
-    return list(map(chosen, replies, choices))
+    places = (int(match[1]) - fits.index(max(fits)) if match else -1 for match in matches)
+    triples = zip(places, replies, choices, strict=True)
+    return [own[place] if 0 <= place < len(own) else reply for place, reply, own in triples]
