@@ -70,7 +70,9 @@ def import_fresh(name: str, folder: Path) -> UserCode:
             _digests.update(dict.fromkeys(_defined_in(module, other), digest))
     finally:
         sys.path.remove(str(folder))
-        for other in earlier.keys() - finder.reached_from(finder.ran).keys():
+        # A whole package goes, since it would hand out its old modules as attributes.
+        renewed = {other.partition(".")[0] for other in finder.reached_from(finder.ran)}
+        for other in (other for other in earlier if other.partition(".")[0] not in renewed):
             sys.modules.setdefault(other, earlier[other])
     return UserCode({name: sys.modules[name]} | modules, sources)
 
