@@ -64,7 +64,7 @@ def of(stage, artefact):
             add(np.load(file))
         elif file.suffix == ".safetensors":
             add(np.concatenate([weight.ravel() for weight in load_file(file).values()]))
-        elif file.name not in ("manifest.json", "images.json"):
+        elif file.suffix != ".zip" and file.name not in ("manifest.json", "images.json"):
             add(file.read_text())
     facts = artefact.facts
     sizes = [float(np.abs(values).mean(dtype=np.float64)) for values in reals if values.size]

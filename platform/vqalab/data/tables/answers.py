@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ _LIST_OPENINGS = ("['", '["', "[{", "{'", '{"')
 _MARK = re.compile(r"\(?([A-Za-z]|\d{1,3})[).]?")
 _LETTERED = re.compile(r"\(?([A-Z])[.):]\s+(.*)", re.DOTALL)
 _BEFORE_LETTER = re.compile(r"[,;]?\s+(?=\(?[B-Z][.):]\s)")
+_LONGEST_REMEMBERED = 40
 _FEWEST_FITTING = 0.25
 NOTATION_NAMES = {
     "answer_text": "text",
@@ -40,6 +42,11 @@ class Answers(NamedTuple):
 
 
 def read_answers(value: Any, column: str) -> Answers:
+    is_short = isinstance(value, str) and len(value) <= _LONGEST_REMEMBERED
+    return _remembered(value, column) if is_short else _answers_in(value, column)
+
+
+def _answers_in(value: Any, column: str) -> Answers:
     is_plural = column.endswith("s")
     if isinstance(value, str):
         text = as_text(value, column)
@@ -55,6 +62,9 @@ def read_answers(value: Any, column: str) -> Answers:
     items = value if isinstance(value, list) else [value]
     items = [item.get("answer", item) if isinstance(item, dict) else item for item in items]
     return Answers([text for item in items if (text := as_text(item, column))])
+
+
+_remembered = lru_cache(maxsize=2**14, typed=True)(_answers_in)  # most answers repeat
 
 
 def _unlisted(text: str, column: str, *, is_plural: bool) -> Answers:

@@ -63,7 +63,8 @@ def as_texts(value: Any, column: str) -> list[str]:
 
 def split_at_bars(text: str) -> list[str]:
     """A bar inside brackets, as in P(A|B), or around the text, as in |x|, separates nothing."""
-    pieces = text.split("|")
+    if len(pieces := text.split("|")) == 1:
+        return pieces
     is_bracketed = any(p.count(left) != p.count(right) for p in pieces for left, right in _BRACKETS)
     return [text] if is_bracketed or (text.startswith("|") and text.endswith("|")) else pieces
 

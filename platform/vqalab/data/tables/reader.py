@@ -56,6 +56,7 @@ class _Table:
         needed = {"id", "answer", "choices", "split"} if reading.for_scoring else SPELLINGS
         self._columns = Columns.find(first.filled, first.given, needed, source)
         self._roles = reading.columns = self._columns.by_role
+        self._has_choices = "choices" in self._roles or bool(self._columns.letters)
         has_answers = bool(self._roles.keys() & {"answer", *NOTATIONS})
         self._default_split = "" if has_answers else "test"
         self._require_columns(first.filled, lacks_answers=not has_answers and not may_lack_answers)
@@ -170,10 +171,16 @@ class _Table:
         value = lettered or self._value(row, "choices")
         if self._has_bare_letters and "|".join(self._answers(row).texts) in _LETTERS:
             return _LETTERS
-        return notations.read_choices(value, self._roles.get("choices", "choices"))
+        return (
+            ()
+            if value is None
+            else notations.read_choices(value, self._roles.get("choices", "choices"))
+        )
 
     def _explanations(self, row: Row) -> list[str]:
         value, column = self._value(row, "explanations"), self._roles.get("explanations", "")
+        if value is None:
+            return []
         is_one = (
             isinstance(value, str) and not column.endswith("s") and value[:2] not in ("['", '["')
         )
@@ -233,7 +240,7 @@ class _Table:
 
     def _find_notation(self) -> str:
         stated = [name for name in NOTATIONS[::-1] if name in self._roles]
-        pairs = [] if stated else list(self._lone_answers())
+        pairs = list(self._lone_answers()) if self._has_choices and not stated else []
         pairs = [(answer, choices) for answer, choices in pairs if choices]
         column = self._roles.get("answer", "")
         notation = stated[0] if stated else notations.guess_notation(pairs, column, self._source)
@@ -258,7 +265,7 @@ class _Table:
 
     def _find_bare_letters(self) -> bool:
         """A log of a choice task may hold the right letters, and not the choices."""
-        if not self._reading.for_scoring or "choices" in self._roles or self._columns.letters:
+        if not self._reading.for_scoring or self._has_choices:
             return False
         if sum(answer in _LETTERS for answer, _ in self._lone_answers()) < _MOSTLY * len(
             self._rows
@@ -269,8 +276,7 @@ class _Table:
 
     def _lone_answers(self) -> Iterator[tuple[str, Sequence[str]]]:
         """Of the rows that have exactly one, with their choices."""
-        has_choices = "choices" in self._roles or self._columns.letters
-        for row in self._rows if has_choices or self._reading.for_scoring else ():
+        for row in self._rows:
             try:
                 texts, choices = self._answers(row).texts, self._choices(row)
             except ValueError:  # reported when its question is made

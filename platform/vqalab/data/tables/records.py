@@ -158,8 +158,10 @@ def _header(row: Sequence[Any], place: str) -> list[str]:
 
 def _repeats(header: Sequence[str], cells: Sequence[Any]) -> bool:
     """Joined files hold their header again."""
-    pairs = zip(header, cells, strict=False)
-    return all(column_name(shortened(str(cell))) == shortened(name) for name, cell in pairs)
+    for name, cell in zip(header, cells, strict=False):
+        if len(text := str(cell)) > 2 * len(name) or column_name(text) != name:
+            return False
+    return True
 
 
 def _no_header(file: File, required: Required, found: str) -> InputError:
