@@ -120,7 +120,7 @@ def test_export_refuses_what_is_unfinished_and_overwrites_nothing(lab):
         (lambda text: text[:100], "damaged"),
         (lambda text: text.replace('"format": 1', '"format": 2', 1), "upgrade vqalab"),
         (lambda text: text.replace('"$part": "', '"$part": "../'), "damaged"),
-        (lambda text: text.replace('"predictor": "san"', '"predictor": "os:system"'), "cannot run"),
+        (lambda text: text.replace('"classifier"', '"os:system"'), "cannot run"),
         (lambda text: text.replace('safetensors": ', 'safetensors": 1'), "missing or cut short"),
     ],
 )

@@ -15,7 +15,8 @@ def test_report_shows_an_unfinished_study_but_never_replaces_a_report_by_an_empt
     assert "1/2" in lab.command("report", "study.yaml", "--set", "seeds=[0, 1]").stdout
     forgot = lab.command("report", "study.yaml", "--set", "train.epochs=9")
     assert forgot.returncode == 2 and "same --set" in forgot.stderr
-    assert "1/2" in (lab.workspace / "studies" / "tiny" / "report.md").read_text()
+    (report,) = lab.workspace.glob("studies/tiny/**/report.md")
+    assert "1/2" in report.read_text()
 
 
 def test_plan_starts_no_ray(lab):

@@ -70,10 +70,12 @@ def import_fresh(name: str, folder: Path) -> UserCode:
             _digests.update(dict.fromkeys(_defined_in(module, other), digest))
     finally:
         sys.path.remove(str(folder))
-        # A whole package goes, since it would hand out its old modules as attributes.
-        renewed = {other.partition(".")[0] for other in finder.reached_from(finder.ran)}
-        for other in (other for other in earlier if other.partition(".")[0] not in renewed):
-            sys.modules.setdefault(other, earlier[other])
+        # Their packages go too, since those would hand out the old modules as attributes.
+        renewed = [f"{other}." for other in finder.reached_from(finder.ran)]
+        for other in sorted(earlier):
+            is_orphan = "." in other and other.rpartition(".")[0] not in sys.modules
+            if not is_orphan and not any(dotted.startswith(f"{other}.") for dotted in renewed):
+                sys.modules.setdefault(other, earlier[other])
     return UserCode({name: sys.modules[name]} | modules, sources)
 
 
