@@ -1,5 +1,6 @@
 """The errors that users see without a traceback."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -7,10 +8,14 @@ _SHOWN_PROBLEMS = 20
 _SHOWN_NAMES = 5
 _SHOWN_CHOICES = 40
 _SHOWN_CHARACTERS = 80
+_LONG_WORD = re.compile(r"(\S{300})\S{20,}")
 
 
 class InputError(Exception):
     """A study file, dataset or option is wrong. The message gives the place and the cause."""
+
+    def __str__(self) -> str:
+        return without_long_values(super().__str__())
 
     @classmethod
     def raise_for(cls, problems: Sequence[str], advice: str | None = None) -> None:
@@ -30,6 +35,12 @@ class DeadEndError(Exception):
 def shortened(value: str) -> str:
     """A user's value, as a message may echo it."""
     return value if len(value) <= _SHOWN_CHARACTERS else f"{value[:_SHOWN_CHARACTERS]}…"
+
+
+def without_long_values(message: str) -> str:
+    """For those that reach a message inside a path, or in a library's words."""
+    lines = (_LONG_WORD.sub(r"\1…", line) for line in message.split("\n"))
+    return "\n".join(f"{line[:1000]}…{line[-200:]}" if len(line) > 1500 else line for line in lines)
 
 
 def named(names: Sequence[str], most: int = _SHOWN_NAMES) -> str:

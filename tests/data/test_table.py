@@ -142,6 +142,7 @@ def test_several_answers_in_one_cell(read, cell):
             CLEAN.replace("none", "x" * 20_000_000),
             r"\A.{,100}line 4: .*longer than 50,000.{,20}\Z",
         ),
+        ("t.csv", CLEAN.replace("b.png", "b" * 40_000 + ".png"), r"(?s)\A.{,50}line 3: .{,600}\Z"),
         ("t.csv", CLEAN.encode("utf-16"), "not UTF-8"),
         (
             "t.csv",

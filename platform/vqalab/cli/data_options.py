@@ -46,6 +46,6 @@ def table_options(columns: Columns, where: Where, slices: Slices, config: Config
 
 
 def _pairs(option: str, texts: Sequence[str]) -> list[tuple[str, str]]:
-    for text in (text for text in texts if "=" not in text):
-        raise InputError(f"{option} {shortened(text)}: expected a name, = and a value")
+    if malformed := [text for text in texts if "=" not in text]:
+        raise InputError(f"{option} {shortened(malformed[0])}: expected a name, = and a value")
     return [(text.partition("=")[0].strip(), text.partition("=")[2].strip()) for text in texts]

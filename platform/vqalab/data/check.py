@@ -17,8 +17,9 @@ from vqalab.data.schema import is_labelled
 from vqalab.data.slices import slices_of
 from vqalab.data.source import Source, read_questions
 from vqalab.data.tables.embedded import is_embedded, name_by_content
-from vqalab.data.text import words
-from vqalab.errors import InputError, named
+from vqalab.data.tables.formats import TABLE_FORMATS
+from vqalab.data.text import foreign_share, words
+from vqalab.errors import InputError, named, without_long_values
 
 _SHOWN_COLUMNS = 40
 
@@ -46,6 +47,14 @@ def check_datasets(sources: Sequence[Source], images: Path | None) -> dict[str, 
         report["notes"] += reading.notes
         if ignored := reading.ignored_columns:
             report["notes"].append(f"Ignored columns: {named(ignored, _SHOWN_COLUMNS)}.")
+        if source.format in TABLE_FORMATS and (
+            share := foreign_share(questions["question"].to_pylist())
+        ):
+            report["notes"].append(
+                f"{share:.0%} of the questions do not seem to be English, which GVQA, NMN, LMH, "
+                "the "
+                "type prior and the changing-priors split assume."
+            )
         checked = images is not None or not source.has_coco_ids
         digests = _image_digests(source, questions, images, report) if checked else {}
         report["quirks"] += _quirks(questions)
@@ -64,7 +73,7 @@ def check_datasets(sources: Sequence[Source], images: Path | None) -> dict[str, 
         if shared := len(first.photos & second.photos):
             overlap = {"images": shared, "questions": len(first.questions & second.questions)}
             report["overlaps"].append({"first": first.name, "second": second.name, **overlap})
-    return report
+    return report | {"problems": list(map(without_long_values, report["problems"]))}
 
 
 def _identity(name: str, digests: dict[str, str]) -> str:

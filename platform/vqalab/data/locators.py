@@ -102,7 +102,7 @@ def _files_near(root: Path, depth: int = 2) -> Iterator[File]:
     with os.scandir(root) as scan:
         # Plain files come before zips, and COCO 2014 before its 2017 copies.
         entries = sorted(
-            scan, key=lambda own: (own.name.endswith(".zip"), "2017" in own.name, own.name)
+            scan, key=lambda entry: (entry.name.endswith(".zip"), "2017" in entry.name, entry.name)
         )
     for entry in entries:
         if entry.name.endswith(".zip"):

@@ -24,8 +24,8 @@ def reading_stage(source: Source, workspace: Workspace, *, whole: bool) -> Stage
     needed = LAYOUTS[source.format].needed_to_train if source.format in LAYOUTS else ()
     source.require(*(needed if whole else needed[-1:]))
     files = {
-        split: {role: hashed(file, workspace) for role, file in own.items()}
-        for split, own in source.files.items()
+        split: {role: hashed(file, workspace) for role, file in by_role.items()}
+        for split, by_role in source.files.items()
         if whole or not needed or split == needed[-1]
     }
     return stage_for(source.format, files, source.options, _VERSION)
@@ -37,7 +37,9 @@ def stage_for(format: str, files: HashedFiles, options: TableOptions, version: i
 
 def read_files(run: Run, format: str, files: HashedFiles, **options: Any) -> dict[str, Any]:
     """Images that the files hold in themselves are saved beside the table."""
-    plain = {split: {role: f.file for role, f in own.items()} for split, own in files.items()}
+    plain = {
+        split: {role: f.file for role, f in by_role.items()} for split, by_role in files.items()
+    }
     with closing(Packer(run.output.folder)) as packer:
         reading = Reading(TableOptions.model_construct(**options), store_image=packer.store)
         questions = read_questions(format, plain, reading)

@@ -42,8 +42,8 @@ class Source:
     def find(cls, location: Location) -> "Source":
         format, path, options = location.format, location.path, location.options
         assert path is not None, "generated data has no files"
-        for place in (place for place in location.places if not place.exists()):
-            raise InputError(f"{place}: no such file or folder")
+        absent = [place for place in location.places if not place.exists()]
+        InputError.raise_for([f"{place}: no such file or folder" for place in absent])
         if isinstance(path, str) or (format == "hub" and isinstance(path, Path)):
             return cls(format, *find_hub_files(path, options), options)
         if format in TABLE_FORMATS:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 
 import regex
@@ -10,6 +11,7 @@ _TOKEN = re.compile(r"'s\b|\w+")
 _MARK = regex.compile(r"\p{M}")
 _MARKED_TOKEN = regex.compile(r"'s\b|[\p{L}\p{N}_][\p{L}\p{N}_\p{M}]*")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
+_MOST_FOREIGN = 0.3
 _LONGEST_CACHED = 32  # longer answers rarely repeat, and would fill a server's memory
 
 NUMBER_WORDS = (
@@ -42,8 +44,10 @@ def words(text: str) -> list[str]:
     return _MARKED_TOKEN.findall(unicodedata.normalize("NFC", text))
 
 
-def seems_english(question: str) -> bool:
-    return not _ENGLISH.isdisjoint(words(question))
+def foreign_share(questions: Sequence[str]) -> float | None:
+    """The share without any common English word, if that is more than English questions have."""
+    share = sum(_ENGLISH.isdisjoint(words(text)) for text in questions) / max(len(questions), 1)
+    return share if share > _MOST_FOREIGN else None
 
 
 def as_json_would_hold(text: str) -> str:

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from vqalab.data.parts import Part
-from vqalab.data.text import seems_english
+from vqalab.data.text import foreign_share
 from vqalab.errors import named
 from vqalab.study.cells import Cell
 from vqalab.study.data import Member
 from vqalab.study.plan import Plan
 
 _QUESTIONS_READ = 1000
-_MOST_FOREIGN = 0.3
 
 
 def input_notes(plan: Plan) -> list[str]:
@@ -23,15 +22,15 @@ def input_notes(plan: Plan) -> list[str]:
     is_one = len({member.settings.label for member in by_member}) == 1
     notes = [
         note if is_one else f"{member.settings.label}: {note}"
-        for member, own in by_member.items()
-        for note in (*member.dataset.notes, *_language_notes(member, own))
+        for member, its_cells in by_member.items()
+        for note in (*member.dataset.notes, *_language_notes(member, its_cells))
     ]
     return list(dict.fromkeys(notes))
 
 
 def _language_notes(member: Member, cells: list[Cell]) -> Iterator[str]:
     settings = member.settings
-    if not settings.is_table or (share := _foreign_share(member.split.test)) <= _MOST_FOREIGN:
+    if not settings.is_table or not (share := foreign_share(_sample(member.split.test))):
         return
     models = (model for cell in cells for model in cell.models)
     assuming = [
@@ -44,7 +43,6 @@ def _language_notes(member: Member, cells: list[Cell]) -> Iterator[str]:
     yield f"{share:.0%} of the test questions do not seem to be English. {consequence}."
 
 
-def _foreign_share(part: Part) -> float:
+def _sample(part: Part) -> list[str]:
     questions = part.select("question").read()["question"]
-    sample = questions[:: len(questions) // _QUESTIONS_READ + 1].to_pylist()
-    return sum(not seems_english(question) for question in sample) / len(sample)
+    return questions[:: len(questions) // _QUESTIONS_READ + 1].to_pylist()

@@ -62,7 +62,11 @@ def require_unshadowed(
 
 def shadows(row: Row, key: str) -> list[str]:
     """The keys in stages' own blocks that override `key` of `train`."""
-    return [own for own in _for_each_stage(row.recipe, key) if has(row.recipe.document, own)]
+    return [
+        stage_key
+        for stage_key in _for_each_stage(row.recipe, key)
+        if has(row.recipe.document, stage_key)
+    ]
 
 
 def _for_each_stage(recipe: Recipe, key: str) -> list[str]:
@@ -77,7 +81,10 @@ def _uses(recipe: Recipe, key: str) -> bool:
         return True
     if block == "train" and len(names) == 1:
         specific = _for_each_stage(recipe, key)
-        return any(recipe.offers(own) and not has(recipe.document, own) for own in specific)
+        return any(
+            recipe.offers(stage_key) and not has(recipe.document, stage_key)
+            for stage_key in specific
+        )
     # Below a setting there may be free-form keys, such as a processor's.
     return recipe.offers(key if block == "train" else ".".join([block, *names[:1]]))
 

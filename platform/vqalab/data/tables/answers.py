@@ -163,11 +163,11 @@ def guess_notation(pairs: Sequence[tuple[str, Sequence[str]]], column: str, sour
         notation: [position(answer, choices) for answer, choices in pairs]
         for notation, position in POSITION_BY_NOTATION.items()
     }
-    fits = {notation: sum(place >= 0 for place in own) for notation, own in places.items()}
+    fits = {notation: sum(place >= 0 for place in found) for notation, found in places.items()}
     best, *others = (notation for notation, count in fits.items() if count == max(fits.values()))
     if fits[best] <= _FEWEST_FITTING * len(pairs):
         return "answer_text"
-    for other in (other for other in others if places[other] != places[best]):
+    if other := next((name for name in others if places[name] != places[best]), None):
         raise InputError(
             f"{source}: is '{column}' the right choice's {NOTATION_NAMES[best]}, or its "
             f"{NOTATION_NAMES[other]}? Say `columns: {{{best}: {column}}}` or "

@@ -18,7 +18,7 @@ def require_rows_left(
         if not first.seen[column]:
             raise InputError(f"{source}: `where` names '{column}', and no such column has values")
     for split in {row.file_split for row in rows} - {row.file_split for row in kept}:
-        found = "; ".join(f"{name} has {named([*own])}" for name, own in first.seen.items())
+        found = "; ".join(f"{name} has {named([*values])}" for name, values in first.seen.items())
         within = f" of split {split}" if split else ""
         raise InputError(f"{source}: no row{within} is left{options.selection}; {found}")
 

@@ -30,17 +30,17 @@ def fixed_part(path: Path) -> Path:
 
 def places_of(path: DataPath) -> list[Path]:
     """The files and folders that have to exist."""
-    return [fixed_part(own) for own in (path.values() if isinstance(path, Mapping) else [path])]
+    return [fixed_part(place) for place in (path.values() if isinstance(path, Mapping) else [path])]
 
 
 def has_csv(files: Files) -> bool:
-    return any(is_delimited(file) for own in files.values() for file in own.values())
+    return any(is_delimited(file) for tables in files.values() for file in tables.values())
 
 
 def find_tables(path: DataPath, pattern: str, splits: Mapping[str, str], notes: list[str]) -> Files:
     """`pattern` picks among a folder's files, and `splits` is the option of that name."""
     if isinstance(path, Mapping):
-        found = {split: find_tables(own, pattern, {}, []) for split, own in path.items()}
+        found = {split: find_tables(place, pattern, {}, []) for split, place in path.items()}
         return {split: _of_one_split(split, files, path[split]) for split, files in found.items()}
     if is_glob(path):
         root, matches = fixed_part(path), sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
@@ -51,7 +51,9 @@ def find_tables(path: DataPath, pattern: str, splits: Mapping[str, str], notes: 
             raise InputError(f"{path}: {cause}")
     elif path.is_dir() or path.suffix.lower() == ".zip":
         by_split = _in_folder(path, pattern, notes)
-        notes += [f"Read as one: {named([*own])}." for own in by_split.values() if len(own) > 1]
+        notes += [
+            f"Read as one: {named([*tables])}." for tables in by_split.values() if len(tables) > 1
+        ]
     else:
         return {"": {path.name: File(str(path))}}
     return by_split if "" in by_split else renamed(by_split, splits, path)

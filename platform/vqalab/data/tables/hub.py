@@ -38,11 +38,11 @@ def find_hub_files(path: Path | str, options: TableOptions) -> tuple[Path, Files
                 f"({_first_line(error)})"
             ) from None
     tables = {
-        split: {name: File(str(folder / name)) for name in own if name.lower().endswith(SUFFIXES)}
-        for split, own in names.items()
+        split: {name: File(str(folder / name)) for name in paths if name.lower().endswith(SUFFIXES)}
+        for split, paths in names.items()
     }
-    for split in (split for split, own in tables.items() if not own):
-        raise InputError(f"{path}: split {split} has no file that ends in {', '.join(SUFFIXES)}")
+    if empty := [split for split in tables if not tables[split]]:
+        raise InputError(f"{path}: split {empty[0]} has no file that ends in {', '.join(SUFFIXES)}")
     return folder, tables
 
 
@@ -71,14 +71,14 @@ def _data_files(folder: Path, options: TableOptions, source: object) -> Files:
                 cause = f"choose with `config` among {', '.join(configs[:40])}"
             raise InputError(f"{source}: {cause}") from None
         found = defaultdict(list)
-        for split, own in builder.config.data_files.items():
-            for file in own:
+        for split, paths in builder.config.data_files.items():
+            for file in paths:
                 # Without a card, the library would pool dev and validation.
                 is_dev = split_in(Path(file).name) == "dev" and not (folder / _CARD).exists()
                 found["dev" if is_dev else str(split)].append(file)
     by_split = {
-        split: {os.path.relpath(file, folder): File(str(file)) for file in own}
-        for split, own in found.items()
+        split: {os.path.relpath(file, folder): File(str(file)) for file in paths}
+        for split, paths in found.items()
     }
     return by_split if "" in by_split else renamed(by_split, options.splits, source)
 
@@ -103,7 +103,9 @@ def _listing(repository: str, revision: str) -> Path:
 
 
 def _downloaded(repository: str, commit: str, names: Mapping[str, Mapping[str, File]]) -> Path:
-    files = {name: _download(repository, commit, name) for own in names.values() for name in own}
+    files = {
+        name: _download(repository, commit, name) for paths in names.values() for name in paths
+    }
     name, file = next(iter(files.items()))
     return file.parents[name.count("/")]
 

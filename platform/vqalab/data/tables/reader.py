@@ -30,13 +30,13 @@ def read_tables(format: TableFormat, files: Files, reading: Reading) -> list[Ite
     rows = list(first_pass.rows(files))
     if not rows:
         return []
-    tables = [str(file) for own in files.values() for file in own.values()]
+    tables = [str(file) for by_name in files.values() for file in by_name.values()]
     source = tables[0] if len(tables) == 1 else f"{tables[0]} and {len(tables) - 1} more"
     require_rows_left(
         rows, [row for row in rows if row.is_wanted], first_pass, reading.options, source
     )
     is_test = all(
-        (split or split_in(name)) == "test" for split, own in files.items() for name in own
+        (split or split_in(name)) == "test" for split, by_name in files.items() for name in by_name
     )
     table = _Table(rows, first_pass, reading, source, may_lack_answers=is_test)
     return [table.questions(split) for split in files]
@@ -122,7 +122,7 @@ class _Table:
     def _require_columns(self, filled: set[str], *, lacks_answers: bool) -> None:
         needed = [] if self._reading.for_scoring else ["image", "question"]
         lacking = [role for role in needed if role not in self._roles]
-        for role in [*lacking, "answer"] if lacks_answers else lacking:
+        if role := next(iter(lacking), "answer" if lacks_answers else None):
             raise InputError(
                 f"{self._source}: no column holds the {role}; it has {named(sorted(filled), 40)}. "
                 f"Name it with `columns: {{{role}: …}}`, or --columns {role}=…"

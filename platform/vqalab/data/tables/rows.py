@@ -60,7 +60,7 @@ class RowReader:
         self.filled, self.filled_by_split = reading.filled, dict[str, set[str]]()
         self.seen: dict[str, Counter[str]] = defaultdict(Counter)
         """Some values of each column of `where`."""
-        self._wanted = {name: {*map(comparable, own)} for name, own in options.where.items()}
+        self._wanted = {name: {*map(comparable, values)} for name, values in options.where.items()}
         named = {*names_for(*SPELLINGS, given=self.given), *options.where, *options.slices}
         self._nested = [name for name in named if "." in name]
         images = set(names_for("image", given=self.given))

@@ -23,13 +23,13 @@ def chosen_by_letter(
 ) -> tuple[list[str | None], int]:
     """Each reply as the choice that it names, or as it is; and how many do so by a letter alone."""
     by_text = [
-        as_spelled(reply and reply.strip(), own)
-        for reply, own in zip(replies, choices, strict=True)
+        as_spelled(reply and reply.strip(), options)
+        for reply, options in zip(replies, choices, strict=True)
     ]
     by_letter = list(map(_by_letter, replies, choices))
     readings = [
-        (text in own, letter is not None)
-        for text, letter, own in zip(by_text, by_letter, choices, strict=True)
+        (text in options, letter is not None)
+        for text, letter, options in zip(by_text, by_letter, choices, strict=True)
     ]
     lettered, worded = readings.count((False, True)), readings.count((True, False))
     # A choice may itself be a letter. Then a reply means what the file's other replies mean.
@@ -57,14 +57,16 @@ def chosen_by_number(
 ) -> list[str | None] | None:
     """Only if most replies are numbers and not choices, since a number may be a choice's text."""
     matches = [
-        _NUMBER.fullmatch(reply.strip()) if reply and own else None
-        for reply, own in zip(replies, choices, strict=True)
+        _NUMBER.fullmatch(reply.strip()) if reply and options else None
+        for reply, options in zip(replies, choices, strict=True)
     ]
-    numbered = [(match[1], own) for match, own in zip(matches, choices, strict=True) if match]
-    asked = sum(bool(reply and own) for reply, own in zip(replies, choices, strict=True))
-    if 2 * sum(number not in own for number, own in numbered) < max(asked, 1):
+    numbered = [
+        (match[1], options) for match, options in zip(matches, choices, strict=True) if match
+    ]
+    asked = sum(bool(reply and options) for reply, options in zip(replies, choices, strict=True))
+    if 2 * sum(number not in options for number, options in numbered) < max(asked, 1):
         return None
-    fits = [sum(0 <= int(n) - start < len(own) for n, own in numbered) for start in (0, 1)]
+    fits = [sum(0 <= int(n) - start < len(options) for n, options in numbered) for start in (0, 1)]
     if from_zero and fits[0] < len(numbered) and fits[1] < len(numbered):
         numbers = named(sorted({number for number, _ in numbered}))
         raise InputError(f"{name}: {numbers} cannot number its choices")
@@ -74,4 +76,6 @@ def chosen_by_number(
         raise InputError(f"{name}: do its choices count from 0 or 1? Give their texts")
     places = (int(match[1]) - fits.index(max(fits)) if match else -1 for match in matches)
     triples = zip(places, replies, choices, strict=True)
-    return [own[place] if 0 <= place < len(own) else reply for place, reply, own in triples]
+    return [
+        options[place] if 0 <= place < len(options) else reply for place, reply, options in triples
+    ]
