@@ -58,7 +58,7 @@ def run(
 def run_in(workspace: Workspace, study: Study, address: str | None, console: Console) -> Results:
     computed, damaged = set[str](), set[str]()
     while True:
-        ledger = Ledger(workspace, Sources(workspace, study.spellings()))
+        ledger = _ledger(study, workspace)
         ledger.computed = computed
         try:
             return _run(study, ledger, address, console)
@@ -182,7 +182,7 @@ def load_plan(file: str | Path, overrides: Overrides, location: str | Path) -> P
     study = load_study(file, overrides)
     study.require_data()
     workspace = Workspace.open(location)
-    return _planned(study, Ledger(workspace, Sources(workspace, study.spellings())))
+    return _planned(study, _ledger(study, workspace))
 
 
 def finished_plan(file: str | Path, overrides: Overrides, workspace: Workspace) -> Plan:
@@ -193,7 +193,7 @@ def finished_plan(file: str | Path, overrides: Overrides, workspace: Workspace) 
     def planned_from(earlier: dict[str, Any]) -> Plan:
         if not earlier:
             study.require_data()
-        return _planned(study, Ledger(workspace, Sources(workspace, study.spellings(), earlier)))
+        return _planned(study, _ledger(study, workspace, earlier))
 
     if earlier := folder.sources():
         return planned_from(earlier)
@@ -205,6 +205,10 @@ def _reported(planned: Plan, keeper: Keeper) -> Results:
     results = Results.write(planned)
     keeper.conclude()
     return with_page(results, planned)
+
+
+def _ledger(study: Study, workspace: Workspace, earlier: dict[str, Any] | None = None) -> Ledger:
+    return Ledger(workspace, Sources(workspace, study.spellings(), earlier))
 
 
 def _planned(study: Study, ledger: Ledger) -> Plan:

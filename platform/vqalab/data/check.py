@@ -52,8 +52,7 @@ def check_datasets(sources: Sequence[Source], images: Path | None) -> dict[str, 
         ):
             report["notes"].append(
                 f"{share:.0%} of the questions do not seem to be English, which GVQA, NMN, LMH, "
-                "the "
-                "type prior and the changing-priors split assume."
+                "the type prior and the changing-priors split assume."
             )
         checked = images is not None or not source.has_coco_ids
         digests = _image_digests(source, questions, images, report) if checked else {}

@@ -15,7 +15,7 @@ from vqalab.data.formats import shapes
 from vqalab.data.images import ImageSet, with_images_at_hand
 from vqalab.data.locators import Locator, is_here
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, Part
-from vqalab.data.read_stage import reading_stage, stage_for
+from vqalab.data.read_stage import reading_stage, stage_for, without_hashes
 from vqalab.data.settings import DataSettings
 from vqalab.data.source import Source
 from vqalab.data.splits import (
@@ -35,8 +35,8 @@ from vqalab.store.keys import added_later
 from vqalab.store.ledger import Ledger
 from vqalab.store.stage import Stage
 
-_ELSEWHERE = "`data.images` names the folder of the images."
-_SKIPPING = "`data.missing_images: skip` leaves out the questions whose image is missing."
+_NAME_THE_FOLDER = "`data.images` names the folder of the images."
+_SKIP_THEM = "`data.missing_images: skip` leaves out the questions whose image is missing."
 
 
 @dataclass(frozen=True)
@@ -160,17 +160,15 @@ class Dataset:
         if settings.missing_images == "skip":
             questions = _without_missing_images(questions, settings, locate, known, notes)
         images = ImageSet.check(questions, root, locate, ledger.workspace, problems, known)
-        # With most of them missing, the folder is wrong.
-        is_skippable = settings.missing_images == "error" and len(images.digests) > len(problems)
-        InputError.raise_for(
-            problems, _SKIPPING if is_skippable else None if images.digests else _ELSEWHERE
-        )
+        advice = None if images.digests else _NAME_THE_FOLDER
+        if settings.missing_images == "error" and len(images.digests) > len(problems):
+            advice = _SKIP_THEM
+        InputError.raise_for(problems, advice)
         return cls(stage, images, with_unlabelled, notes)
 
     @property
     def is_csv(self) -> bool:
-        files = self.questions.arguments.get("files", {})
-        return has_csv({split: {r: f.file for r, f in own.items()} for split, own in files.items()})
+        return has_csv(without_hashes(self.questions.arguments.get("files", {})))
 
     def _as_json(self) -> dict[str, Any]:
         return {

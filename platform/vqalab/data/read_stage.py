@@ -7,6 +7,7 @@ from typing import Any
 from vqalab.data.formats.layouts import LAYOUTS
 from vqalab.data.source import Source, read_questions
 from vqalab.data.tables.embedded import Packer
+from vqalab.data.tables.files import Files
 from vqalab.data.tables.options import TableOptions
 from vqalab.data.tables.rows import Reading
 from vqalab.errors import InputError
@@ -35,14 +36,17 @@ def stage_for(format: str, files: HashedFiles, options: TableOptions, version: i
     return Stage("read", read_files, {"format": format, "files": files, **options.given}, version)
 
 
-def read_files(run: Run, format: str, files: HashedFiles, **options: Any) -> dict[str, Any]:
-    """Images that the files hold in themselves are saved beside the table."""
-    plain = {
+def without_hashes(files: HashedFiles) -> Files:
+    return {
         split: {role: f.file for role, f in by_role.items()} for split, by_role in files.items()
     }
+
+
+def read_files(run: Run, format: str, files: HashedFiles, **options: Any) -> dict[str, Any]:
+    """Images that the files hold in themselves are saved beside the table."""
     with closing(Packer(run.output.folder)) as packer:
         reading = Reading(TableOptions.model_construct(**options), store_image=packer.store)
-        questions = read_questions(format, plain, reading)
+        questions = read_questions(format, without_hashes(files), reading)
     InputError.raise_for(reading.problems)
     run.output.save_table("questions", questions)
     return {"notes": reading.notes}

@@ -124,8 +124,7 @@ def _given_parts(questions: pa.Table) -> tuple[pa.Table, pa.Table | None, pa.Tab
     if TRAIN not in given or len(given) == 1:
         raise InputError(
             f"its labelled splits are {', '.join(sorted({*given, *others}))}, and a study needs "
-            "train "
-            "and val or test; say which they are with `splits`, or set `resplit`"
+            "train and val or test; say which they are with `splits`, or set `resplit`"
         )
     if TEST in given:
         return given[TRAIN], given.get(VAL), given[TEST]

@@ -57,6 +57,11 @@ def as_json_would_hold(text: str) -> str:
     return {"TRUE": "yes", "FALSE": "no"}.get(text, text)
 
 
+def comparable(text: str) -> str:
+    """Equal for texts that differ only in letter case, or as `2.0` and `TRUE` do from 2 and yes."""
+    return as_json_would_hold(text.upper()).casefold()
+
+
 def clean_answer(answer: str) -> str:
     """Lower case, single spaces and no closing full stop, as VQA's own answers are written."""
     return _cached(answer) if len(answer) <= _LONGEST_CACHED else _cleaned(answer)

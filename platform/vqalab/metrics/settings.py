@@ -13,7 +13,7 @@ TEXT_METRICS: tuple[TextMetric, ...] = get_args(TextMetric)
 JUDGED_BY_CHOICE = ("aokvqa", "vcr")
 """The formats that have their own evaluator, by the same name."""
 VQA_EVALUATORS = ("vqa-2021", "vqa-2017")
-_EVALUATOR_BY_FORMAT = {
+EVALUATOR_BY_FORMAT = {
     "gqa": "exact",
     "e-snli-ve": "exact",
     "textvqa": "textvqa",
@@ -48,7 +48,7 @@ class ScoreSettings(Settings):
 
     def evaluator_for(self, format: str) -> str:
         if format not in JUDGED_BY_CHOICE:
-            return self.evaluator or _EVALUATOR_BY_FORMAT.get(format, "vqa-2021")
+            return self.evaluator or EVALUATOR_BY_FORMAT.get(format, "vqa-2021")
         if self.evaluator:
             raise InputError(f"{format} has its own evaluator; {self.evaluator} does not apply")
         return format

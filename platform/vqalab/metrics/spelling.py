@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from vqalab.data.question_types import BINARY
 from vqalab.data.tables.formats import TABLE_FORMATS
-from vqalab.data.text import as_json_would_hold, clean_answer
+from vqalab.data.text import clean_answer, comparable
 from vqalab.metrics.answers import Texts
 from vqalab.metrics.settings import VQA_EVALUATORS
 
@@ -39,5 +39,5 @@ def _as_in(references: Sequence[str], answer: str) -> str:
 
 
 def _value_of(text: str) -> str | None:
-    value = as_json_would_hold(text.upper()).lower()
+    value = comparable(text)
     return value if value in BINARY or value.removeprefix("-").isdecimal() else None

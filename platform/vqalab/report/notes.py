@@ -68,15 +68,14 @@ def _absent_choices(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str
         for own in runs
     )
     for summary in (summary for summary in summaries if summary.cells):
-        if summary.scored(summary.cells[0])[TEST].member.split.test.has_unresolved_choices:
-            yield f"{summary.data.label} has no Choice: some answers are not among their choices."
-        elif (counts := summary.test_facts(plan)[0]["counts"]).get("multiple_choice", 0) not in (
-            0,
-            counts["questions"],
-        ):
+        tested, label = summary.scored(summary.cells[0])[TEST], summary.data.label
+        counts = plan.ledger.artefact(tested.score).facts["counts"]
+        with_choices = counts.get("multiple_choice", 0)
+        if tested.member.split.test.has_unresolved_choices:
+            yield f"{label} has no Choice: some answers are not among their choices."
+        elif with_choices not in (0, counts["questions"]):
             yield (
-                f"Choice is over the {counts['multiple_choice']:,} test questions of "
-                f"{summary.data.label} that have choices."
+                f"Choice is over the {with_choices:,} test questions of {label} that have choices."
             )
     if is_expected and any("multiple_choice" in own["absent"] for own in runs):
         yield (

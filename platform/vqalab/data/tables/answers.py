@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from vqalab.data.schema import MAX_ANSWERS
 from vqalab.data.tables.cells import (
+    TEXT_LIST_OPENINGS,
     Cell,
     CsvCell,
     as_text,
@@ -20,7 +21,7 @@ from vqalab.data.text import as_json_would_hold, clean_answer
 from vqalab.errors import InputError, shortened
 
 _WEIGHTED = re.compile(r"(\d+(?:\.\d+)?)\|!\+(.*)", re.DOTALL)  # as OFA's files have them
-_LIST_OPENINGS = ("['", '["', "[{", "{'", '{"')
+_LIST_OPENINGS = (*TEXT_LIST_OPENINGS, "[{", "{'", '{"')
 _MARK = re.compile(r"\(?([A-Za-z]|\d{1,3})[).]?")
 _LETTERED = re.compile(r"\(?([A-Z])[.):]\s+(.*)", re.DOTALL)
 _BEFORE_LETTER = re.compile(r"[,;]?\s+(?=\(?[B-Z][.):]\s)")

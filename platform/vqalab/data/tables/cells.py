@@ -10,6 +10,8 @@ from typing import Any
 from vqalab.errors import shortened
 
 MAX_TEXT_LENGTH = 50_000
+TEXT_LIST_OPENINGS = ("['", '["')
+"""How a list of texts begins, where it was saved as one text."""
 # NumPy prints an array without commas. Python would join neighbouring strings into one.
 _NUMPY_TEXTS = re.compile(r"""\[(?:\s*(?:'[^']*'|"[^"]*")){2,}\s*\]""")
 _NUMPY_GAP = re.compile(r"}\s+{")

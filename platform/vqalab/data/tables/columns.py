@@ -88,8 +88,8 @@ class Columns:
                 hint = nearest_hint(name, filled)
                 raise InputError(f"{source}: no column '{name}' with values, for {role}; {hint}")
         free = set(filled) - set(by_role.values())
-        # A notation that is named settles the answer, but an index may stand beside answers.
-        settled = {*given, *(["answer"] if given.keys() & {"answer_text"} else [])}
+        # Beside a letter or an index there may be direct answers, but not beside `answer_text`.
+        settled = {*given, "answer"} if "answer_text" in given else set(given)
         for role in (role for role in SPELLINGS if role not in settled):
             ranks = ([name for name in rank if name in free] for rank in SPELLINGS[role])
             found = next(filter(None, ranks), [])

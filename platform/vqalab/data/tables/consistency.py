@@ -45,7 +45,6 @@ def require_alike_files(
         if len(splits := sorted(filter(None, names))) > 1:
             raise InputError(
                 f"{source}: the files of {split} hold the splits {named(splits)} in "
-                f"'{roles['split']}'; "
-                "give such a file alone as `path`, or ignore the column with `columns: "
-                "{split: null}`"
+                f"'{roles['split']}'; give such a file alone as `path`, or ignore the column with "
+                "`columns: {split: null}`"
             )

@@ -10,7 +10,7 @@ from operator import truediv
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from vqalab.data.tables.cells import as_id, is_blank, parsed
+from vqalab.data.tables.cells import TEXT_LIST_OPENINGS, as_id, is_blank, parsed
 from vqalab.store.artefact import Artefact
 from vqalab.store.files import File
 from vqalab.store.keys import digest
@@ -27,7 +27,7 @@ _BASE64 = re.compile(r"(/9j/|iVBOR|R0lG|UklG|Qk|SUkq|TU0A|AAAA)[\w+/=\s]{40,}\Z"
 
 def image_names(value: Any, column: str, store: Store) -> list[str]:
     """The images in one cell: each a path, bytes, base64, or the hub's pair of bytes and path."""
-    if isinstance(value, str) and value.startswith(("['", '["')):
+    if isinstance(value, str) and value.startswith(TEXT_LIST_OPENINGS):
         value = parsed(value, column)
     if isinstance(value, list):
         return [name for item in value for name in image_names(item, column, store)]
@@ -51,9 +51,9 @@ def is_embedded(name: str) -> bool:
     return name.startswith(_PREFIX)
 
 
-def name_by_content(content: bytes, file_name: str, pack: int = 0) -> str:
-    """The store of a reader that needs no pixels. The file's name may tell its COCO id."""
-    return f"{_PREFIX}{pack}/{digest(content)}/{file_name or 'image'}"
+def name_by_content(content: bytes, file_name: str) -> str:
+    """Names an image without keeping it. The file's name stays, since it may tell a COCO id."""
+    return f"{_PREFIX}0/{digest(content)}/{file_name or 'image'}"
 
 
 class Packer:

@@ -9,7 +9,7 @@ from typing import Any
 from vqalab.data.schema import DERIVED_COLUMNS, Question
 from vqalab.data.tables import answers as notations
 from vqalab.data.tables.answers import Answers
-from vqalab.data.tables.cells import Cell, as_id, as_text, as_texts
+from vqalab.data.tables.cells import TEXT_LIST_OPENINGS, Cell, as_id, as_text, as_texts
 from vqalab.data.tables.columns import NOTATIONS, SPELLINGS, Columns
 from vqalab.data.tables.consistency import require_alike_files, require_rows_left
 from vqalab.data.tables.embedded import is_embedded
@@ -21,7 +21,7 @@ from vqalab.data.tables.splits import our_names, split_in, usual_name
 from vqalab.errors import InputError, named, nearest_hint, shortened
 
 _LETTERS = list(ascii_uppercase[:10])
-_MOSTLY = 0.8
+_LEAST_SHARE_OF_LETTERS = 0.8
 
 
 def read_tables(format: TableFormat, files: Files, reading: Reading) -> list[Iterator[Question]]:
@@ -182,7 +182,9 @@ class _Table:
         if value is None:
             return []
         is_one = (
-            isinstance(value, str) and not column.endswith("s") and value[:2] not in ("['", '["')
+            isinstance(value, str)
+            and not column.endswith("s")
+            and not value.startswith(TEXT_LIST_OPENINGS)
         )
         return [text for text in as_texts([value] if is_one else value, column) if text]
 
@@ -267,9 +269,8 @@ class _Table:
         """A log of a choice task may hold the right letters, and not the choices."""
         if not self._reading.for_scoring or self._has_choices:
             return False
-        if sum(answer in _LETTERS for answer, _ in self._lone_answers()) < _MOSTLY * len(
-            self._rows
-        ):
+        letters = sum(answer in _LETTERS for answer, _ in self._lone_answers())
+        if letters < _LEAST_SHARE_OF_LETTERS * len(self._rows):
             return False
         self._note("Where the answer is a letter, replies are read as choices.")
         return True

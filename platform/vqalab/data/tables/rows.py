@@ -9,12 +9,12 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from vqalab.data.tables.cells import as_text, column_name, is_blank
-from vqalab.data.tables.columns import SPELLINGS, is_choice, is_further_image, names_for
+from vqalab.data.tables.columns import NOTATIONS, SPELLINGS, is_choice, is_further_image, names_for
 from vqalab.data.tables.embedded import Store, image_names, is_embedded, name_by_content
 from vqalab.data.tables.files import Files
 from vqalab.data.tables.formats import TableFormat
 from vqalab.data.tables.options import TableOptions
-from vqalab.data.text import as_json_would_hold
+from vqalab.data.text import comparable
 
 IMAGE_COUNT = "image_count"
 """A column that every table has for `where` and `slices`."""
@@ -68,17 +68,8 @@ class RowReader:
         self._matters = cache(lambda name: name in named or is_choice(name))
 
     def rows(self, files: Files) -> Iterator[Row]:
-        answers = names_for(
-            "answer",
-            "answer_text",
-            "answer_letter",
-            "answer_index",
-            "answer_number",
-            given=self.given,
-        )
-        required = [
-            answers if self._reading.for_scoring else names_for("question", given=self.given)
-        ]
+        roles = ("answer", *NOTATIONS) if self._reading.for_scoring else ("question",)
+        required = [names_for(*roles, given=self.given)]
         for split, tables in files.items():
             numbers = count(1)
             for name, file in tables.items():
@@ -129,10 +120,6 @@ def with_document(values: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(document := values.get("doc"), Mapping):
         return values
     return {column_name(name): value for name, value in document.items()} | values
-
-
-def comparable(text: str) -> str:
-    return as_json_would_hold(text.upper()).casefold()
 
 
 def _below(values: Any, dotted: str) -> Any:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqalab.data.schema import SCHEMA
-from vqalab.data.tables.cells import Cell, as_id, as_text, column_name, parsed
+from vqalab.data.tables.cells import TEXT_LIST_OPENINGS, Cell, as_id, as_text, column_name, parsed
 from vqalab.data.tables.columns import names_for
 from vqalab.data.tables.records import Record, is_delimited, read_records
 from vqalab.data.tables.rows import with_document
@@ -236,7 +236,7 @@ def _value(values: dict[str, Any], column: str) -> str:
         scores = [float(shortened(as_text(values.get(name), name))) for name in VCR_SCORES]
         return str(scores.index(max(scores)))
     value = values[column]
-    if isinstance(value, Cell) and value.startswith(("['", '["')) and value.endswith("]"):
+    if isinstance(value, Cell) and value.startswith(TEXT_LIST_OPENINGS) and value.endswith("]"):
         with suppress(ValueError):  # pandas saves a list of one reply as its text
             value = listed if len(listed := parsed(value, column)) == 1 else value
     while isinstance(value, list) and len(value) == 1:  # as harnesses wrap a reply

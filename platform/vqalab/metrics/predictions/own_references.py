@@ -12,18 +12,16 @@ from vqalab.data.tables.columns import NOTATIONS, names_for
 from vqalab.errors import InputError, named
 from vqalab.metrics.predictions.columns import are_alike, predicted_columns
 from vqalab.metrics.predictions.file import prediction_records
+from vqalab.metrics.settings import EVALUATOR_BY_FORMAT
 from vqalab.store.files import File
 
 _ROTATION = 10**6
 # Both tools put the task into a file's name.
-_EVALUATOR_BY_TASK = {
-    "textvqa": "textvqa",
-    "vizwiz": "vizwiz",
+_EVALUATOR_BY_TASK = EVALUATOR_BY_FORMAT | {
     "docvqa": "anls",
     "infovqa": "anls",
     "stvqa": "anls",
     "chartqa": "relaxed",
-    "gqa": "exact",
 }
 
 
