@@ -17,11 +17,11 @@ import numpy as np
 from PIL import Image
 
 import vqalab
-from vqalab.api import load_plan
+from vqalab.api.studies import load_plan
 from vqalab.data.dataset import Dataset
 from vqalab.data.question_types import QUESTION_TYPES
 from vqalab.data.settings import DataSettings
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.workspace import Workspace
 
 QUESTIONS = {"small": 66_000, "large": 660_000}
@@ -67,12 +67,12 @@ def _settings(folder: Path) -> DataSettings:
 
 
 def _read(folder: Path) -> None:
-    Dataset.read(_settings(folder), Ledger(Workspace.open(folder / "workspace")))
+    Dataset.read(_settings(folder), PlanContext(Workspace.open(folder / "workspace")))
 
 
 def _split(folder: Path) -> dict[str, int]:
-    ledger = Ledger(Workspace.open(folder / "workspace"))
-    split = Dataset.read(_settings(folder), ledger).split(_settings(folder), 0, ledger)
+    context = PlanContext(Workspace.open(folder / "workspace"))
+    split = Dataset.read(_settings(folder), context).split(_settings(folder), 0, context)
     return {"train": split.train.size, "test": split.test.size}
 
 
@@ -83,10 +83,10 @@ def _score(folder: Path) -> dict[str, int]:
 
 def _train(folder: Path, kind: str) -> dict[str, int]:
     plan = load_plan(folder / "study.yaml", (), folder / "workspace")
-    stages = list(plan.ledger.asked.values())
+    stages = list(plan.state.requested.values())
     for stage in stages:
         if stage.kind == kind and stage.title != "predict":
-            plan.ledger.compute_here(stage)
+            plan.context.compute(stage)
     return {"features_mb": sum(stage.expected_bytes for stage in stages) // 2**20}
 
 

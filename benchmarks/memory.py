@@ -9,7 +9,8 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from vqalab.api import load_plan
+from benchmarks.stages import run_stages
+from vqalab.api.studies import load_plan
 
 SCENES = {"small": 30, "large": 300}
 _SETTINGS = 30
@@ -45,9 +46,9 @@ def _step(folder: Path, step: str, scenes: int, settings: int) -> dict[str, int]
     }
     (file := folder / "study.yaml").write_text(json.dumps(study))
     plan = load_plan(file, (), folder / "workspace")
-    cell = plan.slots[0].cell
-    stages = [option.scored[-1].predictions for option in cell.sweeps[0].options]
+    cell = plan.entries[0].cell
+    stages = [option.scored[-1].predictions for option in cell.sweeper.sweeps[0].options]
     started = time.perf_counter()
-    plan.ledger.compute_all_here(stages if step == "decode" else stages[0].needs)
+    run_stages(plan.state, stages if step == "decode" else stages[0].dependencies)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return {"seconds": round(time.perf_counter() - started), "peak_mb": round(peak / 1e6)}

@@ -17,15 +17,16 @@ import torch
 from safetensors.torch import load_file
 
 import vqalab
+from benchmarks.stages import run_stages
 from tests.tiny_backbones import write_blip
-from vqalab.api import finished_plan, load_plan, occupied
+from vqalab.api.studies import finished_plan, leased_workspace, load_plan
 from vqalab.data.dataset import Dataset
 from vqalab.data.settings import DataSettings
 from vqalab.data.text import words
 from vqalab.report.results import Results
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.workspace import Workspace
-from vqalab.study.keeping import Keeper
+from vqalab.study.retention import Retention
 
 STUDY = """\
 name: tiny
@@ -56,9 +57,11 @@ ensembles: {{both: {{members: [gvqa, san], combine: product}}}}
 
 def read_dataset(folder, **settings):
     """The dataset, and a function from a seed to its split."""
-    ledger, data = Ledger(Workspace.open(folder / "workspace")), DataSettings(**settings)
-    dataset = Dataset.read(data, ledger)
-    return ledger.artefact(dataset.questions), lambda seed=0: dataset.split(data, seed, ledger)
+    context, data = PlanContext(Workspace.open(folder / "workspace")), DataSettings(**settings)
+    dataset = Dataset.read(data, context)
+    return context.cache.artefact(dataset.questions), lambda seed=0: dataset.split(
+        data, seed, context
+    )
 
 
 def write_backbone(folder, seed=0):
@@ -148,23 +151,23 @@ class Lab:
         """Run the study in this process, which is all that a test of its numbers needs."""
         plan = self.plan(*overrides)
         while work := plan.runnable():
-            plan.ledger.compute_all_here([goal for own in work for goal in own.goals])
+            run_stages(plan.state, [goal for own in work for goal in own.goals])
             plan.advance()
         return plan
 
     def keep(self, *overrides, after_wave=lambda: None):
         """As `run` does, with its records and its pruning, but in this process."""
-        with chdir(self.folder), occupied(self.workspace) as workspace:
+        with chdir(self.folder), leased_workspace(self.workspace) as workspace:
             plan = finished_plan(self.study, overrides, workspace)
-            keeper = Keeper(plan)
+            retention = Retention(plan)
             while work := plan.runnable():
-                keeper.record()
-                plan.ledger.compute_all_here([goal for own in work for goal in own.goals])
+                retention.record()
+                run_stages(plan.state, [goal for own in work for goal in own.goals])
                 plan.advance()
-                keeper.prune()
+                retention.prune()
                 after_wave()
-            keeper.record_sources()
-            keeper.conclude()
+            retention.record_sources()
+            retention.conclude()
             return Results.write(plan)
 
     def results(self, *overrides):
@@ -172,7 +175,7 @@ class Lab:
 
     def run(self, *overrides):
         """On Ray, without the seconds that drawing the page takes."""
-        with patch("vqalab.api.with_page", lambda results, _: results):
+        with patch("vqalab.api.studies.with_page", lambda results, _: results):
             return vqalab.run(self.study, set=overrides, workspace=self.workspace, progress=False)
 
     def command(self, *arguments, python=()):
@@ -187,11 +190,11 @@ def finished_at(lab):
 
 
 def computed(plan):
-    return Counter(plan.ledger.asked[key].title for key in plan.ledger.computed)
+    return Counter(plan.state.requested[key].title for key in plan.state.computed)
 
 
 def trained(plan, name, cell=0):
-    return plan.ledger.artefact(plan.slots[cell].cell.trained[name])
+    return plan.cache.artefact(plan.entries[cell].cell.model.trained[name])
 
 
 def weights(artefact):

@@ -6,10 +6,7 @@ import vqalab
 # Each may import only those after it.
 ORDER = [
     "cli",
-    "job_api",
-    "serve_api",
     "api",
-    "score_api",
     "serving",
     "cluster",
     "bundles",
@@ -21,10 +18,7 @@ ORDER = [
     "metrics",
     "data",
     "store",
-    "loading",
-    "precision",
-    "transfer",
-    "allocator",
+    "devices",
     "settings",
     "paths",
     "errors",

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.ablation import baseline_networks as networks
-from vqalab.precision import autocast
+from vqalab.devices.precision import autocast
 
 Data = dict[str, Tensor]
 PerRow = Callable[[Data, Tensor], Tensor]

@@ -6,49 +6,54 @@ from typing import Any
 
 import numpy as np
 
-from vqalab.api import load_plan
+from vqalab.api.studies import load_plan
+from vqalab.data.answer_vocabulary import answer_numbers
 from vqalab.data.parts import Part
 from vqalab.data.tokens import Sequences, Tokens, tokens_stage
 from vqalab.data.word_vectors import vectors_stage
-from vqalab.models.answers import answer_numbers
-from vqalab.models.grammar import asked_about
+from vqalab.models.classifier.grammar import asked_about
 from vqalab.models.gvqa.concepts import mined_negatives, mined_positives
-from vqalab.store.ledger import Ledger
-from vqalab.store.stage import Stage, ancestry
+from vqalab.store.planning import PlanContext
+from vqalab.store.stage import Stage, with_dependencies
 
 
 def prepare(study: Path, overrides: Sequence[str], folder: Path) -> list[dict[str, Any]]:
     """Compute all that precedes training, save it as the baseline's arrays, and list the cells."""
     plan = load_plan(study, overrides, folder / "workspace")
-    ledger, cells = plan.ledger, [slot.cell for slot in plan.slots]
-    for stage in list(ledger.asked.values()):
-        if all(upstream.kind != "training" for upstream in ancestry([stage]).values()):
-            ledger.compute_here(stage)
+    context, cells = plan.context, [slot.cell for slot in plan.entries]
+    for stage in list(context.state.requested.values()):
+        if all(upstream.kind != "training" for upstream in with_dependencies([stage]).values()):
+            context.compute(stage)
 
     first = cells[0]
     vcc, split = first.trained["vcc"].arguments, first.data.split
     train, (val,), test = split.train, split.validation, split.test
     for part in (train, val, test):
-        np.savez(folder / f"{part.name}.npz", **_arrays(part, train, vcc, ledger))
+        np.savez(folder / f"{part.name}.npz", **_arrays(part, train, vcc, context))
     for cell in cells:
-        if "vcc" in cell.trained:
-            clusters = ledger.artefact(cell.trained["vcc"].arguments["clusters"])
+        if "vcc" in cell.model.trained:
+            clusters = context.cache.artefact(cell.model.trained["vcc"].arguments["clusters"])
             names = ("of-answer", "of-concept", "pool-of-concept")
-            np.savez(folder / f"clusters-{cell.seed}.npz", **{n: clusters.array(n) for n in names})
-    return [{"variant": c.row.variant, "seed": c.seed, **c.recipe.as_json()} for c in cells]
+            np.savez(
+                folder / f"clusters-{cell.model.seed}.npz", **{n: clusters.array(n) for n in names}
+            )
+    return [
+        {"variant": c.model.row.variant, "seed": c.model.seed, **c.model.recipe.as_json()}
+        for c in cells
+    ]
 
 
-def _arrays(part: Part, train: Part, vcc: Any, ledger: Ledger) -> dict[str, np.ndarray]:
+def _arrays(part: Part, train: Part, vcc: Any, context: PlanContext) -> dict[str, np.ndarray]:
     rows = part.select("image", "question", "answer")
     table = rows.read().to_pydict()
     every = np.arange(len(table["image"]))
-    tokens = Tokens.load(ledger.artefact(tokens_stage(part)))
+    tokens = Tokens.load(context.cache.artefact(tokens_stage(part)))
     source = vcc["train"]["vectors"].arguments["source"]
     upstream: dict[str, Stage] = vcc["clusters"].arguments
-    concepts = ledger.artefact(upstream["concepts"]).json("concepts")
-    answers = ledger.artefact(upstream["answers"]).json("answers")
-    train_words = ledger.artefact(tokens_stage(train)).json("words")
-    features = vcc["train"]["features"].open(ledger.workspace)
+    concepts = context.cache.artefact(upstream["concepts"]).json("concepts")
+    answers = context.cache.artefact(upstream["answers"]).json("answers")
+    train_words = context.cache.artefact(tokens_stage(train)).json("words")
+    features = vcc["train"]["features"].open(context.workspace)
     images, image_of = np.unique(table["image"], return_inverse=True)
 
     labels = np.zeros((len(every), len(concepts)), np.float32)
@@ -57,7 +62,7 @@ def _arrays(part: Part, train: Part, vcc: Any, ledger: Ledger) -> dict[str, np.n
     denied = np.zeros_like(labels)
     for row, negatives in enumerate(mined_negatives(rows, concepts)):
         denied[row, negatives] = 1
-    vectors = ledger.artefact(vectors_stage(source, tokens_stage(part))).array("vectors")
+    vectors = context.cache.artefact(vectors_stage(source, tokens_stage(part))).array("vectors")
     asked = Sequences.of(
         [numbers[position] for position in asked_about([tokens.words[n] for n in numbers])]
         for numbers in (tokens.full[row] for row in every)

@@ -11,9 +11,10 @@ import torch
 
 from benchmarks.aokvqa import write_study
 from benchmarks.decoding.baseline import sweep
-from vqalab.api import load_plan
+from benchmarks.stages import run_stages
+from vqalab.api.studies import load_plan
 from vqalab.data.text import words
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
 from vqalab.training.loop import WEIGHTS
 
@@ -40,23 +41,23 @@ def measure(size: str) -> dict[str, Any]:
             "decode.qa-e": [own | {"max_tokens": MAX_TOKENS} for own in SETTINGS],
         }
         plan = load_plan(study, changes, Path(name) / "workspace")
-        cell, ledger = plan.slots[0].cell, plan.ledger
-        scored = (own for option in cell.sweeps[0].options for own in option.scored)
+        cell, context = plan.entries[0].cell, plan.context
+        scored = (own for option in cell.sweeper.sweeps[0].options for own in option.scored)
         stages = [own.predictions for own in scored if own.part == "test"]
-        ledger.compute_all_here(stages[0].needs, device)
+        run_stages(context.state, stages[0].dependencies, device)
 
         started = time.perf_counter()
-        ledger.compute_all_here(stages, device)
+        run_stages(context.state, stages, device)
         seconds = {"ours": time.perf_counter() - started}
-        texts = {"ours": _texts(stages, ledger)}
+        texts = {"ours": _texts(stages, context)}
         # Our samplers share a question's random numbers, so one seed's mean is a noisy one.
         for seed in _OTHER_SEEDS:
             others = [replace(own, seed=None if own.seed is None else seed) for own in stages]
-            ledger.compute_all_here(others, device)
-            texts[f"ours, seed {seed}"] = _texts(others, ledger)
+            run_stages(context.state, others, device)
+            texts[f"ours, seed {seed}"] = _texts(others, context)
 
         questions = sorted(splits["test"], key=lambda own: own["id"])
-        weights = ledger.artefact(cell.trained["umae"]) / WEIGHTS
+        weights = context.cache.artefact(cell.model.trained["umae"]) / WEIGHTS
         for side in ("cached_encoder", "baseline"):
             started = time.perf_counter()
             options = (MAX_TOKENS, plan.precision, device, side == "cached_encoder")
@@ -73,8 +74,8 @@ def measure(size: str) -> dict[str, Any]:
     }
 
 
-def _texts(stages: list[Stage], ledger: Ledger) -> list[list[str]]:
-    tables = (ledger.artefact(stage).table("predictions").sort_by("id") for stage in stages)
+def _texts(stages: list[Stage], context: PlanContext) -> list[list[str]]:
+    tables = (context.cache.artefact(stage).table("predictions").sort_by("id") for stage in stages)
     return [table["explanation"].to_pylist() for table in tables]
 
 

@@ -9,7 +9,8 @@ import torch
 
 from benchmarks.aokvqa import write_study
 from benchmarks.finetune.baseline import finetune
-from vqalab.api import load_plan
+from benchmarks.stages import run_stages
+from vqalab.api.studies import load_plan
 from vqalab.cluster.hardware import local_precision
 
 SIZES = {"small": {"train": 48, "val": 12}, "large": {"train": 160, "val": 24}}
@@ -33,10 +34,10 @@ def measure(size: str) -> dict[str, Any]:
         # Shuffled freely, as the baseline is. Grouping is faster, but learns less from a step.
         started = time.perf_counter()
         plan = load_plan(study, (), folder / "workspace")
-        stage = plan.slots[0].cell.trained["umae"]
-        plan.ledger.compute_all_here([stage], device)
+        stage = plan.entries[0].cell.model.trained["umae"]
+        run_stages(plan.state, [stage], device)
         ours = time.perf_counter() - started
-        facts = plan.ledger.artefact(stage).facts
+        facts = plan.cache.artefact(stage).facts
 
     return {
         "ratio": round(baseline / ours, 2),

@@ -12,14 +12,14 @@ import torch
 
 from benchmarks.gpu import baseline
 from vqalab.data.tokens import Sequences, Tokens
+from vqalab.models.classifier.questions import Questions
 from vqalab.models.gvqa.networks import VisualConceptClassifier
 from vqalab.models.gvqa.objectives import ConceptObjective
-from vqalab.models.questions import Questions
 from vqalab.store.arrays import ArrayWriter, MappedRows
 from vqalab.store.artefact import Draft
-from vqalab.store.job import Run, Tuning
-from vqalab.store.link import Link
-from vqalab.store.places import Disk
+from vqalab.store.paths import LocalPath
+from vqalab.store.progress import ProgressReporter
+from vqalab.store.work_item import ExecutionOptions, StageRun
 from vqalab.store.workspace import Workspace
 from vqalab.training.loop import fit
 from vqalab.training.settings import TrainSettings
@@ -90,7 +90,9 @@ def _train(data: SimpleNamespace, folder: Path, device: str) -> tuple[list[float
         expect(*arguments)
 
     objective.expect = note_start
-    link = Link(Workspace(Disk(folder)), "vcc")
-    run = Run(Draft(folder), 0, device, Disk(folder / "checkpoint"), Tuning(), None, link)
+    link = ProgressReporter(Workspace(LocalPath(folder)), "vcc")
+    run = StageRun(
+        Draft(folder), 0, device, LocalPath(folder / "checkpoint"), ExecutionOptions(), None, link
+    )
     facts = fit(run, SETTINGS, lambda: VisualConceptClassifier(**DESIGN), objective, [])
     return np.diff([*starts, time.perf_counter()]).tolist(), facts["curve"][-1]["loss"]

@@ -17,10 +17,10 @@ from ray import serve
 from starlette.requests import Request
 
 from vqalab.bundles.format import Bundle
-from vqalab.models.classifier_stages import load as load_san
+from vqalab.devices.precision import autocast
+from vqalab.models.classifier.stages import load as load_san
 from vqalab.models.gvqa.predictor import load as load_gvqa
-from vqalab.models.predictor import Host, Query
-from vqalab.precision import autocast
+from vqalab.models.predictor import Query, SharedModels
 
 _OPTIONS = {"max_ongoing_requests": 64, "logging_config": {"enable_access_log": False}}
 
@@ -30,7 +30,7 @@ class Member:
     def __init__(self, bundle: str, number: int, threads: int, device: str) -> None:
         torch.set_num_threads(threads)
         arguments = Bundle.open(bundle).members[number]["arguments"]
-        self.head = (load_gvqa, load_san)[number](Host(device), **arguments)
+        self.head = (load_gvqa, load_san)[number](SharedModels(device), **arguments)
         features, self.device = arguments["features"], device
         self.size, self.precision = features["size"], features["precision"]
         self.backbone = timm.create_model(
@@ -54,7 +54,7 @@ class Member:
         regions = grids.flatten(2).mT.float()
         regions = torch.nn.functional.rms_norm(regions, regions.shape[1:]).half().cpu().numpy()
         queries = [
-            Query(str(n), question, (), None, False, {self.head.viewers[0]: regions[n]})
+            Query(str(n), question, (), None, False, {self.head.encoders[0]: regions[n]})
             for n, (_, question) in enumerate(asked)
         ]
         votes = self.head.predict(queries)[1]

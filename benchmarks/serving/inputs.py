@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 
 import vqalab
-from vqalab.api import load_plan
+from benchmarks.stages import run_stages
+from vqalab.api.studies import load_plan
 
 FEATURES = {
     "small": {"backbone": "timm/resnet18.a1_in1k", "size": 224},
@@ -27,7 +28,7 @@ def write_bundle(folder: Path, size: str) -> Path:
     }
     (file := folder / "study.yaml").write_text(json.dumps(study))
     plan = load_plan(file, (), folder / "workspace")
-    plan.ledger.compute_all_here([goal for cell in plan.runnable() for goal in cell.goals])
+    run_stages(plan.state, [goal for cell in plan.runnable() for goal in cell.goals])
     return vqalab.export(file, "both", folder / "both", workspace=folder / "workspace")
 
 

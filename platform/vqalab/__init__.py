@@ -6,22 +6,30 @@ from typing import TYPE_CHECKING, Any
 from vqalab.errors import InputError
 
 if TYPE_CHECKING:
-    from vqalab.api import Results, plan, run
+    from vqalab.api.jobs import submit
+    from vqalab.api.scoring import Scores, read, score
+    from vqalab.api.serving import export
+    from vqalab.api.studies import Results, plan, run
     from vqalab.bundles.model import Model, load
-    from vqalab.job_api import submit
-    from vqalab.score_api import Scores, read, score
-    from vqalab.serve_api import export
+    from vqalab.models.classifier_family import ClassifierFamily
+    from vqalab.models.family import Family
+    from vqalab.models.losses import Output
+    from vqalab.store.stage import Stage
 
 __all__ = [
-    "InputError", "Model", "Results", "Scores", "export", "load", "plan", "read", "run", "score",
-    "submit",
+    "ClassifierFamily", "Family", "InputError", "Model", "Output", "Results", "Scores", "Stage",
+    "export", "load", "plan", "read", "run", "score", "submit",
 ]  # fmt: skip
 _MODULES = {
-    **dict.fromkeys(("Results", "plan", "run"), "api"),
+    **dict.fromkeys(("Results", "plan", "run"), "api.studies"),
     **dict.fromkeys(("Model", "load"), "bundles.model"),
-    **dict.fromkeys(("Scores", "read", "score"), "score_api"),
-    "export": "serve_api",
-    "submit": "job_api",
+    **dict.fromkeys(("Scores", "read", "score"), "api.scoring"),
+    "export": "api.serving",
+    "submit": "api.jobs",
+    "Family": "models.family",
+    "ClassifierFamily": "models.classifier_family",
+    "Output": "models.losses",
+    "Stage": "store.stage",
 }
 
 

@@ -28,7 +28,7 @@ class InputError(Exception):
         raise cls("\n".join([*lines, advice] if advice else lines))
 
 
-class DeadEndError(Exception):
+class PermanentError(Exception):
     """A stage failed in a way that its settings decide, so trying again would change nothing."""
 
 

@@ -11,11 +11,11 @@ import vqalab
 from tests import tiny_backbones as tiny
 from tests.lab import PAIR, SAN, UMAE_STUDY
 from vqalab import InputError
+from vqalab.bundles.feature_cache import FeatureCache
 from vqalab.bundles.format import Bundle
 from vqalab.bundles.model import Model
-from vqalab.bundles.question import Question
-from vqalab.bundles.views import Views
-from vqalab.models.predictor import Host
+from vqalab.bundles.request import AskRequest
+from vqalab.models.predictor import SharedModels
 
 
 def exported_and_moved(lab, variant, *overrides, **options):
@@ -161,13 +161,15 @@ def test_phone_photos_and_other_modes_are_read_as_the_plain_picture(bundles, sce
 
 
 def test_models_look_at_an_image_once_and_the_cache_is_bounded(bundles, scene):
-    host, views = Host("cpu"), Views(capacity=20_000)
+    host, views = SharedModels("cpu"), FeatureCache(capacity=20_000)
     models = [Model(Bundle.open(bundles / name), host, views) for name in ("both", "san")]
     for model in models:
         model.ask(scene, "Is there a star?")
     assert views.counts == {"miss": 1, "hit": 1}
     files = sorted(scene.parent.iterdir())
-    replies = models[0].answer([Question.of(f.read_bytes(), {"question": "What?"}) for f in files])
+    replies = models[0].answer(
+        [AskRequest.of(f.read_bytes(), {"question": "What?"}) for f in files]
+    )
     assert len(replies) == 60 and 0 < views.size <= 20_000 < 60 * views.size / len(views._kept)
 
 

@@ -11,7 +11,7 @@ from safetensors import safe_open
 from tests.cluster.network import eventually
 from tests.conftest import unavailable
 from tests.lab import SAN, accuracies, trained, weights
-from vqalab import api
+from vqalab.api import studies
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def test_a_full_disk_fails_clearly_and_the_same_command_then_finishes(ray_runnin
     ballast.write_bytes(bytes(shutil.disk_usage(lab.workspace).free - 120_000))
     with pytest.raises(OSError, match="No space left"):
         lab.run()
-    assert api.gc(lab.workspace, delete=True).kept_bytes
+    assert studies.gc(lab.workspace, delete=True).kept_bytes
     ballast.unlink()
     repaired = lab.run()
     assert not repaired.failures and 0 < repaired.stages["computed"] <= 10

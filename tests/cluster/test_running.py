@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from tests.lab import SAN, accuracies, trained, weights
-from vqalab import InputError, api
+from vqalab import InputError
+from vqalab.api import studies
 from vqalab.cluster.hardware import Allocation, Node
 from vqalab.study.schema import Resources
 
@@ -16,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from vqalab.models.san.family import San
-from vqalab.models.classifier_stages import train_classifier
+from vqalab.models.classifier.stages import train_classifier
 
 FAULT = Path(__file__).with_name("fault")
 
@@ -72,8 +73,8 @@ def test_a_failed_cell_spares_the_others_and_a_rerun_repairs_only_it(lab, fault,
     assert {failure["seed"] for failure in broken.failures} == {1}
     assert cause in broken.failures[0]["error"]
     assert broken.tables[0].rows[0][1] == "2/3" and broken.stages["failed"] == 1
-    with patch("vqalab.api.with_page", lambda results, _: results):
-        assert api.report(lab.study, workspace=lab.workspace).failures == broken.failures
+    with patch("vqalab.api.studies.with_page", lambda results, _: results):
+        assert studies.report(lab.study, workspace=lab.workspace).failures == broken.failures
     (lab.folder / "fault").unlink()
     repaired = lab.run()
     assert not repaired.failures and repaired.tables[0].rows[0][1] == "3"

@@ -23,7 +23,7 @@ import ray
 from notes.place import FOLDER
 
 from vqalab.models.san.family import San
-from vqalab.models.classifier_stages import train_classifier
+from vqalab.models.classifier.stages import train_classifier
 
 
 def train_and_tell(run, **arguments):
@@ -75,16 +75,16 @@ def test_a_submitted_study_trains_across_both_nodes_and_gives_the_local_table(cl
     assert log.returncode == 0 and expected.tables[0].rows[0][2] in log.stdout, log.stdout
     assert len(list(lab.folder.glob("trained-on-10.*"))) == 2
     assert reply(cluster.vqalab(lab, "status", "tiny", "--json"))["state"] == "finished"
-    together = trained(lab.plan(), "san")
-    assert together.facts["workers"] == 2
-    torch.testing.assert_close(weights(together), alone, atol=1e-5, rtol=1e-4)
+    batching = trained(lab.plan(), "san")
+    assert batching.facts["workers"] == 2
+    torch.testing.assert_close(weights(batching), alone, atol=1e-5, rtol=1e-4)
 
     (carried,) = cluster.worker.folder.glob("session_2*/runtime_resources/working_dir_files/*/")
     assert {"vqalab", "code", "job.json"} < {own.name for own in carried.iterdir()}
     assert not [*carried.rglob("*.png"), *carried.rglob("*.parquet"), *carried.rglob("*.jsonl")]
     assert (carried / "code" / "0" / "notes" / "place.py").exists()
     shutil.rmtree(lab.folder / "data")
-    assert vqalab.api.report(lab.study, workspace=lab.workspace).tables == expected.tables
+    assert vqalab.api.studies.report(lab.study, workspace=lab.workspace).tables == expected.tables
 
 
 def test_the_manuals_family_can_be_submitted(cluster, lab):
@@ -151,7 +151,7 @@ def test_kills_at_random_moments_lose_no_stage_and_change_no_number(cluster, lab
                 cluster.vqalab(lab, "logs", "--follow")
             state = status()["state"]
         assert seen.items() <= finished_at(lab).items()
-        results = vqalab.api.report(lab.study, workspace=lab.workspace)
+        results = vqalab.api.studies.report(lab.study, workspace=lab.workspace)
         assert results.tables == expected.tables
         for variant, seed in (("gvqa", 0), ("gvqa", 1), ("san", 0), ("san", 1)):
             assert results.predictions(variant, seed=seed) == expected.predictions(

@@ -10,7 +10,7 @@ from PIL import Image, PngImagePlugin
 import vqalab
 from tests.lab import SAN, read_dataset
 from vqalab import InputError
-from vqalab.data.backbone import Backbone, Extractor
+from vqalab.data.backbone import Extractor, ImageBackbone
 from vqalab.data.formats.shapes import COLOURS
 from vqalab.data.image_decoding import decode_image, image_id
 from vqalab.store.keys import digest
@@ -176,7 +176,7 @@ def test_features_equal_timms_own_on_real_weights(real_data, tmp_path):
 )
 def test_transformers_give_a_grid_of_regions_too(tmp_path, architecture, size, shape):
     timm.models._hub.save_for_hf(timm.create_model(architecture), tmp_path, safe_serialization=True)
-    backbone = Backbone(Pretrained(str(tmp_path), "any"), size, -1)
+    backbone = ImageBackbone(Pretrained(str(tmp_path), "any"), size, -1)
     assert backbone(torch.zeros(1, size, size, 3)).shape[1:] == shape
 
 

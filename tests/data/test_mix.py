@@ -29,7 +29,7 @@ def test_a_resized_copy_of_a_coco_photo_is_the_same_photo(lab, other):
     table = TABLE.replace("data/", f"{lab.folder}/data/")
     mix = f"data={{a: {{{table}, upsample: 2}}, b: {{{other}}}}}"
     results = lab.results(mix, f"model={SAN}")
-    assert lab.plan(mix).slots[0].cell.data.split.train.size == 2 * (320 - 32)
+    assert lab.plan(mix).entries[0].cell.model.data.split.train.size == 2 * (320 - 32)
     assert any("32 of train and validation are on photos" in note for note in results.notes)
     assert [(r["dataset"], r["split"], r["counts"]["questions"]) for r in results.records] == [
         ("a", "test", 96),

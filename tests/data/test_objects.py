@@ -6,7 +6,7 @@ from tests.lab import UMAE_STUDY, computed
 from vqalab import InputError
 from vqalab.data.objects import ImageNames, ObjectReader, import_objects
 from vqalab.store.files import File, hashed
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
 
@@ -29,8 +29,8 @@ def imported(folder, name, text):
         "file": hashed(File(str(folder / name)), None),
         "images": ImageNames({"first": ["42"], "second": ["a/b.png"]}),
     }
-    ledger = Ledger(Workspace.open(folder / "workspace"))
-    artefact = ledger.compute_here(Stage("import", import_objects, arguments))
+    context = PlanContext(Workspace.open(folder / "workspace"))
+    artefact = context.compute(Stage("import", import_objects, arguments))
     return ObjectReader([artefact]).of(["first", "second"])
 
 

@@ -14,11 +14,12 @@ from PIL import Image
 
 import vqalab
 from tests.lab import SAN, accuracies, computed
-from vqalab import InputError, api
+from vqalab import InputError
+from vqalab.api import studies
+from vqalab.api.scoring import find_source
 from vqalab.data.read_stage import reading_stage
 from vqalab.data.tables import embedded
-from vqalab.score_api import find_source
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.workspace import Workspace
 
 HUB_NAMES = {"train": "train", "val": "validation", "test": "test"}
@@ -98,12 +99,12 @@ def test_memory_does_not_grow_with_the_embedded_images(tmp_path):
         )
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet", row_group_size=64)
     vqalab.read("table", tmp_path / "t.parquet")  # whose imports would count
-    ledger = Ledger(Workspace.open(tmp_path / "workspace"))
+    context = PlanContext(Workspace.open(tmp_path / "workspace"))
     stage = reading_stage(
-        find_source("table", tmp_path / "t.parquet"), ledger.workspace, whole=True
+        find_source("table", tmp_path / "t.parquet"), context.workspace, whole=True
     )
     tracemalloc.start()
-    ledger.compute_here(stage)
+    context.compute(stage)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < noise.nbytes / 2
@@ -225,26 +226,28 @@ def test_where_and_slices(san):
 def test_a_limit_samples_each_split_and_extracts_only_its_images(san):
     san.add("published: {source: Someone, scores: {table: {san: 50}}}")
     plan = san.compute("data.limit=5")
-    split = plan.slots[0].cell.data.split
+    split = plan.entries[0].cell.model.data.split
     assert [part.size for part in (split.train, *split.validation, split.test)] == [5, 5, 5]
-    assert len(plan.slots[0].cell.data.photos.files) <= 15
-    larger = san.plan("data.limit=9").slots[0].cell.data.split.test.select("id").read()["id"]
+    assert len(plan.entries[0].cell.model.data.images.files) <= 15
+    larger = (
+        san.plan("data.limit=9").entries[0].cell.model.data.split.test.select("id").read()["id"]
+    )
     assert {*split.test.select("id").read()["id"].to_pylist()} < {*larger.to_pylist()}
-    table = api.Results.write(plan).tables[0]
+    table = studies.Results.write(plan).tables[0]
     assert "a sample of 5" in table.title and "Published" not in table.header
 
 
 def test_shares_of_train_are_nested_and_share_validation_and_test(san):
     plan = san.compute(grid := "grid={data.train_share: [1, 0.5, 0.25]}")
-    splits = [slot.cell.data.split for slot in plan.slots]
+    splits = [slot.cell.model.data.split for slot in plan.entries]
     whole, half, quarter = (
         {*split.train.select("image").read()["image"].to_pylist()} for split in splits
     )
     assert quarter < half < whole and (len(quarter), len(half)) == (10, 20)
     assert len({part.select("id").key for s in splits for part in (s.test, *s.validation)}) == 2
-    results = api.report(san.study, set=[grid], workspace=san.workspace)
+    results = studies.report(san.study, set=[grid], workspace=san.workspace)
     assert all(summary.differences for summary in results.summaries[1:])
     assert vqalab.export(san.study, "best", san.folder / "b", set=[grid], workspace=san.workspace)
-    sampled = san.plan(grid, "data.limit=40").slots
-    assert len({slot.cell.data.split.train.size for slot in sampled}) == 3
+    sampled = san.plan(grid, "data.limit=40").entries
+    assert len({slot.cell.model.data.split.train.size for slot in sampled}) == 3
     assert "by the amount of training data" in results.report.read_text()

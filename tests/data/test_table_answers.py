@@ -102,7 +102,7 @@ def test_weights_are_the_credit_in_training_and_in_scores(lab):
     (validation,) = (record for record in results.records if record["split"] == "val")
     assert validation["metrics"]["accuracy"] == pytest.approx(expected, abs=0.01) and expected
     plan = lab.plan(*changes)
-    curve = plan.ledger.artefact(plan.slots[0].cell.trained["updn"]).facts["curve"]
+    curve = plan.cache.artefact(plan.entries[0].cell.model.trained["updn"]).facts["curve"]
     assert max(epoch["score"] for epoch in curve) == pytest.approx(expected, abs=0.01)
 
 

@@ -116,7 +116,7 @@ def test_an_image_folder_with_a_table_for_each_split(lab):
             )
         (folder / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
     plan = lab.plan("data={format: hub, path: ./set}", PRIOR)
-    assert len(plan.slots[0].cell.data.photos.files) == 52
+    assert len(plan.entries[0].cell.model.data.images.files) == 52
 
 
 def test_llavas_turns_are_questions_and_its_lettered_lines_choices(tmp_path):

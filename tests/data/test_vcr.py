@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 import vqalab
 from tests.lab import UMAE_STUDY
+from vqalab.api.scoring import find_source
 from vqalab.cli.main import app
 from vqalab.data.entities import entity_colour
 from vqalab.data.show import picture_of
-from vqalab.score_api import find_source
 
 BOXES = [[20 * n, 0, 20 * n + 18, 40, 0.9] for n in range(5)]
 
@@ -147,8 +147,8 @@ def test_umae_sees_the_highlights_and_scores_its_sentences(lab, vcr):
     assert {"multiple_choice", "answer_bertscore"} <= results.records[0]["metrics"].keys()
     assert len(results.leaderboard) == 2
     shown = [
-        slot.cell.trained["umae"].arguments["train"]["pictures"]
-        for slot in lab.plan(*overrides).slots
+        slot.cell.model.trained["umae"].arguments["train"]["pictures"]
+        for slot in lab.plan(*overrides).entries
     ]
     marked, plain = (own.by_id[own.ids[0]].load() for own in shown)
     assert marked.getpixel((2, 20)) == entity_colour("Alex") != plain.getpixel((2, 20))

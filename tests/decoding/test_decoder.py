@@ -85,16 +85,16 @@ def test_a_sample_depends_on_its_seed_and_prompt_alone():
         {"qa-e": [{"strategy": ["nucleus", "typical"], "p": [0.3, 0.9]}, "top-k", "beam", "greedy"]}
     ).of("qa-e")
     prompts = list(range(1, 12))
-    together = sampled(prompts, *sweep)
-    for setting, outputs in zip(sweep, together, strict=True):
+    batching = sampled(prompts, *sweep)
+    for setting, outputs in zip(sweep, batching, strict=True):
         assert outputs == [sampled([prompt], setting)[0][0] for prompt in prompts]
-    assert sampled(prompts, sweep[1], seeds=range(50, 61)) != together[1:2]
+    assert sampled(prompts, sweep[1], seeds=range(50, 61)) != batching[1:2]
 
 
 def test_settings_that_agree_share_their_forward_passes():
-    alone, together = Bigrams([1, 2]), Bigrams([1, 2])
+    alone, batching = Bigrams([1, 2]), Bigrams([1, 2])
     greedy = Request(Decoding(strategy="greedy", max_tokens=9), [1, 2])
     narrow = Request(Decoding(strategy="top-k", k=1, max_tokens=9), [1, 2])
     (first,) = decode(alone, [greedy], [0])
-    assert decode(together, [greedy, narrow, greedy], [0]) == [first] * 3
-    assert together.rows == alone.rows
+    assert decode(batching, [greedy, narrow, greedy], [0]) == [first] * 3
+    assert batching.rows == alone.rows

@@ -11,6 +11,7 @@ import requests
 import torch
 
 import vqalab
+from benchmarks.stages import run_stages
 from tests import tiny_backbones
 from tests.lab import PAIR, SAN, STUDY, UMAE_STUDY, accuracies, trained
 from tests.models.test_baselines import MODELS, variants
@@ -30,8 +31,8 @@ def on_device(study, precision="bfloat16", gpus=GPUS):
 
 def devices(lab):
     plan = lab.plan()
-    stages = (stage for stage in plan.ledger.asked.values() if stage.kind != "light")
-    return {plan.ledger.artefact(stage).manifest["device"] for stage in stages}
+    stages = (stage for stage in plan.state.requested.values() if stage.kind != "light")
+    return {plan.cache.artefact(stage).manifest["device"] for stage in stages}
 
 
 def device_name():
@@ -61,9 +62,11 @@ def test_features_that_do_not_fit_train_the_same_model(lab, monkeypatch):
     )
     losses = []
     for own, room in ((lab, 2**30), (lab.twin(), 0)):
-        monkeypatch.setattr("vqalab.models.questions.room_on", lambda *_, room=room: room)
+        monkeypatch.setattr(
+            "vqalab.models.classifier.questions.room_on", lambda *_, room=room: room
+        )
         plan = own.plan()
-        plan.ledger.compute_all_here(plan.slots[0].cell.goals, DEVICE)
+        run_stages(plan.state, plan.entries[0].cell.goals, DEVICE)
         losses.append(trained(plan, "san").facts["curve"][-1]["loss"])
     assert losses[0] == pytest.approx(losses[1], rel=0.01)
 
@@ -133,8 +136,10 @@ def test_umae_trains_and_sweeps_its_decoding_at_ofa_larges_size(ray_running, lab
     changes = ["data.scenes=20", "train.batch_size=16", "train.lr=1e-4", f"decode.qa-e={sweep}"]
     results = lab.run(f"model={json.dumps(model)}", *changes)
     assert not results.failures and len({own["setting"] for own in results.sweeps}) == 5
-    (model,) = lab.plan(f"model={json.dumps(model)}", *changes).slots[0].cell.trained.values()
-    first, last = lab.plan().ledger.artefact(model).facts["curve"]
+    (model,) = (
+        lab.plan(f"model={json.dumps(model)}", *changes).entries[0].cell.model.trained.values()
+    )
+    first, last = lab.plan().cache.artefact(model).facts["curve"]
     assert last["loss"] < first["loss"]
 
 
@@ -152,10 +157,10 @@ def test_decoding_and_bertscore_give_the_cpus_results(lab):
     )
     lab.add("score.explanations: all")
     expected, plan = lab.results(), lab.plan()
-    for stage in plan.slots[0].cell.goals:
+    for stage in plan.entries[0].cell.goals:
         if stage.kind != "training":
-            plan.ledger.discard(stage)
-    plan.ledger.compute_all_here(plan.slots[0].cell.goals, DEVICE)
+            plan.cache.discard(stage)
+    run_stages(plan.state, plan.entries[0].cell.goals, DEVICE)
     scores = [own.records[0]["metrics"]["bertscore"] for own in (expected, lab.results())]
     assert scores[1] == pytest.approx(scores[0], abs=0.5) and device_name() in devices(lab)
 

@@ -95,8 +95,8 @@ def test_bertscore_equals_the_librarys_however_it_is_sharded(monkeypatch):
 def test_files_score_the_same_together_and_alone(score):
     """Pitfall 6."""
     other = [CANDIDATES[0], "There are pedals.", CANDIDATES[0]]
-    together = score(CANDIDATES, other, **QUICK)
-    assert [together[n].metrics for n in (0, 1)] == [
+    batching = score(CANDIDATES, other, **QUICK)
+    assert [batching[n].metrics for n in (0, 1)] == [
         score(f, **QUICK).metrics for f in (CANDIDATES, other)
     ]
 

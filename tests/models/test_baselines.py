@@ -10,11 +10,11 @@ from tests.lab import accuracies, computed, trained, weights, write_regions
 from vqalab import InputError
 from vqalab.data.question_types import question_type_of
 from vqalab.data.text import words
-from vqalab.models.answer_objective import AnswerObjective
 from vqalab.models.baselines.mcb import CountSketch
 from vqalab.models.baselines.nmn import layout
+from vqalab.models.classifier.objectives import AnswerObjective
+from vqalab.models.classifier.questions import Questions
 from vqalab.models.losses import LearnedMixin, Output, Rubi
-from vqalab.models.questions import Questions
 
 UPDN = "{family: updn, word_vectors: vectors.txt, sizes: {hidden: 8}}"
 MODELS = {
@@ -134,7 +134,7 @@ def test_soft_targets_are_vqa_accuracies_and_priors_their_means_by_type(lab):
     lab.add(f"variants: {{updn: {{model: {UPDN}}}}}")
     plan = lab.compute()
     inputs = vqalab.store.stage.opened(
-        plan.slots[0].cell.trained["updn"].arguments["train"], plan.ledger.workspace
+        plan.entries[0].cell.model.trained["updn"].arguments["train"], plan.workspace
     )
     objective = AnswerObjective(Questions(inputs, "cpu"), ["yes", "maybe"], loss="binary")
     is_yes = np.array([row["answers"][0] == "yes" for row in rows[:320]])
@@ -178,14 +178,17 @@ def use_regions(lab, columns, leave_out=0):
 def test_imported_regions_reach_their_own_images(lab, columns):
     use_regions(lab, columns)
     plan = lab.compute()
-    cell = plan.slots[0].cell
-    reader = cell.setup.features().open(plan.ledger.workspace)
-    images = cell.data.split.test.select("image").read()[0].to_pylist()
+    cell = plan.entries[0].cell
+    reader = cell.model.setup.features().open(plan.workspace)
+    images = cell.model.data.split.test.select("image").read()[0].to_pylist()
     grids = reader.grids[reader.rows_of(images)].astype(float)
     numbers = [int(row["image"][-11:-4]) for row in lab.rows()[384:]]
     np.testing.assert_allclose(grids[:, 0, 0] / grids[:, 0, 1], numbers, rtol=2e-3)
     assert reader.shards[0].array("boxes")[0].tolist() == [[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]]
-    assert '"attention"' in vqalab.api.report(lab.study, workspace=lab.workspace).report.read_text()
+    assert (
+        '"attention"'
+        in vqalab.api.studies.report(lab.study, workspace=lab.workspace).report.read_text()
+    )
     with pytest.raises(InputError, match="imported regions cannot answer"):
         vqalab.export(lab.study, "updn", lab.folder / "b", workspace=lab.workspace)
 

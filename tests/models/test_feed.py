@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vqalab.models.feed import FeatureFeed
+from vqalab.models.classifier.feature_loader import FeatureFeed
 from vqalab.models.layers import fused_scores
 from vqalab.store.arrays import MappedRows
 

@@ -6,11 +6,11 @@ from tests.lab import SAN, accuracies, computed, trained, weights
 from vqalab import InputError
 from vqalab.data.text import words
 from vqalab.data.tokens import Tokens
-from vqalab.models.grammar import absent_concepts, asked_about, visible_concepts
+from vqalab.models.classifier.grammar import absent_concepts, asked_about, visible_concepts
+from vqalab.models.classifier.questions import Questions
 from vqalab.models.gvqa.objectives import ConceptObjective
 from vqalab.models.layers import large_tanh
-from vqalab.models.questions import Questions
-from vqalab.store.job import Job
+from vqalab.store.work_item import WorkItem
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,9 @@ def test_q_main_drops_the_longest_prefix():
 
 def test_negatives_are_the_denied_concepts_and_the_pools_with_a_positive(lab):
     plan = lab.compute()
-    arguments = Job.of(plan.slots[0].cell.trained["vcc"], workspace=plan.ledger.workspace).arguments
+    arguments = WorkItem.of(
+        plan.entries[0].cell.model.trained["vcc"], workspace=plan.workspace
+    ).arguments
     questions, pools = (
         Questions(arguments["train"], "cpu"),
         arguments["clusters"].array("pool-of-concept"),

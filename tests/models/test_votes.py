@@ -3,14 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vqalab.models.votes import Votes, combined
+from vqalab.models.ensemble.distribution import AnswerDistribution, combined
 
 Opinions = st.dictionaries(st.sampled_from("abcde"), st.floats(0.01, 1), min_size=1)
 
 
 def votes(opinion):
     values = np.array([list(opinion.values())])
-    return Votes(tuple(opinion), np.log(values / values.sum()))
+    return AnswerDistribution(tuple(opinion), np.log(values / values.sum()))
 
 
 def shares(result):

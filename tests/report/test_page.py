@@ -6,7 +6,8 @@ import pytest
 
 from tests.conftest import unavailable
 from tests.lab import SAN, STUDY, UMAE_STUDY, Lab
-from vqalab import InputError, api
+from vqalab import InputError
+from vqalab.api import studies
 
 HOSTILE = "</script><img src=x onerror=alert(1)> $^$ =1"
 VARIANTS = f"""
@@ -29,7 +30,7 @@ def reported(fixtures, tmp_path_factory):
     lab.study.write_text(STUDY + VARIANTS)
     lab.save_rows([row | {"question": f"{row['question']} <b>=x</b>"} for row in lab.rows()])
     lab.compute()
-    return lab, api.report(lab.study, workspace=lab.workspace)
+    return lab, studies.report(lab.study, workspace=lab.workspace)
 
 
 @pytest.fixture
@@ -103,7 +104,7 @@ def test_errors_are_sorted_and_exported(reported, page):
 
 
 def test_answer_distributions_are_those_of_the_data(reported, page):
-    part = reported[0].plan().slots[0].cell.data.split.test
+    part = reported[0].plan().entries[0].cell.model.data.split.test
     table = part.select("question_type", "answer").read().to_pylist()
     page.locator(".types select").select_option(index=1)
     name = page.locator(".types select").input_value().rpartition(" (")[0]
@@ -130,19 +131,19 @@ def test_the_latex_compiles(reported, tmp_path):
 def test_an_unchanged_page_is_kept_and_a_changed_one_keeps_its_photos_without_the_data(lab):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
     lab.compute()
-    page = api.run(lab.study, workspace=lab.workspace, progress=False).report
+    page = studies.run(lab.study, workspace=lab.workspace, progress=False).report
     written, photos = page.stat().st_mtime_ns, page.read_text().count('"/9j/')
-    assert api.report(lab.study, workspace=lab.workspace).report.stat().st_mtime_ns == written
+    assert studies.report(lab.study, workspace=lab.workspace).report.stat().st_mtime_ns == written
     shutil.rmtree(lab.folder / "data")
     lab.add("variants.san.label: Renamed")
-    text = api.report(lab.study, workspace=lab.workspace).report.read_text()
+    text = studies.report(lab.study, workspace=lab.workspace).report.read_text()
     assert "Renamed" in text and text.count('"/9j/') == photos > 0
 
 
 def test_a_page_that_cannot_be_drawn_costs_no_results(reported, monkeypatch):
     lab, results = reported
     monkeypatch.setattr("vqalab.report.page.effects.plots", lambda _: 1 / 0)
-    broken = api.report(lab.study, set=["name=other"], workspace=lab.workspace)
+    broken = studies.report(lab.study, set=["name=other"], workspace=lab.workspace)
     assert broken.tables[0].rows == results.tables[0].rows
     assert broken.report.name == "report.md" and "could not be drawn" in broken.notes[-1]
 
@@ -151,7 +152,7 @@ def test_a_sweep_is_plotted_and_explanations_are_shown(lab):
     sweep = "[{strategy: greedy}, {strategy: top-k, k: [2, 5]}, {strategy: nucleus, p: [0.3, 0.9]}]"
     lab.study.write_text(f"{UMAE_STUDY}decode.qa-e: {sweep}")
     lab.compute()
-    page = api.report(lab.study, workspace=lab.workspace).report
+    page = studies.report(lab.study, workspace=lab.workspace).report
     assert list(page.parent.glob("plots/*-decoding.pdf")) and '"explanation"' in page.read_text()
 
 

@@ -60,7 +60,7 @@ def test_rows_on_other_test_questions_are_not_compared(lab):
 
 def test_an_unfinished_study_and_mixed_devices_are_said(lab):
     plan = lab.compute()
-    manifest = plan.ledger.artefact(plan.slots[0].cell.trained["vcc"]) / "manifest.json"
+    manifest = plan.cache.artefact(plan.entries[0].cell.model.trained["vcc"]) / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"device": "NVIDIA H100"}))
     results = Results.write(lab.plan("seeds=[0, 1]"))
     assert results.tables[0].rows[0][1] == "1/2"
@@ -106,7 +106,7 @@ def test_a_row_that_has_not_learned_is_noted(lab):
 
 def test_a_stage_whose_first_epoch_was_its_best_is_noted(lab):
     plan = lab.compute(f"model={SAN}")
-    manifest = plan.ledger.artefact(plan.slots[0].cell.trained["san"]) / "manifest.json"
+    manifest = plan.cache.artefact(plan.entries[0].cell.model.trained["san"]) / "manifest.json"
     stored = json.loads(manifest.read_text())
     for best in (1, 2):
         stored["facts"]["best_epoch"] = best

@@ -18,8 +18,8 @@ import vqalab
 from tests.lab import PAIR
 from tests.serving.conftest import free_port
 from vqalab import InputError
+from vqalab.api.serving import write_serve_config
 from vqalab.cluster.hardware import Node
-from vqalab.serve_api import write_serve_config
 from vqalab.serving.guard import KEY_VARIABLE, key_digest
 from vqalab.serving.launching import fitted
 from vqalab.serving.settings import Deployment, Launch

@@ -12,13 +12,16 @@ import pytest
 from safetensors.numpy import load_file
 
 import vqalab
+from vqalab.data.image_refs import PartImages
 from vqalab.data.parts import Rows
 from vqalab.data.shards import Shards
 from vqalab.store.keys import Keyed, describe
-from vqalab.store.stage import Stage, ancestry
+from vqalab.store.stage import Stage, with_dependencies
 
 # Image hashes follow the PNG encoder's version, and paths the test's folder.
 _UNPORTABLE = {"image", "images", "content", "bertscore_model", "choice_mapping"}
+# The record stays valid when a class is renamed.
+_RECORDED_AS = {PartImages: "Pictures"}
 _TOLERANCE = 2e-3
 _TOLERANCE_OF_ANSWERS = 7  # in points: a trained model's near tie may fall either way
 
@@ -33,7 +36,9 @@ def name_of(stage):
             return Rows(value.split, value.part, (*sorted({*value.columns} - _UNPORTABLE),)).key
         if isinstance(value, Shards):
             return sorted(map(name_of, value.shards))
-        return type(value).__name__ if isinstance(value, Keyed) else describe(value)
+        if isinstance(value, Keyed):
+            return _RECORDED_AS.get(type(value), type(value).__name__)
+        return describe(value)
 
     if "golden_name" not in vars(stage):
         keyed = [stage.version, stage.seed, stage.budget, stage.keyed_call]
@@ -72,7 +77,7 @@ def of(stage, artefact):
     sizes += [facts["metrics"][name] for name in sorted(facts.get("metrics", ()))]
     if "metrics" not in facts:  # a score's other facts repeat its table
         add(facts)
-    is_exact = all(upstream.kind != "training" for upstream in ancestry([stage]).values())
+    is_exact = all(upstream.kind != "training" for upstream in with_dependencies([stage]).values())
     return {
         "sizes": [float(f"{size:.6g}") for size in sizes],
         "hash": zlib.crc32(repr(_rounded(others)).encode()) if is_exact else None,
@@ -137,5 +142,5 @@ def stage_functions():
         for node in ast.parse(file.read_bytes()).body:
             if isinstance(node, ast.FunctionDef) and node.args.args and node.name[0] != "_":
                 annotation = ast.unparse(node.args.args[0].annotation)
-                if annotation in ("Run", "Sequence[Run]") and "report" not in module:
+                if annotation in ("StageRun", "Sequence[StageRun]"):
                     yield f"{module}:{node.name}"

@@ -9,7 +9,8 @@ from rich.console import Console
 
 import vqalab
 from tests.lab import SAN, accuracies, write_backbone
-from vqalab import InputError, api
+from vqalab import InputError
+from vqalab.api import studies
 from vqalab.store import integrity
 
 
@@ -41,10 +42,12 @@ def test_a_run_computes_damaged_inputs_again_and_gives_the_right_numbers(ray_run
     patterns = ("features/*/*/features.npy", "san/*/weights.safetensors", "split/*/test.parquet")
     damaged = [zero_in_part(file) for pattern in patterns for file in stored(san, pattern)]
     with (
-        api.occupied(san.workspace) as workspace,
+        studies.leased_workspace(san.workspace) as workspace,
         (console := Console(width=500)).capture() as said,
     ):
-        results = api.run_in(workspace, api.load_study(san.study, ["seeds=[0, 1]"]), None, console)
+        results = studies.run_in(
+            workspace, studies.load_study(san.study, ["seeds=[0, 1]"]), None, console
+        )
     assert accuracies(results) == expected
     assert all(f"{file} is damaged" in said.get() for file in damaged)
 
@@ -56,7 +59,7 @@ def test_a_command_that_cannot_compute_names_the_file_and_a_run_then_mends_it(sa
     files = [zero_in_part(file) for file in stored(san, pattern)]
     with pytest.raises(InputError, match=f"({'|'.join(map(str, files))}): damaged"):
         if command == "report":
-            api.report(san.study, workspace=san.workspace)
+            studies.report(san.study, workspace=san.workspace)
         vqalab.export(san.study, "san", san.folder / "bundle", workspace=san.workspace)
     assert san.plan().runnable() and not (san.folder / "bundle").exists()
     if command == "export":

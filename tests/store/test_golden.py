@@ -24,7 +24,7 @@ from vqalab.models.family import Family
 from vqalab.store.stage import Stage
 
 RECORDS = Path(__file__).with_name("golden")
-HELPERS = {"vqalab.training.loop:fit", "vqalab.models.classifier:save_predictions"}
+HELPERS = {"vqalab.training.loop:fit", "vqalab.models.classifier.inference:save_predictions"}
 ANSWERS = ["Red.", "red", " ", "two", "2", "the dog's", "", "yes", "dark red", "red"]
 
 
@@ -190,37 +190,39 @@ CASES = [classifiers, training_loop, regions, umae, explanation_scores, formats]
 
 
 @pytest.fixture(scope="module")
-def ledger_of(fixtures, tmp_path_factory):
-    ledgers = {}
+def context_of(fixtures, tmp_path_factory):
+    contexts = {}
 
-    def ledger_of(case):
-        if case not in ledgers:
+    def context_of(case):
+        if case not in contexts:
             lab = Lab(shutil.copytree(fixtures, tmp_path_factory.mktemp("golden") / "lab"))
             lab.study.write_text(case(lab))
-            ledgers[case] = lab.compute().ledger
-        return ledgers[case]
+            contexts[case] = lab.compute().context
+        return contexts[case]
 
-    return ledger_of
+    return context_of
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.__name__)
-def test_no_stage_changes_its_output_under_the_same_key(ledger_of, case, request):
+def test_no_stage_changes_its_output_under_the_same_key(context_of, case, request):
     if case is explanation_scores:
         request.getfixturevalue("with_spice")
-    ledger, now = ledger_of(case), {}
-    assert ledger.counts()["failed"] == 0
-    for stage in ledger.asked.values():
+    context, now = context_of(case), {}
+    assert context.state.counts()["failed"] == 0
+    for stage in context.state.requested.values():
         name = fingerprints.name_of(stage)
         while name in now:  # it differs from another only in the bytes of a file
             name += "'"
-        now[name] = fingerprints.of(stage, ledger.artefact(stage))
+        now[name] = fingerprints.of(stage, context.cache.artefact(stage))
     update = bool(os.environ.get("UPDATE_GOLDEN"))
     fingerprints.compare(now, RECORDS / f"{case.__name__}.json", update=update)
 
 
-def test_every_stage_is_in_some_case(ledger_of, with_spice):
+def test_every_stage_is_in_some_case(context_of, with_spice):
     covered = {
-        fingerprints.function_of(s) for case in CASES for s in ledger_of(case).asked.values()
+        fingerprints.function_of(s)
+        for case in CASES
+        for s in context_of(case).state.requested.values()
     }
     assert set(fingerprints.stage_functions()) - covered == HELPERS
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab import Lab, computed
-from vqalab import api
+from vqalab.api import studies
 
 # The changelog's upgrade step.
 EARLIER_DEFAULTS = """\
@@ -41,4 +41,4 @@ def test_a_workspace_of_format_1_gives_its_results_without_training(stored):
 
 
 def test_gc_keeps_the_models_of_a_copied_workspace_of_format_1(stored):
-    assert not api.gc(stored.workspace).items
+    assert not studies.gc(stored.workspace).items

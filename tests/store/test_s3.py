@@ -12,14 +12,16 @@ import pytest
 from pyarrow import fs
 
 import vqalab
+from benchmarks.stages import run_stages
 from tests.cluster.network import eventually
 from tests.conftest import S3_KEY, unavailable
 from tests.lab import PAIR, SAN, STUDY, accuracies, computed
 from tests.store.test_sharing import draw
-from vqalab import InputError, api
+from vqalab import InputError
+from vqalab.api import studies
 from vqalab.settings import cache_folder
-from vqalab.store.ledger import Ledger
-from vqalab.store.places import Place
+from vqalab.store.paths import StoragePath
+from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
 
@@ -74,7 +76,7 @@ def uri(server):
 
 def forget_copies(uri):
     """From then on, this machine is like another node."""
-    shutil.rmtree(Place.at(uri).local, ignore_errors=True)
+    shutil.rmtree(StoragePath.at(uri).local, ignore_errors=True)
 
 
 def test_a_study_on_s3_gives_the_disks_numbers_and_is_read_from_anywhere(ray_running, lab, uri):
@@ -88,49 +90,49 @@ def test_a_study_on_s3_gives_the_disks_numbers_and_is_read_from_anywhere(ray_run
     assert results.predictions("san") == expected.predictions("san")
     again = vqalab.run(lab.study, workspace=uri, progress=False)
     assert again.stages["computed"] == 0 and again.report.exists()
-    assert not list(Place.at(uri).local.rglob("features.npy"))
+    assert not list(StoragePath.at(uri).local.rglob("features.npy"))
     bundle = vqalab.export(lab.study, "both", lab.folder / "bundle", workspace=uri)
     assert vqalab.load(bundle).ask(lab.folder / "data/images/0000000.png", "Is it red?")["answer"]
 
     lab.add("variants.san.train.lr: 0.02")
-    plan = api.load_plan(lab.study, (), uri)
-    plan.ledger.compute_all_here([goal for own in plan.runnable() for goal in own.goals])
+    plan = studies.load_plan(lab.study, (), uri)
+    run_stages(plan.state, [goal for own in plan.runnable() for goal in own.goals])
     vqalab.run(lab.study, workspace=uri, progress=False)
-    assert list(Place.at(uri).local.rglob("features.npy"))
-    assert api.gc(uri, delete=True).as_json()["spare"]["stage san"]["count"] == 1
-    assert not api.gc(uri).items
+    assert list(StoragePath.at(uri).local.rglob("features.npy"))
+    assert studies.gc(uri, delete=True).as_json()["spare"]["stage san"]["count"] == 1
+    assert not studies.gc(uri).items
     assert vqalab.run(lab.study, workspace=uri, progress=False).stages["computed"] == 0
 
 
 def test_a_search_continues_its_checkpoints_through_s3(lab, uri):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
     lab.add("search: {space: {train.lr: [0.01, 0.003]}, trials: 2, rungs: 2}")
-    plan = api.load_plan(lab.study, (), uri)
+    plan = studies.load_plan(lab.study, (), uri)
     while work := plan.runnable():
-        plan.ledger.compute_all_here([goal for own in work for goal in own.goals])
-        assert (plan.ledger.workspace.root / "checkpoints").entries() or computed(plan)["san"] > 1
+        run_stages(plan.state, [goal for own in work for goal in own.goals])
+        assert (plan.workspace.root / "checkpoints").entries() or computed(plan)["san"] > 1
         forget_copies(uri)
         plan.advance()
-    assert accuracies(api.Results.write(plan)) == accuracies(lab.results())
+    assert accuracies(studies.Results.write(plan)) == accuracies(lab.results())
 
 
 @pytest.mark.parametrize("content", ["cut", '"0123456789abcdef"'], ids=["shorter", "same size"])
 def test_a_damaged_object_is_never_read_and_is_computed_again(uri, content):
     stage, workspace = Stage("model", draw, {}), Workspace.open(uri)
-    artefact = Ledger(workspace).compute_here(stage)
+    artefact = PlanContext(workspace).compute(stage)
     (artefact.place / "value.json").write_text(content)
     forget_copies(uri)
     with pytest.raises(InputError, match="damaged"):
         artefact.json("value")
-    (again := Ledger(workspace)).compute_here(stage).json("value")
+    (again := PlanContext(workspace)).compute(stage).json("value")
     assert again.counts()["computed"] == 1
 
 
 def test_a_nodes_copy_is_not_taken_for_a_stage_that_was_computed_again(uri):
     stage, workspace = Stage("model", draw, {}), Workspace.open(uri)
-    old = Ledger(workspace).compute_here(stage).json("value")
+    old = PlanContext(workspace).compute(stage).json("value")
     stage.open(workspace).place.remove()
-    new = Ledger(workspace).compute_here(stage)
+    new = PlanContext(workspace).compute(stage)
     assert new.json("value") == json.loads((new.place / "value.json").read_bytes()) != old
 
 

@@ -7,13 +7,15 @@ from dataclasses import replace
 import pytest
 
 import vqalab
+from benchmarks.stages import run_stages
 from tests.lab import PAIR, SAN, accuracies, computed, finished_at, trained
-from vqalab import InputError, api
-from vqalab.store import presence
-from vqalab.store.ledger import Ledger
+from vqalab import InputError
+from vqalab.api import studies
+from vqalab.store import leases
+from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
-from vqalab.study.keeping import Keeper
+from vqalab.study.retention import Retention
 
 
 @pytest.fixture
@@ -35,11 +37,16 @@ def test_what_came_from_lost_weights_is_computed_again_if_the_new_ones_differ(tm
     model = Stage("model", draw, {}, kind="training")
     score = Stage("score", repeat, {"source": Stage("predict", repeat, {"source": model})})
     workspace = Workspace.open(tmp_path)
-    before = Ledger(workspace).compute_here(score).json("value")
+    before = PlanContext(workspace).compute(score).json("value")
     model.open(workspace).remove()
-    assert Ledger(workspace).compute_here(score).json("value") == before
-    (ledger := Ledger(workspace)).compute_all_here([model, score])
-    assert ledger.artefact(score).json("value") == ledger.artefact(model).json("value") != before
+    assert PlanContext(workspace).compute(score).json("value") == before
+    context = PlanContext(workspace)
+    run_stages(context.state, [model, score])
+    assert (
+        context.cache.artefact(score).json("value")
+        == context.cache.artefact(model).json("value")
+        != before
+    )
 
 
 @pytest.mark.parametrize("file", ["san/*/weights.safetensors", "predict/*/predictions.parquet"])
@@ -61,11 +68,11 @@ def test_a_claim_holds_while_its_run_lives_and_no_longer(tmp_path):
     workspace = Workspace.open(tmp_path)
 
     def is_free():
-        with presence.claiming(ours, ["stage"]) as is_ours:
+        with leases.claiming(ours, ["stage"]) as is_ours:
             return is_ours
 
-    with presence.announced(workspace, "run") as ours:
-        with presence.announced(workspace, "run") as rival, presence.claiming(rival, ["stage"]):
+    with leases.hold_lease(workspace, "run") as ours:
+        with leases.hold_lease(workspace, "run") as rival, leases.claiming(rival, ["stage"]):
             assert not is_free()
         assert is_free()
         ended = subprocess.Popen([sys.executable, "-c", ""])
@@ -77,26 +84,26 @@ def test_a_claim_holds_while_its_run_lives_and_no_longer(tmp_path):
             (elsewhere, 99, True),
         ):
             killed = replace(workspace, owner=f"run-{machine}-{ended.pid}-0")
-            presence.sign_of(killed).touch()
-            os.utime(presence.sign_of(killed).local, (time.time() - silence,) * 2)
-            with presence.claiming(killed, ["stage"]):
+            leases.sign_of(killed).touch()
+            os.utime(leases.sign_of(killed).local, (time.time() - silence,) * 2)
+            with leases.claiming(killed, ["stage"]):
                 assert is_free() == expected
 
 
 def test_gc_keeps_every_way_of_calling_a_study_and_frees_what_an_edit_left(san):
     san.keep("seeds=[0, 1]")
     san.keep()
-    assert not api.gc(san.workspace).items
+    assert not studies.gc(san.workspace).items
     san.add("train.lr: 0.02")
     san.keep()
-    assert not api.gc(san.workspace).items  # the first call still has seed 0 at the old rate
+    assert not studies.gc(san.workspace).items  # the first call still has seed 0 at the old rate
     san.keep("seeds=[0, 1]")
-    before, shown = finished_at(san), api.gc(san.workspace).as_json()
+    before, shown = finished_at(san), studies.gc(san.workspace).as_json()
     assert {kind: own["count"] for kind, own in shown["spare"].items()} == {
         "stage san": 2, "stage predict": 4, "stage score": 4,
     }  # fmt: skip
     assert finished_at(san) == before
-    assert api.gc(san.workspace, delete=True).as_json() == shown
+    assert studies.gc(san.workspace, delete=True).as_json() == shown
     assert len(finished_at(san)) == len(before) - 10
     assert san.keep("seeds=[0, 1]").stages["computed"] == 0
     assert vqalab.export(san.study, "san", san.folder / "bundle", workspace=san.workspace).exists()
@@ -106,23 +113,23 @@ def test_gc_keeps_the_models_of_two_studies_whose_files_have_one_name(san):
     san.keep()
     (other := san.folder / "other" / "study.yaml").parent.mkdir()
     other.write_text("extends: ../study.yaml\nname: tiny\ntrain.lr: 0.02")
-    with api.occupied(san.workspace) as workspace:
-        plan = api.finished_plan(other, (), workspace)
-        plan.ledger.compute_all_here(plan.slots[0].cell.goals)
+    with studies.leased_workspace(san.workspace) as workspace:
+        plan = studies.finished_plan(other, (), workspace)
+        run_stages(plan.state, plan.entries[0].cell.goals)
         plan.advance()
-        Keeper(plan).conclude()
-    assert not api.gc(san.workspace).items
+        Retention(plan).conclude()
+    assert not studies.gc(san.workspace).items
 
 
 def test_gc_spares_a_running_job_and_clears_up_after_a_killed_one(san):
     (dead := san.workspace / "scratch" / "run-000000000000-1-0" / "draft").mkdir(parents=True)
     (dead / "weights").write_text("half")
     san.compute()
-    with api.occupied(san.workspace) as running, running.draft() as draft:
+    with studies.leased_workspace(san.workspace) as running, running.draft() as draft:
         draft.save_json("early", 1)
-        assert [item.kind for item in api.gc(san.workspace).items] == ["left by killed runs"]
-        Keeper(api.finished_plan(san.study, ["seeds=[0, 1]"], running)).record()
-        api.gc(san.workspace, delete=True)
+        assert [item.kind for item in studies.gc(san.workspace).items] == ["left by killed runs"]
+        Retention(studies.finished_plan(san.study, ["seeds=[0, 1]"], running)).record()
+        studies.gc(san.workspace, delete=True)
         assert (draft / "early.json").exists() and not dead.exists()
     assert not computed(san.compute())
 
@@ -134,12 +141,12 @@ def test_gc_keeps_results_that_no_record_covers_and_files_that_are_not_ours(san)
     for name in ("runs/mine/events", "checkpoints/mine.pt", "scratch/notes.txt", "stages/mine.txt"):
         (san.workspace / name).parent.mkdir(parents=True, exist_ok=True)
         (san.workspace / name).write_text("mine")
-    assert not api.gc(san.workspace).items
-    Keeper(san.plan()).conclude()
-    garbage = api.gc(san.workspace)
+    assert not studies.gc(san.workspace).items
+    Retention(san.plan()).conclude()
+    garbage = studies.gc(san.workspace)
     assert not garbage.items and "Study tiny has results that no record covers" in garbage.notes[0]
     (san.workspace / "studies" / "tiny" / "needs" / "unknown").unlink()
-    assert {item.kind for item in api.gc(san.workspace).items} == {
+    assert {item.kind for item in studies.gc(san.workspace).items} == {
         "stage san", "stage predict", "stage score",
     }  # fmt: skip
 
@@ -148,20 +155,20 @@ def test_what_gc_keeps_does_not_rest_on_file_times(san):
     san.compute("seeds=[0, 1]")
     (san.workspace / "studies" / "tiny").mkdir(parents=True)
     (san.workspace / "studies" / "tiny" / "precision.json").write_text('"float32"')
-    Keeper(san.plan()).conclude()
+    Retention(san.plan()).conclude()
     for file in san.workspace.glob("stages/**/*"):  # as a copy may leave them
         os.utime(file, (time.time() + 60,) * 2)
-    assert not api.gc(san.workspace).items
+    assert not studies.gc(san.workspace).items
 
 
 def test_gc_keeps_what_a_running_command_made_after_its_last_record(san):
-    with api.occupied(san.workspace) as running:
-        Keeper(api.finished_plan(san.study, (), running)).record()
-        artefact = Ledger(running).compute_here(Stage("drawn", draw, {}))
+    with studies.leased_workspace(san.workspace) as running:
+        Retention(studies.finished_plan(san.study, (), running)).record()
+        artefact = PlanContext(running).compute(Stage("drawn", draw, {}))
         for file in artefact.folder.iterdir():
             os.utime(file, (0, 0))
-        assert not api.gc(san.workspace).items
-    assert [item.kind for item in api.gc(san.workspace).items] == ["stage drawn"]
+        assert not studies.gc(san.workspace).items
+    assert [item.kind for item in studies.gc(san.workspace).items] == ["stage drawn"]
 
 
 def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(san):
@@ -186,13 +193,13 @@ def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(san):
     assert computed(san.compute("seeds=[0, 1]"))["san"] == 1
     added = san.compute("search.trials=21")
     new_rate = added.searches[0].trials[-1].values["train.lr"]
-    trainings = [added.ledger.asked[key] for key in added.ledger.computed]
+    trainings = [added.state.requested[key] for key in added.state.computed]
     assert {s.arguments["settings"].lr for s in trainings if s.kind == "training"} == {new_rate}
 
     results = san.keep("search.trials=50", after_wave=count_and_die)
     assert len(results.searches[0]["trials"]) == 50
     assert max(most) <= 3 * 7 + 2 * 7 + 9  # the best settings, a round, and the shorter search's
-    api.gc(san.workspace, delete=True)
+    studies.gc(san.workspace, delete=True)
     assert san.keep("search.trials=50").stages["computed"] == 0
     where = {"set": ["search.trials=50"], "workspace": san.workspace}
     assert vqalab.export(san.study, "best", san.folder / "bundle", **where).exists()
@@ -205,7 +212,7 @@ def test_report_and_export_need_no_data(ray_running, lab):
     assert vqalab.export(lab.study, "both", lab.folder / "bundle", workspace=lab.workspace).exists()
     (lab.folder / "vectors.txt").unlink()
     lab.folder.joinpath("backbone").rename(lab.folder / "gone")
-    assert api.report(lab.study, workspace=lab.workspace).tables == expected.tables
+    assert studies.report(lab.study, workspace=lab.workspace).tables == expected.tables
     with pytest.raises(InputError, match="not on this machine"):
         vqalab.export(lab.study, "san", lab.folder / "other", workspace=lab.workspace)
     with pytest.raises(InputError, match="does not exist"):

@@ -5,7 +5,7 @@ import pytest
 
 from vqalab import InputError
 from vqalab.store import arrays
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
 
@@ -36,24 +36,24 @@ def test_code_that_a_key_could_not_follow_is_refused(function):
 
 
 def test_a_full_disk_leaves_no_half_result(tmp_path):
-    ledger = Ledger(Workspace.open(tmp_path))
+    context = PlanContext(Workspace.open(tmp_path))
     with pytest.raises(OSError, match="No space"):
-        ledger.compute_here(Stage("count", count_to, {"stop": 3, "fail": True}))
+        context.compute(Stage("count", count_to, {"stop": 3, "fail": True}))
     assert [file.name for file in tmp_path.rglob("*") if file.is_file()] == ["workspace.json"]
 
 
 def test_a_truncated_artefact_is_computed_again(tmp_path):
     stage, workspace = Stage("count", count_to, {"stop": 100}), Workspace.open(tmp_path)
-    artefact = Ledger(workspace).compute_here(stage)
+    artefact = PlanContext(workspace).compute(stage)
     (artefact / "numbers.npy").write_bytes(b"half")
-    again = Ledger(workspace)
-    assert again.compute_here(stage).array("numbers").sum() == 4950
+    again = PlanContext(workspace)
+    assert again.compute(stage).array("numbers").sum() == 4950
     assert again.counts() == {"computed": 1, "cached": 0, "failed": 0}
 
 
 def test_a_manifest_says_how_its_artefact_was_made(tmp_path):
     stage = Stage("count", count_to, {"stop": 2}, seed=5)
-    manifest = Ledger(Workspace.open(tmp_path)).compute_here(stage).manifest
+    manifest = PlanContext(Workspace.open(tmp_path)).compute(stage).manifest
     assert (manifest["settings"], manifest["seed"], manifest["device"]) == ({"stop": 2}, 5, "cpu")
     assert manifest["libraries"]["numpy"] == np.__version__
 

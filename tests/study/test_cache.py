@@ -63,8 +63,8 @@ def test_editing_a_test_image_extracts_and_predicts_only_that(done):
     edit_image(done, "test")
     plan = done.compute()
     assert computed(plan) == {"split": 1, "features": 1, "predict": 1, "score": 1}
-    (shard,) = (s for k, s in plan.ledger.asked.items() if k in plan.ledger.computed and s.shared)
-    assert len(plan.ledger.artefact(shard).json("images")) == 1
+    (shard,) = (s for k, s in plan.state.requested.items() if k in plan.state.computed and s.shared)
+    assert len(plan.cache.artefact(shard).json("images")) == 1
 
 
 def test_editing_a_train_image_retrains_only_what_sees(done):
@@ -75,7 +75,7 @@ def test_editing_a_train_image_retrains_only_what_sees(done):
 def test_a_new_seed_computes_only_that_seed(done):
     plan = done.compute("seeds=[0, 1]")
     assert {name: computed(plan)[name] for name in TRAINING} == dict.fromkeys(TRAINING, 1)
-    assert {plan.ledger.asked[key].seed for key in plan.ledger.computed} == {1, None}
+    assert {plan.state.requested[key].seed for key in plan.state.computed} == {1, None}
 
 
 def test_a_new_variant_computes_only_its_own_stages(done):

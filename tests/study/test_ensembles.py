@@ -42,9 +42,9 @@ def test_fitted_weights_are_the_likeliest_on_validation_and_ignore_test(lab):
     """Pitfall 1."""
     lab.add(PAIR.replace("product", "fitted"))
     plan, results = lab.compute(), lab.results()
-    stage = plan.slots[-1].cell.trained["weights"]
-    weight = plan.ledger.artefact(stage).facts["weights"][0]
-    vocabulary = plan.ledger.artefact(plan.slots[1].cell.scored[0].predictions).json("answers")
+    stage = plan.entries[-1].cell.model.trained["weights"]
+    weight = plan.cache.artefact(stage).facts["weights"][0]
+    vocabulary = plan.cache.artefact(plan.entries[1].cell.scored[0].predictions).json("answers")
     right = [vocabulary.index(row["answer"]) for row in lab.rows()[320:384]]
     first, second = (
         distributions(r)[np.arange(64), right] for r in results.records[:4] if r["split"] == "val"
@@ -53,13 +53,13 @@ def test_fitted_weights_are_the_likeliest_on_validation_and_ignore_test(lab):
     likeliest = grid[np.argmax([np.log(w * first + (1 - w) * second).sum() for w in grid])]
     assert weight == pytest.approx(likeliest, abs=0.02)
     lab.save_rows([row | {"answer": "no"} if row["split"] == "test" else row for row in lab.rows()])
-    assert lab.plan().slots[-1].cell.trained["weights"].key == stage.key
+    assert lab.plan().entries[-1].cell.model.trained["weights"].key == stage.key
 
 
 def test_an_ensemble_follows_its_members_through_a_grid_and_a_search(lab):
     lab.add(PAIR + "grid: {model.fusion: [sum, product]}")
     lab.add("search: {space: {train.san.lr: [1e-2, 1e-3]}, trials: 2, rungs: 1}")
-    assert lab.plan().slots[-1].cell is None
+    assert lab.plan().entries[-1].cell is None
     labels = [label for label, _ in accuracies(lab.results())]
     assert labels[-2:] == ["both (fusion=sum)", "both (fusion=product)"]
 

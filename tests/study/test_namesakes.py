@@ -13,14 +13,15 @@ from PIL import Image
 import vqalab
 from tests.conftest import unavailable
 from tests.lab import SAN, Lab, accuracies
-from vqalab import InputError, api
+from vqalab import InputError
+from vqalab.api import studies
 
 PRIOR = "data: {format: table, path: data/questions.jsonl}\nmodel: {family: prior}\n"
 
 
 @pytest.fixture(autouse=True)
 def without_the_page(monkeypatch):
-    monkeypatch.setattr(api, "with_page", lambda results, _: results)
+    monkeypatch.setattr(studies, "with_page", lambda results, _: results)
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def projects(lab):
 
 
 def report(lab, *overrides):
-    return api.report(lab.study, set=overrides, workspace=lab.workspace)
+    return studies.report(lab.study, set=overrides, workspace=lab.workspace)
 
 
 def test_each_gets_its_own_numbers_and_model_without_its_data(projects, scene):
@@ -120,8 +121,8 @@ def test_the_same_option_from_another_folder_is_another_call(projects, monkeypat
     for project in projects:
         monkeypatch.chdir(project.folder)
         option = ["data.path=data/questions.jsonl"]
-        with api.occupied(first.workspace) as workspace:
-            folders.add(api.finished_plan(first.study, option, workspace).folder.report)
+        with studies.leased_workspace(first.workspace) as workspace:
+            folders.add(studies.finished_plan(first.study, option, workspace).folder.report)
     assert len(folders) == 2
 
 

@@ -25,7 +25,7 @@ def test_halving_keeps_the_best_and_the_winner_runs_on_every_seed(san):
     (search,) = plan.searches
     assert sorted(trial.rung for trial in search.trials) == [0, 0, 0, 0, 1, 1, 2, 2]
     assert search.winner.score == max(trial.score for trial in search.trials if trial.rung == 2)
-    assert {slot.cell.recipe.train["san"].lr for slot in plan.slots} == {
+    assert {slot.cell.model.recipe.train["san"].lr for slot in plan.entries} == {
         search.winner.values["train.lr"]
     }
     assert computed(plan)["san"] == 8 + 4 + 2 + 1  # the winner's first seed is its last rung
@@ -69,8 +69,8 @@ def test_twenty_suggestions_over_six_settings_train_at_most_six(san):
     """Pitfall 14."""
     san.add("search: {space: {train.lr: [0.01, 0.003], train.dropout: [0, 0.1, 0.2]}, trials: 20}")
     plan = san.compute()
-    trainings = [stage for stage in plan.ledger.asked.values() if stage.kind == "training"]
-    assert len(history(plan)) == 20 and len({stage.lineage for stage in trainings}) <= 6
+    trainings = [stage for stage in plan.state.requested.values() if stage.kind == "training"]
+    assert len(history(plan)) == 20 and len({stage.checkpoint_key for stage in trainings}) <= 6
 
 
 def test_plan_lists_the_cells_and_what_is_cached(san):
@@ -111,7 +111,7 @@ split_seeds: [0, 1]
     def owners(*overrides):
         searches = lab.plan(*overrides).searches
         assert all(
-            [own.part for own in c.scored] == ["val"] for s in searches for c in s.waiting_for
+            [own.name for own in c.scored] == ["val"] for s in searches for c in s.waiting_for
         )
         return [("+".join(row.variant for row in s.rows), s.split_seed) for s in searches]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests import tiny_backbones
-from vqalab import api
+from vqalab.api import studies
 from vqalab.study.document import overlaid, plain, read_document
 
 ROOT = Path(__file__).parents[2]
@@ -34,7 +34,7 @@ def shrunk(value):
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_every_shipped_study_can_be_planned(lab, file):
-    api.load_study(file, ())
+    studies.load_study(file, ())
     study = shrunk(plain(read_document(file)))
     if study["model"]["family"] == "umae":
         tiny_backbones.write_blip(lab.folder / "wordy", [f"w{n}" for n in range(1000)])  # top-k
@@ -53,5 +53,5 @@ def test_every_shipped_study_can_be_planned(lab, file):
     assert lab.plan().runnable()
     if os.environ.get("VQALAB_RUN_SHIPPED"):
         lab.compute()
-        results = api.report(lab.study, workspace=lab.workspace)
+        results = studies.report(lab.study, workspace=lab.workspace)
         assert not results.failures and results.report.suffix == ".html"

@@ -71,7 +71,7 @@ def test_overrides_reach_variants_and_fix_an_axis(load):
     text = BASE + "variants: {a: {model.question: full}, b: {}}\ngrid: {train.lr: [0.1, 0.2]}"
     study = load(text, "train.lr=0.5", "variants.a.model.question=main", "seeds=[4, 5]")
     assert [row.recipe.train["vcc"].lr for row in study.rows] == [0.5, 0.5]
-    assert (study.rows[0].recipe.model.question, study.outline.seeds) == ("main", [4, 5])
+    assert (study.rows[0].recipe.model.question, study.schema.seeds) == ("main", [4, 5])
 
 
 def test_paths_are_relative_to_where_they_were_written(load, tmp_path, monkeypatch):
@@ -176,7 +176,7 @@ published: {source: us, scores: {shapes: {a: 1, b: 2, ab: 3}}}"""
     for removed, left in (("variants.b", ["a", "c", "ac"]), ("ensembles.ab", [*"abc", "ac"])):
         study = load(text, f"{removed}=null")
         assert [row.variant for row in study.table_rows] == left
-        assert set(study.outline.published.scores["shapes"]) == {"a", "b"} & set(left)
+        assert set(study.schema.published.scores["shapes"]) == {"a", "b"} & set(left)
 
 
 @pytest.mark.parametrize(

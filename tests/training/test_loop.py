@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 from torch import nn
 
-from vqalab.errors import DeadEndError
+from vqalab.errors import PermanentError
 from vqalab.store.artefact import Draft
-from vqalab.store.job import Run, Tuning
-from vqalab.store.link import Link
-from vqalab.store.places import Disk
+from vqalab.store.paths import LocalPath
+from vqalab.store.progress import ProgressReporter
+from vqalab.store.work_item import ExecutionOptions, StageRun
 from vqalab.store.workspace import Workspace
 from vqalab.training.batching import shuffled
 from vqalab.training.dropout import MaskPool, Noise
@@ -53,8 +53,10 @@ class Line:
 @pytest.fixture
 def train(tmp_path):
     def train(objective, budget=None, name="a", **settings):
-        link = Link(Workspace(Disk(tmp_path)), name)
-        run = Run(Draft(tmp_path), 7, "cpu", Disk(tmp_path / name), Tuning(0), budget, link)
+        link = ProgressReporter(Workspace(LocalPath(tmp_path)), name)
+        run = StageRun(
+            Draft(tmp_path), 7, "cpu", LocalPath(tmp_path / name), ExecutionOptions(0), budget, link
+        )
         defaults = {"epochs": 3, "batch_size": 2, "lr": 0.01, "precision": "float32"}
 
         def build():
@@ -81,7 +83,7 @@ def test_an_epoch_with_nan_is_never_chosen(train):
     facts, weight = train(objective)
     assert weight.equal(objective.weights_by_epoch[1])
     assert "NaN in epoch 3" in facts["notes"][0]
-    with pytest.raises(DeadEndError, match="NaN in the first epoch"):
+    with pytest.raises(PermanentError, match="NaN in the first epoch"):
         train(Line(nan_at=1), name="b")
 
 

@@ -16,7 +16,7 @@ from vqalab.settings import absolute, require_path
 from vqalab.store.artefact import MANIFEST, Artefact, Draft
 from vqalab.store.files import File, HashedFile, file_digest
 from vqalab.store.keys import digest, key_of
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
 
@@ -75,14 +75,14 @@ class Bundle:
                 raise InputError(f"{part}: one of {names} is damaged; copy the bundle again")
 
 
-def write_bundle(folder: Path, content: Mapping[str, Any], ledger: Ledger) -> None:
+def write_bundle(folder: Path, content: Mapping[str, Any], context: PlanContext) -> None:
     """`content` has the fields of a `Bundle`. What its values refer to is copied, once each."""
     names: dict[str, str] = {}
 
     def packed(value: Any) -> Any:
         if isinstance(value, Stage | Pretrained | HashedFile):
             if (key := key_of(value)) not in names:
-                _copy(value, part := folder / "parts" / key, ledger)
+                _copy(value, part := folder / "parts" / key, context)
                 names[key] = _named_by_content(part)
             kinds = {Stage: "stage", Pretrained: "model", HashedFile: "word-vectors"}
             return {_PART: names[key], "kind": kinds[type(value)]}
@@ -96,16 +96,18 @@ def write_bundle(folder: Path, content: Mapping[str, Any], ledger: Ledger) -> No
     (folder / INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
 
 
-def _copy(value: Stage | Pretrained | HashedFile, part: Path, ledger: Ledger) -> None:
+def _copy(value: Stage | Pretrained | HashedFile, part: Path, context: PlanContext) -> None:
     part.mkdir(parents=True)
     if isinstance(value, HashedFile):
         VectorTable.write(value.file, part)
     elif isinstance(value, Pretrained):
         value.copy_to(part)
     else:
-        if any(stage.kind != "light" for stage in ledger.missing([value]).values()):
-            raise InputError(f"{ledger.artefact(value).place}: not whole; run the study again")
-        artefact = ledger.compute_here(value)
+        if any(stage.kind != "light" for stage in context.cache.missing([value]).values()):
+            raise InputError(
+                f"{context.cache.artefact(value).place}: not whole; run the study again"
+            )
+        artefact = context.compute(value)
         for name in artefact.manifest["files"]:
             shutil.copyfile(artefact / name, part / name)
         Draft(part).save_json(Path(MANIFEST).stem, artefact.manifest)

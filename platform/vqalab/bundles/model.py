@@ -10,22 +10,22 @@ from typing import Any
 import torch
 from PIL import Image
 
+from vqalab.bundles.feature_cache import DEFAULT_CACHE_MB, FeatureCache
 from vqalab.bundles.format import Bundle
-from vqalab.bundles.question import Question
 from vqalab.bundles.replies import Reply, reply_of
-from vqalab.bundles.views import DEFAULT_CACHE_MB, Views
+from vqalab.bundles.request import AskRequest
 from vqalab.data.text import clean_answer
 from vqalab.errors import InputError
 from vqalab.metrics.choices import as_spelled, nearest_choices
-from vqalab.models.predictor import Host, Predictor, Query
-from vqalab.models.votes import Votes, combined
+from vqalab.models.ensemble.distribution import AnswerDistribution, combined
+from vqalab.models.predictor import Predictor, Query, SharedModels
 from vqalab.settings import absolute, require_path
 from vqalab.store.files import File
 
 # A bundle names one of these, and so cannot make us run anything else.
 _PREDICTORS = {
     "gvqa": "vqalab.models.gvqa.predictor:load",
-    "classifier": "vqalab.models.classifier_stages:load",
+    "classifier": "vqalab.models.classifier.stages:load",
     "prior": "vqalab.models.baselines.prior_answers:load",
     "san": "vqalab.models.san.stored_bundle:load",
     "umae": "vqalab.models.umae.predictor:UmaePredictor",
@@ -35,18 +35,18 @@ _PREDICTORS = {
 def load(bundle: str | Path, device: str | None = None) -> "Model":
     """A bundle, ready to answer on `device`: by default a GPU, if there is one."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    return Model(Bundle.open(bundle), Host(device), Views(DEFAULT_CACHE_MB * 2**20))
+    return Model(Bundle.open(bundle), SharedModels(device), FeatureCache(DEFAULT_CACHE_MB * 2**20))
 
 
 class Model:
-    def __init__(self, bundle: Bundle, host: Host, views: Views) -> None:
+    def __init__(self, bundle: Bundle, host: SharedModels, views: FeatureCache) -> None:
         """Models with one `host` and `views` share their backbones and what those have seen."""
         bundle.check()
         self.name, self.card = bundle.name, bundle.card
         self._bundle, self._views = bundle, views
         self._members = {own["name"]: _predictor(own, host) for own in bundle.members}
-        viewers = (viewer for member in self._members.values() for viewer in member.viewers)
-        self._viewers = list(dict.fromkeys(viewers))
+        encoders = (encoder for member in self._members.values() for encoder in member.encoders)
+        self._viewers = list(dict.fromkeys(encoders))
 
     def __repr__(self) -> str:
         return f"<{self.card['label']}, from the study {self.card['study']}>"
@@ -62,7 +62,7 @@ class Model:
     ) -> Reply:
         """The reply that the endpoint would give. Bad input raises `InputError`."""
         fields = {"question": question, "choices": choices, "explain": explain, "objects": objects}
-        (reply,) = self.answer([Question.of(_content(image), fields)])
+        (reply,) = self.answer([AskRequest.of(_content(image), fields)])
         if isinstance(reply, InputError):
             raise reply
         return reply
@@ -71,7 +71,7 @@ class Model:
         """So that the first question does not pay for loading and compiling."""
         self.ask(Image.new("RGB", (64, 64), "grey"), "Is it grey?", ["grey", "a cloud"])
 
-    def answer(self, questions: Sequence[Question]) -> list[Reply | InputError]:
+    def answer(self, questions: Sequence[AskRequest]) -> list[Reply | InputError]:
         """As one batch, in which a bad image fails alone."""
         views = self._views.of(self._viewers, {own.photo: own.image for own in questions})
         queries = [
@@ -101,7 +101,9 @@ class Model:
                 ]
         return replies
 
-    def _choice(self, answer: str, choices: Sequence[str], votes: Votes, row: int) -> Reply:
+    def _choice(
+        self, answer: str, choices: Sequence[str], votes: AnswerDistribution, row: int
+    ) -> Reply:
         """As its study mapped answers, if it did; else the likeliest choice that it knows."""
         spelled = as_spelled(answer, choices)
         if spelled in choices or self._bundle.vectors:
@@ -113,7 +115,7 @@ class Model:
         return {"choice": choices[values.index(max(values))]}
 
 
-def _predictor(member: dict[str, Any], host: Host) -> Predictor:
+def _predictor(member: dict[str, Any], host: SharedModels) -> Predictor:
     if member["predictor"] not in _PREDICTORS:
         raise InputError(f"this vqalab cannot run a '{member['predictor']}' model; upgrade it")
     return pkgutil.resolve_name(_PREDICTORS[member["predictor"]])(host, **member["arguments"])

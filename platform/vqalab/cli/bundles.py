@@ -27,14 +27,14 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a trained model or ensemble as a self-contained bundle."""
-    from vqalab import serve_api
+    from vqalab.api import serving
     from vqalab.bundles.card import card_parts
     from vqalab.bundles.format import Bundle
     from vqalab.cli.display import show
 
     choice = {"seed": seed, "split_seed": split_seed, "dataset": dataset}
     with guarded(as_json):
-        written = serve_api.export(
+        written = serving.export(
             study,
             variant,
             folder,
@@ -68,11 +68,11 @@ def ask(
 
     with guarded(as_json):
         from vqalab.bundles.format import Bundle
-        from vqalab.bundles.question import Question
+        from vqalab.bundles.request import AskRequest
         from vqalab.store.files import File
 
         Bundle.open(bundle)  # these two fail at once, where torch takes seconds to import
-        Question.of(content := File(str(image)).read_bytes(), {"question": question})
+        AskRequest.of(content := File(str(image)).read_bytes(), {"question": question})
         from vqalab.bundles.model import load
 
         reply = load(bundle).ask(content, question, choices, objects=objects)
@@ -96,7 +96,7 @@ def serve(
     ] = None,
 ) -> None:
     """Serve models over HTTP, with a page to try them."""
-    from vqalab import serve_api
+    from vqalab.api import serving
 
     output = sys.stdout
 
@@ -107,10 +107,10 @@ def serve(
         if config and address:
             raise InputError("--config only writes a file, so --address has no effect")
         if config:
-            serve_api.write_serve_config(target, host, port, workspace, config)
+            serving.write_serve_config(target, host, port, workspace, config)
             say(f"wrote {config}")
             return
         try:
-            serve_api.serve(target, host, port, workspace, address, say)
+            serving.serve(target, host, port, workspace, address, say)
         except KeyboardInterrupt:
             say("Stopped.")

@@ -61,9 +61,9 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Count questions, find overlaps between splits and datasets, and list every bad record."""
+    from vqalab.api.scoring import find_source
     from vqalab.cli.display import show_check
     from vqalab.data.check import check_datasets
-    from vqalab.score_api import find_source
 
     with guarded(as_json):
         if len(formats) != len(paths):
@@ -90,8 +90,8 @@ def split(
     as_json: AsJson = False,
 ) -> None:
     """Write a changing-priors split of VQA as VQA-CP's files."""
+    from vqalab.api.scoring import find_source
     from vqalab.data.vqa_cp import write_vqa_cp
-    from vqalab.score_api import find_source
 
     with guarded(as_json):
         made = write_vqa_cp(find_source(format, path), folder, seed, test_share)
@@ -113,10 +113,10 @@ def agreement(
     as_json: AsJson = False,
 ) -> None:
     """Score the annotators' own answers against each other."""
+    from vqalab.api.scoring import find_source
     from vqalab.cli.display import show_agreement
     from vqalab.data.word_vectors import resolve_vectors
     from vqalab.metrics.agreement import human_agreement
-    from vqalab.score_api import find_source
     from vqalab.settings import path_or_hub_name
 
     with guarded(as_json):
@@ -145,8 +145,8 @@ def show(
     ] = None,
 ) -> None:
     """Print one question as vqalab reads it."""
+    from vqalab.api.scoring import find_source
     from vqalab.data.show import find_question, picture_of
-    from vqalab.score_api import find_source
 
     with guarded():
         source = find_source(format, path, **table_options(columns, where, slices, config))

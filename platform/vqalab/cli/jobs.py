@@ -42,15 +42,13 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Start a study on a cluster, where it goes on without this machine."""
-    from vqalab import job_api
+    from vqalab.api import jobs
 
     with guarded(as_json, interrupted="a job that was submitted goes on; see `vqalab status`"):
         if options and not slurm:
             raise InputError(f"{options[0]}: sbatch's options need --slurm")
         where: dict[str, Any] = {"address": address, "slurm": (options or True) if slurm else False}
-        job = job_api.submit(
-            study, set=overrides or (), workspace=workspace, python=python, **where
-        )
+        job = jobs.submit(study, set=overrides or (), workspace=workspace, python=python, **where)
         state = job.status()
     _show([state], state, as_json)
     if not as_json:
@@ -63,7 +61,7 @@ def status(
     name: JobName = None, address: Dashboard = None, slurm: OnSlurm = False, as_json: AsJson = False
 ) -> None:
     """Show how far a job is, or the latest jobs."""
-    from vqalab.job_api import SubmittedJob, open_queue
+    from vqalab.api.jobs import SubmittedJob, open_queue
 
     with guarded(as_json):
         queue = open_queue(address, slurm=slurm)
@@ -84,7 +82,7 @@ def logs(
     slurm: OnSlurm = False,
 ) -> None:
     """Print a job's log, by default the newest's."""
-    from vqalab.job_api import open_queue
+    from vqalab.api.jobs import open_queue
 
     output = sys.stdout
     with guarded(interrupted="the job goes on"):
@@ -102,7 +100,7 @@ def stop(
     as_json: AsJson = False,
 ) -> None:
     """End a job, after its training has saved checkpoints. Submitting again continues it."""
-    from vqalab.job_api import open_queue
+    from vqalab.api.jobs import open_queue
 
     with guarded(as_json, interrupted="the job is still stopping"):
         state = open_queue(address, slurm=slurm).find(name, active_first=True).stop()
@@ -111,7 +109,7 @@ def stop(
 
 def requirements() -> None:
     """Print the libraries that a cluster's nodes need, at this machine's versions."""
-    from vqalab.cluster.requirements import pinned_requirements
+    from vqalab.cluster.libraries import pinned_requirements
 
     print("\n".join(pinned_requirements()))
 
@@ -126,11 +124,11 @@ def job(slurm: bool = False, join: str | None = None) -> None:
             allocation.join(join)
             return
         try:
-            from vqalab.job_api import run_parcel
+            from vqalab.api.jobs import run_job_package
         except ImportError as error:
             cause = f"{sys.executable} lacks {error.name}; see `vqalab requirements` and --python"
             raise InputError(cause) from None
-        with run_parcel(Path.cwd(), on_slurm=slurm) as results:
+        with run_job_package(Path.cwd(), on_slurm=slurm) as results:
             show_run(results, as_json=False)
 
 

@@ -66,7 +66,7 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Score prediction files against a dataset, or against the references that they hold."""
-    from vqalab import score_api
+    from vqalab.api import scoring
     from vqalab.cli.display import show
     from vqalab.report.formats import table_writer
 
@@ -74,7 +74,7 @@ def score(
         if column and len(column) > 1:
             raise InputError("--column takes one column; score each in a call of its own")
         save = table_writer(per_question) if per_question else None
-        scores = score_api.score(
+        scores = scoring.score(
             predictions,
             format,
             path,

@@ -33,12 +33,12 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Compute what is missing, and print the table."""
-    from vqalab import api
+    from vqalab.api import studies
 
     # Ray's processes are cleaned up on the way out of an interrupt, but not of a plain kill.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with guarded(as_json):
-        results = api.run(study, set=overrides or (), workspace=workspace, address=address)
+        results = studies.run(study, set=overrides or (), workspace=workspace, address=address)
     show_run(results, as_json)
 
 
@@ -49,11 +49,11 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Check a study and its data; list its cells and stages."""
-    from vqalab import api
+    from vqalab.api import studies
     from vqalab.cli.display import show_plan
 
     with guarded(as_json):
-        preview = api.plan(study, set=overrides or (), workspace=workspace)
+        preview = studies.plan(study, set=overrides or (), workspace=workspace)
     if as_json:
         print(json.dumps(preview))
     else:
@@ -67,10 +67,10 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Print and write the tables of whatever has finished."""
-    from vqalab import api
+    from vqalab.api import studies
 
     with guarded(as_json):
-        results = api.report(study, set=overrides or (), workspace=workspace)
+        results = studies.report(study, set=overrides or (), workspace=workspace)
     _show(results, as_json)
 
 
@@ -80,11 +80,11 @@ def gc(
     as_json: AsJson = False,
 ) -> None:
     """Show what no study's results and no running job need."""
-    from vqalab import api
+    from vqalab.api import studies
     from vqalab.cli.display import show_garbage
 
     with guarded(as_json):
-        found = api.gc(workspace, delete=delete).as_json() | {"deleted": delete}
+        found = studies.gc(workspace, delete=delete).as_json() | {"deleted": delete}
     if as_json:
         print(json.dumps(found))
     else:

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from vqalab.cluster import ray_internals
 from vqalab.cluster.hardware import local_node
 from vqalab.errors import InputError
 
@@ -105,7 +106,7 @@ def embedded(token: Path | None = None) -> Iterator[None]:
     Given a file for its `token`, it lets other nodes join that can read it.
     """
     with private_folder() as private:
-        is_closed, token = token is None, token or private / "token"
+        loopback_only, token = token is None, token or private / "token"
         token.touch(mode=0o600)
         token.write_text(secrets.token_hex(32))
         # Without this file in its home, the head asks cloud metadata addresses where it runs.
@@ -118,26 +119,21 @@ def embedded(token: Path | None = None) -> Iterator[None]:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(token),
         }
-        with environment(settings | (_ON_LOOPBACK if is_closed else {})):
+        with environment(settings | (_ON_LOOPBACK if loopback_only else {})):
             import ray
 
             try:
-                _start(private, is_closed=is_closed)
+                _start(private, loopback_only=loopback_only)
                 yield
             finally:
                 ray.shutdown()
-                _forget_token()
+                ray_internals.forget_token()
 
 
-def _start(private: Path, *, is_closed: bool) -> None:
+def _start(private: Path, *, loopback_only: bool) -> None:
     import ray
-    from ray._private import ray_constants
-    from ray._private.utils import get_num_cpus
 
-    # Both were read at import, which the user's program may have done before we set them.
-    ray_constants.ENABLE_RAY_CLUSTER = not is_closed
-    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    _forget_token()
+    ray_internals.prepare_start(loopback_only=loopback_only)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     workers = _WORKER_ENVIRONMENT | {
@@ -151,15 +147,10 @@ def _start(private: Path, *, is_closed: bool) -> None:
     with environment({"HOME": str(private), "TMPDIR": str(private)}):
         ray.init(
             address="local",
-            num_cpus=int(min(node.cpus, get_num_cpus())),  # Ray knows a container's quota
+            num_cpus=int(min(node.cpus, ray_internals.usable_cpus())),
             num_gpus=None if node.gpus or "SLURM_JOB_ID" not in os.environ else 0,
             include_dashboard=True,
             dashboard_port=port,
             runtime_env={"env_vars": workers},
             **_QUIET,
         )
-
-
-def _forget_token() -> None:
-    """Ray reads the token once per process, and each embedded Ray has its own."""
-    sys.modules["ray._raylet"].AuthenticationTokenLoader.instance().reset_cache()

@@ -9,16 +9,15 @@ from typing import Any
 
 import psutil
 import ray
-from ray.core.generated import common_pb2
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ruamel.yaml import YAML
 
 from vqalab.cluster.hardware import Allocation, Node, local_precision
-from vqalab.cluster.visibility import Expectation
+from vqalab.cluster.node_requirements import NodeRequirements
+from vqalab.cluster.ray_internals import HEAD_RESOURCE, was_removed_as_idle
 from vqalab.errors import InputError
 from vqalab.study.schema import Resources
 
-_HEAD = "node:__internal_head__"
 _MOST_NODES_OF_A_TYPE = 1000
 
 
@@ -29,7 +28,7 @@ def cluster_nodes() -> list[Node]:
 def cluster_allocation(resources: Resources) -> Allocation:
     """On the nodes that the cluster can grow to."""
     nodes = cluster_nodes()
-    head = next(node for node in _alive() if _HEAD in node["Resources"])
+    head = next(node for node in _alive() if HEAD_RESOURCE in node["Resources"])
     if head["NodeID"] == ray.get_runtime_context().get_node_id():
         possible = _autoscalers_nodes()
     else:
@@ -40,7 +39,7 @@ def cluster_allocation(resources: Resources) -> Allocation:
     return replace(allocation, home=f"node:{ray.util.get_node_ip_address()}")
 
 
-def require_visible(expected: Expectation) -> None:
+def require_visible(expected: NodeRequirements) -> None:
     """On every other node that could get work."""
     here = ray.get_runtime_context().get_node_id()
     working = (node for node in _alive() if any(_node(node["Resources"])))
@@ -56,7 +55,7 @@ def require_visible(expected: Expectation) -> None:
     InputError.raise_for(problems)
 
 
-def training_precision(allocation: Allocation, expected: Expectation) -> str:
+def training_precision(allocation: Allocation, expected: NodeRequirements) -> str:
     """What `auto` means on a node that will train. An autoscaler may have to add it first."""
     probe = ray.remote(num_cpus=min(allocation.cpus, 1), num_gpus=allocation.gpus)(_probe)
     task = probe.remote(expected, bool(allocation.gpus))
@@ -74,8 +73,7 @@ def is_on_loopback() -> bool:
 
 def lost_nodes() -> set[str]:
     """Those that died or were taken away, but not those that an autoscaler found idle."""
-    idle = common_pb2.NodeDeathInfo.AUTOSCALER_DRAIN_IDLE  # type: ignore[attr-defined]
-    return {n["NodeID"] for n in ray.nodes() if not n["Alive"] and n["DeathReason"] != idle}
+    return {n["NodeID"] for n in ray.nodes() if not n["Alive"] and not was_removed_as_idle(n)}
 
 
 def launcher_nodes(config: Mapping[str, Any]) -> list[Node]:
@@ -101,11 +99,11 @@ def _autoscalers_nodes() -> list[Node]:
     return []
 
 
-def _problems(expected: Expectation) -> list[str]:
+def _problems(expected: NodeRequirements) -> list[str]:
     return expected.problems(ray.util.get_node_ip_address())
 
 
-def _probe(expected: Expectation, use_gpu: bool) -> tuple[list[str], str]:
+def _probe(expected: NodeRequirements, use_gpu: bool) -> tuple[list[str], str]:
     return _problems(expected), local_precision(use_gpu)
 
 

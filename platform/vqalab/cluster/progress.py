@@ -12,7 +12,7 @@ from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 from rich.text import Text
 
-from vqalab.store.link import statuses
+from vqalab.store.progress import statuses
 from vqalab.study.plan import Plan
 
 _SECONDS_BETWEEN_LINES = 15
@@ -25,7 +25,7 @@ class Progress:
     """A bar for all stages and one for training; in a log file, a line now and then."""
 
     def __init__(self, plan: Plan, console: Console) -> None:
-        self._plan, self._ledger, self._console = plan, plan.ledger, console
+        self._plan, self._state, self._console = plan, plan.state, console
         self._bars = _BarsWithStatus(self, console)
         self._groups = {name: self._bars.add_task(name, text="") for name in ("stages", "training")}
         self._counts: dict[str, Counter[str]] = {}
@@ -45,12 +45,12 @@ class Progress:
 
     def update(self) -> None:
         """Count afresh, as a search's new round needs."""
-        ledger = self._ledger
+        state = self._state
         goals = (goal for cell in self._plan.runnable() for goal in cell.goals)
-        self._left = set(ledger.missing(goals))
+        self._left = set(state.cache.missing(goals))
         self._counts = {name: Counter() for name in self._groups}
-        for key in ledger.asked:
-            self._count(key, "left" if key in self._left else ledger.state(key), 1)
+        for key in state.requested:
+            self._count(key, "left" if key in self._left else state.status(key), 1)
         self._show()
 
     def finished(self, key: str) -> None:
@@ -58,18 +58,18 @@ class Progress:
             return
         self._left.remove(key)
         self._count(key, "left", -1)
-        self._count(key, self._ledger.state(key), 1)
-        stage = self._ledger.asked[key]
-        if error := self._ledger.error(stage):
+        self._count(key, self._state.status(key), 1)
+        stage = self._state.requested[key]
+        if error := self._state.error(stage):
             self._console.print(Text(f"{stage.title} failed: {error}", "red"), soft_wrap=True)
         self._show()
 
     def running(self) -> list[str]:
         """What each long stage last said of itself."""
         lines = []
-        running = (own for own in statuses(self._ledger.workspace) if own[0] in self._left)
+        running = (own for own in statuses(self._state.cache.workspace) if own[0] in self._left)
         for key, status in islice(running, _RUNNING_SHOWN):
-            stage = self._ledger.asked[key]
+            stage = self._state.requested[key]
             seed = "" if stage.seed is None else f", seed {stage.seed}"
             lines.append(f"  {stage.title}{seed}: {status.line}")
         return lines
@@ -88,7 +88,7 @@ class Progress:
     def _count(self, key: str, state: str | None, change: int) -> None:
         if state is not None:
             self._counts["stages"][state] += change
-            if self._ledger.asked[key].kind == "training":
+            if self._state.requested[key].kind == "training":
                 self._counts["training"][state] += change
 
     def _show(self) -> None:

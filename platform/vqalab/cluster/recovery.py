@@ -9,7 +9,7 @@ from itertools import filterfalse
 from vqalab.cluster.hardware import Allocation, places_on
 from vqalab.cluster.nodes import cluster_nodes, lost_nodes
 from vqalab.cluster.progress import Progress
-from vqalab.store.ledger import Ledger
+from vqalab.store.run_state import RunState
 
 _MOST_ATTEMPTS = 5
 _WATCH_SECONDS = 5
@@ -18,27 +18,27 @@ _WATCH_SECONDS = 5
 class Retries:
     """Decides after each wave what runs again, and sees that nothing does so for ever."""
 
-    def __init__(self, ledger: Ledger, progress: Progress) -> None:
-        self._ledger, self._progress = ledger, progress
+    def __init__(self, state: RunState, progress: Progress) -> None:
+        self._state, self._progress = state, progress
         self._lost = lost_nodes()
         self._attempts = Counter[tuple[str, float | None]]()
         """By the stage's key and the time of its checkpoint, so that progress starts afresh."""
 
     def review(self, finished: set[str], failed: set[str]) -> None:
-        ledger, before, self._lost = self._ledger, self._lost, lost_nodes()
-        times = ledger.workspace.checkpoint_times() if failed else {}
+        state, before, self._lost = self._state, self._lost, lost_nodes()
+        times = state.cache.workspace.checkpoint_times() if failed else {}
 
         def is_hopeless(key: str) -> bool:
-            self._attempts[attempt := (key, times.get(ledger.asked[key].lineage))] += 1
+            self._attempts[attempt := (key, times.get(state.requested[key].checkpoint_key))] += 1
             return self._attempts[attempt] > _MOST_ATTEMPTS
 
         for key in finished:
-            if not ledger.find(ledger.asked[key]) and is_hopeless(key):
-                ledger.record(key, "its workers finish it, but the driver does not see the result")
+            if not state.cache.find(state.requested[key]) and is_hopeless(key):
+                state.record(key, "its workers finish it, but the driver does not see the result")
         if failed and self._lost - before:
             self._progress.say("A node was lost, so the stages that failed meanwhile run again.")
             for key in filterfalse(is_hopeless, failed):
-                del ledger.errors[key]
+                del state.errors[key]
 
 
 @contextmanager

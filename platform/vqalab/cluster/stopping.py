@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from vqalab.store import presence
-from vqalab.store.ledger import Ledger
-from vqalab.store.link import ask_to_stop
+from vqalab.store import leases
+from vqalab.store.progress import ask_to_stop
+from vqalab.store.run_state import RunState
 
 GRACE_SECONDS = 90
 OUT_OF_TIME = signal.SIGUSR2
@@ -23,14 +23,16 @@ class Stopped(KeyboardInterrupt):
 
 
 @contextmanager
-def stopping_gently(ledger: Ledger, say: Callable[[str], None]) -> Iterator[None]:
+def stopping_gently(state: RunState, say: Callable[[str], None]) -> Iterator[None]:
     """On a signal, wait until all training has saved a checkpoint. A second one does not wait."""
-    workspace, checkpoints = ledger.workspace, ledger.workspace.checkpoint_times()
+    workspace, checkpoints = state.cache.workspace, state.cache.workspace.checkpoint_times()
     begun = set[str]()
 
     def training() -> set[str]:
-        lineages = {own.lineage for own in ledger.asked.values() if own.kind == "training"}
-        return lineages & presence.own_claims(workspace)
+        checkpoint_keys = {
+            own.checkpoint_key for own in state.requested.values() if own.kind == "training"
+        }
+        return checkpoint_keys & leases.own_claims(workspace)
 
     def wait() -> None:
         deadline = time.monotonic() + GRACE_SECONDS
@@ -44,7 +46,7 @@ def stopping_gently(ledger: Ledger, say: Callable[[str], None]) -> Iterator[None
 
     def has_advanced() -> bool:
         now = workspace.checkpoint_times()
-        return bool(ledger.computed) or any(now.get(own) != checkpoints.get(own) for own in begun)
+        return bool(state.computed) or any(now.get(own) != checkpoints.get(own) for own in begun)
 
     # The wait is in the handler, because Tune may end its actors as the exception passes through.
     with stopping_on((signal.SIGINT, signal.SIGTERM, OUT_OF_TIME), wait, has_advanced):

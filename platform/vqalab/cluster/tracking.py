@@ -16,7 +16,7 @@ from typing import Any
 
 from vqalab.cluster.connection import environment
 from vqalab.errors import InputError
-from vqalab.store.link import statuses
+from vqalab.store.progress import statuses
 from vqalab.store.stage import Stage
 from vqalab.study.document import plain
 from vqalab.study.plan import Plan
@@ -33,7 +33,7 @@ def require_trackers(trackers: Trackers) -> None:
 
 @contextmanager
 def tracking(plan: Plan, say: Callable[[str], None]) -> Iterator[None]:
-    trackers = plan.study.outline.track
+    trackers = plan.study.schema.track
     if trackers == Trackers():
         yield
         return
@@ -79,22 +79,22 @@ class _Trial:
 
 class _Tracker:
     def __init__(self, plan: Plan, folder: Path, say: Callable[[str], None]) -> None:
-        self._plan, self._ledger, self._folder, self._say = plan, plan.ledger, folder, say
-        self._callbacks = _callbacks(plan.study.outline.track, plan.study.name)
+        self._plan, self._state, self._folder, self._say = plan, plan.state, folder, say
+        self._callbacks = _callbacks(plan.study.schema.track, plan.study.name)
         self._open: dict[str, _Trial] = {}
         self._ended: set[str] = set()
 
     def update(self) -> None:
-        ledger = self._ledger
-        for key, status in statuses(ledger.workspace):
+        state = self._state
+        for key, status in statuses(state.cache.workspace):
             if status.curve and key not in self._ended:
-                self._send(ledger.asked[key], status.curve)
-        for key in {*ledger.computed, *ledger.errors} - self._ended:
-            stage = ledger.asked[key]
-            if stage.kind == "training" and key in ledger.computed:
+                self._send(state.requested[key], status.curve)
+        for key in {*state.computed, *state.errors} - self._ended:
+            stage = state.requested[key]
+            if stage.kind == "training" and key in state.computed:
                 with suppress(OSError):  # a search may have let it go
-                    self._send(stage, stage.open(ledger.workspace).facts.get("curve", ()))
-            self._end(key, failed=key not in ledger.computed)
+                    self._send(stage, stage.open(state.cache.workspace).facts.get("curve", ()))
+            self._end(key, failed=key not in state.computed)
 
     def close(self) -> None:
         self.update()
@@ -119,9 +119,13 @@ class _Tracker:
             self._ended.add(key)
 
     def _trial(self, stage: Stage) -> _Trial:
-        plan, cells = self._plan, self._plan.model_cells()
-        cell = next((c for c in cells if any(s.key == stage.key for s in c.trained.values())), None)
-        variant, point = (cell.row.variant, plain(cell.row.point)) if cell else ("search", {})
+        plan, cells = self._plan, self._plan.single_model_work()
+        cell = next(
+            (c for c in cells if any(s.key == stage.key for s in c.model.trained.values())), None
+        )
+        variant, point = (
+            (cell.model.row.variant, plain(cell.model.row.point)) if cell else ("search", {})
+        )
         name = f"{variant}-{stage.title}-seed{stage.seed}-{stage.key[:6]}"
         config = {"variant": variant, "stage": stage.title, "seed": stage.seed} | point
         config |= dict(stage.arguments.get("settings", ()))

@@ -13,7 +13,7 @@ from ray import tune
 from vqalab.cluster.connection import environment
 from vqalab.cluster.hardware import Allocation
 from vqalab.cluster.tasks import OnOutcomes, attempt, crash_message, failed, outcomes, submit
-from vqalab.store.job import Job
+from vqalab.store.work_item import WorkItem
 
 # Ray wants a trial to hold something. One that held a CPU could starve its own Train workers.
 _NO_CPU = {"CPU": 0, "memory": 2**20}
@@ -27,7 +27,7 @@ _TUNE_SETTINGS = {
 
 
 def run_trials(
-    cells: Sequence[Sequence[Job]],
+    cells: Sequence[Sequence[WorkItem]],
     allocation: Allocation,
     on_outcomes: OnOutcomes,
 ) -> None:
@@ -37,7 +37,8 @@ def run_trials(
     )
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     configs = deque(
-        {"number": number, "work": ray.put((jobs, allocation))} for number, jobs in enumerate(cells)
+        {"number": number, "work": ray.put((items, allocation))}
+        for number, items in enumerate(cells)
     )
     # Tune prints its banner whatever the verbosity.
     with (
@@ -70,23 +71,23 @@ class _CellTrial(tune.Trainable):
     """One step is one job."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        jobs, self._allocation = ray.get(config["cell"]["work"])
-        self._jobs: list[Job] = list(jobs)
+        items, self._allocation = ray.get(config["cell"]["work"])
+        self._items: list[WorkItem] = list(items)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.setup(new_config)
         return True
 
     def step(self) -> dict[str, Any]:
-        job, allocation = self._jobs.pop(0), self._allocation
+        item, allocation = self._items.pop(0), self._allocation
         in_place = allocation.in_place
-        errors = attempt(job, allocation) if in_place else outcomes(submit(job, allocation), job)
-        goes_on = self._jobs and len(errors) == len(job.targets) and not any(errors.values())
+        errors = attempt(item, allocation) if in_place else outcomes(submit(item, allocation), item)
+        goes_on = self._items and len(errors) == len(item.targets) and not any(errors.values())
         return {"errors": list(errors.items()), "done": not goes_on}
 
 
 class _Reporter(tune.Callback):
-    def __init__(self, cells: Sequence[Sequence[Job]], on_outcomes: OnOutcomes) -> None:
+    def __init__(self, cells: Sequence[Sequence[WorkItem]], on_outcomes: OnOutcomes) -> None:
         self._cells, self._on_outcomes = cells, on_outcomes
 
     def __getstate__(self) -> dict[str, Any]:
@@ -98,8 +99,8 @@ class _Reporter(tune.Callback):
         self._on_outcomes(dict(result["errors"]))
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        for job in self._cells[trial.config["cell"]["number"]]:
-            if (left := job.remainder()).targets:
-                cause = crash_message(job, trial.get_error() or "no reason given")
+        for item in self._cells[trial.config["cell"]["number"]]:
+            if (left := item.remainder()).targets:
+                cause = crash_message(item, trial.get_error() or "no reason given")
                 self._on_outcomes(failed(left, cause))
                 return

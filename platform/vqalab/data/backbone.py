@@ -10,20 +10,20 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from vqalab.allocator import keeping_freed_memory
 from vqalab.data.features import FEATURES
 from vqalab.data.shards import ImageBatch
 from vqalab.data.vision_models import load_vision_model
+from vqalab.devices.allocator import keeping_freed_memory
+from vqalab.devices.precision import autocast, cast_frozen_layers
 from vqalab.errors import InputError
-from vqalab.precision import autocast, cast_frozen_layers
 from vqalab.store.arrays import ArrayWriter
-from vqalab.store.job import Run
 from vqalab.store.pretrained import Pretrained
+from vqalab.store.work_item import StageRun
 
 _PIXELS_PER_BATCH = {"cpu": 2**19, "cuda": 2**23}
 
 
-class Backbone(nn.Module):
+class ImageBackbone(nn.Module):
     """Maps images to a grid of region vectors, scaled to a mean square of one per image."""
 
     def __init__(self, model: Pretrained, size: int, layer: int, grid: int | None = None) -> None:
@@ -56,7 +56,7 @@ class Extractor:
         precision: str,
         grid: int | None = None,
     ) -> None:
-        self._backbone = Backbone(model, size, layer, grid).requires_grad_(False)
+        self._backbone = ImageBackbone(model, size, layer, grid).requires_grad_(False)
         self._backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         cast_frozen_layers(self._backbone, precision)
         self._device, self._name, self._size, self._precision = device, model.name, size, precision
@@ -79,12 +79,12 @@ _loaded = lru_cache(maxsize=1)(Extractor)
 
 
 def measure(
-    run: Run, model: Pretrained, size: int, layer: int, grid: int | None = None
+    run: StageRun, model: Pretrained, size: int, layer: int, grid: int | None = None
 ) -> dict[str, Any]:
     """Try the backbone on a blank image, so that wrong settings show before Ray starts."""
     try:
         with torch.inference_mode():
-            features = Backbone(model, size, layer, grid)(torch.zeros(1, size, size, 3))
+            features = ImageBackbone(model, size, layer, grid)(torch.zeros(1, size, size, 3))
     except IndexError:
         raise InputError(
             f"features: {model.name} has no layer {layer}; layers count from 0, and -1 is the last"
@@ -97,7 +97,7 @@ def measure(
     return {"shape": list(features.shape[1:])}
 
 
-def extract(run: Run, images: ImageBatch, **settings: Any) -> None:
+def extract(run: StageRun, images: ImageBatch, **settings: Any) -> None:
     backbone = _loaded(run.device, **settings)
     writer = ArrayWriter(run.output / FEATURES, len(images.ids))
     prepared = images.prepared(backbone.pixels, backbone.batch_size, torch.get_num_threads())

@@ -32,7 +32,7 @@ from vqalab.store.artefact import Artefact
 from vqalab.store.files import File, HashedFile
 from vqalab.store.integrity import DamagedError
 from vqalab.store.keys import added_later
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
 
 _NAME_THE_FOLDER = "`data.images` names the folder of the images."
@@ -81,21 +81,21 @@ class Dataset:
     """What was guessed in reading it."""
 
     @classmethod
-    def read(cls, settings: DataSettings, ledger: Ledger) -> "Dataset":
+    def read(cls, settings: DataSettings, context: PlanContext) -> "Dataset":
         if settings.path is None:
             size = {"scenes": settings.scenes, "questions_per_scene": settings.questions_per_scene}
             stage = Stage("shapes", shapes.generate, size)
-            scenes = ledger.compute_here(stage)
+            scenes = context.compute(stage)
             root = scenes.folder
 
             def locate(name: str) -> File:
                 return File(f"{root}/{name}", fetch=partial(truediv, scenes, name))
 
-            return cls._checked(settings, stage, root, locate, ledger)
+            return cls._checked(settings, stage, root, locate, context)
 
         def read(earlier: dict[str, Any] | None) -> dict[str, Any]:
-            recalled = cls._from_json(settings, earlier, ledger) if earlier else None
-            return cls._of_files(settings, ledger, recalled)._as_json()
+            recalled = cls._from_json(settings, earlier, context) if earlier else None
+            return cls._of_files(settings, context, recalled)._as_json()
 
         paths = settings.path if isinstance(settings.path, dict) else {"": settings.path}
         places = filter(None, (*paths.values(), settings.images))
@@ -105,11 +105,11 @@ class Dataset:
             settings.leaderboard and settings.is_tested,
         ]
         role += filter(None, (settings.given, *paths, settings.missing_images == "skip"))
-        return cls._from_json(settings, ledger.sources.merged([*places], role, read), ledger)
+        return cls._from_json(settings, context.snapshot.merged([*places], role, read), context)
 
     @classmethod
     def _of_files(
-        cls, settings: DataSettings, ledger: Ledger, earlier: "Dataset | None"
+        cls, settings: DataSettings, context: PlanContext, earlier: "Dataset | None"
     ) -> "Dataset":
         """Whatever is on this machine is read. Only what is absent is taken from `earlier`."""
         places = settings.places
@@ -120,8 +120,8 @@ class Dataset:
             )
         else:
             source = Source.find(settings)
-            stage = reading_stage(source, ledger.workspace, whole=_is_divided(settings))
-        read = ledger.compute_here(stage)
+            stage = reading_stage(source, context.workspace, whole=_is_divided(settings))
+        read = context.compute(stage)
         notes = [*source.notes, *read.facts.get("notes", ())]
         beside = source.path.parent if settings.is_table else source.path
         locate: Locator
@@ -133,7 +133,7 @@ class Dataset:
         def locate_any(name: str) -> File | None:
             return packed_file(name, read) if is_embedded(name) else locate(name)
 
-        dataset = cls._checked(settings, stage, root, locate_any, ledger, earlier)
+        dataset = cls._checked(settings, stage, root, locate_any, context, earlier)
         return replace(dataset, notes=[*notes, *dataset.notes])
 
     @classmethod
@@ -143,11 +143,11 @@ class Dataset:
         stage: Stage,
         root: Path,
         locate: Locator,
-        ledger: Ledger,
+        context: PlanContext,
         earlier: "Dataset | None" = None,
     ) -> "Dataset":
         columns = ["record", "image", "answer", "split"]
-        questions = ledger.compute_here(stage).table("questions", columns)
+        questions = context.compute(stage).table("questions", columns)
         count, known = questions.num_rows, earlier.images if earlier else ImageSet({}, {})
         if not _is_divided(settings):
             with _naming(settings):
@@ -159,7 +159,7 @@ class Dataset:
         with_unlabelled, notes, problems = questions.num_rows == count, list[str](), list[str]()
         if settings.missing_images == "skip":
             questions = _without_missing_images(questions, settings, locate, known, notes)
-        images = ImageSet.check(questions, root, locate, ledger.workspace, problems, known)
+        images = ImageSet.check(questions, root, locate, context.workspace, problems, known)
         advice = None if images.digests else _NAME_THE_FOLDER
         if settings.missing_images == "error" and len(images.digests) > len(problems):
             advice = _SKIP_THEM
@@ -184,7 +184,9 @@ class Dataset:
         }
 
     @classmethod
-    def _from_json(cls, settings: DataSettings, noted: dict[str, Any], ledger: Ledger) -> "Dataset":
+    def _from_json(
+        cls, settings: DataSettings, noted: dict[str, Any], context: PlanContext
+    ) -> "Dataset":
         files = {
             split: {role: HashedFile(File(*file), digest) for role, (digest, *file) in own.items()}
             for split, own in noted["questions"].items()
@@ -192,7 +194,7 @@ class Dataset:
         # Without its files, a dataset cannot be read again by a newer version.
         stage = stage_for(settings.format, files, settings.options, noted.get("version", 1))
         images = {digest: File(*file) for digest, file in noted["images"].items()}
-        read = ledger.artefact(stage)
+        read = context.cache.artefact(stage)
         images |= {
             id: packed_file(name, read)
             for name, id in noted["digests"].items()
@@ -201,7 +203,7 @@ class Dataset:
         found = ImageSet(noted["digests"], images)
         return cls(stage, found, noted["with_unlabelled"], noted.get("notes", ()))
 
-    def split(self, settings: DataSettings, seed: int, ledger: Ledger) -> Split:
+    def split(self, settings: DataSettings, seed: int, context: PlanContext) -> Split:
         arguments: dict[str, Any] = {
             "source": self.questions,
             "images": self.images,
@@ -209,7 +211,7 @@ class Dataset:
             **added_later("limit", settings.limit, old_value=None),
         }
         if not _is_divided(settings):
-            return Split(ledger.compute_here(Stage("split", make_test_part, arguments)))
+            return Split(context.compute(Stage("split", make_test_part, arguments)))
         is_ordinary = settings.has_changing_priors and settings.validation == "ordinary"
         most = None if settings.validation_share else MOST_VALIDATION_QUESTIONS
         arguments |= {
@@ -224,7 +226,7 @@ class Dataset:
             **added_later("train_share", settings.train_share, old_value=1),
         }
         with _naming(settings):
-            artefact = ledger.compute_here(Stage("split", make_parts, arguments))
+            artefact = context.compute(Stage("split", make_parts, arguments))
             given = settings.model_dump(exclude_unset=True, exclude_none=True)
             for key in given.keys() & artefact.facts["idle_settings"]:
                 raise InputError(f"data.{key} has no effect, since the data has that split already")

@@ -8,11 +8,11 @@ import transformers
 from PIL import Image
 
 from vqalab.data.shards import ImageBatch
+from vqalab.devices.loading import load_whole
+from vqalab.devices.precision import autocast, prepare_for_inference
 from vqalab.errors import InputError
-from vqalab.loading import load_whole
-from vqalab.precision import autocast, prepare_for_inference
-from vqalab.store.job import Run
 from vqalab.store.pretrained import Pretrained
+from vqalab.store.work_item import StageRun
 
 _LONGEST_TO_SHORTEST = 5 / 3  # DETR's own 1,333 to 800
 
@@ -54,7 +54,7 @@ class Detector:
 _loaded = lru_cache(maxsize=1)(Detector)
 
 
-def detect(run: Run, images: ImageBatch, **settings: Any) -> None:
+def detect(run: StageRun, images: ImageBatch, **settings: Any) -> None:
     detector = _loaded(device=run.device, **settings)
     objects = [detector.objects(own) for (own,) in images.prepared(detector.prepare, 1, 1)]
     run.output.save_json("images", images.ids)

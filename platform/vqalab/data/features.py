@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from vqalab.data.pictures import Picture
+from vqalab.data.image_refs import ImageRef
 from vqalab.data.settings import FeatureSettings
 from vqalab.data.shards import ShardPlanner, Shards
 from vqalab.store.arrays import MappedRows
@@ -39,19 +39,17 @@ def plan_features(
 ) -> Shards:
     """A timm backbone's float16 features of `files`, which are given by digest."""
     backbone = {
-        "model": planner.ledger.sources.model(settings.backbone),
+        "model": planner.context.snapshot.model(settings.backbone),
         "size": settings.size,
         "layer": settings.layer,
         **added_later("grid", settings.grid, old_value=None),
     }
-    measured = planner.ledger.compute_here(
-        Stage("backbone", "vqalab.data.backbone:measure", backbone)
-    )
+    measured = planner.context.compute(Stage("backbone", "vqalab.data.backbone:measure", backbone))
     return planner.plan(
         "features",
         "vqalab.data.backbone:extract",
         backbone | {"precision": settings.precision},
-        {digest: Picture(file, digest) for digest, file in files.items()},
+        {digest: ImageRef(file, digest) for digest, file in files.items()},
         FeatureReader,
         image_bytes=2 * math.prod(measured.facts["shape"]),
     )

@@ -12,7 +12,7 @@ from vqalab.data.locators import coco_id
 from vqalab.data.parts import TRAIN, VAL, Rows, save_part
 from vqalab.data.schema import with_column
 from vqalab.errors import InputError
-from vqalab.store.job import Run
+from vqalab.store.work_item import StageRun
 
 
 def own_part(name: str, dataset: int) -> str:
@@ -21,7 +21,10 @@ def own_part(name: str, dataset: int) -> str:
 
 
 def mix_parts(
-    run: Run, trained: Sequence[dict[str, Any]], others: Sequence[Rows], images: Sequence[ImageSet]
+    run: StageRun,
+    trained: Sequence[dict[str, Any]],
+    others: Sequence[Rows],
+    images: Sequence[ImageSet],
 ) -> dict[str, Any]:
     """Each of `trained` has `parts` by name, `test` or None, `upsample` and `overlap`.
 

@@ -13,8 +13,8 @@ from vqalab.errors import InputError, named
 from vqalab.settings import PathOrHubName, Settings, UserPath
 from vqalab.store.artefact import Artefact
 from vqalab.store.files import HashedFile
-from vqalab.store.job import Run
 from vqalab.store.keys import Keyed, key_of
+from vqalab.store.work_item import StageRun
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 _IMAGE_COLUMNS = ("image", "image_id", "img_id", "file_name", "img_fn")
@@ -77,7 +77,7 @@ class ImageNames(Keyed):
         return found
 
 
-def import_objects(run: Run, file: HashedFile, images: ImageNames) -> dict[str, Any]:
+def import_objects(run: StageRun, file: HashedFile, images: ImageNames) -> dict[str, Any]:
     listed = _read(file)
     records = images.matched(listed, file.file, ". An image without objects needs a record too")
     objects = [listed[record] for record in records.values()]

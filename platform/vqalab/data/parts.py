@@ -32,7 +32,7 @@ class Rows(Input):
         return key_of({column: digests[column] for column in self.columns})
 
     @property
-    def likeness(self) -> str:
+    def cost_class(self) -> str:
         return f"{Part(self.split, self.part).size:.0e} rows"
 
     def open(self, workspace: Workspace) -> "Rows":

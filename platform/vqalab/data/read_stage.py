@@ -12,8 +12,8 @@ from vqalab.data.tables.options import TableOptions
 from vqalab.data.tables.rows import Reading
 from vqalab.errors import InputError
 from vqalab.store.files import HashedFile, hashed
-from vqalab.store.job import Run
 from vqalab.store.stage import Stage
+from vqalab.store.work_item import StageRun
 from vqalab.store.workspace import Workspace
 
 _VERSION = 2
@@ -42,7 +42,7 @@ def without_hashes(files: HashedFiles) -> Files:
     }
 
 
-def read_files(run: Run, format: str, files: HashedFiles, **options: Any) -> dict[str, Any]:
+def read_files(run: StageRun, format: str, files: HashedFiles, **options: Any) -> dict[str, Any]:
     """Images that the files hold in themselves are saved beside the table."""
     with closing(Packer(run.output.folder)) as packer:
         reading = Reading(TableOptions.model_construct(**options), store_image=packer.store)

@@ -11,14 +11,16 @@ from vqalab.data.objects import ImageNames, identity
 from vqalab.errors import InputError
 from vqalab.store.arrays import ArrayWriter
 from vqalab.store.files import File, HashedFile
-from vqalab.store.job import Run
+from vqalab.store.work_item import StageRun
 
 # Where an image's width and height stand, by the number of columns: the authors', and LXMERT's.
 _SIZE_COLUMNS = {6: (1, 2), 10: (2, 1)}
 _LONGEST_LINE = 2**26
 
 
-def import_regions(run: Run, files: Sequence[HashedFile], images: ImageNames) -> dict[str, Any]:
+def import_regions(
+    run: StageRun, files: Sequence[HashedFile], images: ImageNames
+) -> dict[str, Any]:
     """Two passes, so that a missing image shows before gigabytes are written."""
     sources = [own.file for own in files]
     listed: dict[str, str] = {}

@@ -129,7 +129,7 @@ class DataSettings(Location):
         return f"{name} ({', '.join(remarks)})" if remarks else name
 
     @property
-    def members(self) -> tuple["DataSettings", ...]:
+    def datasets(self) -> tuple["DataSettings", ...]:
         return (self,)
 
     @property
@@ -181,21 +181,21 @@ class MixedData(DataSettings):
 @dataclass(frozen=True)
 class Mix:
     names: tuple[str, ...]
-    members: tuple[MixedData, ...]
+    datasets: tuple[MixedData, ...]
 
     @property
     def resplit(self) -> bool:
-        return any(member.resplit for member in self.members)
+        return any(dataset.resplit for dataset in self.datasets)
 
     @property
     def trained(self) -> list[MixedData]:
-        return [member for member in self.members if member.is_trained]
+        return [dataset for dataset in self.datasets if dataset.is_trained]
 
-    def name_of(self, member: DataSettings) -> str:
-        return self.names[self.members.index(member)]
+    def name_of(self, dataset: DataSettings) -> str:
+        return self.names[self.datasets.index(dataset)]
 
     def as_json(self) -> dict[str, Any]:
-        return {name: own.as_json() for name, own in zip(self.names, self.members, strict=True)}
+        return {name: own.as_json() for name, own in zip(self.names, self.datasets, strict=True)}
 
 
 class FeatureSettings(Settings):

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from PIL import Image
 
-from vqalab.data.pictures import Picture
+from vqalab.data.image_refs import ImageRef
 from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
 from vqalab.store.keys import Keyed, key_of
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Input, Stage
 from vqalab.store.workspace import Workspace
 
@@ -27,7 +27,7 @@ class ImageBatch(Keyed):
     """The images of one shard. Its stage saves `ids` as `images`."""
 
     ids: Sequence[str]
-    pictures: Sequence[Picture] = ()
+    pictures: Sequence[ImageRef] = ()
 
     @cached_property
     def key(self) -> str:
@@ -81,8 +81,8 @@ class Shards(Input):
 class ShardPlanner:
     """Gives each image one shard: one that is stored, one planned earlier, or a new one."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, context: PlanContext) -> None:
+        self.context = context
         self._batches: dict[str, list[ImageBatch]] = {}
 
     def plan(
@@ -90,7 +90,7 @@ class ShardPlanner:
         title: str,
         function: str,
         arguments: Mapping[str, Any],
-        pictures: Mapping[str, Picture],
+        pictures: Mapping[str, ImageRef],
         reader: Callable[[Sequence[Artefact]], Any],
         *,
         version: int = 1,
@@ -100,7 +100,7 @@ class ShardPlanner:
         method = key_of([version, arguments])
         name = f"{title}/{method}"
         if name not in self._batches:
-            stored = self.ledger.workspace.artefacts(name)
+            stored = self.context.workspace.artefacts(name)
             self._batches[name] = [ImageBatch(shard.json("images")) for shard in stored]
         shards = [
             Stage(
@@ -117,7 +117,7 @@ class ShardPlanner:
         return Shards(method, shards, reader)
 
 
-def _covering(batches: list[ImageBatch], pictures: Mapping[str, Picture]) -> list[ImageBatch]:
+def _covering(batches: list[ImageBatch], pictures: Mapping[str, ImageRef]) -> list[ImageBatch]:
     """Those of `batches` that `pictures` need, after adding new ones for those left over."""
     missing = dict(pictures)
     used = [batch for batch in batches if [missing.pop(id) for id in batch.ids if id in missing]]

@@ -13,8 +13,8 @@ from vqalab.data.question_types import BINARY
 from vqalab.data.schema import is_labelled, with_clean_answers, with_column
 from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Run
 from vqalab.store.keys import derive_seed
+from vqalab.store.work_item import StageRun
 
 DEFAULT_VALIDATION_SHARE = 0.1
 MOST_VALIDATION_QUESTIONS = 8000
@@ -22,7 +22,7 @@ MOST_VALIDATION_QUESTIONS = 8000
 
 
 def make_parts(
-    run: Run,
+    run: StageRun,
     source: Artefact,
     images: ImageSet,
     clean_answers: bool,
@@ -69,7 +69,11 @@ def make_parts(
 
 
 def make_test_part(
-    run: Run, source: Artefact, images: ImageSet, clean_answers: bool, limit: int | None = None
+    run: StageRun,
+    source: Artefact,
+    images: ImageSet,
+    clean_answers: bool,
+    limit: int | None = None,
 ) -> dict[str, Any]:
     """For a dataset that is only tested on."""
     questions, _ = _labelled_and_not(test_rows(source.table("questions")), images, clean_answers)

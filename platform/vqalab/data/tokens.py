@@ -9,8 +9,8 @@ from vqalab.data.parts import Part, Rows
 from vqalab.data.question_types import NO_TYPE, prefix_length
 from vqalab.data.text import words
 from vqalab.store.artefact import Artefact, Draft
-from vqalab.store.job import Run
 from vqalab.store.stage import Stage
+from vqalab.store.work_item import StageRun
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def tokens_stage(part: Part) -> Stage:
     return Stage("tokens", tokenise, {"rows": part.select("question")})
 
 
-def tokenise(run: Run, rows: Rows) -> None:
+def tokenise(run: StageRun, rows: Rows) -> None:
     tokens = Tokens.of(rows.read()["question"].to_pylist())
     run.output.save_json("words", tokens.words)
     tokens.full.save(run.output, "full")

@@ -53,7 +53,7 @@ class _Transformers(VisionModel):
     def __init__(self, folder: Path, layer: int) -> None:
         import transformers
 
-        from vqalab.loading import load_whole
+        from vqalab.devices.loading import load_whole
 
         super().__init__()
         model = load_whole(transformers.AutoModel, folder)

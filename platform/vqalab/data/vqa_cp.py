@@ -14,7 +14,7 @@ from vqalab.data.parts import TEST, TRAIN, VAL
 from vqalab.data.source import Source
 from vqalab.errors import InputError
 from vqalab.store.keys import derive_seed
-from vqalab.store.places import replacing
+from vqalab.store.paths import replacing
 
 
 def write_vqa_cp(source: Source, folder: Path, seed: int, test_share: float) -> dict[str, Any]:

@@ -15,11 +15,11 @@ from vqalab.data.text import words as words_of
 from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact, Draft
 from vqalab.store.files import File, HashedFile, hashed, members
-from vqalab.store.job import Run
 from vqalab.store.keys import Keyed
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
+from vqalab.store.work_item import StageRun
 from vqalab.store.workspace import Workspace
 
 DEFAULT_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"
@@ -92,14 +92,14 @@ def resolve_vectors(name: str, workspace: Workspace | None = None) -> VectorSour
     return hashed(file, workspace)
 
 
-def recorded_vectors(name: str, ledger: Ledger) -> VectorSource:
+def recorded_vectors(name: str, context: PlanContext) -> VectorSource:
     def read() -> list[str | None] | None:
-        source = resolve_vectors(name, ledger.workspace)
+        source = resolve_vectors(name, context.workspace)
         return [source.file.member, source.digest] if isinstance(source, HashedFile) else None
 
-    if glove := ledger.sources.through([name], "word vectors", read):
+    if glove := context.snapshot.resolve([name], "word vectors", read):
         return HashedFile(File(name, glove[0]), glove[1])
-    return ledger.sources.model(name)
+    return context.snapshot.model(name)
 
 
 def vectors_stage(source: VectorSource, word_list: Stage) -> Stage:
@@ -107,7 +107,7 @@ def vectors_stage(source: VectorSource, word_list: Stage) -> Stage:
     return Stage("word-vectors", embed_words, {"source": source, "word_list": word_list})
 
 
-def embed_words(run: Run, source: VectorSource, word_list: Artefact) -> dict[str, Any]:
+def embed_words(run: StageRun, source: VectorSource, word_list: Artefact) -> dict[str, Any]:
     words = word_list.json("words")
     vectors = word_vectors(source, words)
     run.output.save_array("vectors", vectors)
@@ -183,8 +183,8 @@ def _from_encoder(model: Pretrained, words: Sequence[str]) -> np.ndarray:
 def _encoder(model: Pretrained) -> tuple[Any, Any]:
     import transformers
 
-    from vqalab.loading import load_whole
-    from vqalab.precision import prepare_for_inference
+    from vqalab.devices.loading import load_whole
+    from vqalab.devices.precision import prepare_for_inference
 
     encoder = load_whole(transformers.AutoModel, folder := model.folder())
     if encoder.config.is_encoder_decoder:

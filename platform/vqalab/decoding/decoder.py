@@ -11,7 +11,7 @@ from torch import Tensor
 from vqalab.decoding.paths import Decoded, Path, Search
 from vqalab.decoding.sampling import draw
 from vqalab.decoding.settings import Decoding
-from vqalab.errors import DeadEndError
+from vqalab.errors import PermanentError
 
 
 class Steps(Protocol):
@@ -61,7 +61,9 @@ def _advance(
 ) -> None:
     log_probabilities = logits.log_softmax(1)
     if log_probabilities[:, 0].isnan().any():
-        raise DeadEndError("the model's output is NaN; set train.precision to float32 or bfloat16")
+        raise PermanentError(
+            "the model's output is NaN; set train.precision to float32 or bfloat16"
+        )
     uniform, uniform_row = _uniform(searches, logits, generators)
     groups = defaultdict(list)
     for search in searches:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from vqalab.data.parts import Part, Rows
 from vqalab.data.word_vectors import VectorSource
-from vqalab.errors import DeadEndError, InputError
+from vqalab.errors import InputError, PermanentError
 from vqalab.metrics.answers import answer_metrics, label_columns, task_metric, unrounded
 from vqalab.metrics.evaluation import (
     COLUMNS,
@@ -25,14 +25,14 @@ from vqalab.metrics.settings import ScoreSettings
 from vqalab.metrics.spelling import Spelling
 from vqalab.metrics.text.scorers import TextProtocol, missing_components
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Run
 from vqalab.store.keys import added_later
 from vqalab.store.pretrained import Pretrained
-from vqalab.store.stage import Kind, Stage, Together
+from vqalab.store.stage import Batching, Kind, Stage
+from vqalab.store.work_item import StageRun
 
 _VERSION = 2
 # A sweep's sets share their references' embeddings and one start of each Java scorer.
-_TOGETHER = Together("predictions", most=32)
+_TOGETHER = Batching("predictions", most=32)
 _Scored = tuple[Evaluation, Predictions]
 
 
@@ -44,34 +44,50 @@ class Scoring:
     settings: ScoreSettings
     vectors: VectorSource | None
     pretrained: Callable[[str], Pretrained]
-    explains: bool
     spelling: Spelling | None
     """None also for a model whose answers all come from train, and so are spelled as it is."""
+    explains: bool = False
     writes_sentences: bool = False
 
+    def labels(self, part: Part) -> Rows:
+        return part.select(*label_columns(self.settings.evaluator_for(self.format)))
+
+    def scores_explanations(self, part: Part) -> bool:
+        return self.explains and part.has_explanations and bool(self.settings.metrics)
+
     def score_stage(self, predictions: Stage, part: Part) -> Stage:
-        evaluator = self.settings.evaluator_for(self.format)
-        arguments: dict[str, Any] = {
-            "predictions": predictions,
-            "labels": part.select(*label_columns(evaluator)),
-            "evaluator": evaluator,
+        arguments = {"predictions": predictions} | self._arguments(part)
+        scores_sentences = self.writes_sentences and arguments["evaluator"] == "vcr"
+        if scores_sentences and "bertscore" in self.settings.metrics:
+            arguments["answer_model"] = self.pretrained(self.settings.bertscore_model)
+        kind = self._kind if scores_sentences or self.scores_explanations(part) else "light"
+        # Version 2 gave a choice accuracy over only those questions that have a right choice.
+        version = _VERSION + part.has_unresolved_choices
+        return Stage("score", score_predictions, arguments, version, kind=kind, batching=_TOGETHER)
+
+    def same_subset_stage(self, predictions: list[Stage], part: Part) -> Stage:
+        """Score several models' explanations on the questions that all of them answer rightly."""
+        arguments = {"predictions": predictions} | self._arguments(part)
+        return Stage("same-subset", score_same_subset, arguments, kind=self._kind)
+
+    @property
+    def _kind(self) -> Kind:
+        return "network" if "bertscore" in self.settings.metrics else "light"
+
+    def _arguments(self, part: Part) -> dict[str, Any]:
+        arguments = {
+            "labels": self.labels(part),
+            "evaluator": self.settings.evaluator_for(self.format),
             "vectors": self.vectors,
             **added_later("spelling", self.spelling, old_value=None),
         }
-        explained = self.explains and part.has_explanations and bool(self.settings.metrics)
-        if explained:
+        if self.scores_explanations(part):
             arguments["explanations"] = {
                 "references": part.select("explanations"),
                 "protocol": TextProtocol.of(self.settings, pinned=self.pretrained),
                 "subset": self.settings.explanations,
             }
-        embeds = "bertscore" in self.settings.metrics
-        if sentences := embeds and self.writes_sentences and evaluator == "vcr":
-            arguments["answer_model"] = self.pretrained(self.settings.bertscore_model)
-        kind: Kind = "network" if embeds and (explained or sentences) else "light"
-        # Version 2 gave a choice accuracy over only those questions that have a right choice.
-        version = _VERSION + part.has_unresolved_choices
-        return Stage("score", score_predictions, arguments, version, kind=kind, together=_TOGETHER)
+        return arguments
 
     def leaderboard_stage(self, predictions: Stage, part: Part) -> Stage:
         arguments = {
@@ -81,14 +97,6 @@ class Scoring:
             "vectors": self.vectors,
         }
         return Stage("leaderboard", write_for_leaderboard, arguments)
-
-
-def same_subset_stage(scores: Sequence[Stage]) -> Stage:
-    """For score stages with explanations, on one part and by one protocol."""
-    arguments = dict(scores[0].arguments)
-    arguments.pop("answer_model", None)
-    arguments["predictions"] = [stage.arguments["predictions"] for stage in scores]
-    return Stage("same-subset", score_same_subset, arguments, kind=scores[0].kind)
 
 
 def unrounded_metrics(score: Artefact) -> dict[str, float]:
@@ -109,7 +117,7 @@ def require_components(settings: ScoreSettings) -> None:
 
 
 def score_predictions(
-    runs: Sequence[Run],
+    runs: Sequence[StageRun],
     predictions: Sequence[Artefact],
     labels: Rows,
     evaluator: str,
@@ -117,16 +125,16 @@ def score_predictions(
     explanations: dict[str, Any] | None = None,
     answer_model: Pretrained | None = None,
     spelling: Spelling | None = None,
-) -> list[dict[str, Any] | DeadEndError]:
+) -> list[dict[str, Any] | PermanentError]:
     questions, device = labels.read(), runs[0].device
-    results: list[Evaluation | DeadEndError] = []
+    results: list[Evaluation | PermanentError] = []
     by_task: dict[str, list[_Scored]] = defaultdict(list)
     for artefact in predictions:
         try:
             scored = _evaluated(
                 artefact, questions, evaluator, vectors, bool(explanations), spelling
             )
-        except DeadEndError as error:
+        except PermanentError as error:
             results.append(error)
             continue
         results.append(scored[0])
@@ -145,7 +153,7 @@ def score_predictions(
 
 
 def score_same_subset(
-    run: Run,
+    run: StageRun,
     predictions: Sequence[Artefact],
     labels: Rows,
     evaluator: str,
@@ -160,7 +168,7 @@ def score_same_subset(
 
 
 def write_for_leaderboard(
-    run: Run, predictions: Artefact, rows: Rows, format: str, vectors: VectorSource | None
+    run: StageRun, predictions: Artefact, rows: Rows, format: str, vectors: VectorSource | None
 ) -> dict[str, Any]:
     questions = rows.read()
     predicted = _saved(predictions, questions)
@@ -180,7 +188,7 @@ def _evaluated(
 ) -> _Scored:
     predicted = _saved(predictions, questions)
     if explains and predicted.explanation is None:
-        raise DeadEndError("the family explains, but its predictions have no 'explanation'")
+        raise PermanentError("the family explains, but its predictions have no 'explanation'")
     evaluation = evaluate_answers(questions, predicted, evaluator, vectors, spelling)
     evaluation.protocol |= predictions.facts.get("protocol", {})
     return evaluation, predicted
@@ -204,7 +212,7 @@ def _saved(predictions: Artefact, questions: pa.Table) -> Predictions:
     present = [name for name in COLUMNS if name in predictions.columns("predictions")]
     table = predictions.table("predictions", ["id", *present]).sort_by("id")
     if "answer" not in present or not table["id"].equals(questions["id"]):
-        raise DeadEndError(
+        raise PermanentError(
             "the predictions must have an answer for each question's id, exactly once"
         )
     return Predictions(**{name: table[name].to_pylist() for name in present})

@@ -8,12 +8,12 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from vqalab.data.answer_vocabulary import answers_stage, prediction_bytes
 from vqalab.data.parts import Part
 from vqalab.data.tokens import tokens_stage
 from vqalab.data.word_vectors import VectorSource, vectors_stage
-from vqalab.models.answers import answers_stage, prediction_bytes
-from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
-from vqalab.models.predictor import Served
+from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, PredictSetup, Setup
+from vqalab.models.predictor import PredictorSpec
 from vqalab.store.keys import AddedLater
 from vqalab.store.stage import Call, Stage
 from vqalab.store.user_code import is_builtin
@@ -22,7 +22,7 @@ Loss = Literal["softmax", "binary"]
 Debias = Literal["none", "rubi", "lmh"]
 SigmoidStart = Literal["prior", "even"]
 """What an untrained sigmoid says. From an even chance, a short training goes on saying no."""
-_STAGES = "vqalab.models.classifier_stages"
+_STAGES = "vqalab.models.classifier.stages"
 
 
 class Shape(NamedTuple):
@@ -82,7 +82,7 @@ class ClassifierFamily(Family):
         stage = setup.training_stage(self.stage, function, labelled, design, version=self.version)
         return {self.stage: replace(stage, in_key=partial(self._in_key, setup=setup))}
 
-    def predict(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
+    def predict(self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part) -> Stage:
         arguments = self._trained(setup, trained) | {"inputs": self._inputs(setup, part, "id")}
         size = prediction_bytes(setup.split.train, part, self.answers)
         function = f"{_STAGES}:predict_classifier"
@@ -92,7 +92,9 @@ class ClassifierFamily(Family):
     def can_be_served(self) -> bool:
         return is_builtin(type(self).__module__)
 
-    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
+    def served(
+        self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part
+    ) -> PredictorSpec:
         features = setup.backbone() if self.sees() else None
         serving = {
             "name": self.stage,
@@ -100,7 +102,7 @@ class ClassifierFamily(Family):
             "features": features,
             "vectors": self._vectors(setup),
         }
-        return Served("classifier", self._trained(setup, trained) | serving)
+        return PredictorSpec("classifier", self._trained(setup, trained) | serving)
 
     def _in_key(self, call: Call, setup: Setup) -> Call:
         if call.arguments.get("family") is not self:  # a subclass has changed the stage

@@ -3,18 +3,18 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 from vqalab.data.dataset import Split
+from vqalab.data.image_catalog import ImageCatalog
 from vqalab.data.parts import Part
-from vqalab.data.photos import Photos
 from vqalab.data.shards import Shards
 from vqalab.data.word_vectors import VectorSource
 from vqalab.decoding.settings import Decoding, Task
 from vqalab.errors import InputError
-from vqalab.models.predictor import Served
+from vqalab.models.predictor import PredictorSpec
 from vqalab.settings import Settings
 from vqalab.store.files import HashedFile
 from vqalab.store.pretrained import Pretrained
@@ -42,17 +42,13 @@ class Setup:
     """A search's early rounds train each stage for this fraction of its epochs."""
     features: Callable[[], Shards]
     """Planned on demand, so that a blind model extracts nothing."""
-    photos: Photos
+    images: ImageCatalog
     word_vectors: Callable[[str], VectorSource]
     pretrained: Callable[[str], Pretrained]
     file: Callable[[Path], HashedFile]
     """Makes a user's file a stage's argument, keyed by its content."""
     datasets: Sequence[Part]
     """Each trained dataset's own train. A mix's rows have the columns `dataset` and `copy`."""
-    dataset: int = 0
-    """In `predict`: the part's number among those, its format, and the route's settings."""
-    format: str = ""
-    decoding: Mapping[Task, Decoding] = field(default_factory=dict)
 
     def backbone(self) -> dict[str, Any]:
         """How a served model gets the features of a new image."""
@@ -87,6 +83,17 @@ class Setup:
             budget=budget if budget < settings.epochs else None,
             memory_advice=memory_advice,
         )
+
+
+@dataclass(frozen=True)
+class PredictSetup(Setup):
+    """What `Family.predict` gets: the cell's setup, and what is known of the part to predict."""
+
+    dataset: int
+    """The index in `datasets` of the part's dataset, or of the one that it is prompted like."""
+    format: str
+    decoding: Mapping[Task, Decoding]
+    """The setting of each task to decode, in order."""
 
 
 class Family(Settings, ABC):
@@ -131,11 +138,15 @@ class Family(Settings, ABC):
         """Only of the built-in families, since a bundle holds no code."""
         return False
 
-    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
+    def served(
+        self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part
+    ) -> PredictorSpec:
         """A predictor that answers as `predict` does on `part`."""
         raise NotImplementedError
 
-    def parts_stage(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage | None:
+    def component_scores_stage(
+        self, setup: Setup, trained: Mapping[str, Stage], part: Part
+    ) -> Stage | None:
         """For `parts: true`: a stage whose fact `scores` has a 0–100 score for each title."""
         return None
 
@@ -148,5 +159,5 @@ class Family(Settings, ABC):
         """The stages that make up the trained model."""
 
     @abstractmethod
-    def predict(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
+    def predict(self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part) -> Stage:
         """A stage that saves the table `predictions`, with an `id` and an `answer` per question."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vqalab.models.questions import Batch
+from vqalab.models.classifier.questions import Batch
 
 
 def linear(inputs: int, outputs: int, *, tanh: bool = False, bias: bool = True) -> nn.Linear:

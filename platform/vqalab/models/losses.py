@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqalab.errors import DeadEndError
+from vqalab.errors import PermanentError
 from vqalab.models.layers import linear
 
 Criterion = Callable[[Tensor], Tensor]
@@ -34,7 +34,9 @@ class Output(NamedTuple):
 
     def required(self, field: str, method: str) -> Tensor:
         if (value := getattr(self, field)) is None:
-            raise DeadEndError(f"debias: {method} needs an Output with `{field}` from the network")
+            raise PermanentError(
+                f"debias: {method} needs an Output with `{field}` from the network"
+            )
         return value
 
 

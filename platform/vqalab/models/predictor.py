@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from vqalab.models.votes import Votes
+from vqalab.models.ensemble.distribution import AnswerDistribution
 
 _Shared = TypeVar("_Shared")
 
 
-class Served(NamedTuple):
+class PredictorSpec(NamedTuple):
     """How to build a predictor. Its arguments are plain values, stages, models and files."""
 
     predictor: str
@@ -21,7 +21,7 @@ class Served(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Viewer:
+class ImageEncoder:
     """Work that depends on the image alone. Predictors that share one share its results."""
 
     prepare: Callable[[Image.Image], Any]
@@ -32,24 +32,26 @@ class Viewer:
 
 @dataclass(frozen=True)
 class Query:
-    photo: str
+    image_id: str
     """The digest of the image's bytes."""
     question: str
     choices: Sequence[str]
     objects: Sequence[str] | None
     explain: bool
-    views: Mapping[Viewer, Any]
+    features: Mapping[ImageEncoder, Any]
 
 
-def distinct_views(queries: Sequence[Query], viewer: Viewer) -> tuple[list[Any], np.ndarray]:
+def distinct_features(
+    queries: Sequence[Query], encoder: ImageEncoder
+) -> tuple[list[Any], np.ndarray]:
     """What `viewer` made of each of their photos, and which of those each query has."""
-    views = {query.photo: query.views[viewer] for query in queries}
-    number_of = {photo: number for number, photo in enumerate(views)}
-    return list(views.values()), np.array([number_of[query.photo] for query in queries])
+    features = {query.image_id: query.features[encoder] for query in queries}
+    number_of = {image_id: number for number, image_id in enumerate(features)}
+    return list(features.values()), np.array([number_of[query.image_id] for query in queries])
 
 
 @dataclass
-class Host:
+class SharedModels:
     """What the predictors of one process have in common."""
 
     device: str
@@ -62,8 +64,8 @@ class Host:
 
 
 class Predictor(ABC):
-    viewers: Sequence[Viewer] = ()
+    encoders: Sequence[ImageEncoder] = ()
 
     @abstractmethod
-    def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], Votes]:
+    def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], AnswerDistribution]:
         """Rows like those of its saved predictions, and the votes that an ensemble would get."""

@@ -11,7 +11,7 @@ from vqalab.data.schema import with_column
 from vqalab.data.settings import MixedData
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import on_split
-from vqalab.study.data import Member
+from vqalab.study.datasets import CellDataset
 
 _FEW_QUESTIONS = 100
 _PART_TITLES = {
@@ -24,9 +24,11 @@ _PART_TITLES = {
 
 def data_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
     cells = (cell for summary in summaries for cell in summary.cells)
-    for data, split_seed in dict.fromkeys((cell.data, cell.split_seed) for cell in cells):
-        for member in data.members:
-            yield from _member(member, split_seed if member.settings.resplit else None)
+    for data, split_seed in dict.fromkeys(
+        (cell.model.data, cell.model.split_seed) for cell in cells
+    ):
+        for dataset in data.datasets:
+            yield from _member(dataset, split_seed if dataset.settings.resplit else None)
         if (choosing := data.split.validation[0].size) < _FEW_QUESTIONS:
             yield f"Epochs and settings were chosen on only {choosing} validation questions."
     yield from (f"† {summary.caveat}." for summary in summaries if summary.caveat)
@@ -35,9 +37,9 @@ def data_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
 
 def _coverage(summaries: Sequence[RowSummary]) -> Iterator[str]:
     splits = defaultdict(set)
-    for member in (own for s in summaries for cell in s.cells for own in cell.data.members):
-        if member.settings.resplit and member.settings.is_tested:
-            splits[member.settings].add(member.split)
+    for dataset in (own for s in summaries for cell in s.cells for own in cell.model.data.datasets):
+        if dataset.settings.resplit and dataset.settings.is_tested:
+            splits[dataset.settings].add(dataset.split)
     for settings, own in splits.items():
         if len(own) > 1:
             ids = pa.concat_tables(split.test.select("id").read() for split in own)["id"]
@@ -48,13 +50,13 @@ def _coverage(summaries: Sequence[RowSummary]) -> Iterator[str]:
             yield f"The {len(own)} test splits together hold {share:.1f}% of {settings.label}."
 
 
-def _member(member: Member, split_seed: int | None) -> Iterator[str]:
-    settings, facts = member.settings, member.split.artefact.facts
+def _member(dataset: CellDataset, split_seed: int | None) -> Iterator[str]:
+    settings, facts = dataset.settings, dataset.split.artefact.facts
     used = {
         part: settings.is_tested if part == TEST else settings.is_trained for part in _PART_TITLES
     }
     sizes = ", ".join(
-        f"{Part(member.split.artefact, part).size:,} {title}"
+        f"{Part(dataset.split.artefact, part).size:,} {title}"
         for part, title in _PART_TITLES.items()
         if part in facts["parts"] and used[part]
     )
@@ -69,26 +71,26 @@ def _member(member: Member, split_seed: int | None) -> Iterator[str]:
             note += " Train had no group to spare, so ordinary validation made the choices."
     if overlap := facts.get("val_images_in_train"):
         note += f" {overlap:,} images of the data's own validation split are also in train."
-    if all(used.values()) and (leaked := _test_questions_in_train(member)):
+    if all(used.values()) and (leaked := _test_questions_in_train(dataset)):
         note += f" {leaked:,} test questions are also in train, so scores may be high."
-    if member.overlap and isinstance(settings, MixedData):
+    if dataset.overlap and isinstance(settings, MixedData):
         fate = "were dropped" if settings.overlap == "drop" else "were kept, so scores may be high"
         note += (
-            f" {member.overlap:,} of train and validation are on photos that another dataset holds "
-            f"out, and {fate}."
+            f" {dataset.overlap:,} of train and validation are on photos that another dataset "
+            f"holds out, and {fate}."
         )
     yield note
     if facts.get("unanswered") and settings.leaderboard and settings.is_tested:
         yield "No leaderboard file: some of the unlabelled split's images were not found."
 
 
-def _test_questions_in_train(member: Member) -> int:
+def _test_questions_in_train(dataset: CellDataset) -> int:
     """In a table's own split. Ours and the official ones keep photos or groups apart."""
-    if not member.settings.is_table or member.settings.resplit:
+    if not dataset.settings.is_table or dataset.settings.resplit:
         return 0
     names = ["image", "question"]
     test, train = (
         with_column(rows := part.select(*names).read(), "question", pc.utf8_lower(rows["question"]))
-        for part in (member.split.test, member.split.train)
+        for part in (dataset.split.test, dataset.split.train)
     )
     return test.join(train, names, join_type="left semi").num_rows

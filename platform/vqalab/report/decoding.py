@@ -16,35 +16,35 @@ Record = dict[str, Any]
 
 
 def sweep_records(plan: Plan) -> Iterator[Record]:
-    ledger = plan.ledger
-    for slot in plan.slots:
-        for sweep in slot.cell.sweeps if slot.cell and plan.is_finished(slot) else ():
-            chosen = sweep.chosen(ledger)
+    cache = plan.cache
+    for entry in plan.entries:
+        for sweep in entry.cell.sweeper.sweeps if entry.cell and plan.is_finished(entry) else ():
+            chosen = sweep.chosen(cache)
             for option in sweep.options:
-                shared = slot.identity | {
+                shared = entry.identity | {
                     "task": sweep.task,
                     "setting": option.setting.label,
                     "decoding": option.setting.for_task(sweep.task).given,
                     "chosen": option is chosen,
                     "chosen_by": list(sweep.metrics),
-                    "validation": sweep.value(option, ledger),
+                    "validation": sweep.value(option, cache),
                 }
                 for own in option.scored:
                     yield shared | {
-                        "dataset": own.member.settings.label,
-                        "split": own.part,
-                        "metrics": ledger.artefact(own.score).facts["metrics"],
-                        "unrounded": unrounded_metrics(ledger.artefact(own.score)),
+                        "dataset": own.dataset.settings.label,
+                        "split": own.name,
+                        "metrics": cache.artefact(own.score).facts["metrics"],
+                        "unrounded": unrounded_metrics(cache.artefact(own.score)),
                         "predictions": str(
-                            ledger.artefact(own.predictions).place / "predictions.parquet"
+                            cache.artefact(own.predictions).place / "predictions.parquet"
                         ),
                     }
 
 
 def same_subset_records(plan: Plan) -> Iterator[Record]:
-    identities = {slot.cell: slot.identity for slot in plan.slots}
+    identities = {entry.cell: entry.identity for entry in plan.entries}
     for own in plan.same_subsets:
-        if artefact := plan.ledger.result(own.stage):
+        if artefact := plan.cache.result(own.stage):
             for cell, scores in zip(own.cells, artefact.facts["scores"], strict=True):
                 measured = {
                     "questions": scores["count"],

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from vqalab.errors import InputError
 from vqalab.report.table import ABSENT, Table
-from vqalab.store.places import replacing
+from vqalab.store.paths import replacing
 
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$]")
 _ESTIMATE = re.compile(r"([+−]?\d[\d,]*(?:\.\d+)?)(?: ± ([\d.]+))?(\*)?")

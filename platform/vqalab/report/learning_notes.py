@@ -30,9 +30,9 @@ def learning_notes(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]
         by_split = {}
         for cell in summary.cells:
             scored = summary.scored(cell)[VAL]
-            evaluator = plan.ledger.artefact(scored.score).facts["protocol"]["evaluator"]
-            parts = (scored.member.split.train, scored.member.validation[VAL])
-            by_split[cell.split_seed] = prior_accuracy(*parts, evaluator)
+            evaluator = plan.cache.artefact(scored.score).facts["protocol"]["evaluator"]
+            parts = (scored.dataset.split.train, scored.dataset.validation[VAL])
+            by_split[cell.model.split_seed] = prior_accuracy(*parts, evaluator)
         if None in by_split.values():
             continue
         accuracy, prior = summary.validation[VAL], fmean(by_split.values())  # type: ignore[arg-type]

@@ -11,11 +11,11 @@ from vqalab.report.data_notes import data_notes
 from vqalab.report.learning_notes import epoch_notes, learning_notes
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import on_split
-from vqalab.store.stage import ancestry
+from vqalab.store.stage import with_dependencies
 from vqalab.study.cells import Cell
 from vqalab.study.input_notes import input_notes
 from vqalab.study.plan import Plan
-from vqalab.study.reach import shadows
+from vqalab.study.unused_settings import shadows
 
 
 def notes_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[str]:
@@ -36,7 +36,7 @@ def notes_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[str]:
 def _method(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
     splits = any(len(summary.by_split) > 1 for summary in summaries)
     baselines = _baselines(summaries)
-    if len(plan.study.outline.seeds) == 1:
+    if len(plan.study.schema.seeds) == 1:
         covered = " ± is a 95% interval over splits and test images only." if splits else ""
         yield (
             "With one seed, nothing is known of the variance between seeds, and no difference is "
@@ -46,7 +46,7 @@ def _method(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
             yield f"Δ is the difference from {baselines}."
         return
     yield f"± is a 95% interval over seeds{', splits' * splits} and test images."
-    if len(plan.study.outline.seeds) == 2:
+    if len(plan.study.schema.seeds) == 2:
         yield "Two seeds make it up to 12.7 standard errors wide on each side; three, 4.3."
     if baselines:
         yield f"Δ is the paired difference from {baselines}; * marks Holm-corrected p < 0.05."
@@ -69,9 +69,9 @@ def _absent_choices(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str
     )
     for summary in (summary for summary in summaries if summary.cells):
         tested, label = summary.scored(summary.cells[0])[TEST], summary.data.label
-        counts = plan.ledger.artefact(tested.score).facts["counts"]
+        counts = plan.cache.artefact(tested.score).facts["counts"]
         with_choices = counts.get("multiple_choice", 0)
-        if tested.member.split.test.has_unresolved_choices:
+        if tested.dataset.split.test.has_unresolved_choices:
             yield f"{label} has no Choice: some answers are not among their choices."
         elif with_choices not in (0, counts["questions"]):
             yield (
@@ -85,7 +85,7 @@ def _absent_choices(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str
 
 
 def _published(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
-    if not (published := plan.study.outline.published):
+    if not (published := plan.study.schema.published):
         return
     if published.note:
         yield f"Published by {published.source}: {published.note}"
@@ -106,7 +106,7 @@ def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]
             yield f"{row.label} is the same computation as {twin}: no setting that it uses differs."
     mappings = defaultdict[str, dict[str, None]](dict)
     for summary in finished.values():
-        scored = plan.ledger.artefact(summary.scored(summary.cells[0])[TEST].score)
+        scored = plan.cache.artefact(summary.scored(summary.cells[0])[TEST].score)
         if mapping := scored.facts["protocol"].get("choice_mapping"):
             mappings[mapping][summary.row.label] = None
     if len(mappings.keys() - {"given"}) > 1:
@@ -119,7 +119,7 @@ def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]
         for key in row.point:
             for fixed in shadows(row, key):
                 yield f"In {row.variant_label}, {fixed} overrides the grid's {key}."
-    if (settings := plan.study.outline.search) is None:
+    if (settings := plan.study.schema.search) is None:
         return
     searched = {row: search.space for search in plan.searches for row in search.rows}
     for row in plan.study.rows:
@@ -136,9 +136,9 @@ def _stages(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
         runs_with = defaultdict(list)
         for cell in summary.cells:
             tested = summary.scored(cell)[TEST].score
-            notes = list(_on_protocol(cell, plan.ledger.artefact(tested).facts))
-            for stage in ancestry([tested]).values():
-                if artefact := plan.ledger.find(stage):
+            notes = list(_on_protocol(cell, plan.cache.artefact(tested).facts))
+            for stage in with_dependencies([tested]).values():
+                if artefact := plan.cache.find(stage):
                     if stage.kind != "light":
                         devices.add(artefact.manifest["device"])
                     found = [*artefact.facts.get("notes", ()), *epoch_notes(artefact.facts)]
@@ -147,7 +147,7 @@ def _stages(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
                 runs_with[note].append(cell)
         for note, cells in runs_with.items():
             is_single = len(cells) == 1 < len(summary.cells)
-            run = f" at seed {cells[0].seed}{on_split(cells[0].split_seed)}" * is_single
+            run = f" at seed {cells[0].model.seed}{on_split(cells[0].model.split_seed)}" * is_single
             said[note][summary.row.label + run] = None
     for note, labels in said.items():
         yield f"Stage {note} (in {', '.join(labels)})."
@@ -166,20 +166,20 @@ def _on_protocol(cell: Cell, scored: dict[str, Any]) -> Iterator[str]:
 
 
 def _route(cell: Cell) -> str | None:
-    if JOINT in cell.decoding:
+    if JOINT in cell.model.decoding:
         return "answers and explanations come from Q→AE"
-    if any(sweep.task == JOINT for sweep in cell.sweeps):
+    if any(sweep.task == JOINT for sweep in cell.sweeper.sweeps):
         return "the row reports Q→A and then QA→E; `model.route: joint` would report Q→AE"
     return None
 
 
 def _gaps(plan: Plan) -> Iterator[str]:
     gaps = Counter(
-        plan.failure_of(slot) is None for slot in plan.slots if not plan.is_finished(slot)
+        plan.failure_of(entry) is None for entry in plan.entries if not plan.is_finished(entry)
     )
-    if plan.study.outline.same_subset and not plan.same_subsets:
+    if plan.study.schema.same_subset and not plan.same_subsets:
         yield "No same subset: it needs all runs, and two rows that explain the same questions."
     if gaps[False]:
-        yield f"{gaps[False]} of {len(plan.slots)} runs failed; means are over the others."
+        yield f"{gaps[False]} of {len(plan.entries)} runs failed; means are over the others."
     if gaps[True]:
-        yield f"{gaps[True]} of {len(plan.slots)} runs have not finished."
+        yield f"{gaps[True]} of {len(plan.entries)} runs have not finished."

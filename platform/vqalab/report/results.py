@@ -23,10 +23,10 @@ from vqalab.report.summary_csv import summary_csv
 from vqalab.report.table import Table
 from vqalab.report.tables import part_records, tables_of
 from vqalab.store.artefact import Artefact
-from vqalab.store.places import Place, write_with_copy
+from vqalab.store.paths import StoragePath, write_with_copy
+from vqalab.study.cell_model import ScoredPart
 from vqalab.study.document import plain
 from vqalab.study.plan import Plan
-from vqalab.study.sweeps import Scored
 
 PAGE = "report.html"
 
@@ -68,7 +68,7 @@ class Results(formats.Displayed):
             same_subset=same_subset,
             parts=parts,
             leaderboard=list(_leaderboard_files(plan, folder / "leaderboard")),
-            stages=plan.ledger.counts(),
+            stages=plan.state.counts(),
             report=(folder / PAGE).local,
             tables=tables,
             notes=notes,
@@ -109,7 +109,7 @@ class Results(formats.Displayed):
             runs = (str({name: r[name] for name in names}) for r in found or self.records)
             choices = named(list(dict.fromkeys(runs)))
             raise InputError(f"{len(found)} runs match {wanted}; choose from {choices}")
-        return pq.read_table(pa.BufferReader(Place.at(found[0]["predictions"]).read_bytes()))
+        return pq.read_table(pa.BufferReader(StoragePath.at(found[0]["predictions"]).read_bytes()))
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -127,19 +127,19 @@ class Results(formats.Displayed):
 
 
 def _records(plan: Plan) -> Iterator[Record]:
-    artefact = plan.ledger.artefact
-    for slot in plan.slots:
-        if (cell := slot.cell) is None or not plan.is_finished(slot):
+    artefact = plan.cache.artefact
+    for entry in plan.entries:
+        if (cell := entry.cell) is None or not plan.is_finished(entry):
             continue
-        settings = cell.settings()
-        models = {name: plan.ledger.find(stage) for name, stage in cell.trained.items()}
+        settings = cell.model.settings()
+        models = {name: plan.cache.find(stage) for name, stage in cell.model.trained.items()}
         epochs = {name: model and model.facts.get("best_epoch") for name, model in models.items()}
-        decoding = cell.decoding_as_json
+        decoding = cell.model.decoding_as_json
         for own in cell.scored:
-            yield slot.identity | {
+            yield entry.identity | {
                 "settings": settings,
-                "dataset": own.member.settings.label,
-                "split": own.part,
+                "dataset": own.dataset.settings.label,
+                "split": own.name,
                 **artefact(own.score).facts,
                 "slices": _slices(own, artefact(own.score)),
                 "best_epochs": epochs,
@@ -148,42 +148,46 @@ def _records(plan: Plan) -> Iterator[Record]:
             }
 
 
-def _slices(scored: Scored, score: Artefact) -> dict[str, dict[str, float]]:
+def _slices(scored: ScoredPart, score: Artefact) -> dict[str, dict[str, float]]:
     slices = slices_in(scored)
     return accuracy_by_slice(score.table("scores"), slices) if slices else {}
 
 
-def _leaderboard_files(plan: Plan, folder: Place) -> Iterator[Record]:
+def _leaderboard_files(plan: Plan, folder: StoragePath) -> Iterator[Record]:
     """Copied out of the stages under readable names. Those of earlier settings must not linger."""
     folder.remove()
     shutil.rmtree(folder.local, ignore_errors=True)
-    for slot in plan.slots:
-        finished = slot.cell.leaderboards if slot.cell and plan.is_finished(slot) else {}
-        for member, stage in finished.items():
-            artefact, row, data = plan.ledger.artefact(stage), slot.row, slot.row.recipe.data
+    for entry in plan.entries:
+        finished = entry.cell.leaderboards if entry.cell and plan.is_finished(entry) else {}
+        for dataset, stage in finished.items():
+            artefact, row, data = plan.cache.artefact(stage), entry.row, entry.row.recipe.data
             siblings = [other for other in plan.study.table_rows if other.variant == row.variant]
             name = row.variant + f"-point{siblings.index(row) + 1}" * bool(row.point)
             if isinstance(data, Mix):
-                name += f"-{member.settings.format}{data.members.index(member.settings) + 1}"
-            name += f"-split{slot.split_seed}" * (slot.split_seed is not None)
-            copy = folder / f"{name}-seed{slot.seed}{Path(artefact.facts['file']).suffix}"
+                name += f"-{dataset.settings.format}{data.datasets.index(dataset.settings) + 1}"
+            name += f"-split{entry.split_seed}" * (entry.split_seed is not None)
+            copy = folder / f"{name}-seed{entry.seed}{Path(artefact.facts['file']).suffix}"
             write_with_copy(copy, (artefact / artefact.facts["file"]).read_bytes())
-            yield slot.identity | {"dataset": member.settings.label, "file": str(copy.local)}
+            yield entry.identity | {"dataset": dataset.settings.label, "file": str(copy.local)}
 
 
 def _failures(plan: Plan) -> Iterator[Record]:
-    for slot in plan.slots:
-        if error := plan.failure_of(slot):
-            yield slot.identity | {"error": error}
+    for entry in plan.entries:
+        if error := plan.failure_of(entry):
+            yield entry.identity | {"error": error}
     for own in plan.same_subsets:
-        if error := plan.ledger.error(own.stage):
+        if error := plan.state.error(own.stage):
             names: Record = {
                 "variant": None,
                 "label": f"the same subset of {own.dataset}",
                 "grid": {},
             }
             cell = own.cells[0]
-            yield names | {"seed": cell.seed, "split_seed": cell.split_seed, "error": error}
+            yield names | {
+                "seed": cell.model.seed,
+                "split_seed": cell.model.split_seed,
+                "error": error,
+            }
 
 
 def _searches(plan: Plan) -> Iterator[Record]:

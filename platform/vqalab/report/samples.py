@@ -11,8 +11,8 @@ from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.scoring import unrounded_metrics
 from vqalab.report.influence import pulls_of
 from vqalab.report.statistics import Sample
-from vqalab.store.ledger import Ledger
-from vqalab.study.sweeps import Scored
+from vqalab.store.cache import StageCache
+from vqalab.study.cell_model import ScoredPart
 
 _Layout = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The distinct images, each question's place among them, and each one's count of questions."""
@@ -26,10 +26,10 @@ def is_slice(metric: str) -> bool:
     return metric.startswith("accuracy[")
 
 
-def slices_in(scored: Scored) -> Slices:
+def slices_in(scored: ScoredPart) -> Slices:
     """Of a test part. A mix's validation is no longer any one dataset's."""
-    columns = scored.member.settings.slices if scored.part == TEST else ()
-    return _slices(scored.member.split.test.select("slices"), columns) if columns else {}
+    columns = scored.dataset.settings.slices if scored.name == TEST else ()
+    return _slices(scored.dataset.split.test.select("slices"), columns) if columns else {}
 
 
 @lru_cache(maxsize=16)
@@ -38,16 +38,16 @@ def _slices(rows: Rows, columns: tuple[str, ...]) -> Slices:
 
 
 class SampleReader:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, cache: StageCache) -> None:
+        self._cache = cache
         self._image_numbers: dict[str, int] = {}
         self._layouts: dict[tuple[str, str], _Layout] = {}
 
-    def samples(self, scored: Scored, seed: int, split_seed: int | None) -> dict[str, Sample]:
+    def samples(self, scored: ScoredPart, seed: int, split_seed: int | None) -> dict[str, Sample]:
         """Of one run, by metric."""
         artefact, questions = (
-            self._ledger.artefact(scored.score),
-            scored.score.arguments["labels"].key,
+            self._cache.artefact(scored.score),
+            scored.scoring.labels(scored.part).key,
         )
         scores, facts, samples = artefact.table("scores"), artefact.facts, {}
         split = (split_seed, questions)

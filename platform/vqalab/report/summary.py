@@ -12,10 +12,10 @@ from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.explanations import ORDER
 from vqalab.report.samples import SampleReader, is_slice
 from vqalab.report.statistics import Estimate, Sample, estimate, holm, paired
+from vqalab.study.cell_model import ScoredPart
 from vqalab.study.cells import Cell
 from vqalab.study.plan import Plan
 from vqalab.study.rows import Row
-from vqalab.study.sweeps import Scored
 
 _ESTIMATED = (*METRICS, "answer_bertscore", *ORDER)
 
@@ -55,7 +55,7 @@ class RowSummary:
     @property
     def caveat(self) -> str | None:
         cell = next(iter(self.cells), None)
-        return cell.caveat(self.data.format) if cell else None
+        return cell.model.caveat(self.data.format) if cell else None
 
     @property
     def label(self) -> str:
@@ -66,12 +66,12 @@ class RowSummary:
     def baseline_for(self, metric: str) -> Row | None:
         return self.explanation_baseline if metric in ORDER else self.baseline
 
-    def scored(self, cell: Cell) -> dict[str, Scored]:
+    def scored(self, cell: Cell) -> dict[str, ScoredPart]:
         """By the part's name."""
-        return {own.part: own for own in cell.scored if own.member.settings == self.data}
+        return {own.name: own for own in cell.scored if own.dataset.settings == self.data}
 
     def test_facts(self, plan: Plan) -> list[dict[str, Any]]:
-        return [plan.ledger.artefact(self.scored(cell)[TEST].score).facts for cell in self.cells]
+        return [plan.cache.artefact(self.scored(cell)[TEST].score).facts for cell in self.cells]
 
 
 def summarise(plan: Plan) -> list[RowSummary]:
@@ -80,18 +80,18 @@ def summarise(plan: Plan) -> list[RowSummary]:
     by_row = {
         row: [
             RowSummary(row, data, data.label if has_mixes else "", study.baseline_of(row))
-            for data in row.recipe.data.members
+            for data in row.recipe.data.datasets
             if data.is_tested
         ]
         for row in study.table_rows
     }
-    for slot in plan.slots:
-        finished = [slot.cell] if slot.cell and plan.is_finished(slot) else []
-        for summary in by_row[slot.row]:
+    for entry in plan.entries:
+        finished = [entry.cell] if entry.cell and plan.is_finished(entry) else []
+        for summary in by_row[entry.row]:
             summary.wanted += 1
             summary.cells += finished
     summaries = [summary for own in by_row.values() for summary in own]
-    if published := study.outline.published:
+    if published := study.schema.published:
         for summary in (own for own in summaries if not own.row.point):
             summary.published = published.of(summary.data, summary.row.variant)
     for block in in_blocks(summaries):
@@ -107,7 +107,7 @@ def in_blocks(summaries: Sequence[RowSummary]) -> list[list[RowSummary]]:
 
 
 def _estimate(block: Sequence[RowSummary], plan: Plan) -> None:
-    reader, rows = SampleReader(plan.ledger), {summary.row for summary in block}
+    reader, rows = SampleReader(plan.cache), {summary.row for summary in block}
     for summary in block:
         if summary.baseline and summary.baseline not in rows:  # it was not tested on this dataset
             summary.baseline = None if summary is block[0] else block[0].row
@@ -164,8 +164,10 @@ def _validation(summary: RowSummary, plan: Plan) -> dict[str, float]:
     for cell in summary.cells:
         for part, own in summary.scored(cell).items():
             if part != TEST:
-                credits = credits_of(plan.ledger.artefact(own.score).table("scores"), "accuracy")
-                scores[part][cell.split_seed].append(100 * credits["credit"].to_numpy().mean())
+                credits = credits_of(plan.cache.artefact(own.score).table("scores"), "accuracy")
+                scores[part][cell.model.split_seed].append(
+                    100 * credits["credit"].to_numpy().mean()
+                )
     return {part: fmean(map(fmean, by_split.values())) for part, by_split in scores.items()}
 
 
@@ -176,7 +178,7 @@ def _explained_questions(summary: RowSummary, plan: Plan) -> dict[str, Estimate]
 
 def _samples(summary: RowSummary, reader: SampleReader) -> dict[str, list[Sample]]:
     runs = [
-        reader.samples(summary.scored(cell)[TEST], cell.seed, cell.split_seed)
+        reader.samples(summary.scored(cell)[TEST], cell.model.seed, cell.model.split_seed)
         for cell in summary.cells
     ]
     # A mean over the runs that have a metric would leave out the worse ones.

@@ -93,7 +93,7 @@ def _accuracy(plan: Plan, summaries: Sequence[RowSummary]) -> Table:
 
 
 def _runs(plan: Plan, summary: RowSummary) -> str:
-    seeds = len(plan.study.outline.seeds)
+    seeds = len(plan.study.schema.seeds)
     splits = summary.wanted // seeds
     if len(summary.cells) < summary.wanted:
         return f"{len(summary.cells)}/{summary.wanted}" + " runs" * (splits > 1)
@@ -202,12 +202,12 @@ def _published(summaries: Sequence[RowSummary]) -> Table:
 
 
 def part_records(plan: Plan) -> Iterator[Record]:
-    for slot in plan.slots:
-        for member, stage in (
-            slot.cell.parts.items() if slot.cell and plan.is_finished(slot) else ()
+    for entry in plan.entries:
+        for dataset, stage in (
+            entry.cell.component_scores.items() if entry.cell and plan.is_finished(entry) else ()
         ):
-            scores = plan.ledger.artefact(stage).facts["scores"]
-            yield slot.identity | {"dataset": member.settings.label, "scores": scores}
+            scores = plan.cache.artefact(stage).facts["scores"]
+            yield entry.identity | {"dataset": dataset.settings.label, "scores": scores}
 
 
 def _parts(records: Sequence[Record]) -> Table:

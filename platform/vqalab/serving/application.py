@@ -4,6 +4,7 @@ from typing import Any
 
 from ray import serve
 
+from vqalab.cluster import ray_internals
 from vqalab.cluster.nodes import is_on_loopback
 from vqalab.serving.settings import Launch
 
@@ -28,7 +29,8 @@ class Replica:
         self._launch = launch = Launch(**arguments)
         replica = serve.get_replica_context().replica_id.unique_id
         self._service = Service(launch, "cuda" if launch.gpus else "cpu", replica)
-        _keep_to_loopback()
+        if is_on_loopback():
+            ray_internals.keep_replica_on_loopback()
 
     def __serve_build_asgi_app__(self) -> Any:
         from vqalab.serving.routes import create_app
@@ -63,12 +65,3 @@ def build(arguments: dict[str, Any]) -> Any:
         **scaling,
     )
     return deployment(Replica).bind(arguments)
-
-
-def _keep_to_loopback() -> None:
-    """Serve is about to open this replica's own gRPC port on every interface."""
-    if is_on_loopback():
-        from ray.serve._private import replica
-
-        add_port = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")

@@ -9,7 +9,7 @@ import msgspec
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 
-from vqalab.bundles.question import Question
+from vqalab.bundles.request import AskRequest
 from vqalab.data.schema import MAX_ANSWERS
 from vqalab.errors import InputError
 from vqalab.serving.errors import RefusalError
@@ -26,11 +26,11 @@ async def json_body(request: Request) -> dict[str, Any]:
         raise RefusalError(400, f"expected a JSON object ({error})") from None
 
 
-async def question_of(request: Request) -> Question:
+async def question_of(request: Request) -> AskRequest:
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return await _from_form(request)
     fields = await json_body(request)
-    return Question.of(image_bytes(fields.pop("image", None)), fields)
+    return AskRequest.of(image_bytes(fields.pop("image", None)), fields)
 
 
 def image_bytes(text: Any) -> bytes:
@@ -52,14 +52,14 @@ def _within_limit(image: bytes) -> bytes:
     return image
 
 
-async def _from_form(request: Request) -> Question:
+async def _from_form(request: Request) -> AskRequest:
     async with request.form(max_files=1, max_fields=2 * MAX_ANSWERS + 10) as form:
         if not isinstance(image := form.get("image"), UploadFile):
             raise InputError("image: expected a file, as in curl -F image=@photo.jpg")
         fields: dict[str, Any] = {name: form[name] for name in form if name != "image"}
         for name in fields.keys() & _LISTS:
             fields[name] = _listed(name, form.getlist(name))
-        return Question.of(_within_limit(await image.read()), fields)
+        return AskRequest.of(_within_limit(await image.read()), fields)
 
 
 def _listed(name: str, values: list[Any]) -> list[Any]:

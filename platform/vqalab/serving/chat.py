@@ -8,8 +8,8 @@ import msgspec
 from pydantic import BaseModel, Field, ValidationError
 from starlette.responses import Response
 
-from vqalab.bundles.question import Question, first_problem
 from vqalab.bundles.replies import Reply
+from vqalab.bundles.request import AskRequest, first_problem
 from vqalab.errors import InputError
 from vqalab.serving.bodies import image_bytes
 from vqalab.serving.errors import json_response
@@ -53,7 +53,7 @@ class Chat(BaseModel):
         except ValidationError as error:
             raise InputError(first_problem(error)) from None
 
-    def question(self) -> Question:
+    def question(self) -> AskRequest:
         """The user's last text, about the last picture that they sent."""
         turns = [message.parts for message in self.messages if message.role == "user"]
         pictures = [[part.image_url for part in turn if part.image_url] for turn in turns]
@@ -64,7 +64,7 @@ class Chat(BaseModel):
             )
         text = " ".join(part.text for part in turns[-1] if part.text)
         fields = {"question": text, "choices": self.choices, "explain": self.explain}
-        return Question.of(image_bytes(shown[0].url), fields)
+        return AskRequest.of(image_bytes(shown[0].url), fields)
 
     def completion(self, reply: Reply) -> Response:
         message = {"role": "assistant", "content": reply.get("choice", reply["answer"])}

@@ -2,13 +2,13 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from vqalab.bundles.views import Views
+from vqalab.bundles.feature_cache import FeatureCache
 
 
 class Metrics:
     """Every series has the label `replica`, since a scrape reaches any one of them."""
 
-    def __init__(self, replica: str, views: Views) -> None:
+    def __init__(self, replica: str, views: FeatureCache) -> None:
         self._replica, self._views = replica, views
         self._registry = registry = CollectorRegistry()
         by_model = ["replica", "model"]

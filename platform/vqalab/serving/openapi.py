@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from vqalab.bundles.question import Wording
+from vqalab.bundles.request import Wording
 from vqalab.serving.chat import Chat
 
 

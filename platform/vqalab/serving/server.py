@@ -5,6 +5,7 @@ import logging
 import ray
 from ray import serve
 
+from vqalab.cluster import ray_internals
 from vqalab.cluster.nodes import cluster_nodes
 from vqalab.errors import InputError
 from vqalab.serving.application import NAME, build
@@ -31,5 +32,5 @@ def deploy(launch: Launch, host: str, port: int, *, is_private: bool) -> str:
     except (RuntimeError, ray.exceptions.RayError, serve.exceptions.RayServeException) as error:
         raise InputError(f"the models did not start: {str(error).strip()[-1500:]}") from None
     # A Serve that was running already keeps its own address.
-    options = serve.context._get_global_client().http_config  # type: ignore[union-attr]
+    options = ray_internals.serve_http_options()
     return f"http://{f'[{options.host}]' if ':' in options.host else options.host}:{options.port}"

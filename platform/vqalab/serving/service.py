@@ -9,14 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from ray import serve
 
-from vqalab.allocator import keep_freed_memory
+from vqalab.bundles.feature_cache import FeatureCache
 from vqalab.bundles.format import Bundle
 from vqalab.bundles.model import Model
-from vqalab.bundles.question import Question
 from vqalab.bundles.replies import Reply
-from vqalab.bundles.views import Views
+from vqalab.bundles.request import AskRequest
+from vqalab.devices.allocator import keep_freed_memory
 from vqalab.errors import InputError, nearest_hint
-from vqalab.models.predictor import Host
+from vqalab.models.predictor import SharedModels
 from vqalab.serving.errors import RefusalError
 from vqalab.serving.metrics import Metrics
 from vqalab.serving.settings import Launch
@@ -27,7 +27,7 @@ _Outcome = Reply | Exception
 class Service:
     def __init__(self, launch: Launch, device: str, replica: str) -> None:
         keep_freed_memory(device)
-        host, views = Host(device), Views(launch.cache_mb * 2**20)
+        host, views = SharedModels(device), FeatureCache(launch.cache_mb * 2**20)
         self.models = {}
         for name, folder in launch.bundles.items():
             bundle = Bundle.open(folder)
@@ -43,7 +43,7 @@ class Service:
             raise RefusalError(404, f"no model is called '{name[:100]}'; {hint}")
         return self.models[name]
 
-    async def answer(self, name: str, question: Question) -> Reply:
+    async def answer(self, name: str, question: AskRequest) -> Reply:
         started = time.perf_counter()
         outcome = await self._queues[name](question)
         kind = "refused" if isinstance(outcome, InputError) else "failed"
@@ -54,7 +54,7 @@ class Service:
             raise RefusalError(422 if kind == "refused" else 500, str(outcome))
         return {"model": name} | outcome
 
-    def _queue(self, name: str, launch: Launch) -> Callable[[Question], Awaitable[_Outcome]]:
+    def _queue(self, name: str, launch: Launch) -> Callable[[AskRequest], Awaitable[_Outcome]]:
         # A thread for each model, so that a slow one holds up no other.
         threads = launch.threads or launch.cpus or 1
         thread = ThreadPoolExecutor(1, name, torch.set_num_threads, (threads,))
@@ -63,14 +63,14 @@ class Service:
 
         # Without waiting: a batch is whatever arrived while the last one ran.
         @serve.batch(max_batch_size=launch.max_batch, batch_wait_timeout_s=0)
-        async def batched(questions: list[Question]) -> list[_Outcome]:
+        async def batched(questions: list[AskRequest]) -> list[_Outcome]:
             self.metrics.batch(name, len(questions))
             return await asyncio.wrap_future(thread.submit(_isolated, model, questions))
 
         return batched
 
 
-def _isolated(model: Model, questions: Sequence[Question]) -> list[_Outcome]:
+def _isolated(model: Model, questions: Sequence[AskRequest]) -> list[_Outcome]:
     """If a batch fails as a whole, each question is tried alone."""
     try:
         return list(model.answer(questions))

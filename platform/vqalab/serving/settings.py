@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from vqalab.bundles.feature_cache import DEFAULT_CACHE_MB
 from vqalab.bundles.format import BEST
-from vqalab.bundles.views import DEFAULT_CACHE_MB
 from vqalab.settings import Auto, Settings, UserPath
 from vqalab.study.document import read_document
 from vqalab.study.schema import Id

@@ -14,18 +14,18 @@ import pyarrow.parquet as pq
 
 from vqalab.store.integrity import DamagedError, checksum, is_intact
 from vqalab.store.keys import key_of
-from vqalab.store.places import Disk, Place, make_durable
+from vqalab.store.paths import LocalPath, StoragePath, make_durable
 
 MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True)
 class Artefact:
-    place: Place
+    place: StoragePath
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Artefact":
-        return cls(Disk(folder))
+        return cls(LocalPath(folder))
 
     def __truediv__(self, name: str) -> Path:
         """Where this machine can read one of its files, whose bytes are checked first."""
@@ -69,6 +69,11 @@ class Artefact:
     def facts(self) -> dict[str, Any]:
         """The small results that the stage's function returned."""
         return self.manifest["facts"]
+
+    @property
+    def permanent_failure(self) -> str | None:
+        """Why the stage failed, if its settings decide that and so the failure is stored."""
+        return self.manifest.get("dead_end")
 
     @cached_property
     def weights_digest(self) -> str:
@@ -149,7 +154,7 @@ class Draft:
 
     def seal(self, manifest: dict[str, Any]) -> dict[str, Any]:
         """Complete `manifest` with the list of files, and save it among them."""
-        files = {entry.name: entry.size for entry in sorted(Disk(self.folder).entries())}
+        files = {entry.name: entry.size for entry in sorted(LocalPath(self.folder).entries())}
         checksums = {name: checksum(self / name) for name in files}
         manifest = manifest | {"files": files, "checksums": checksums}
         self.save_json(Path(MANIFEST).stem, manifest)

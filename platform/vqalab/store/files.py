@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 from vqalab.errors import InputError
 from vqalab.store.integrity import SETTLED_AFTER_NS
 from vqalab.store.keys import Keyed, key_of
-from vqalab.store.places import Disk
+from vqalab.store.paths import LocalPath
 from vqalab.store.workspace import Workspace
 
 MAX_EXPANSION = 100
@@ -123,7 +123,9 @@ def digests(
     read: Callable[[File], str] = file_digest,
 ) -> list[str | InputError]:
     """Each file's digest or why it has none. Only new and changed files of `group` are read."""
-    memo_file = workspace and Disk(workspace.writable.local / "digests" / f"{key_of(group)}.json")
+    memo_file = workspace and LocalPath(
+        workspace.writable.local / "digests" / f"{key_of(group)}.json"
+    )
     memo = memo_file.read_json({}) if memo_file else {}
     fresh = {}
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from vqalab.store import presence
+from vqalab.store import leases
 from vqalab.store.artefact import MANIFEST
-from vqalab.store.needs import UNKNOWN, Needs, all_needs
-from vqalab.store.places import Disk, Entry, Place, Remote
-from vqalab.store.remote_artefact import at_once, copies_of
+from vqalab.store.gc_roots import UNKNOWN, RootSet, all_root_sets
+from vqalab.store.paths import Entry, LocalPath, RemotePath, StoragePath
+from vqalab.store.remote_artefact import copies_of, map_in_threads
 from vqalab.store.workspace import Workspace
 
 # A run that was suspended, or cut off from the disk, may still have workers.
@@ -23,7 +23,7 @@ _KEYED_FILE = re.compile(r"(?:[^/]*-|\.)?([0-9a-f]{32})\.(?:safetensors|log)(?:\
 
 class Item(NamedTuple):
     kind: str
-    place: Place
+    place: StoragePath
     bytes: int
 
 
@@ -36,8 +36,8 @@ class Garbage:
     @classmethod
     def find(cls, workspace: Workspace) -> "Garbage":
         """`workspace` must be announced as `gc`, which keeps runs from planning meanwhile."""
-        garbage, running = cls(), presence.others(workspace, _LONGEST_PAUSE_SECONDS)
-        records, unknown = all_needs(workspace)
+        garbage, running = cls(), leases.others(workspace, _LONGEST_PAUSE_SECONDS)
+        records, unknown = all_root_sets(workspace)
         garbage.notes += [
             f"Study {name} has results that no record covers, so every stage is kept. To "
             "free them, `vqalab report` it with each set of options that matters to you, and "
@@ -61,26 +61,26 @@ class Garbage:
         return {"spare": kinds, "bytes": spare, "kept_bytes": self.kept_bytes, "notes": self.notes}
 
     def remove(self) -> None:
-        at_once(lambda item: item.place.remove(), self.items)
+        map_in_threads(lambda item: item.place.remove(), self.items)
 
     def _add_results(
         self,
         workspace: Workspace,
-        records: Sequence[Needs],
+        records: Sequence[RootSet],
         running: Collection[str],
         *,
         may_free: bool,
     ) -> None:
         stages = {stage for own in records for stage in own.stages}
         keys = {stage.rpartition("/")[2] for stage in stages}
-        lineages = {lineage for own in records for lineage in own.checkpoints}
+        checkpoint_keys = {checkpoint_key for own in records for checkpoint_key in own.checkpoints}
         for name, files in _by_stage((workspace.root / "stages").entries(), stages):
             is_spare = may_free and name not in stages and bool(_KEY.search(name))
             if is_spare and running:  # which may have made it since they last wrote their records
                 is_spare = _maker(workspace, name) not in (None, *running)
             kind = f"stage {name.partition('/')[0]}"
             self._add(is_spare, kind, workspace.root / f"stages/{name}", files)
-        for kind, needed in (("checkpoints", lineages), ("failures", keys)):
+        for kind, needed in (("checkpoints", checkpoint_keys), ("failures", keys)):
             for entry in (workspace.root / kind).entries():
                 ours = _KEYED_FILE.fullmatch(entry.name)
                 is_partial = entry.name.startswith(".")
@@ -89,9 +89,9 @@ class Garbage:
                 self._add(is_spare, kind, workspace.root / f"{kind}/{entry.name}", [entry])
 
     def _add_leftovers(self, workspace: Workspace, alive: Collection[str]) -> None:
-        folders = [workspace.root / name for name in ("scratch", presence.CLAIMS, presence.RUNS)]
-        if isinstance(workspace.root, Remote) and len(alive) == 1:
-            for cache in map(Disk, (copies_of(workspace.root), folders[0].local)):
+        folders = [workspace.root / name for name in ("scratch", leases.CLAIMS, leases.RUNS)]
+        if isinstance(workspace.root, RemotePath) and len(alive) == 1:
+            for cache in map(LocalPath, (copies_of(workspace.root), folders[0].local)):
                 if entries := cache.entries():
                     self._add(True, "this machine's cache", cache, entries)
         for folder in folders:
@@ -104,7 +104,7 @@ class Garbage:
                 if _is_left_over(name, alive)
             ]
 
-    def _add(self, is_spare: bool, kind: str, place: Place, files: Sequence[Entry]) -> None:
+    def _add(self, is_spare: bool, kind: str, place: StoragePath, files: Sequence[Entry]) -> None:
         size = sum(own.size for own in files)
         if is_spare:
             self.items.append(Item(kind, place, size))
@@ -120,7 +120,7 @@ def _maker(workspace: Workspace, stage: str) -> str | None:
 
 def _is_left_over(name: str, alive: Collection[str]) -> bool:
     owner = name.rpartition(".")[2]
-    return owner not in alive and bool(presence.OWNER.fullmatch(owner) or _KEY.fullmatch(name))
+    return owner not in alive and bool(leases.OWNER.fullmatch(owner) or _KEY.fullmatch(name))
 
 
 def _by_stage(entries: Sequence[Entry], needed: set[str]) -> Iterator[tuple[str, list[Entry]]]:

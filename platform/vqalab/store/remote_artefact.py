@@ -16,7 +16,7 @@ from filelock import FileLock
 from vqalab.store.artefact import MANIFEST, Artefact, Draft
 from vqalab.store.integrity import checksum
 from vqalab.store.keys import key_of
-from vqalab.store.places import Remote, replacing
+from vqalab.store.paths import RemotePath, replacing
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -27,7 +27,7 @@ _IDLE_SECONDS = 3600
 
 @dataclass(frozen=True)
 class RemoteArtefact(Artefact):
-    place: Remote
+    place: RemotePath
 
     def __truediv__(self, name: str) -> Path:
         copy = self._copies / name
@@ -48,7 +48,7 @@ class RemoteArtefact(Artefact):
 
     @property
     def folder(self) -> Path:
-        at_once(self.__truediv__, self.manifest["files"])
+        map_in_threads(self.__truediv__, self.manifest["files"])
         return self._copies
 
     def check(self) -> None:
@@ -58,7 +58,7 @@ class RemoteArtefact(Artefact):
         manifest = draft.seal(manifest)
         if self.is_whole():
             return
-        at_once(lambda name: (self.place / name).upload(draft / name), manifest["files"])
+        map_in_threads(lambda name: (self.place / name).upload(draft / name), manifest["files"])
         (self.place / MANIFEST).upload(draft / MANIFEST)
         copies = copies_of(self.place) / _version(manifest)
         _make_room(copies.parent, 0)
@@ -91,12 +91,12 @@ class RemoteArtefact(Artefact):
                 raise self._damaged(name)
 
 
-def copies_of(place: Remote) -> Path:
+def copies_of(place: RemotePath) -> Path:
     """The folder of this node's copies of the workspace's artefacts."""
-    return Remote(place.uri).local / "copies"
+    return RemotePath(place.uri).local / "copies"
 
 
-def at_once(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+def map_in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """For calls that mostly wait for the store."""
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         return list(pool.map(function, items))

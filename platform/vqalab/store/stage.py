@@ -26,7 +26,7 @@ class Input(Keyed):
         return ()
 
     @property
-    def likeness(self) -> str:
+    def cost_class(self) -> str:
         """Equal for inputs that make a stage cost about the same."""
         return self.key
 
@@ -35,7 +35,7 @@ class Input(Keyed):
         """A light handle that can be sent to a worker. It must not read the workspace yet."""
 
 
-class Together(NamedTuple):
+class Batching(NamedTuple):
     """Lets one call compute up to `most` stages that differ only in `argument` and the seed.
 
     The function then takes a list of runs and a list for `argument`. It returns a list, with each
@@ -74,14 +74,14 @@ class Stage(Input):
     """Run as a task of its own even when only one cell needs it."""
     expected_bytes: int = 0
     """The size of its large files, where known beforehand."""
-    together: Together | None = None
+    batching: Batching | None = None
     memory_advice: str | None = None
     """Which settings to change if it runs out of memory."""
     in_key: Callable[[Call], Call] | None = None
     """From its function and arguments to what its key holds in their place."""
 
     @cached_property
-    def lineage(self) -> str:
+    def checkpoint_key(self) -> str:
         """The key without the budget, which names the checkpoint that all budgets share."""
         function, arguments = self.keyed_call
         return key_of([self.name, function, self.version, self.seed, arguments])
@@ -100,17 +100,21 @@ class Stage(Input):
 
     @cached_property
     def key(self) -> str:
-        return self.lineage if self.budget is None else key_of([self.lineage, self.budget])
+        return (
+            self.checkpoint_key
+            if self.budget is None
+            else key_of([self.checkpoint_key, self.budget])
+        )
 
     @cached_property
-    def company(self) -> str:
+    def batch_key(self) -> str:
         """Equal for stages that one call can compute."""
-        if self.together is None:
+        if self.batching is None:
             return self.key
-        return key_of([self.name, self.version, {**self.arguments, self.together.argument: None}])
+        return key_of([self.name, self.version, {**self.arguments, self.batching.argument: None}])
 
     @cached_property
-    def likeness(self) -> str:
+    def cost_class(self) -> str:
         """Equal for stages that cost about the same: they differ at most in seeds and rates."""
         return key_of([self.name, self.budget, _outline(self.arguments)])
 
@@ -120,7 +124,7 @@ class Stage(Input):
         return self.name.partition("/")[0]
 
     @property
-    def own_seed(self) -> int:
+    def derived_seed(self) -> int:
         return derive_seed(self.seed, self.name)
 
     @property
@@ -128,7 +132,7 @@ class Stage(Input):
         return (self,)
 
     @cached_property
-    def needs(self) -> list["Stage"]:
+    def dependencies(self) -> list["Stage"]:
         """The stages that this one reads directly."""
         return list({s.key: s for i in _inputs(self.arguments) for s in i.stages}.values())
 
@@ -136,8 +140,10 @@ class Stage(Input):
     def models(self) -> dict[str, "Stage"]:
         """The training stages among all that it reads, directly or not, by key."""
         found: dict[str, Stage] = {}
-        for need in self.needs:
-            found |= need.models | ({need.key: need} if need.kind == "training" else {})
+        for dependency in self.dependencies:
+            found |= dependency.models | (
+                {dependency.key: dependency} if dependency.kind == "training" else {}
+            )
         return found
 
     def open(self, workspace: Workspace) -> Artefact:
@@ -155,7 +161,7 @@ def opened(value: Any, workspace: Workspace) -> Any:
     return value
 
 
-def ancestry(
+def with_dependencies(
     stages: Iterable[Stage], stop_at: Callable[[Stage], bool] = lambda _: False
 ) -> dict[str, Stage]:
     """`stages` and all they read, each once, inputs first; without those that `stop_at` picks."""
@@ -163,8 +169,8 @@ def ancestry(
 
     def visit(stage: Stage) -> None:
         if stage.key not in found and not stop_at(stage):
-            for need in stage.needs:
-                visit(need)
+            for dependency in stage.dependencies:
+                visit(dependency)
             found[stage.key] = stage
 
     for stage in stages:
@@ -174,7 +180,7 @@ def ancestry(
 
 def _outline(value: Any) -> Any:
     if isinstance(value, Input):
-        return value.likeness
+        return value.cost_class
     if isinstance(value, Mapping | BaseModel):
         return {name: _outline(item) for name, item in dict(value).items()}
     if isinstance(value, list):

@@ -12,7 +12,7 @@ from vqalab.errors import InputError
 from vqalab.settings import cache_folder
 from vqalab.store.artefact import MANIFEST, Artefact, Draft
 from vqalab.store.keys import key_of
-from vqalab.store.places import Disk, Place, Remote
+from vqalab.store.paths import LocalPath, RemotePath, StoragePath
 from vqalab.store.remote_artefact import RemoteArtefact
 
 FORMAT_VERSION = 1
@@ -21,7 +21,7 @@ _MARKER = "workspace.json"
 
 @dataclass(frozen=True)
 class Workspace:
-    root: Place
+    root: StoragePath
     owner: str = ""
     """The running command that uses it, if that has announced itself."""
     is_read_only: bool = False
@@ -29,7 +29,7 @@ class Workspace:
 
     @classmethod
     def open(cls, location: str | Path, *, create: bool = True) -> "Workspace":
-        workspace = cls(Place.at(location))
+        workspace = cls(StoragePath.at(location))
         marker = workspace.root / _MARKER
         try:
             if not marker.exists():
@@ -51,17 +51,17 @@ class Workspace:
 
     @property
     def is_remote(self) -> bool:
-        return isinstance(self.root, Remote)
+        return isinstance(self.root, RemotePath)
 
     @property
-    def writable(self) -> Place:
+    def writable(self) -> StoragePath:
         if not self.is_read_only:
             return self.root
-        return Disk(cache_folder() / "read-only" / key_of(str(self.root)))
+        return LocalPath(cache_folder() / "read-only" / key_of(str(self.root)))
 
     def artefact(self, name: str, key: str) -> Artefact:
         place = self.root / (path := f"stages/{name}/{key}")
-        stored = RemoteArtefact(place) if isinstance(place, Remote) else Artefact(place)
+        stored = RemoteArtefact(place) if isinstance(place, RemotePath) else Artefact(place)
         if self.is_read_only and not stored.is_whole():
             return Artefact(self.writable / path)
         return stored
@@ -73,7 +73,7 @@ class Workspace:
             if file == MANIFEST and (artefact := self.artefact(name, key)).is_whole():
                 yield artefact
 
-    def checkpoint(self, key: str) -> Place:
+    def checkpoint(self, key: str) -> StoragePath:
         return self.root / f"checkpoints/{key}.safetensors"
 
     def checkpoint_times(self) -> dict[str, float]:
@@ -81,14 +81,14 @@ class Workspace:
         entries = (self.root / "checkpoints").entries()
         return {own.name.removesuffix(".safetensors"): own.modified for own in entries}
 
-    def failure_log(self, name: str, key: str) -> Place:
+    def failure_log(self, name: str, key: str) -> StoragePath:
         return self.writable / f"failures/{name.replace('/', '-')}-{key}.log"
 
-    def study_folder(self, study: str) -> Place:
+    def study_folder(self, study: str) -> StoragePath:
         return self.root / f"studies/{study}"
 
     @property
-    def scratch(self) -> Place:
+    def scratch(self) -> StoragePath:
         """The owner's temporary files."""
         return self.writable / (f"scratch/{self.owner}" if self.owner else "scratch")
 

@@ -1,94 +1,67 @@
-"""Ensembles: rows of the table whose cells combine other rows' predictions."""
+"""Ensembles: rows of the table that combine other rows' predictions."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vqalab.data.parts import Part
-from vqalab.decoding.settings import Decoding, Task
 from vqalab.metrics.scoring import Scoring
-from vqalab.models.ensembles import combine, fit_weights, pick_best
-from vqalab.models.family import Route
+from vqalab.models.ensemble.stages import combine, fit_weights, pick_best
 from vqalab.store.stage import Stage
-from vqalab.study.cells import Cell
-from vqalab.study.data import Member
+from vqalab.study.cell_model import CellModel, SingleModel
+from vqalab.study.datasets import CellDataset
 from vqalab.study.rows import Row
 
 
-@dataclass(eq=False)
-class EnsembleCell(Cell):
-    members: Sequence[Cell] = field(default_factory=list)
-    """Whose sweeps are decided."""
+@dataclass(frozen=True, eq=False)
+class Ensemble(CellModel):
+    members: Sequence[SingleModel] = ()
 
     @classmethod
-    def of(cls, row: Row, members: Sequence[Cell]) -> "EnsembleCell":
+    def of(cls, row: Row, members: Sequence[SingleModel]) -> "Ensemble":
+        """Combine `members`, whose decoding settings must be chosen already."""
         first = members[0]
-        cell = cls(row, row.recipe, first.split_seed, first.data, first.setup, {}, False)
-        cell.members = members
-        if row.combine == "fitted":
-            cell.trained = {"weights": cell._fitting()}
-        return cell
-
-    @property
-    def models(self) -> Sequence[Cell]:
-        return self.members
+        trained = {"weights": _fitting_stage(members)} if row.combine == "fitted" else {}
+        return cls(row, row.recipe, first.seed, first.split_seed, first.data, trained, {}, members)
 
     def settings(self) -> dict[str, Any]:
-        members = [
-            {"variant": own.row.variant, "seed": own.seed} | own.settings() for own in self.members
-        ]
+        members = [{"variant": m.row.variant, "seed": m.seed} | m.settings() for m in self.members]
         return {"combine": self.row.combine, "members": members}
 
     @property
     def weights(self) -> Stage | list[float] | None:
-        """None for a product."""
+        """The members' weights, or the stage that fits them. A product has none."""
         if self.row.combine == "mean":
             return [1 / len(self.members)] * len(self.members)
         return self.trained.get("weights")
 
-    @property
-    def scores_explanations(self) -> bool:
-        return False
-
-    @property
-    def _routes(self) -> list[Route]:
-        return [()]
-
-    @property
-    def _answers_unlabelled(self) -> bool:
-        return self.row.combine != "oracle"
-
-    def predicted(
-        self, member: Member, part: Part, decoding: Mapping[Task, Decoding]
-    ) -> tuple[Stage, Scoring]:
-        answers, scoring = self._answers(member, part), self.scoring(member, explains=False)
+    def predict(self, dataset: CellDataset, part: Part) -> tuple[Stage, Scoring]:
+        answers, scoring = _answer_stages(self.members, dataset, part), self.scoring(dataset)
         if self.row.combine == "oracle":
-            judges = (own.scoring(member, explains=False) for own in self.members)
-            scores = [
-                judge.score_stage(own, part) for judge, own in zip(judges, answers, strict=True)
-            ]
+            pairs = zip(self.members, answers, strict=True)
+            scores = [member.scoring(dataset).score_stage(stage, part) for member, stage in pairs]
             return Stage("oracle", pick_best, {"members": answers, "scores": scores}), scoring
         arguments = {"members": answers, "rows": part.select("id"), "weights": self.weights}
         return Stage("ensemble", combine, arguments), scoring
 
-    def _answers(self, member: Member, part: Part) -> list[Stage]:
-        """A member's first task is the one that answers."""
-        return [
-            own.predicted(member, part, dict(list(own.decoding.items())[:1]))[0]
-            for own in self.members
-        ]
-
-    def _fitting(self) -> Stage:
-        parts = [(own, part) for own in self.data.members for part in own.choosing.values()]
-        arguments = {
-            "members": [self._answers(own, part) for own, part in parts],
-            "labels": [part.select("answer") for _, part in parts],
-        }
-        return Stage("ensemble-weights", fit_weights, arguments)
-
 
 def member_seeds(row: Row, seed: int, seeds: Sequence[int]) -> list[int]:
-    """A member that is named again takes the study's next seed, going round."""
+    """Return each member's seed. One that is named again takes the study's next, cyclically."""
     start = seeds.index(seed)
-    repeats = (row.members[:place].count(member) for place, member in enumerate(row.members))
+    repeats = (row.members[:index].count(member) for index, member in enumerate(row.members))
     return [seeds[(start + repeat) % len(seeds)] for repeat in repeats]
+
+
+def _answer_stages(members: Sequence[SingleModel], dataset: CellDataset, part: Part) -> list[Stage]:
+    """Return each member's predictions from its first task, which is the one that answers."""
+    answering = (replace(m, decoding=dict(list(m.decoding.items())[:1])) for m in members)
+    return [member.predict(dataset, part)[0] for member in answering]
+
+
+def _fitting_stage(members: Sequence[SingleModel]) -> Stage:
+    parts = [(d, part) for d in members[0].data.datasets for part in d.choosing.values()]
+    arguments = {
+        "members": [_answer_stages(members, dataset, part) for dataset, part in parts],
+        "labels": [part.select("answer") for _, part in parts],
+    }
+    return Stage("ensemble-weights", fit_weights, arguments)

@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vqalab.store.gc_roots import calls_of, stage_path
 from vqalab.store.keys import key_of
-from vqalab.store.needs import calls_of, stage_path
-from vqalab.store.places import Disk, Place
+from vqalab.store.paths import LocalPath, StoragePath
 from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
 from vqalab.study.study import Study
@@ -36,17 +36,17 @@ class StudyFolder:
         self._home = workspace.study_folder(study.name)
 
     @property
-    def precision(self) -> Place:
+    def precision(self) -> StoragePath:
         """What `auto` meant at the study's first run, so that any machine finds the same keys."""
         return self._home / "precision.json"
 
     @property
-    def report(self) -> Place:
+    def report(self) -> StoragePath:
         """The folder of its report and leaderboard files, which no other call writes to."""
         return self._workspace.writable / self._report_path
 
     @property
-    def stored_report(self) -> Place:
+    def stored_report(self) -> StoragePath:
         """The same in the workspace itself, where a read-only one holds what its run wrote."""
         return self._workspace.root / self._report_path
 
@@ -94,10 +94,10 @@ class StudyFolder:
         if (merged := {**kept, **errors}) != earlier:
             file.write_json(merged)
 
-    def _record(self, origin: _Origin, name: str) -> Place:
+    def _record(self, origin: _Origin, name: str) -> StoragePath:
         return self._home / f"{_FILES}/{origin.id}/{name}"
 
-    def _sources_file(self, origin: _Origin) -> Place:
+    def _sources_file(self, origin: _Origin) -> StoragePath:
         return self._record(origin, f"sources-{key_of(self._study.paths_by_option())[:8]}.json")
 
     def _origins(self) -> list[_Origin]:
@@ -147,4 +147,4 @@ class StudyFolder:
 
     def _from_workspace(self) -> str | None:
         root = self._workspace.root
-        return os.path.relpath(self._call.file, root.path) if isinstance(root, Disk) else None
+        return os.path.relpath(self._call.file, root.path) if isinstance(root, LocalPath) else None

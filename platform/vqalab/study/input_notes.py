@@ -5,36 +5,36 @@ from collections.abc import Iterator
 from vqalab.data.parts import Part
 from vqalab.data.text import foreign_share
 from vqalab.errors import named
-from vqalab.study.cells import Cell
-from vqalab.study.data import Member
+from vqalab.study.cell_model import CellModel
+from vqalab.study.datasets import CellDataset
 from vqalab.study.plan import Plan
 
 _QUESTIONS_READ = 1000
 
 
 def input_notes(plan: Plan) -> list[str]:
-    cells = [slot.cell for slot in plan.slots if slot.cell]
-    cells += [cell for search in plan.searches for cell in search.waiting_for]
-    by_member: dict[Member, list[Cell]] = {}
-    for cell in cells:
-        for member in cell.data.members:
-            by_member.setdefault(member, []).append(cell)
-    is_one = len({member.settings.label for member in by_member}) == 1
+    models = [entry.cell.model for entry in plan.entries if entry.cell]
+    models += [trial.model for search in plan.searches for trial in search.waiting_for]
+    by_dataset: dict[CellDataset, list[CellModel]] = {}
+    for model in models:
+        for dataset in model.data.datasets:
+            by_dataset.setdefault(dataset, []).append(model)
+    is_one = len({dataset.settings.label for dataset in by_dataset}) == 1
     notes = [
-        note if is_one else f"{member.settings.label}: {note}"
-        for member, its_cells in by_member.items()
-        for note in (*member.dataset.notes, *_language_notes(member, its_cells))
+        note if is_one else f"{dataset.settings.label}: {note}"
+        for dataset, its_models in by_dataset.items()
+        for note in (*dataset.source.notes, *_language_notes(dataset, its_models))
     ]
     return list(dict.fromkeys(notes))
 
 
-def _language_notes(member: Member, cells: list[Cell]) -> Iterator[str]:
-    settings = member.settings
-    if not settings.is_table or not (share := foreign_share(_sample(member.split.test))):
+def _language_notes(dataset: CellDataset, models: list[CellModel]) -> Iterator[str]:
+    settings = dataset.settings
+    if not settings.is_table or not (share := foreign_share(_sample(dataset.split.test))):
         return
-    models = (model for cell in cells for model in cell.models)
+    members = (member for model in models for member in model.members)
     assuming = [
-        *dict.fromkeys(m.row.variant_label for m in models if m.recipe.model.assumes_english())
+        *dict.fromkeys(m.row.variant_label for m in members if m.recipe.model.assumes_english())
     ]
     assuming += ["the changing-priors split"] if settings.has_changing_priors else []
     consequence = (

@@ -1,35 +1,41 @@
 """A study's plan: its cells, as far as its searches have decided them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 from vqalab.metrics.scoring import require_components
 from vqalab.metrics.settings import ScoreSettings
-from vqalab.store.ledger import Ledger
+from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
-from vqalab.study.cells import Cell, CellBuilder
+from vqalab.study.cell_model import ModelBuilder
+from vqalab.study.cells import Cell
 from vqalab.study.document import plain
-from vqalab.study.ensembles import EnsembleCell, member_seeds
+from vqalab.study.ensembles import Ensemble, member_seeds
 from vqalab.study.folder import StudyFolder
 from vqalab.study.rows import Row
 from vqalab.study.same_subset import SameSubset, same_subsets
-from vqalab.study.search import Search, searches_of
+from vqalab.study.search import Search, TrialRun, searches_of
 from vqalab.study.study import Study
 
-Work = Cell | SameSubset
+Work = Cell | TrialRun | SameSubset
+"""Whatever asks for stages, which it lists as its `goals`."""
 
 
 @dataclass
-class Slot:
-    """A place in the table. It has a cell once its search or its members are decided."""
+class TableEntry:
+    """One row at one seed and split seed. It gets a cell once its settings are known."""
 
     row: Row
     seed: int
     split_seed: int | None
     search: Search | None
     cell: Cell | None = None
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether all of its settings are chosen, those of decoding too."""
+        return self.cell is not None and self.cell.sweeper.is_decided
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -39,108 +45,111 @@ class Slot:
 
 
 class Plan:
-    def __init__(self, study: Study, ledger: Ledger, precision: str) -> None:
-        self.study, self.ledger, self.precision = study, ledger, precision
-        self.folder = StudyFolder(ledger.workspace, study)
-        self._builder = CellBuilder(ledger, precision)
-        self.searches = searches_of(study, self._builder)
+    """A study's cells and searches over one workspace. It grows as results come in."""
+
+    def __init__(self, study: Study, context: PlanContext, precision: str) -> None:
+        self.study, self.context, self.precision = study, context, precision
+        self.workspace, self.cache, self.state = context.workspace, context.cache, context.state
+        self.folder = StudyFolder(self.workspace, study)
+        self._builder = ModelBuilder(context, precision)
+        self.searches = searches_of(study, self._builder, self.state)
         search_of = {(row, s.split_seed): s for s in self.searches for row in s.rows}
-        self.slots = [
-            Slot(row, seed, split_seed, search_of.get((row, split_seed)))
+        self.entries = [
+            TableEntry(row, seed, split_seed, search_of.get((row, split_seed)))
             for row in study.table_rows
-            for split_seed, seed in product(study.split_seeds(row), study.outline.seeds)
+            for split_seed, seed in product(study.split_seeds(row), study.schema.seeds)
         ]
-        self._slot_of = {(slot.row, slot.seed, slot.split_seed): slot for slot in self.slots}
+        self._entry_of = {(e.row, e.seed, e.split_seed): e for e in self.entries}
         self.same_subsets: list[SameSubset] = []
         self.advance()
-        undecided = (slot for slot in self.slots if not (slot.cell and slot.cell.is_decided))
-        waiting = (slot for slot in undecided if not slot.row.members)
-        for row, split_seed in dict.fromkeys((slot.row, slot.split_seed) for slot in waiting):
-            self._builder.cell(row, row.recipe, study.outline.seeds[0], split_seed).check()
+        waiting = (e for e in self.entries if not e.is_decided and not e.row.members)
+        for row, split_seed in dict.fromkeys((entry.row, entry.split_seed) for entry in waiting):
+            Cell(self._builder.build(row, row.recipe, study.schema.seeds[0], split_seed)).check()
+
+    @property
+    def cells(self) -> list[Cell]:
+        """The table's cells, as far as they are known."""
+        return [entry.cell for entry in self.entries if entry.cell]
 
     def advance(self) -> None:
-        """Take in what has been computed since."""
+        """Take in the latest results, and declare the stages that follow from them."""
         for search in self.searches:
             search.advance()
-        for slot in self.slots:
-            winner = slot.search.winner if slot.search else None
-            if slot.cell is None and slot.row.members:
-                cells = [
-                    own.cell for own in self._members(slot) if own.cell and own.cell.is_decided
-                ]
-                if len(cells) == len(slot.row.members):
-                    slot.cell = EnsembleCell.of(slot.row, cells)
-            elif slot.cell is None and (winner or not slot.search):
-                recipe = self.study.tuned(slot.row, winner.values if winner else {})
-                slot.cell = self._builder.cell(slot.row, recipe, slot.seed, slot.split_seed)
-                if self.study.outline.parts:
-                    slot.cell.score_parts()
-            if slot.cell:
-                slot.cell.advance(self.ledger)
-        if self.study.outline.same_subset and all(map(self.is_finished, self.slots)):
-            self.same_subsets = same_subsets(slot.cell for slot in self.slots if slot.cell)
-            self.ledger.ask(own.stage for own in self.same_subsets)
-        self.ledger.look_ahead()
+        for entry in self.entries:
+            entry.cell = entry.cell or self._new_cell(entry)
+            if entry.cell:
+                entry.cell.advance(self.cache)
+                self.state.request(entry.cell.goals)
+        if self.study.schema.same_subset and all(map(self.is_finished, self.entries)):
+            self.same_subsets = list(same_subsets(self.cells))
+            self.state.request(subset.stage for subset in self.same_subsets)
+        self.cache.prefetch(self.state.requested.values())
 
-    def known_work(self) -> Iterator[Work]:
-        """The trials that searches are waiting for, the table's cells, and what follows them."""
-        for search in self.searches:
-            yield from search.waiting_for
-        yield from (slot.cell for slot in self.slots if slot.cell)
-        yield from self.same_subsets
+    def known_work(self) -> list[Work]:
+        """Return the trials that searches wait for, the table's cells, and what follows them."""
+        trials = (trial for search in self.searches for trial in search.waiting_for)
+        return [*trials, *self.cells, *self.same_subsets]
 
-    def model_cells(self) -> list[Cell]:
-        """The table's cells but for its ensembles', and all that its searches have asked for."""
-        cells = [slot.cell for slot in self.slots if slot.cell and not slot.row.members]
-        return cells + [cell for own in self.searches for cell in (*own.strong, *own.weak)]
+    def single_model_work(self) -> list[Cell | TrialRun]:
+        """Return the cells that are no ensembles, and every run of a search's trials."""
+        trials = (run for search in self.searches for run in (*search.strong, *search.weak))
+        return [*(cell for cell in self.cells if not cell.model.row.members), *trials]
 
     def scores(self) -> list[Stage]:
-        """Of the table's finished cells."""
-        cells = (slot.cell for slot in self.slots if slot.cell and self.is_finished(slot))
+        """Return the score stages of the table's finished cells."""
+        cells = (entry.cell for entry in self.entries if entry.cell and self.is_finished(entry))
         return [scored.score for cell in cells for scored in cell.scored]
 
     def runnable(self) -> list[Work]:
-        """What lacks a result, and is blocked by no failure."""
-        ledger = self.ledger
-        return [
-            cell
-            for cell in self.known_work()
-            if ledger.missing(cell.goals) and not ledger.failure(cell.goals)
-        ]
+        """Return the work that lacks a result and is blocked by no failure."""
+        unfinished = (work for work in self.known_work() if self.cache.missing(work.goals))
+        return [work for work in unfinished if not self.state.first_failure(work.goals)]
 
     def scorers(self) -> set[ScoreSettings]:
-        """Of the explanations that are still to be scored."""
-        cells = (own for own in self.runnable() if isinstance(own, Cell))
-        return {cell.recipe.score for cell in cells if cell.scores_explanations}
+        """Return the settings of the explanation scores that are still to be computed."""
+        models = (work.model for work in self.runnable() if not isinstance(work, SameSubset))
+        return {model.recipe.score for model in models if model.scores_explanations}
 
     def require_scorers(self) -> None:
         """Refuse to start what could be trained but then not scored."""
         for settings in self.scorers():
             require_components(settings)
 
-    def is_finished(self, slot: Slot) -> bool:
-        cell = slot.cell
-        return cell is not None and cell.is_decided and not self.ledger.missing(cell.goals)
+    def is_finished(self, entry: TableEntry) -> bool:
+        return bool(entry.cell and entry.is_decided and not self.cache.missing(entry.cell.goals))
 
-    def failure_of(self, slot: Slot) -> str | None:
-        """Why the slot cannot be filled, if it cannot."""
-        if slot.cell:
-            return self._cause(slot.cell)
-        if slot.search is None:
-            return next(filter(None, map(self.failure_of, self._members(slot))), None)
-        if not slot.search.waiting_for:
+    def failure_of(self, entry: TableEntry) -> str | None:
+        """Say why the entry cannot be filled, or return None if it still can."""
+        if entry.cell:
+            return self._cause(entry.cell)
+        if entry.search is None:
+            return next(filter(None, map(self.failure_of, self._members(entry))), None)
+        if not entry.search.waiting_for:
             return "every trial of its search diverged"
-        causes = (self._cause(cell, crashes_only=True) for cell in slot.search.waiting_for)
+        causes = (self._cause(trial, crashes_only=True) for trial in entry.search.waiting_for)
         cause = next(filter(None, causes), None)
         return cause and f"its search stopped at {cause}"
 
-    def _members(self, slot: Slot) -> list[Slot]:
-        row, seeds = slot.row, member_seeds(slot.row, slot.seed, self.study.outline.seeds)
-        pairs = zip(row.members, seeds, strict=True)
-        return [self._slot_of[member, seed, slot.split_seed] for member, seed in pairs]
-
-    def _cause(self, cell: Cell, *, crashes_only: bool = False) -> str | None:
-        stage = self.ledger.failure(cell.goals)
-        if stage is None or (crashes_only and self.ledger.dead_end(stage)):
+    def _new_cell(self, entry: TableEntry) -> Cell | None:
+        """Return the entry's cell, or None while its search or its members are undecided."""
+        row, search = entry.row, entry.search
+        if row.members:
+            cells = (e.cell for e in self._members(entry) if e.cell and e.is_decided)
+            members = [member for cell in cells for member in cell.model.members]
+            return Cell(Ensemble.of(row, members)) if len(members) == len(row.members) else None
+        if search and not search.winner:
             return None
-        return f"stage {stage.title}: {self.ledger.error(stage)}"
+        recipe = self.study.tuned(row, search.winner.values if search and search.winner else {})
+        model = self._builder.build(row, recipe, entry.seed, entry.split_seed)
+        return Cell(model, score_components=self.study.schema.parts)
+
+    def _members(self, entry: TableEntry) -> list[TableEntry]:
+        seeds = member_seeds(entry.row, entry.seed, self.study.schema.seeds)
+        pairs = zip(entry.row.members, seeds, strict=True)
+        return [self._entry_of[member, seed, entry.split_seed] for member, seed in pairs]
+
+    def _cause(self, work: Work, *, crashes_only: bool = False) -> str | None:
+        stage = self.state.first_failure(work.goals)
+        if stage is None or (crashes_only and self.cache.permanent_failure(stage)):
+            return None
+        return f"stage {stage.title}: {self.state.error(stage)}"

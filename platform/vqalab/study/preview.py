@@ -6,31 +6,31 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from vqalab.store.ledger import Ledger
+from vqalab.store.cache import StageCache
 from vqalab.store.stage import Stage
 from vqalab.study.input_notes import input_notes
-from vqalab.study.plan import Plan, Slot
+from vqalab.study.plan import Plan, TableEntry
 
 _EARLIER_RUNS_READ = 200
 
 
 def preview(plan: Plan) -> dict[str, Any]:
     """Cells, stages by name, and the disk and time that the missing ones need where known."""
-    ledger = plan.ledger
-    missing = ledger.missing(goal for cell in plan.known_work() for goal in cell.goals)
+    cache = plan.cache
+    missing = cache.missing(goal for cell in plan.known_work() for goal in cell.goals)
     by_title: dict[str, list[Stage]] = defaultdict(list)
-    for key, stage in ledger.asked.items():
-        if key in missing or ledger.find(stage):
+    for key, stage in plan.state.requested.items():
+        if key in missing or cache.find(stage):
             by_title[stage.title].append(stage)
     stages = []
     for title, named in by_title.items():
         left = [stage for stage in named if stage.key in missing]
         counts = {"name": title, "cached": len(named) - len(left), "missing": len(left)}
-        stages.append(counts | _cost(left, ledger))
+        stages.append(counts | _cost(left, cache))
     return {
         "name": plan.study.name,
         "precision": plan.precision,
-        "cells": [slot.identity | {"state": _state(plan, slot)} for slot in plan.slots],
+        "cells": [entry.identity | {"state": _state(plan, entry)} for entry in plan.entries],
         "searches": [
             {
                 "label": search.rows[0].label,
@@ -40,29 +40,31 @@ def preview(plan: Plan) -> dict[str, Any]:
             }
             for search in plan.searches
         ],
-        "open_sweeps": sum(not slot.cell.is_decided for slot in plan.slots if slot.cell),
+        "open_sweeps": sum(
+            not entry.cell.sweeper.is_decided for entry in plan.entries if entry.cell
+        ),
         "stages": stages,
         "notes": input_notes(plan),
     }
 
 
-def _state(plan: Plan, slot: Slot) -> str:
-    if slot.cell is None:
-        return "members" if slot.row.members else "search"
-    return "cached" if plan.is_finished(slot) else "missing"
+def _state(plan: Plan, entry: TableEntry) -> str:
+    if entry.cell is None:
+        return "members" if entry.row.members else "search"
+    return "cached" if plan.is_finished(entry) else "missing"
 
 
-def _cost(stages: Sequence[Stage], ledger: Ledger) -> dict[str, float | None]:
+def _cost(stages: Sequence[Stage], cache: StageCache) -> dict[str, float | None]:
     """The bytes and seconds of `stages`, from earlier runs of the same stage on as many rows."""
     names = {stage.name for stage in stages}
     earlier = defaultdict(list)
     for name in names:
-        for artefact in islice(ledger.workspace.artefacts(name), _EARLIER_RUNS_READ):
-            if "dead_end" not in artefact.manifest:
+        for artefact in islice(cache.workspace.artefacts(name), _EARLIER_RUNS_READ):
+            if not artefact.permanent_failure:
                 earlier[artefact.manifest["likeness"]].append(artefact.manifest)
     sizes, times = [], []
     for stage in stages:
-        alike = earlier.get(stage.likeness, [])
+        alike = earlier.get(stage.cost_class, [])
         sizes.append(stage.expected_bytes or _mean([sum(m["files"].values()) for m in alike]))
         times.append(_mean([manifest["seconds"] for manifest in alike]))
     return {"bytes": _total(sizes), "seconds": _total(times)}

@@ -7,8 +7,8 @@ from vqalab.data.settings import DataSettings, FeatureSettings, Mix, MixedData
 from vqalab.decoding.settings import DecodeSettings, Task
 from vqalab.errors import nearest_hint
 from vqalab.metrics.settings import ScoreSettings
-from vqalab.models.families import FAMILIES, ImportedCode, find_family
 from vqalab.models.family import Family
+from vqalab.models.registry import FAMILIES, ImportedCode, find_family
 from vqalab.settings import folder_of
 from vqalab.study.document import Document
 from vqalab.study.validation import Checker, fields_at
@@ -55,7 +55,7 @@ class Recipe:
             is_member = len(rest) == 1 and rest[0] in self.data.names
             return list(MixedData.model_fields if is_member else () if rest else self.data.names)
         if block == "data" and rest == ["where"]:
-            return list(self.data.members[0].where)
+            return list(self.data.datasets[0].where)
         kind = type(getattr(self, block))
         if rest and not self.offers(".".join(path)):
             return []
@@ -143,9 +143,9 @@ def _data(checker: Checker) -> DataSettings | Mix:
             members[str(name)] = checker.validate(MixedData, values, ["data", name])
     mix = Mix(tuple(members), tuple(members.values()))
     trained = [name for name, member in members.items() if member.is_trained]
-    if not trained or not any(member.is_tested for member in mix.members):
+    if not trained or not any(member.is_tested for member in mix.datasets):
         raise checker.error(["data"], "one dataset must be trained on, and one tested on")
-    if len({member.name for member in mix.members}) < len(members):
+    if len({member.name for member in mix.datasets}) < len(members):
         raise checker.error(["data"], "two datasets have the same name")
     for name, member in members.items():
         if member.like not in (None, *trained):

@@ -14,7 +14,7 @@ from vqalab.study.document import (
     plain,
 )
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
-from vqalab.study.schema import MAX_CELLS, Outline
+from vqalab.study.schema import MAX_CELLS, StudySchema
 from vqalab.study.validation import Checker
 
 
@@ -92,10 +92,10 @@ def variant_rows(checker: Checker, reader: RecipeReader) -> Iterator[Row]:
 
 
 def crossed_with_grid(
-    rows: list[Row], outline: Outline, checker: Checker, reader: RecipeReader
+    rows: list[Row], schema: StudySchema, checker: Checker, reader: RecipeReader
 ) -> list[Row]:
     grid = checker.document.get("grid") or {}
-    replicates = len(outline.seeds) * len(outline.split_seeds or [0])
+    replicates = len(schema.seeds) * len(schema.split_seeds or [0])
     # The model decides which other settings exist, and its family which of the model's do.
     # So does a decoding strategy.
     first = ("model", "model.family")
@@ -137,17 +137,17 @@ def require_offered(key: str, rows: Sequence[Row], checker: Checker, path: list[
     )
 
 
-def ensemble_rows(rows: Sequence[Row], outline: Outline, checker: Checker) -> Iterator[Row]:
+def ensemble_rows(rows: Sequence[Row], schema: StudySchema, checker: Checker) -> Iterator[Row]:
     """One for each way in which the members' points of the grid agree."""
     labels = {row.variant: row.variant_label for row in rows}
     taken = set(labels.values())
-    for name, settings in outline.ensembles.items():
+    for name, settings in schema.ensembles.items():
         path = ["ensembles", name]
         for member in set(settings.members) - labels.keys():
             raise checker.error(
                 [*path, "members"], f"no variant '{member}'; {nearest_hint(member, labels)}"
             )
-        if max(map(settings.members.count, settings.members)) > len(outline.seeds):
+        if max(map(settings.members.count, settings.members)) > len(schema.seeds):
             raise checker.error(path, "a repeated member stands for another seed; list more seeds")
         label = " ".join((settings.label or name).split())
         label += " (oracle bound)" * (settings.combine == "oracle")

@@ -1,18 +1,18 @@
 """Comparing explanations on just the questions that every row answers rightly."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from vqalab.data.parts import TEST
-from vqalab.metrics.scoring import same_subset_stage
 from vqalab.store.stage import Stage
+from vqalab.study.cell_model import ScoredPart
 from vqalab.study.cells import Cell
 
 
 @dataclass(frozen=True)
 class SameSubset:
-    """The explaining rows' cells on one dataset's test questions, at one seed."""
+    """The stage that compares the cells which explain one dataset's test questions at one seed."""
 
     dataset: str
     cells: Sequence[Cell]
@@ -23,16 +23,16 @@ class SameSubset:
         return [self.stage]
 
 
-def same_subsets(cells: Iterable[Cell]) -> list[SameSubset]:
-    groups = defaultdict(list)
+def same_subsets(cells: Iterable[Cell]) -> Iterator[SameSubset]:
+    groups: dict[tuple[str, int, str], dict[Cell, ScoredPart]] = defaultdict(dict)
     for cell in cells:
-        for own in cell.scored:
-            if own.part == TEST and "explanations" in own.score.arguments:
-                groups[own.member.settings.label, cell.seed, own.score.company].append((cell, own))
-    return [
-        SameSubset(
-            dataset, [cell for cell, _ in group], same_subset_stage([o.score for _, o in group])
-        )
-        for (dataset, *_), group in groups.items()
-        if len(group) > 1
-    ]
+        for scored in cell.scored:
+            if scored.name == TEST and scored.scoring.scores_explanations(scored.part):
+                key = (scored.dataset.settings.label, cell.model.seed, scored.score.batch_key)
+                groups[key][cell] = scored
+    for (dataset, *_), group in groups.items():
+        first, *others = group.values()
+        if others:
+            predictions = [scored.predictions for scored in group.values()]
+            stage = first.scoring.same_subset_stage(predictions, first.part)
+            yield SameSubset(dataset, list(group), stage)

@@ -9,7 +9,7 @@ from vqalab.data.settings import DataSettings
 from vqalab.metrics.answers import METRICS
 from vqalab.metrics.explanations import ORDER
 from vqalab.settings import Auto, Settings, UserPath
-from vqalab.store.job import Tuning
+from vqalab.store.work_item import ExecutionOptions
 
 MAX_CELLS = 100_000
 
@@ -51,11 +51,11 @@ class Resources(Settings):
     grows_to: int | None = Field(None, ge=1)
     """How many such workers the cluster can hold, where its autoscaler's limits cannot be read."""
     checkpoint_minutes: float = Field(5, ge=0)
-    gradient_accumulation: int = Field(Tuning.gradient_accumulation, ge=1)
+    gradient_accumulation: int = Field(ExecutionOptions.gradient_accumulation, ge=1)
     """A step's batch goes through the network in this many pieces."""
-    gradient_checkpointing: bool = Tuning.gradient_checkpointing
-    fsdp: bool = Tuning.fsdp
-    decode_batch: int = Field(Tuning.decode_batch, ge=1)
+    gradient_checkpointing: bool = ExecutionOptions.gradient_checkpointing
+    fsdp: bool = ExecutionOptions.fsdp
+    decode_batch: int = Field(ExecutionOptions.decode_batch, ge=1)
     """How many sequences are decoded at once."""
 
     @model_validator(mode="after")
@@ -69,9 +69,9 @@ class Resources(Settings):
         return self
 
     @property
-    def tuning(self) -> Tuning:
+    def options(self) -> ExecutionOptions:
         own = self.model_dump(exclude={"workers", "gpus", "cpus", "grows_to", "checkpoint_minutes"})
-        return Tuning(60 * self.checkpoint_minutes, gpu_share=self.gpus or 1.0, **own)
+        return ExecutionOptions(60 * self.checkpoint_minutes, gpu_share=self.gpus or 1.0, **own)
 
 
 class Range(Settings):
@@ -155,7 +155,7 @@ class Trackers(Settings):
     """A project."""
 
 
-class Outline(Settings):
+class StudySchema(Settings):
     name: Id
     variants: dict[Id, dict[str, Any] | None] = Field(default_factory=dict)
     grid: dict[str, Values] = Field(default_factory=dict)

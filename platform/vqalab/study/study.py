@@ -21,10 +21,10 @@ from vqalab.study.document import (
     revised,
     texts_in,
 )
-from vqalab.study.reach import require_reached, require_unshadowed
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
 from vqalab.study.rows import Row, crossed_with_grid, ensemble_rows, require_offered, variant_rows
-from vqalab.study.schema import Outline
+from vqalab.study.schema import StudySchema
+from vqalab.study.unused_settings import require_reached, require_unshadowed
 from vqalab.study.validation import Checker
 
 _LONGEST_NAME = 255
@@ -45,7 +45,7 @@ class StudyCall(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    outline: Outline
+    schema: StudySchema
     rows: list[Row]
     reader: RecipeReader
     ensembles: list[Row]
@@ -66,35 +66,35 @@ class Study:
         shape = {key: value for key, value in document.items() if key not in BLOCKS}
         shape = {key: value for key, value in shape.items() if value is not None}
         default_name = re.sub(r"[^A-Za-z0-9_]+", "-", Path(file).stem).strip("-_") or "study"
-        outline = checker.validate(
-            Outline, {"name": default_name} | shape, also_valid=[*BLOCKS, "extends"]
+        schema = checker.validate(
+            StudySchema, {"name": default_name} | shape, also_valid=[*BLOCKS, "extends"]
         )
         reader = RecipeReader(file)
         rows = list(variant_rows(checker, reader))
-        rows = crossed_with_grid(rows, outline, checker, reader)
+        rows = crossed_with_grid(rows, schema, checker, reader)
         study = cls(
-            outline, rows, reader, list(ensemble_rows(rows, outline, checker)), document, call
+            schema, rows, reader, list(ensemble_rows(rows, schema, checker)), document, call
         )
         study._check(checker)
         return study
 
     @property
     def name(self) -> str:
-        return self.outline.name
+        return self.schema.name
 
     @property
     def table_rows(self) -> list[Row]:
         return [*self.rows, *self.ensembles]
 
     def split_seeds(self, row: Row) -> Sequence[int | None]:
-        return (self.outline.split_seeds or [0]) if row.recipe.data.resplit else [None]
+        return (self.schema.split_seeds or [0]) if row.recipe.data.resplit else [None]
 
     def tuned(self, row: Row, values: Document) -> Recipe:
         """The row's recipe with those of a search's `values` that it is open to."""
         values = {key: value for key, value in values.items() if row.is_open_to(key)}
         return self.reader.read(row.document_with(values)) if values else row.recipe
 
-    def spellings(self) -> dict[str, str]:
+    def as_written(self) -> dict[str, str]:
         """How the study writes each of its paths, unless the same words also mean another."""
         texts = {(str(text), text.folder): text for text in texts_in(self.document)}
         uses = Counter(words for words, _ in texts)
@@ -104,7 +104,7 @@ class Study:
     def paths(self) -> set[Path]:
         """Of the files and folders that its stages read."""
         recipes = (row.recipe for row in self.rows)
-        blocks = {own for r in recipes for own in (*r.data.members, r.features, r.score)}
+        blocks = {own for r in recipes for own in (*r.data.datasets, r.features, r.score)}
         return set(_paths_in([*blocks, *(row.recipe.model for row in self.rows)]))
 
     def paths_by_option(self) -> list[str]:
@@ -116,7 +116,7 @@ class Study:
 
     def require_data(self) -> None:
         rows = {row.recipe.data: row for row in reversed(self.rows)}
-        for row, data in ((r, own) for r in rows.values() for own in r.recipe.data.members):
+        for row, data in ((r, own) for r in rows.values() for own in r.recipe.data.datasets):
             within = [row.recipe.data.name_of(data)] if isinstance(row.recipe.data, Mix) else []
             places = [*(("path", path) for path in data.places), ("images", data.images)]
             for key, path in places:
@@ -147,21 +147,21 @@ class Study:
         )
 
     def _check(self, checker: Checker) -> None:
-        outline = self.outline
-        if outline.split_seeds and not any(row.recipe.data.resplit for row in self.rows):
+        schema = self.schema
+        if schema.split_seeds and not any(row.recipe.data.resplit for row in self.rows):
             raise checker.error(["split_seeds"], "has no effect without data.resplit")
         require_reached(self.rows, checker, self.reader, self.call.overrides)
         variants = {row.variant for row in self.table_rows}
-        for dataset, scores in outline.published.scores.items() if outline.published else ():
+        for dataset, scores in schema.published.scores.items() if schema.published else ():
             for variant in scores.keys() - variants:
                 raise checker.unknown(["published", "scores", dataset, variant], variants)
-        if outline.search:
+        if schema.search:
             for key in checker.document["search"]["space"]:
-                self._check_searched(key, outline.search.space[key].examples, checker)
+                self._check_searched(key, schema.search.space[key].examples, checker)
 
     def _check_searched(self, key: str, values: Sequence[Any], checker: Checker) -> None:
         path = ["search", "space", key]
-        if key in self.outline.grid:
+        if key in self.schema.grid:
             raise checker.error(path, "is also an axis of the grid")
         if key.partition(".")[0] in ("data", "score") or key in ("model", "model.family"):
             raise checker.error(path, "a search tunes one family on one dataset; use the grid")

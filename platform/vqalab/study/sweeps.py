@@ -1,6 +1,6 @@
 """Choosing among a task's decoding settings, on validation."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -9,61 +9,98 @@ from vqalab.errors import InputError
 from vqalab.metrics.explanations import NONE_RIGHT
 from vqalab.metrics.scoring import unrounded_metrics
 from vqalab.metrics.settings import TEXT_METRICS
-from vqalab.store.ledger import Ledger
-from vqalab.store.stage import Stage
-from vqalab.study.data import Member
+from vqalab.models.family import Route
+from vqalab.store.cache import StageCache
+from vqalab.study.cell_model import CellModel, ScoredPart
 from vqalab.study.recipe import Recipe
 
 _WITHOUT_S_E = ("cider", "bertscore", "meteor", "rouge_l", "spice", "bleu")
 
 
 @dataclass(frozen=True)
-class Scored:
-    """A model's predictions on one part of one dataset."""
-
-    member: Member
-    part: str
-    predictions: Stage
-    score: Stage
-
-    @property
-    def chooses(self) -> bool:
-        return self.part in self.member.choosing
-
-
-@dataclass(frozen=True)
-class Option:
+class SweepOption:
     setting: Decoding
-    scored: Sequence[Scored]
+    scored: Sequence[ScoredPart]
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """The decoding settings that are tried for one task."""
+
     task: Task
     metrics: tuple[str, ...]
-    """Their product makes the choice."""
-    options: Sequence[Option]
+    """The setting with the highest product of these on validation is chosen."""
+    options: Sequence[SweepOption]
 
-    def value(self, option: Option, ledger: Ledger) -> float | None:
-        return validation_value(option.scored, self.metrics, ledger)
+    def value(self, option: SweepOption, cache: StageCache) -> float | None:
+        return validation_value(option.scored, self.metrics, cache)
 
-    def chosen(self, ledger: Ledger) -> Option | None:
-        """The best, and of equals the first; None until all are scored."""
-        choosing = (own.score for option in self.options for own in option.scored if own.chooses)
-        if not all(map(ledger.result, choosing)):
+    def chosen(self, cache: StageCache) -> SweepOption | None:
+        """Return the best option, the first among equals, or None until all are scored."""
+        scores = (s.score for option in self.options for s in option.scored if s.makes_choices)
+        if not all(map(cache.result, scores)):
             return None
-        return max(self.options, key=lambda option: self.value(option, ledger) or 0.0)
+        return max(self.options, key=lambda option: self.value(option, cache) or 0.0)
+
+
+class DecodingSweeper:
+    """Chooses a model's decoding settings task by task, since a task reads the one before it."""
+
+    def __init__(self, model: CellModel, *, with_test: bool) -> None:
+        """With `with_test`, every setting is also scored on test, and every route is swept."""
+        self._model, self._with_test = model, with_test
+        self.sweeps: list[Sweep] = []
+        self.chosen: CellModel | None = None
+        """The model with the settings of its first route, once those are known."""
+        self.is_decided = False
+
+    @property
+    def scored(self) -> list[ScoredPart]:
+        return [part for sweep in self.sweeps for option in sweep.options for part in option.scored]
+
+    def advance(self, cache: StageCache) -> None:
+        if not self.is_decided:
+            self.sweeps, routes = [], self._model.routes[: None if self._with_test else 1]
+            models = [self._choose(route, cache) for route in routes]
+            self.chosen, self.is_decided = models[0], None not in models
+
+    def sweep(self, model: CellModel, task: Task) -> Sweep | None:
+        """Declare the sweep of `task` for a model with the earlier tasks' settings, if any."""
+        settings = model.recipe.decode.of(task)
+        # A second route has no row of its own, so only the sweeps' tables can compare the two.
+        if len(settings) == 1 and (len(model.routes) == 1 or task == ANSWER):
+            return None
+        options = [SweepOption(s, list(self._scores(model.decoded(task, s)))) for s in settings]
+        if not any(part.makes_choices for part in options[0].scored):
+            raise InputError(f"decode.{task}: validation has no explanations to choose by")
+        return Sweep(task, choosing_metrics(task, model.recipe), options)
+
+    def _choose(self, route: Route, cache: StageCache) -> CellModel | None:
+        model = self._model
+        for task in route:
+            setting = model.recipe.decode.of(task)[0]
+            if sweep := self.sweep(model, task):
+                self.sweeps.append(sweep)
+                if (option := sweep.chosen(cache)) is None:
+                    return None
+                setting = option.setting
+            model = model.decoded(task, setting)
+        return model
+
+    def _scores(self, model: CellModel) -> Iterator[ScoredPart]:
+        for dataset in model.data.datasets:
+            tested = dataset.tested if dataset.settings.is_trained and self._with_test else {}
+            for name, part in (dataset.choosing | tested).items():
+                if part.has_explanations or list(model.decoding) == [ANSWER]:
+                    yield model.score(dataset, name, part)
 
 
 def validation_value(
-    scored: Iterable[Scored], metrics: Sequence[str], ledger: Ledger
+    scored: Iterable[ScoredPart], metrics: Sequence[str], cache: StageCache
 ) -> float | None:
-    """The mean over the datasets that have `metrics`, so that the largest does not decide alone."""
+    """Average the product of `metrics` over datasets, so that the largest does not decide alone."""
     values = []
-    for own in scored:
-        if not own.chooses:
-            continue
-        score = ledger.artefact(own.score)
+    for score in (cache.artefact(part.score) for part in scored if part.makes_choices):
         if (value := product_of(unrounded_metrics(score), metrics)) is not None:
             values.append(value)
         elif NONE_RIGHT in score.facts["absent"].values():

@@ -9,7 +9,7 @@ from vqalab.data.settings import DataSettings, FeatureSettings
 from vqalab.decoding.settings import DecodeSettings
 from vqalab.errors import InputError, nearest_hint
 from vqalab.metrics.settings import ScoreSettings
-from vqalab.models.families import FAMILIES
+from vqalab.models.registry import FAMILIES
 from vqalab.study.document import Document, place_of
 from vqalab.training.settings import TrainSettings
 

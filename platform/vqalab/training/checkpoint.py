@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from vqalab.store.places import Place
+from vqalab.store.paths import StoragePath
 from vqalab.training.optimizer import Optimizer
 from vqalab.training.weights import assign, gathered, spread_like
 
@@ -28,7 +28,7 @@ class State:
     best_epoch: int = 0
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
-    def save(self, file: Place, *, write: bool = True) -> None:
+    def save(self, file: StoragePath, *, write: bool = True) -> None:
         """Under FSDP every worker gathers, and one writes."""
         sections = {"network": gathered(self.weights), "best": self.best_weights}
         for index, moments in self.optimizer.inner.state_dict()["state"].items():
@@ -45,7 +45,7 @@ class State:
         with file.replacing() as partial:
             save_file(tensors, partial, {"state": state, "checksum": _checksum(state, tensors)})
 
-    def restore(self, file: Place, last_step: int) -> None:
+    def restore(self, file: StoragePath, last_step: int) -> None:
         """Continue from `file`, unless it is missing, damaged or already past `last_step`."""
         try:
             with file.reading() as copy, safe_open(copy, "pt") as saved:

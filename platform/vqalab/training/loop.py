@@ -10,12 +10,12 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from vqalab.allocator import keeping_freed_memory
-from vqalab.errors import DeadEndError
-from vqalab.precision import autocast
-from vqalab.store.job import Run
+from vqalab.devices.allocator import keeping_freed_memory
+from vqalab.devices.precision import autocast
+from vqalab.errors import PermanentError
 from vqalab.store.keys import derive_seed
-from vqalab.store.link import StoppedError
+from vqalab.store.progress import StoppedError
+from vqalab.store.work_item import StageRun
 from vqalab.training.batching import batches, by_image, shuffled
 from vqalab.training.checkpoint import State
 from vqalab.training.dropout import MaskPool, Noise
@@ -62,7 +62,7 @@ class Objective(Protocol):
 
 
 def fit(
-    run: Run,
+    run: StageRun,
     settings: TrainSettings,
     build: Callable[[], nn.Module],
     train: Objective,
@@ -92,7 +92,7 @@ def fit(
             score = trainer.validate(judge) if judge else 0.0
         if trainer.workers.total(not (math.isfinite(loss + score) and are_finite(state.weights))):
             if not state.curve:
-                raise DeadEndError("the loss became NaN in the first epoch; try a lower train.lr")
+                raise PermanentError("the loss became NaN in the first epoch; try a lower train.lr")
             notes.append(f"the loss became NaN in epoch {epoch}, so an earlier epoch was kept")
             break
         if not state.curve or score >= state.curve[state.best_epoch - 1]["score"]:
@@ -126,7 +126,7 @@ class _Total(nn.Module):
 class _Trainer:
     def __init__(
         self,
-        run: Run,
+        run: StageRun,
         settings: TrainSettings,
         network: nn.Module,
         blocks: Sequence[nn.Module],
@@ -137,7 +137,7 @@ class _Trainer:
         assert settings.batch_size, "planning turns `auto` into a number"
         self.batch_size = settings.batch_size
         self.steps_per_epoch = math.ceil(len(train.training_rows) / self.batch_size)
-        pieces = run.tuning.gradient_accumulation
+        pieces = run.options.gradient_accumulation
         self.keeps_batches_whole = (
             pieces * self.workers.count > 1 and not blocks and self._mixes_rows(network)
         )
@@ -145,7 +145,7 @@ class _Trainer:
             pieces, self.workers = 1, Workers(0, 1, run.device)
         self.piece_size = math.ceil(self.batch_size / pieces)
         self.network, self.total = network, _Total(network)
-        self.parallel = Parallel(self.total, blocks, self.workers, run.tuning)
+        self.parallel = Parallel(self.total, blocks, self.workers, run.options)
         total_steps = settings.epochs * self.steps_per_epoch
         self.state = State(
             learned(network, pretrained=bool(blocks)),
@@ -153,7 +153,7 @@ class _Trainer:
         )
         self.masks = MaskPool(settings.dropout, run.seed)
         passes = _PRETRAINED_CLOCK_PASSES[torch.device(run.device).type]
-        pretrained_steps = math.ceil(passes / run.tuning.gradient_accumulation)
+        pretrained_steps = math.ceil(passes / run.options.gradient_accumulation)
         self.clock_steps = pretrained_steps if blocks else _CLOCK_STEPS
         self.saved_at = time.monotonic()
 
@@ -218,7 +218,7 @@ class _Trainer:
 
     def _announce(self, objective: Objective, pieces: Iterable[np.ndarray]) -> None:
         if expect := getattr(objective, "expect", None):
-            expect(map(self._rows_of, pieces), self.run.tuning.gpu_share)
+            expect(map(self._rows_of, pieces), self.run.options.gpu_share)
 
     def _rows_of(self, piece: np.ndarray) -> np.ndarray:
         """A worker without a share still needs a row, to join the exchanges."""
@@ -244,9 +244,11 @@ class _Trainer:
         status = (
             f"epoch {state.step / self.steps_per_epoch:.2f}/{run.budget or self.settings.epochs}"
         )
-        stops = self.workers.total(is_first and run.link.report(status, state.curve))
+        stops = self.workers.total(is_first and run.progress.report(status, state.curve))
         waited = time.monotonic() - self.saved_at
-        is_due = is_first and (stops or force_checkpoint or waited >= run.tuning.checkpoint_seconds)
+        is_due = is_first and (
+            stops or force_checkpoint or waited >= run.options.checkpoint_seconds
+        )
         if self.workers.total(is_due) if self.parallel.is_sharded else is_due:
             state.save(run.checkpoint, write=is_first)
             self.saved_at = time.monotonic()

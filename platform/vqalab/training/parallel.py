@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-from vqalab.store.job import Tuning
+from vqalab.store.work_item import ExecutionOptions
 from vqalab.training.workers import Workers
 
 
@@ -18,12 +18,16 @@ class Parallel:
     """Calls `module` on this worker's rows, and has the workers' gradients averaged."""
 
     def __init__(
-        self, module: nn.Module, blocks: Sequence[nn.Module], workers: Workers, tuning: Tuning
+        self,
+        module: nn.Module,
+        blocks: Sequence[nn.Module],
+        workers: Workers,
+        options: ExecutionOptions,
     ) -> None:
         """FSDP and checkpointing work on `blocks`, so a network without any gets neither."""
         self.module: Any = module
-        self.is_sharded = tuning.fsdp and workers.count > 1 and bool(blocks)
-        for block in blocks if tuning.gradient_checkpointing else ():
+        self.is_sharded = options.fsdp and workers.count > 1 and bool(blocks)
+        for block in blocks if options.gradient_checkpointing else ():
             block.forward = partial(checkpoint, block.forward, use_reentrant=False)
         if not self.is_sharded:  # FSDP moves one block at a time, since the whole may not fit
             module.to(workers.device)
@@ -36,8 +40,10 @@ class Parallel:
                 fully_shard(part, mesh=mesh, reshard_after_forward=True)
         elif workers.count > 1:
             # Pretrained models carry heads that no loss reaches, and constant buffers.
-            options = {"find_unused_parameters": True, "broadcast_buffers": False} if blocks else {}
-            self.module = DistributedDataParallel(module, **options)  # type: ignore[arg-type]
+            ddp_options = (
+                {"find_unused_parameters": True, "broadcast_buffers": False} if blocks else {}
+            )
+            self.module = DistributedDataParallel(module, **ddp_options)  # type: ignore[arg-type]
 
     @contextmanager
     def accumulating(self, *, is_last: bool) -> Iterator[None]:

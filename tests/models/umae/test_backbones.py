@@ -12,7 +12,7 @@ from vqalab.decoding.settings import Decoding
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.backbones.layout import processed
 from vqalab.models.umae.network import output_losses
-from vqalab.models.umae.sights import seen
+from vqalab.models.umae.vision_features import seen
 from vqalab.store.pretrained import Pretrained
 
 QUESTIONS = ["what is this?", "what color is the large object in the picture?", "how many?"]

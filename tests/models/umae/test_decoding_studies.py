@@ -2,11 +2,12 @@ import random
 
 import pytest
 
+from benchmarks.stages import run_stages
 from tests.lab import computed
 from vqalab import InputError
 from vqalab.decoding.settings import TASK_TITLES
 from vqalab.models.umae.backbones.blip import Blip
-from vqalab.store.job import Tuning
+from vqalab.store.work_item import ExecutionOptions
 
 SWEEP = "decode.qa-e=[beam, {strategy: [nucleus, typical], p: [0.3, 0.9]}, {strategy: top-k, k: 5}]"
 
@@ -20,9 +21,9 @@ def test_texts_do_not_depend_on_the_batch(umae):
     texts = []
     for lab, sequences in ((umae, 1), (umae.twin(), 128)):
         plan = lab.plan(SWEEP, "data.scenes=76")
-        goals = plan.slots[0].cell.goals
-        plan.ledger.compute_all_here(goals, tuning=Tuning(decode_batch=sequences))
-        tables = (plan.ledger.artefact(goal) for goal in goals if goal.title in TASK_TITLES)
+        goals = plan.entries[0].cell.goals
+        run_stages(plan.state, goals, options=ExecutionOptions(decode_batch=sequences))
+        tables = (plan.cache.artefact(goal) for goal in goals if goal.title in TASK_TITLES)
         columns = ["id", "answer", "choice", "explanation"]
         texts.append([own.table("predictions", columns).sort_by("id") for own in tables])
     assert texts[0] == texts[1]
@@ -36,7 +37,7 @@ def test_a_sweep_reads_each_question_once_and_a_new_setting_runs_alone(umae, mon
     monkeypatch.setattr(Blip, "read", lambda *given: prompts.extend(given[3]) or read(*given))
     plan = umae.compute(SWEEP)
     assert computed(plan) == {"qa-e": 12, "score": 12}
-    split = plan.slots[0].cell.data.split
+    split = plan.entries[0].cell.model.data.split
     assert len(prompts) == split.test.size + split.validation[0].size
     assert computed(umae.compute(SWEEP.replace("k: 5", "k: [5, 6]"))) == {"qa-e": 2, "score": 2}
 
@@ -44,7 +45,9 @@ def test_a_sweep_reads_each_question_once_and_a_new_setting_runs_alone(umae, mon
 def test_the_setting_is_chosen_on_validation_and_its_scores_are_the_rows(umae):
     """Pitfall 1."""
     plan = umae.plan()
-    table = plan.ledger.artefact(next(s for s in plan.ledger.asked.values() if s.name == "shapes"))
+    table = plan.cache.artefact(
+        next(s for s in plan.state.requested.values() if s.name == "shapes")
+    )
     rows = table.table("questions", ["id", "question", "answer", "explanations"]).to_pylist()
     for number, row in enumerate(rows):
         split = "train" if number < 120 else "val" if number < 180 else "test"
@@ -84,7 +87,7 @@ def test_joint_decoding_is_chosen_with_its_accuracy_and_answers_before_explanati
 def test_a_grid_crosses_only_the_strategies_that_read_an_axis(umae):
     umae.add("grid: {decode.qa-e.p: [0.2, 0.8], decode.qa-e.strategy: [greedy, nucleus]}")
     plan = umae.compute()
-    assert len(plan.slots) == 3 and computed(plan)["umae"] == 1
+    assert len(plan.entries) == 3 and computed(plan)["umae"] == 1
 
 
 def test_a_search_over_decoding_trains_once_and_never_decodes_test_with_a_loser(umae):
@@ -92,7 +95,7 @@ def test_a_search_over_decoding_trains_once_and_never_decodes_test_with_a_loser(
     plan = umae.compute("decode.qa-e={strategy: nucleus}")
     assert (computed(plan)["umae"], computed(plan)["qa-e"]) == (1, 6)
     (search,) = plan.searches
-    assert plan.slots[0].cell.decoding["qa-e"].p == search.winner.values["decode.qa-e.p"]
+    assert plan.entries[0].cell.model.decoding["qa-e"].p == search.winner.values["decode.qa-e.p"]
 
 
 def test_a_search_tunes_a_row_that_trains_and_not_the_untuned_one(umae):
@@ -113,8 +116,8 @@ def test_test_time_ablations_retrain_nothing(umae):
     umae.add("grid: {model.test_image: [own, none, random], model.test_objects: [true, false]}")
     plan = umae.compute()
     assert computed(plan)["umae"] == 1
-    stages = [slot.cell.scored[0].predictions for slot in plan.slots]
-    tables = [plan.ledger.artefact(stage).table("predictions").sort_by("id") for stage in stages]
+    stages = [slot.cell.scored[0].predictions for slot in plan.entries]
+    tables = [plan.cache.artefact(stage).table("predictions").sort_by("id") for stage in stages]
     assert len({tuple(table["confidence"].to_pylist()) for table in tables}) == 6
     own, swapped = (stages[n].arguments["inputs"]["pictures"].ids for n in (0, 4))
     assert all(first != second for first, second in zip(own, swapped, strict=True))
@@ -123,7 +126,7 @@ def test_test_time_ablations_retrain_nothing(umae):
 def test_qa_e_explains_the_models_own_answer_unless_gold_is_asked_for(umae):
     own = umae.results().predictions("umae").sort_by("id")
     results = umae.results("model.explain=gold")
-    labels = umae.plan().slots[0].cell.data.split.test.select("answer").read()
+    labels = umae.plan().entries[0].cell.model.data.split.test.select("answer").read()
     assert own["explained"] == own["answer"] != labels["answer"]
     assert results.predictions("umae").sort_by("id")["explained"] == labels["answer"]
     assert "given the right answer" in " ".join(results.notes)
@@ -132,7 +135,13 @@ def test_qa_e_explains_the_models_own_answer_unless_gold_is_asked_for(umae):
 def test_the_same_subset_is_what_vqalab_score_calls_common(umae):
     umae.add("same_subset: true\nvariants: {a: {}, b: {model.route: joint}}")
     results = umae.results("train.epochs=8")
-    truth = umae.plan().slots[0].cell.data.split.test.select("answer").read()["answer"].to_pylist()
+    truth = (
+        umae.plan()
+        .entries[0]
+        .cell.model.data.split.test.select("answer")
+        .read()["answer"]
+        .to_pylist()
+    )
     said = [results.predictions(name).sort_by("id")["answer"].to_pylist() for name in "ab"]
     both = sum(a == b == right for a, b, right in zip(*said, truth, strict=True))
     assert [record["questions"] for record in results.same_subset] == [both, both] and both

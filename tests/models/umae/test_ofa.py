@@ -14,7 +14,7 @@ from tests import tiny_backbones as tiny
 from vqalab import InputError
 from vqalab.decoding.decoder import Request, decode
 from vqalab.decoding.settings import Decoding
-from vqalab.models.umae.backbones.attention import Seats, WholeTexts
+from vqalab.models.umae.backbones.attention import PackedLayout, WholeTexts
 from vqalab.models.umae.backbones.ofa_network import image_buckets, token_buckets
 
 PAD = 1
@@ -61,7 +61,7 @@ def test_states_logits_and_greedy_tokens_match(folder, expected, case):
 
     texts = unpadded(own["decoder_input_ids"])
     context = WholeTexts(texts, "cpu", causal=True)
-    logits = network.logits(network.joined(texts), context, read, Seats.of(texts, "cpu"))
+    logits = network.logits(network.joined(texts), context, read, PackedLayout.of(texts, "cpu"))
     assert torch.allclose(logits, own["logits"][own["decoder_input_ids"] != PAD], 0, 1e-4)
 
     greedy = Request(Decoding(strategy="greedy", max_tokens=12), range(len(prompts)))

@@ -34,15 +34,15 @@ def test_detr_finds_what_vqa_xs_explanations_mention(umae, real_data):
     plan = umae.compute(
         "data={format: table, path: data/questions.jsonl}", "model.objects={size: 320}", "decode={}"
     )
-    cell = plan.slots[0].cell
-    training = cell.trained["umae"].arguments
+    cell = plan.entries[0].cell
+    training = cell.model.trained["umae"].arguments
     parts = (
         training["train"],
         *training["validation"],
         cell.scored[0].predictions.arguments["inputs"],
     )
     for row, inputs in zip(rows, parts, strict=True):
-        reader = inputs["objects"].open(plan.ledger.workspace)
+        reader = inputs["objects"].open(plan.workspace)
         assert row["answer"] in reader.of(inputs["rows"].read()["image"].to_pylist())[0]
 
 
@@ -56,7 +56,7 @@ def test_a_mix_drops_the_photos_that_other_datasets_test_on(umae, real_data, ove
   okvqa: {{format: okvqa, path: {mini}/okvqa, images: {mini}/coco}}
   vqa-x: {{format: vqa-x, path: {mini}/vqax, images: {mini}/coco, use: test}}"""
     )
-    data = umae.plan().slots[0].cell.data
+    data = umae.plan().entries[0].cell.model.data
 
     def photos(file, key=lambda content: content):
         return [int(r["image_id"]) for r in key(json.loads((mini / file).read_text()))]
@@ -66,11 +66,11 @@ def test_a_mix_drops_the_photos_that_other_datasets_test_on(umae, real_data, ove
         *photos("vqax/vqaX_test.json", dict.values),
     }
     leaked = sum(photo in tested for photo in photos("aokvqa/aokvqa_v1p0_train.json"))
-    assert data.members[0].overlap >= leaked > 300
+    assert data.datasets[0].overlap >= leaked > 300
     trained_on = set(data.split.train.select("image").read()["image"].to_pylist())
     held_out = {
         image
-        for member in data.members
+        for member in data.datasets
         for part in (member.split.test, *member.validation.values())
         for image in part.select("image").read()["image"].to_pylist()
     }

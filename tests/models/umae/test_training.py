@@ -4,14 +4,15 @@ from dataclasses import replace
 import pytest
 import torch
 
+from benchmarks.stages import run_stages
 from tests import tiny_backbones as tiny
 from tests.lab import computed, trained, weights
 from vqalab.cluster.hardware import Allocation
 from vqalab.cluster.tasks import attempt
+from vqalab.devices.precision import autocast
 from vqalab.models.umae import sights
 from vqalab.models.umae.network import build, restore
-from vqalab.precision import autocast
-from vqalab.store.job import Job, Tuning
+from vqalab.store.work_item import ExecutionOptions, WorkItem
 from vqalab.training.weights import assign, gathered, learned
 
 STILL = ("train.optimizer=sgd", "train.lr=0.05", "train.epochs=1", "model.finetune=full")
@@ -52,7 +53,7 @@ def test_each_way_of_finetuning_changes_just_its_own_weights(umae, backbone):
     assert sum(not full[name].equal(own) for name, own in vision.items()) > len(vision) / 2
     assert all("lora_" in name for name in lora.keys() - {"prompt_embeddings"})
     assert all(own.any() for own in lora.values())
-    assert all(map(plan.is_finished, plan.slots))
+    assert all(map(plan.is_finished, plan.entries))
 
 
 def test_no_step_of_training_or_decoding_waits_to_read_its_own_pictures(umae, monkeypatch):
@@ -75,11 +76,13 @@ def test_lora_in_bfloat16_trains_as_in_float32(umae, backbone):
     umae.add("grid: {train.precision: [float32, bfloat16]}\ndecode.qa-e.max_tokens: 3")
     plan = umae.compute("model.finetune=lora", "train.epochs=1", "decode.q-a.max_tokens=2")
     full, half = (trained(plan, "umae", cell).facts["curve"][0] for cell in range(2))
-    assert half == pytest.approx(full, rel=0.05) and all(map(plan.is_finished, plan.slots))
+    assert half == pytest.approx(full, rel=0.05) and all(map(plan.is_finished, plan.entries))
 
 
 def test_decoding_in_bfloat16_runs_the_lora_model_that_was_validated(umae):
-    design = umae.plan("model.finetune=lora").slots[0].cell.trained["umae"].arguments["design"]
+    design = (
+        umae.plan("model.finetune=lora").entries[0].cell.model.trained["umae"].arguments["design"]
+    )
     validated = build(design).eval()
     learnt = learned(validated, pretrained=True)
     assign(learnt, {name: 0.01 * torch.randn_like(own) for name, own in learnt.items()})
@@ -94,21 +97,21 @@ def test_decoding_in_bfloat16_runs_the_lora_model_that_was_validated(umae):
 
 def test_accumulation_and_checkpointing_give_the_same_model(umae):
     whole, plan = learnt(umae, *STILL), umae.twin().plan(*STILL)
-    stage = plan.slots[0].cell.trained["umae"]
-    tuning = Tuning(gradient_accumulation=3, gradient_checkpointing=True)
-    plan.ledger.compute_all_here([stage], tuning=tuning)
-    assert_close(whole, weights(plan.ledger.artefact(stage)))
+    stage = plan.entries[0].cell.model.trained["umae"]
+    options = ExecutionOptions(gradient_accumulation=3, gradient_checkpointing=True)
+    run_stages(plan.state, [stage], options=options)
+    assert_close(whole, weights(plan.cache.artefact(stage)))
 
 
 def test_paused_training_continues_exactly(umae):
     whole, plan = learnt(umae, "train.dropout=0.1"), umae.twin().plan("train.dropout=0.1")
-    stage = plan.slots[0].cell.trained["umae"]
+    stage = plan.entries[0].cell.model.trained["umae"]
     for budget in (1, None):
         paused = replace(stage, budget=budget)
-        plan.ledger.compute_all_here(paused.needs)
-        Job.of(paused, workspace=plan.ledger.workspace).run()
-        assert plan.ledger.workspace.checkpoint(stage.lineage).exists() == bool(budget)
-    resumed = weights(stage.open(plan.ledger.workspace))
+        run_stages(plan.state, paused.dependencies)
+        WorkItem.of(paused, workspace=plan.workspace).run()
+        assert plan.workspace.checkpoint(stage.checkpoint_key).exists() == bool(budget)
+    resumed = weights(stage.open(plan.workspace))
     assert all(own.equal(resumed[name]) for name, own in whole.items())
 
 
@@ -151,6 +154,6 @@ def test_too_long_inputs_are_counted(umae):
 def test_running_out_of_memory_names_the_settings_to_change(umae, monkeypatch):
     monkeypatch.setattr("vqalab.models.umae.training.build", lambda _: torch.empty(2**50))
     plan = umae.plan("model.finetune=full")
-    job = Job.of(plan.slots[0].cell.trained["umae"], workspace=plan.ledger.workspace)
+    job = WorkItem.of(plan.entries[0].cell.model.trained["umae"], workspace=plan.workspace)
     (message,) = attempt(job, Allocation(1, 1, 0, 1)).values()
     assert "resources.gradient_accumulation" in message and "model.finetune: lora" in message

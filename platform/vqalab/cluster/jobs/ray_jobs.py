@@ -7,15 +7,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import requests
 from ray.exceptions import AuthenticationError
-from ray.job_submission import JobSubmissionClient
 
 from vqalab.cluster.connection import TOKEN_ADVICE, environment
-from vqalab.cluster.jobs.parcel import pack
+from vqalab.cluster.jobs.job_package import pack
 from vqalab.cluster.jobs.queue import Queue, State
+from vqalab.cluster.ray_internals import job_client
 from vqalab.cluster.stopping import GRACE_SECONDS
 from vqalab.errors import InputError
 from vqalab.study.study import Study
@@ -38,8 +37,7 @@ class RayJobs(Queue):
         # Ray would let its variables override the address that it is given.
         named = dict.fromkeys(("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"), self._address)
         with self._asking(), environment(named):
-            self._client = _Client(self._address)
-        self._client.seconds = _REPLY_SECONDS
+            self._client = job_client(self._address, _FIRST_REPLY_SECONDS, _REPLY_SECONDS)
         for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
             logging.getLogger(name).setLevel(logging.WARNING)
 
@@ -92,12 +90,3 @@ class RayJobs(Queue):
             ) from None
         except RuntimeError as error:
             raise InputError(f"{self._address}: {str(error).strip().splitlines()[-1]}") from None
-
-
-class _Client(JobSubmissionClient):
-    """Ray's own would wait for ever."""
-
-    seconds = _FIRST_REPLY_SECONDS
-
-    def _do_request(self, *arguments: Any, **options: Any) -> Any:
-        return super()._do_request(*arguments, timeout=self.seconds, **options)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from vqalab.cluster.jobs.parcel import pack
+from vqalab.cluster.jobs.job_package import pack
 from vqalab.cluster.jobs.queue import Queue, State
 from vqalab.cluster.stopping import GRACE_SECONDS, OUT_OF_TIME
 from vqalab.errors import InputError
@@ -68,7 +68,7 @@ class Slurm(Queue):
         (self._folder / id / OUTCOME).write_text("stopped")
 
     def _script(self, id: str, study: Study) -> str:
-        resources = study.outline.resources
+        resources = study.schema.resources
         nodes = re.search(r"(?:^| )(?:-N ?|--nodes[= ])([1-9]\d*)", " ".join(self._options))
         workers = math.ceil(resources.workers / int(nodes[1] if nodes else 1))
         gpus = resources.gpus

@@ -18,7 +18,7 @@ from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 from vqalab.data.fetch.catalog import CATALOG, VCR_BY_HAND, Download
 from vqalab.errors import InputError, nearest_hint
 from vqalab.settings import absolute, cache_folder
-from vqalab.store.places import replacing
+from vqalab.store.paths import replacing
 
 MAX_UNPACKED_BYTES = 4 * 2**30
 _CHUNK_BYTES = 2**16

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from PIL import Image, ImageDraw
 
 from vqalab.data.schema import Question, question_table
-from vqalab.store.job import Run
+from vqalab.store.work_item import StageRun
 
 SIDE = 192
 COLOURS = {
@@ -63,7 +63,7 @@ class _Asked(NamedTuple):
     explanation: str
 
 
-def generate(run: Run, scenes: int, questions_per_scene: int) -> None:
+def generate(run: StageRun, scenes: int, questions_per_scene: int) -> None:
     (run.output / "images").mkdir()
     questions = []
     for number in range(scenes):

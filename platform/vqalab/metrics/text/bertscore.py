@@ -12,10 +12,10 @@ import torch
 import transformers
 from bert_score.utils import model2layers, sent_encode
 
+from vqalab.devices.loading import load_whole
+from vqalab.devices.precision import prepare_for_inference
 from vqalab.errors import InputError
-from vqalab.loading import load_whole
 from vqalab.metrics.text.corpus import Corpus, Scorer, averaging
-from vqalab.precision import prepare_for_inference
 from vqalab.store.pretrained import Pretrained
 
 _TOKENS_PER_BATCH = 2048

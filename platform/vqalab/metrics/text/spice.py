@@ -14,7 +14,7 @@ import numpy as np
 from vqalab.metrics.text import java
 from vqalab.metrics.text.corpus import Corpus, Scorer, averaging
 from vqalab.settings import cache_folder
-from vqalab.store.places import replacing
+from vqalab.store.paths import replacing
 
 # Parsing takes cubic time, and a sentence of some hundreds of words exhausts Java's memory.
 LONGEST_SENTENCE = 100

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
 from vqalab.models.baselines.families import DeeperLstm
+from vqalab.models.classifier.questions import Batch
 from vqalab.models.classifier_family import Shape
 from vqalab.models.layers import linear, unit_mean_square
 from vqalab.models.losses import Output
-from vqalab.models.questions import Batch
 
 _LAYERS = 2
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from vqalab.models.baselines.families import Mcb
+from vqalab.models.classifier.questions import Batch
 from vqalab.models.classifier_family import Shape
 from vqalab.models.layers import LastState, linear, unit_mean_square
 from vqalab.models.losses import Output
-from vqalab.models.questions import Batch
 
 _ROOT_OFFSET = 1e-3  # the root's slope is infinite at zero
 

@@ -10,11 +10,11 @@ import torch
 from torch import nn
 
 from vqalab.models.baselines.families import Nmn
+from vqalab.models.classifier.grammar import concept_of, content_words
+from vqalab.models.classifier.questions import Batch, Questions
 from vqalab.models.classifier_family import Shape
-from vqalab.models.grammar import concept_of, content_words
 from vqalab.models.layers import LastState, linear
 from vqalab.models.losses import Output
-from vqalab.models.questions import Batch, Questions
 
 _VERIFYING = frozenset({
     "is", "are", "was", "were", "do", "does", "did", "has", "have", "can", "could", "will", "would",

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
+from vqalab.data.answer_vocabulary import prediction_bytes
 from vqalab.data.parts import Part, Rows
 from vqalab.data.question_types import answer_type_of, question_type_of
 from vqalab.data.tokens import tokens_stage
-from vqalab.models.answers import prediction_bytes
-from vqalab.models.family import Family, Setup
-from vqalab.models.predictor import Served
-from vqalab.store.job import Run
+from vqalab.models.family import Family, PredictSetup, Setup
+from vqalab.models.predictor import PredictorSpec
 from vqalab.store.stage import Stage
+from vqalab.store.work_item import StageRun
 
 # An answer that a type never has keeps this much, so that a product ensemble can still give it.
 _FLOOR = 1e-3
@@ -42,7 +42,7 @@ class Prior(Family):
         arguments = {"rows": rows, "size": self.answers, "inverted": self.inverted}
         return {"prior": Stage("prior", count_answers, arguments)}
 
-    def predict(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
+    def predict(self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part) -> Stage:
         inputs = {"rows": part.select("id"), "tokens": tokens_stage(part)}
         return Stage(
             "predict",
@@ -54,11 +54,13 @@ class Prior(Family):
     def can_be_served(self) -> bool:
         return type(self) is Prior
 
-    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
-        return Served("prior", {"counted": trained["prior"]})
+    def served(
+        self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part
+    ) -> PredictorSpec:
+        return PredictorSpec("prior", {"counted": trained["prior"]})
 
 
-def count_answers(run: Run, rows: Rows, size: int, inverted: bool) -> dict[str, Any]:
+def count_answers(run: StageRun, rows: Rows, size: int, inverted: bool) -> dict[str, Any]:
     """Saves a row of logits for each type. The last, of all questions, serves for a new type."""
     by_type, overall = _counted(rows.read())
     answers = sorted(overall, key=lambda answer: (-overall[answer], answer))[:size]

@@ -5,23 +5,23 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
-from vqalab.models.classifier import Details, save_predictions
+from vqalab.models.classifier.inference import Details, save_predictions
+from vqalab.models.classifier.predictor import ClassifierPredictor
+from vqalab.models.classifier.questions import Batch, Questions
 from vqalab.models.family import Inputs
-from vqalab.models.live import Classifier
-from vqalab.models.predictor import Host, Predictor
-from vqalab.models.questions import Batch, Questions
+from vqalab.models.predictor import Predictor, SharedModels
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Run
+from vqalab.store.work_item import StageRun
 
 
-def predict_prior(run: Run, counted: Artefact, inputs: Inputs) -> None:
+def predict_prior(run: StageRun, counted: Artefact, inputs: Inputs) -> None:
     questions = Questions(inputs, run.device)
     save_predictions(run, questions, counted.json("answers"), "float32", _lookup(counted))
 
 
-def load(host: Host, counted: Artefact) -> Predictor:
+def load(host: SharedModels, counted: Artefact) -> Predictor:
     answers = counted.json("answers")
-    return Classifier(host, None, answers, "float32", _lookup(counted), lambda _: None)
+    return ClassifierPredictor(host, None, answers, "float32", _lookup(counted), lambda _: None)
 
 
 def _lookup(counted: Artefact) -> Callable[[Batch], tuple[Tensor, Details]]:

@@ -4,10 +4,10 @@ from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from vqalab.models.baselines.families import UpDn
+from vqalab.models.classifier.questions import Batch
 from vqalab.models.classifier_family import Shape
 from vqalab.models.layers import LastGruState, linear
 from vqalab.models.losses import Output
-from vqalab.models.questions import Batch
 
 
 def _layer(inputs: int, outputs: int) -> nn.Module:

@@ -6,18 +6,18 @@ import numpy as np
 from sklearn.cluster import AgglomerativeClustering, KMeans
 from sklearn.metrics import pairwise_distances_argmin
 
+from vqalab.data.answer_vocabulary import other_answers
 from vqalab.data.text import words
-from vqalab.errors import DeadEndError
-from vqalab.models.answers import other_answers
+from vqalab.errors import PermanentError
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Run
+from vqalab.store.work_item import StageRun
 
 _PAPER_CLUSTERS = 50
 _ANSWERS_PER_CLUSTER = 5
 
 
 def cluster_answers(
-    run: Run,
+    run: StageRun,
     answers: Artefact,
     concepts: Artefact,
     vectors: Artefact,
@@ -29,7 +29,7 @@ def cluster_answers(
     others = other_answers(answers)
     points = np.stack([_mean_vector(answer, vector_of) for answer in others])
     if not points.any():
-        raise DeadEndError("model.word_vectors has a vector for none of train's answers")
+        raise PermanentError("model.word_vectors has a vector for none of train's answers")
 
     distinct = len(np.unique(points, axis=0))
     wanted = count or min(_PAPER_CLUSTERS, max(2, round(len(others) / _ANSWERS_PER_CLUSTER)))

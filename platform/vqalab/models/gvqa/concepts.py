@@ -7,18 +7,18 @@ from typing import Any
 from vqalab.data.parts import Rows
 from vqalab.data.text import words
 from vqalab.data.tokens import Sequences, Tokens
-from vqalab.errors import DeadEndError
-from vqalab.models.grammar import absent_concepts, asked_about, role_of, visible_concepts
+from vqalab.errors import PermanentError
+from vqalab.models.classifier.grammar import absent_concepts, asked_about, role_of, visible_concepts
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Run
+from vqalab.store.work_item import StageRun
 
 
-def choose_concepts(run: Run, rows: Rows, answers: Artefact, size: int) -> dict[str, Any]:
+def choose_concepts(run: StageRun, rows: Rows, answers: Artefact, size: int) -> dict[str, Any]:
     """The most frequent concepts of train, and all the words that clustering needs vectors for."""
     counts = Counter(concept for concepts in _mined(rows) for concept in concepts)
     concepts = sorted(counts, key=lambda concept: (-counts[concept], concept))[:size]
     if not concepts:
-        raise DeadEndError("train's questions and answers name no object or attribute")
+        raise PermanentError("train's questions and answers name no object or attribute")
     answer_words = [word for answer in answers.json("answers") for word in words(answer)]
     run.output.save_json("concepts", concepts)
     run.output.save_json("is-object", [role_of(concept) == "object" for concept in concepts])
@@ -27,11 +27,11 @@ def choose_concepts(run: Run, rows: Rows, answers: Artefact, size: int) -> dict[
     return {"concepts": len(concepts), "coverage": round(100 * covered, 2)}
 
 
-def mine_labels(run: Run, rows: Rows, concepts: Artefact) -> None:
+def mine_labels(run: StageRun, rows: Rows, concepts: Artefact) -> None:
     Sequences.of(mined_positives(rows, concepts.json("concepts"))).save(run.output, "positives")
 
 
-def mine_negatives(run: Run, rows: Rows, concepts: Artefact) -> None:
+def mine_negatives(run: StageRun, rows: Rows, concepts: Artefact) -> None:
     Sequences.of(mined_negatives(rows, concepts.json("concepts"))).save(run.output, "negatives")
 
 
@@ -43,7 +43,7 @@ def mined_positives(rows: Rows, concepts: Sequence[str]) -> Iterator[list[int]]:
     return _numbered(_mined(rows), concepts)
 
 
-def extract(run: Run, tokens: Artefact) -> None:
+def extract(run: StageRun, tokens: Artefact) -> None:
     extracted_words(Tokens.load(tokens)).save(run.output, "extracted")
 
 

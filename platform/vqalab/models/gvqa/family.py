@@ -6,15 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from vqalab.data.answer_vocabulary import answers_stage, prediction_bytes
 from vqalab.data.parts import Part
 from vqalab.data.question_types import YES_NO
 from vqalab.data.tokens import tokens_stage
 from vqalab.data.word_vectors import DEFAULT_VECTORS, vectors_stage
 from vqalab.errors import InputError
-from vqalab.models.answers import answers_stage, prediction_bytes
 from vqalab.models.classifier_family import Debias, SigmoidStart
-from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, Setup
-from vqalab.models.predictor import Served
+from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, PredictSetup, Setup
+from vqalab.models.predictor import PredictorSpec
 from vqalab.settings import PathOrHubName, Settings
 from vqalab.store.keys import added_later
 from vqalab.store.stage import Stage
@@ -76,7 +76,7 @@ class Gvqa(Family):
             raise InputError("GVQA clusters the answers other than yes and no, and train has none")
         return _Stages(self, setup).trained()
 
-    def predict(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
+    def predict(self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part) -> Stage:
         stages = _Stages(self, setup)
         inputs = stages.reading(part, "id", "image") | stages.extraction(part)
         arguments = {
@@ -90,7 +90,9 @@ class Gvqa(Family):
         function = f"{_INFERENCE}:predict_gvqa"
         return Stage("predict", function, arguments, kind="network", expected_bytes=size)
 
-    def parts_stage(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
+    def component_scores_stage(
+        self, setup: Setup, trained: Mapping[str, Stage], part: Part
+    ) -> Stage:
         stages = _Stages(self, setup)
         arguments = {
             "trained": {
@@ -106,7 +108,9 @@ class Gvqa(Family):
     def can_be_served(self) -> bool:
         return type(self) is Gvqa
 
-    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
+    def served(
+        self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part
+    ) -> PredictorSpec:
         stages = _Stages(self, setup)
         arguments = {
             "features": setup.backbone(),
@@ -118,7 +122,7 @@ class Gvqa(Family):
             "vectors": setup.word_vectors(self.word_vectors),
             "extracts": self.concept_extractor == "rules",
         }
-        return Served("gvqa", arguments)
+        return PredictorSpec("gvqa", arguments)
 
 
 @dataclass(frozen=True)

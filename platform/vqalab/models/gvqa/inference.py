@@ -9,20 +9,26 @@ import torch
 from torch import Tensor, nn
 
 from vqalab.data.question_types import OTHER, YES_NO
-from vqalab.models.classifier import Details, lists, load_weights, named_lists, save_predictions
+from vqalab.devices.precision import autocast
+from vqalab.models.classifier.inference import (
+    Details,
+    lists,
+    load_weights,
+    named_lists,
+    save_predictions,
+)
+from vqalab.models.classifier.questions import OUTPUTS, Batch, Questions
 from vqalab.models.family import Inputs
 from vqalab.models.gvqa.networks import Answerer, QuestionClassifier, VisualConceptClassifier
-from vqalab.models.questions import OUTPUTS, Batch, Questions
-from vqalab.precision import autocast
 from vqalab.store.arrays import ArrayWriter
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Run
+from vqalab.store.work_item import StageRun
 
 _TOP_CONCEPTS = 5
 _ANSWERER_PARTS = ("vcc", "ap", "vv")
 
 
-def save_outputs(run: Run, trained: Artefact, inputs: Inputs, precision: str) -> None:
+def save_outputs(run: StageRun, trained: Artefact, inputs: Inputs, precision: str) -> None:
     kind = VisualConceptClassifier if "features" in inputs else QuestionClassifier
     network = restored(kind, trained, run.device)
     questions = Questions(inputs, run.device)
@@ -33,7 +39,7 @@ def save_outputs(run: Run, trained: Artefact, inputs: Inputs, precision: str) ->
 
 
 def predict_gvqa(
-    run: Run,
+    run: StageRun,
     trained: Mapping[str, Artefact],
     inputs: Inputs,
     precision: str,

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vqalab.models.classifier.questions import Batch
 from vqalab.models.layers import LastState, StackedAttention, linear
-from vqalab.models.questions import Batch
 
 
 class QuestionEncoder(nn.Module):

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from vqalab.data.answer_vocabulary import answer_numbers
 from vqalab.data.question_types import BINARY
 from vqalab.data.tokens import Sequences
-from vqalab.models.answer_objective import AnswerObjective
-from vqalab.models.answers import answer_numbers
+from vqalab.models.classifier.objectives import AnswerObjective
+from vqalab.models.classifier.questions import Batch, QuestionObjective, Questions
 from vqalab.models.losses import Output
-from vqalab.models.questions import Batch, QuestionObjective, Questions
 from vqalab.training.batching import batches
 from vqalab.training.dropout import Noise
 

@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 import torch
 
+from vqalab.data.answer_vocabulary import other_answers
 from vqalab.data.text import words
-from vqalab.models.answers import other_answers
+from vqalab.devices.precision import autocast
+from vqalab.models.classifier.grammar import role_of
+from vqalab.models.classifier.questions import Questions
 from vqalab.models.family import Inputs
-from vqalab.models.grammar import role_of
 from vqalab.models.gvqa.inference import restored
 from vqalab.models.gvqa.networks import QuestionClassifier, VisualConceptClassifier
 from vqalab.models.gvqa.objectives import ClusterObjective, ConceptObjective, RouteObjective
-from vqalab.models.questions import Questions
-from vqalab.precision import autocast
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Run
+from vqalab.store.work_item import StageRun
 
 _Scores = Iterator[tuple[str, float | None]]
 
 
 def score_parts(
-    run: Run,
+    run: StageRun,
     trained: Mapping[str, Artefact],
     inputs: Inputs,
     precision: str,

@@ -7,21 +7,21 @@ from typing import Any
 
 from torch import Tensor
 
+from vqalab.data.answer_vocabulary import other_answers
 from vqalab.data.word_vectors import VectorSource
-from vqalab.models.answers import other_answers
-from vqalab.models.classifier import Details
+from vqalab.devices.precision import prepare_for_inference
+from vqalab.models.classifier.inference import Details
+from vqalab.models.classifier.predictor import ClassifierPredictor, word_vectors_of
+from vqalab.models.classifier.questions import Batch, Questions
+from vqalab.models.ensemble.distribution import ALTERNATIVES
 from vqalab.models.gvqa.concepts import extracted_words
 from vqalab.models.gvqa.inference import whole_model
-from vqalab.models.live import Classifier, word_vectors_of
-from vqalab.models.predictor import Host, Predictor
-from vqalab.models.questions import Batch, Questions
-from vqalab.models.votes import ALTERNATIVES
-from vqalab.precision import prepare_for_inference
+from vqalab.models.predictor import Predictor, SharedModels
 from vqalab.store.artefact import Artefact
 
 
 def load(
-    host: Host,
+    host: SharedModels,
     features: dict[str, Any],
     trained: Mapping[str, Artefact],
     precision: str,
@@ -52,4 +52,4 @@ def load(
             details["cluster_answers"] = [examples[number][:ALTERNATIVES] for number in numbers]
         return logits, details
 
-    return Classifier(host, features, answers.json("answers"), precision, look, prepare)
+    return ClassifierPredictor(host, features, answers.json("answers"), precision, look, prepare)

@@ -6,13 +6,13 @@ from typing import Any
 
 from torch import nn
 
-from vqalab.models.answer_objective import AnswerObjective
-from vqalab.models.answers import other_answers
+from vqalab.data.answer_vocabulary import other_answers
+from vqalab.models.classifier.objectives import AnswerObjective
+from vqalab.models.classifier.questions import Questions
 from vqalab.models.family import Inputs
 from vqalab.models.gvqa import networks, objectives
-from vqalab.models.questions import Questions
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Run
+from vqalab.store.work_item import StageRun
 from vqalab.training.loop import Objective, fit
 from vqalab.training.settings import TrainSettings
 
@@ -20,7 +20,7 @@ Design = dict[str, Any]
 Facts = dict[str, Any]
 
 
-def train_classifier(run: Run, design: Design, train: Inputs, **fitting: Any) -> Facts:
+def train_classifier(run: StageRun, design: Design, train: Inputs, **fitting: Any) -> Facts:
     design = design | {"width": _width(train), "classes": 1}
     return _fit(
         run, networks.QuestionClassifier, design, objectives.RouteObjective, train, **fitting
@@ -28,7 +28,12 @@ def train_classifier(run: Run, design: Design, train: Inputs, **fitting: Any) ->
 
 
 def train_acp(
-    run: Run, design: Design, answers: Artefact, clusters: Artefact, train: Inputs, **fitting: Any
+    run: StageRun,
+    design: Design,
+    answers: Artefact,
+    clusters: Artefact,
+    train: Inputs,
+    **fitting: Any,
 ) -> Facts:
     design = design | {"width": _width(train), "classes": clusters.facts["clusters"]}
     others, cluster_of = other_answers(answers), clusters.array("of-answer")
@@ -40,7 +45,7 @@ def train_acp(
 
 
 def train_vcc(
-    run: Run,
+    run: StageRun,
     design: Design,
     clusters: Artefact,
     train: Inputs,
@@ -60,7 +65,12 @@ def train_vcc(
 
 
 def train_ap(
-    run: Run, design: Design, answers: Artefact, clusters: Artefact, train: Inputs, **fitting: Any
+    run: StageRun,
+    design: Design,
+    answers: Artefact,
+    clusters: Artefact,
+    train: Inputs,
+    **fitting: Any,
 ) -> Facts:
     def objective(questions: Questions) -> Objective:
         return objectives.PredictorObjective(questions, other_answers(answers))
@@ -69,7 +79,7 @@ def train_ap(
     return _fit(run, networks.AnswerPredictor, design, objective, train, **fitting)
 
 
-def train_vv(run: Run, design: Design, train: Inputs, **fitting: Any) -> Facts:
+def train_vv(run: StageRun, design: Design, train: Inputs, **fitting: Any) -> Facts:
     (concepts,) = Questions(train, "cpu").outputs("vcc").row_shape
     design = design | {"width": _width(train), "concepts": concepts}
     return _fit(
@@ -78,7 +88,12 @@ def train_vv(run: Run, design: Design, train: Inputs, **fitting: Any) -> Facts:
 
 
 def train_joint(
-    run: Run, design: Design, answers: Artefact, clusters: Artefact, train: Inputs, **fitting: Any
+    run: StageRun,
+    design: Design,
+    answers: Artefact,
+    clusters: Artefact,
+    train: Inputs,
+    **fitting: Any,
 ) -> Facts:
     def objective(questions: Questions) -> Objective:
         return objectives.JointObjective(questions, answers.json("answers"))
@@ -93,7 +108,7 @@ def train_joint(
 
 
 def _fit(
-    run: Run,
+    run: StageRun,
     network: Callable[..., nn.Module],
     design: Design,
     objective: Callable[[Questions], Objective],

@@ -2,10 +2,10 @@
 
 from torch import nn
 
+from vqalab.models.classifier.questions import Batch
 from vqalab.models.classifier_family import Shape
 from vqalab.models.layers import LastState, StackedAttention, linear
 from vqalab.models.losses import Output
-from vqalab.models.questions import Batch
 from vqalab.models.san.family import SanSizes
 
 

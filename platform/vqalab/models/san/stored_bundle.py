@@ -4,15 +4,15 @@ from typing import Any
 
 from safetensors import safe_open
 
+from vqalab.models.classifier.stages import served
 from vqalab.models.classifier_family import Shape
-from vqalab.models.classifier_stages import served
-from vqalab.models.predictor import Host, Predictor
+from vqalab.models.predictor import Predictor, SharedModels
 from vqalab.models.san.family import San
 from vqalab.store.artefact import Artefact
 from vqalab.training.loop import WEIGHTS
 
 
-def load(host: Host, form: Any, sizes: Any, trained: Artefact, **rest: Any) -> Predictor:
+def load(host: SharedModels, form: Any, sizes: Any, trained: Artefact, **rest: Any) -> Predictor:
     with safe_open(trained / WEIGHTS, "pt") as weights:
         words, answers, image = (
             weights.get_slice(f"{layer}.weight").get_shape()

@@ -12,7 +12,7 @@ from torch import Tensor
 from vqalab.decoding.decoder import Request, decode
 from vqalab.decoding.paths import Decoded
 from vqalab.decoding.settings import ANSWER, EXPLAIN, Decoding, Task
-from vqalab.models.umae.backbones.base import Backbone
+from vqalab.models.umae.backbones.base import Vlm
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.network import output_losses
 from vqalab.models.umae.prompts import Prompter
@@ -26,7 +26,7 @@ _LONGEST_CHOICE = 256  # in tokens
 
 @dataclass(frozen=True)
 class Asked:
-    photo: str
+    image_id: str
     """The digest of its image. With the question and the seed, it decides a sample."""
     question: str
     choices: Sequence[str] = ()
@@ -46,7 +46,7 @@ class Replies:
 class Generator:
     """Call it under autocast and inference mode."""
 
-    def __init__(self, design: Design, network: Backbone, decode_batch: int) -> None:
+    def __init__(self, design: Design, network: Vlm, decode_batch: int) -> None:
         self.network, self._prompter = network, Prompter(design, network)
         self._decode_batch = decode_batch
 
@@ -66,7 +66,7 @@ class Generator:
         read = self.network.read(*sights, [prompt.tokens for prompt in prompts])
         choices = self._choices(task, asked, read)
         seeds = {
-            seed: [derive_seed(seed, own.photo, own.question) for own in asked]
+            seed: [derive_seed(seed, own.image_id, own.question) for own in asked]
             for seed in {seed for _, seed in settings}
         }
         replies = []

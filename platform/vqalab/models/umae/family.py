@@ -10,8 +10,8 @@ from vqalab.data.objects import ObjectSettings
 from vqalab.data.parts import Part
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Task
 from vqalab.errors import InputError
-from vqalab.models.family import Family, Route, Setup
-from vqalab.models.predictor import Served
+from vqalab.models.family import Family, PredictSetup, Route, Setup
+from vqalab.models.predictor import PredictorSpec
 from vqalab.models.umae.design import (
     PLACEHOLDER,
     TASKS,
@@ -137,7 +137,7 @@ class Umae(Family):
             return {task: Stages(self, setup).training((task,)) for task in (ANSWER, EXPLAIN)}
         return {NAME: Stages(self, setup).training(tasks)}
 
-    def predict(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Stage:
+    def predict(self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part) -> Stage:
         first, *rest = setup.decoding
         learnt_to_explain = (
             self.finetune == "none" or setup.datasets[setup.dataset].has_explanations
@@ -150,7 +150,9 @@ class Umae(Family):
     def can_be_served(self) -> bool:
         return type(self) is Umae and self.test_image != "random" and self.explain == "own"
 
-    def served(self, setup: Setup, trained: Mapping[str, Stage], part: Part) -> Served:
+    def served(
+        self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part
+    ) -> PredictorSpec:
         return Stages(self, setup).served(self.predict(setup, trained, part))
 
     def _tasks(self, explained: bool) -> tuple[Task, ...]:

@@ -11,18 +11,18 @@ import pyarrow.compute as pc
 import torch
 from safetensors.torch import load_file
 
-from vqalab.allocator import keeping_freed_memory
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Decoding, Task
+from vqalab.devices.allocator import keeping_freed_memory
+from vqalab.devices.precision import autocast
 from vqalab.models.family import Inputs
 from vqalab.models.umae.answering import Asked, Generator
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.network import restore
 from vqalab.models.umae.prompts import explained_answer, own_answer
-from vqalab.models.umae.sights import Sights, images_per_batch
-from vqalab.precision import autocast
+from vqalab.models.umae.vision_features import VisionFeatures, images_per_batch
 from vqalab.store.arrays import TableWriter
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Run
+from vqalab.store.work_item import StageRun
 from vqalab.training.batching import batches, by_image
 from vqalab.training.loop import WEIGHTS
 
@@ -43,7 +43,7 @@ _SEQUENCES_PER_PROMPT = 16
 
 
 def decode_part(
-    runs: Sequence[Run],
+    runs: Sequence[StageRun],
     decoding: Sequence[Decoding],
     task: Task,
     design: Design,
@@ -55,10 +55,10 @@ def decode_part(
     explains_choice: bool = False,
 ) -> list[dict[str, Any]]:
     """QA→E adds its columns to the predictions of `answers`."""
-    device, decode_batch = runs[0].device, runs[0].tuning.decode_batch
+    device, decode_batch = runs[0].device, runs[0].options.decode_batch
     network = restore(design, load_file(weights / WEIGHTS) if weights else {}, device, precision)
     generator = Generator(design, network, decode_batch)
-    sights = Sights(network, inputs, precision, images_per_batch(design.backbone, device))
+    sights = VisionFeatures(network, inputs, precision, images_per_batch(design.backbone, device))
     table = inputs["rows"].read().combine_chunks()
     earlier = answers.table("predictions").sort_by("id") if answers else table.select(["id"])
     objects = inputs.get("objects") and inputs["objects"].of(table["image"].to_pylist())
@@ -96,7 +96,7 @@ def decode_part(
                 )
                 counts.update(own.mishaps)
             done += len(rows)
-            runs[0].link.report(f"question {done:,}/{table.num_rows:,}")
+            runs[0].progress.report(f"question {done:,}/{table.num_rows:,}")
 
     protocol = dict(answers.facts["protocol"]) if answers else {}
     if chooses:

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from vqalab.models.umae.backbones.attention import Seats
-from vqalab.models.umae.backbones.base import Backbone, Tokens
+from vqalab.devices.precision import prepare_for_inference
+from vqalab.models.umae.backbones.attention import PackedLayout
+from vqalab.models.umae.backbones.base import Tokens, Vlm
 from vqalab.models.umae.design import TASKS, Design, Lora
-from vqalab.precision import prepare_for_inference
 from vqalab.training.weights import learned
 
 
-def build(design: Design) -> Backbone:
+def build(design: Design) -> Vlm:
     """In float32 on the CPU, with just the weights that `design.finetune` trains unfrozen."""
     network = design.backbone.load()
     network.requires_grad_(design.finetune in ("full", "frozen-vision"))
@@ -27,7 +27,7 @@ def build(design: Design) -> Backbone:
     return network
 
 
-def restore(design: Design, weights: Mapping[str, Tensor], device: str, precision: str) -> Backbone:
+def restore(design: Design, weights: Mapping[str, Tensor], device: str, precision: str) -> Vlm:
     """Ready to run under autocast."""
     network = build(design)
     for name, weight in learned(network, pretrained=True).items():
@@ -39,7 +39,7 @@ def restore(design: Design, weights: Mapping[str, Tensor], device: str, precisio
     return network
 
 
-def _add_lora(network: Backbone, lora: Lora) -> None:
+def _add_lora(network: Vlm, lora: Lora) -> None:
     """To every linear layer of the blocks that handle text."""
     import peft
 
@@ -52,7 +52,7 @@ def _add_lora(network: Backbone, lora: Lora) -> None:
     peft.inject_adapter_in_model(config, network)
 
 
-def _merge_lora(network: Backbone) -> None:
+def _merge_lora(network: Vlm) -> None:
     from peft.tuners.lora import LoraLayer
 
     for name, module in list(network.named_modules()):
@@ -62,7 +62,7 @@ def _merge_lora(network: Backbone) -> None:
 
 
 def output_losses(
-    network: Backbone,
+    network: Vlm,
     read: Any,
     prompt_of: np.ndarray,
     outputs: Sequence[Tokens],
@@ -73,4 +73,4 @@ def output_losses(
     losses = nn.functional.cross_entropy(
         logits, network.joined(outputs), reduction="none", label_smoothing=label_smoothing
     )
-    return Seats.of(outputs, network.device).rows(losses).sum(1)
+    return PackedLayout.of(outputs, network.device).rows(losses).sum(1)

@@ -12,19 +12,19 @@ from torch import Tensor
 
 from vqalab.data.detector import Detector
 from vqalab.decoding.settings import Decoding, Task
-from vqalab.models.predictor import Host, Predictor, Query, Viewer, distinct_views
+from vqalab.devices.precision import autocast
+from vqalab.models.ensemble.distribution import AnswerDistribution
+from vqalab.models.predictor import ImageEncoder, Predictor, Query, SharedModels, distinct_features
 from vqalab.models.umae.answering import Asked, Generator
-from vqalab.models.umae.backbones.base import Backbone
+from vqalab.models.umae.backbones.base import Vlm
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.network import restore
 from vqalab.models.umae.prompts import own_answer
-from vqalab.models.umae.sights import images_per_batch, seen
-from vqalab.models.votes import Votes
-from vqalab.precision import autocast
+from vqalab.models.umae.vision_features import images_per_batch, seen
 from vqalab.store.artefact import Artefact
-from vqalab.store.job import Tuning
 from vqalab.store.keys import key_of
+from vqalab.store.work_item import ExecutionOptions
 from vqalab.training.loop import WEIGHTS
 
 _NO_OBJECTS = "this model was trained with a list of objects, and the request gave none"
@@ -33,7 +33,7 @@ _NO_OBJECTS = "this model was trained with a list of objects, and the request ga
 class UmaePredictor(Predictor):
     def __init__(
         self,
-        host: Host,
+        host: SharedModels,
         steps: Sequence[Mapping[str, Any]],
         precision: str,
         dataset: int,
@@ -51,12 +51,14 @@ class UmaePredictor(Predictor):
         self._detector = None
         if detector:
             self._detector = host.shared(key_of(detector), partial(_detecting, host, detector))
-        viewers = [self._detector, *(step.viewer for step in self._steps)]
-        self.viewers = list(dict.fromkeys(filter(None, viewers)))
+        encoders = [self._detector, *(step.encoder for step in self._steps)]
+        self.encoders = list(dict.fromkeys(filter(None, encoders)))
 
-    def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], Votes]:
+    def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], AnswerDistribution]:
         asked = [
-            Asked(own.photo, own.question, own.choices if self._chooses else (), self._objects(own))
+            Asked(
+                own.image_id, own.question, own.choices if self._chooses else (), self._objects(own)
+            )
             for own in queries
         ]
         first, *later = self._steps
@@ -74,18 +76,18 @@ class UmaePredictor(Predictor):
                 row["objects"] = list(own.objects)
                 if query.objects is None and not self._detector:
                     row["notes"] = [*row.get("notes", ()), _NO_OBJECTS]
-        return rows, Votes.of_rows(rows)
+        return rows, AnswerDistribution.of_rows(rows)
 
     def _objects(self, query: Query) -> Sequence[str]:
         if query.objects is not None:
             return query.objects if self._reads_objects else ()
-        return query.views[self._detector] if self._detector else ()
+        return query.features[self._detector] if self._detector else ()
 
 
 class _Step:
     def __init__(
         self,
-        host: Host,
+        host: SharedModels,
         precision: str,
         sees: bool,
         task: Task,
@@ -104,12 +106,12 @@ class _Step:
                 own, load_file(weights / WEIGHTS) if weights else {}, host.device, precision
             ),
         )
-        self._generator = Generator(own, network, Tuning.decode_batch)
+        self._generator = Generator(own, network, ExecutionOptions.decode_batch)
         self._task, self._settings = task, [(Decoding(**decoding), seed)]
-        self.viewer = None
+        self.encoder = None
         if sees:
             key = key_of(["vision", source, learnt if own.finetune == "full" else None, precision])
-            self.viewer = host.shared(
+            self.encoder = host.shared(
                 key, partial(_seeing, network, source, host.device, precision)
             )
 
@@ -117,22 +119,22 @@ class _Step:
         self, dataset: int, asked: Sequence[Asked], queries: Sequence[Query]
     ) -> list[dict[str, Any]]:
         sights: tuple[Tensor | None, np.ndarray] = (None, np.zeros(len(asked), int))
-        if self.viewer:
-            views, image_of = distinct_views(queries, self.viewer)
-            sights = (self._generator.network.tensor(torch.stack(views)), image_of)
+        if self.encoder:
+            features, image_of = distinct_features(queries, self.encoder)
+            sights = (self._generator.network.tensor(torch.stack(features)), image_of)
         (replies,) = self._generator.reply(self._task, dataset, asked, sights, self._settings)
         return replies.rows
 
 
-def _seeing(network: Backbone, source: BackboneSource, device: str, precision: str) -> Viewer:
+def _seeing(network: Vlm, source: BackboneSource, device: str, precision: str) -> ImageEncoder:
     def view(pixels: Sequence[dict[str, Tensor]]) -> list[Tensor]:
         with torch.inference_mode(), autocast(device, precision):
             sights = seen(network, pixels).to("cpu", getattr(torch, precision))
             return [own.clone() for own in sights]
 
-    return Viewer(network.pixels, view, images_per_batch(source, device))
+    return ImageEncoder(network.pixels, view, images_per_batch(source, device))
 
 
-def _detecting(host: Host, settings: dict[str, Any]) -> Viewer:
+def _detecting(host: SharedModels, settings: dict[str, Any]) -> ImageEncoder:
     detector = Detector(device=host.device, **settings)
-    return Viewer(detector.prepare, lambda images: [*map(detector.objects, images)], 1)
+    return ImageEncoder(detector.prepare, lambda images: [*map(detector.objects, images)], 1)

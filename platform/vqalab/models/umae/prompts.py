@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from vqalab.data.text import clean_answer
 from vqalab.decoding.settings import ANSWER, EXPLAIN, Task
-from vqalab.models.umae.backbones.base import Backbone, Tokens
+from vqalab.models.umae.backbones.base import Tokens, Vlm
 from vqalab.models.umae.design import PLACEHOLDER, TASKS, Design
 
 LOST_OBJECTS = "were too long, and lost objects"
@@ -25,7 +25,7 @@ class Parsed(NamedTuple):
 
 
 class Prompter:
-    def __init__(self, design: Design, network: Backbone) -> None:
+    def __init__(self, design: Design, network: Vlm) -> None:
         self._design, self._network = design, network
         self._separator = network.output_tokens(design.separator) if design.separator else []
 

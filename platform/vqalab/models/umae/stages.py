@@ -9,15 +9,15 @@ from vqalab.data.parts import Part
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, MAX_SETTINGS, Task
 from vqalab.errors import InputError
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
-from vqalab.models.family import Inputs, Setup
-from vqalab.models.predictor import Served
+from vqalab.models.family import Inputs, PredictSetup, Setup
+from vqalab.models.predictor import PredictorSpec
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.design import (
     PLAIN_PROMPTS,
     TUNED_PROMPTS,
     Design,
 )
-from vqalab.store.stage import Stage, Together
+from vqalab.store.stage import Batching, Stage
 
 if TYPE_CHECKING:
     from vqalab.models.umae.family import Umae
@@ -83,6 +83,7 @@ class Stages:
         task: Task,
         answers: Stage | None,
     ) -> Stage:
+        assert isinstance(self.setup, PredictSetup)
         weights = trained.get(task) or trained.get(NAME)
         design = weights.arguments["design"] if weights else self.design([task])
         setting = self.setup.decoding[task].for_task(task)
@@ -112,7 +113,7 @@ class Stages:
             seed=self.setup.seed if setting.is_random else None,
             kind="network",
             shared=True,  # so that the cells of a grid or a search are decoded together too
-            together=Together("decoding", MAX_SETTINGS),
+            batching=Batching("decoding", MAX_SETTINGS),
             memory_advice=_DECODING_ADVICE,
         )
 
@@ -123,20 +124,20 @@ class Stages:
         image: str = "own",
         with_objects: bool = True,
     ) -> Inputs:
-        photos, precision = self.setup.photos, self.setup.train[NAME].precision
+        images, precision = self.setup.images, self.setup.train[NAME].precision
         inputs: Inputs = {"rows": part.select(*columns)}
         if self.model.objects and with_objects:
-            inputs["objects"] = photos.objects(part, self.model.objects, precision)
+            inputs["objects"] = images.objects(part, self.model.objects, precision)
         if image == "none":
             return inputs
-        pictures = photos.pictures(part, self.model.highlights)
+        pictures = images.pictures(part, self.model.highlights)
         inputs["pictures"] = pictures.swapped(self.setup.seed) if image == "random" else pictures
         if self.model.finetune != "full":
             source = self.source()
             # Without the cache it has no shards and the same key, since the results are the same.
-            inputs["sights"] = photos.planner.plan(
+            inputs["sights"] = images.planner.plan(
                 "vision",
-                "vqalab.models.umae.sights:extract",
+                "vqalab.models.umae.vision_features:extract",
                 {"source": source, "precision": precision},
                 pictures.by_id if self.model.cache_vision else {},
                 FeatureReader,
@@ -144,7 +145,7 @@ class Stages:
             )
         return inputs
 
-    def served(self, last: Stage) -> Served:
+    def served(self, last: Stage) -> PredictorSpec:
         """From the stages that would predict, so that it cannot differ from them."""
         stages, given = [*filter(None, [last.arguments["answers"]]), last], last.arguments
         objects = given["inputs"].get("objects")
@@ -160,7 +161,7 @@ class Stages:
             "chooses": self.model.choice == "perplexity",
             "explains_choice": given.get("explains_choice", False),
         }
-        return Served("umae", arguments)
+        return PredictorSpec("umae", arguments)
 
 
 def _served_step(stage: Stage) -> dict[str, Any]:
@@ -172,5 +173,5 @@ def _served_step(stage: Stage) -> dict[str, Any]:
         "backbone": {name: getattr(source, name) for name in ("model", "image_size", "processor")},
         "weights": given["weights"],
         "decoding": given["decoding"].given,
-        "seed": stage.own_seed,
+        "seed": stage.derived_seed,
     }

@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from vqalab.decoding.settings import ANSWER, EXPLAIN, Task
+from vqalab.devices.precision import cast_frozen_layers
 from vqalab.models.family import Inputs
-from vqalab.models.umae.backbones.base import Backbone
+from vqalab.models.umae.backbones.base import Vlm
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.network import build, output_losses
 from vqalab.models.umae.prompts import Prompt, Prompter, explained_answer
-from vqalab.models.umae.sights import Sights
-from vqalab.precision import cast_frozen_layers
-from vqalab.store.job import Run
+from vqalab.models.umae.vision_features import VisionFeatures
+from vqalab.store.work_item import StageRun
 from vqalab.training.batching import batches, places_in_runs
 from vqalab.training.dropout import Noise
 from vqalab.training.loop import fit
@@ -30,7 +30,7 @@ _SURVEY_BATCH = 1024
 
 
 def train_umae(
-    run: Run,
+    run: StageRun,
     settings: TrainSettings,
     train: Inputs,
     validation: Sequence[Inputs],
@@ -44,7 +44,13 @@ def train_umae(
     cast_frozen_layers(network, settings.precision)
     prompter, tasks = Prompter(design, network), list(design.prompts)
     first, *others = (
-        Instances(own, tasks, prompter, Sights(network, own, settings.precision), max_output_tokens)
+        Instances(
+            own,
+            tasks,
+            prompter,
+            VisionFeatures(network, own, settings.precision),
+            max_output_tokens,
+        )
         for own in (train, *validation)
     )
     first.label_smoothing = label_smoothing
@@ -80,7 +86,7 @@ class Instances:
         inputs: Inputs,
         tasks: Sequence[Task],
         prompter: Prompter,
-        sights: Sights,
+        sights: VisionFeatures,
         max_output_tokens: int,
     ) -> None:
         self._table = table = inputs["rows"].read().combine_chunks()
@@ -123,13 +129,13 @@ class Instances:
         questions, prompts = zip(*numbers, strict=True)
         return Batch(prompts, list(questions), np.array(prompt_of), outputs)
 
-    def loss(self, network: Backbone, batch: Batch) -> Tensor:
+    def loss(self, network: Vlm, batch: Batch) -> Tensor:
         """Scaled so that its mean over instances is the mean over tokens."""
         read = network.read(*self._sights.of(batch.questions), batch.prompts)
         losses = output_losses(network, read, batch.prompt_of, batch.outputs, self.label_smoothing)
         return losses / self.survey.mean_output_tokens
 
-    def score(self, network: Backbone, batch: Batch) -> Tensor:
+    def score(self, network: Vlm, batch: Batch) -> Tensor:
         return -self.loss(network, batch)
 
     def _written(self, rows: np.ndarray) -> Iterator[tuple[int, Prompt, list[int]]]:

@@ -37,8 +37,8 @@ def _curves(plan: Plan, summaries: Sequence[RowSummary]) -> _Curves:
     curves: _Curves = defaultdict(lambda: defaultdict(list))
     taken = set()
     for summary in summaries:
-        for name, stage in (pair for cell in summary.cells for pair in cell.trained.items()):
-            facts = plan.ledger.artefact(stage).facts
+        for name, stage in (pair for cell in summary.cells for pair in cell.model.trained.items()):
+            facts = plan.cache.artefact(stage).facts
             is_from_the_loop = "best_epoch" in facts and facts.get("curve")
             if is_from_the_loop and stage.key not in taken:
                 taken.add(stage.key)

@@ -77,7 +77,7 @@ def _data_sizes(summaries: Sequence[RowSummary], where: str) -> Plot:
     lines = defaultdict(list)
     for summary in summaries:
         others = {key: value for key, value in summary.row.point.items() if key != _TRAIN_SHARE}
-        size = fmean(cell.data.split.train.size for cell in summary.cells)
+        size = fmean(cell.model.data.split.train.size for cell in summary.cells)
         label = f"{summary.row.variant_label} {spelled(others)}".strip()
         lines[label].append(
             (size, summary.test["accuracy"].mean, summary.test["accuracy"].half_width or 0)

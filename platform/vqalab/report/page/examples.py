@@ -15,11 +15,11 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from vqalab.data.features import BOXES
-from vqalab.data.pictures import Picture
+from vqalab.data.image_refs import ImageRef
 from vqalab.errors import InputError
-from vqalab.report.page.samples import Run, TestSet
+from vqalab.report.page.samples import ScoredRun, TestSet
+from vqalab.store.cache import StageCache
 from vqalab.store.keys import key_of
-from vqalab.store.ledger import Ledger
 from vqalab.study.folder import StudyFolder
 
 SEED = 0
@@ -42,10 +42,10 @@ _QUESTION_COLUMNS = (
 
 
 def example_sets(
-    sets: Sequence[TestSet], ledger: Ledger, folder: StudyFolder
+    sets: Sequence[TestSet], cache: StageCache, folder: StudyFolder
 ) -> list[dict[str, Any]]:
-    pictures: dict[str, Picture] = {}
-    made = [_example_set(own, _MOST_QUESTIONS // len(sets), pictures, ledger) for own in sets]
+    pictures: dict[str, ImageRef] = {}
+    made = [_example_set(own, _MOST_QUESTIONS // len(sets), pictures, cache) for own in sets]
     photos = _photos(pictures, folder)
     for own in made:
         own["photos"] = {q["photo"]: photos.get(q["photo"]) for q in own["questions"].values()}
@@ -53,9 +53,9 @@ def example_sets(
 
 
 def _example_set(
-    tested: TestSet, most: int, pictures: dict[str, Picture], ledger: Ledger
+    tested: TestSet, most: int, pictures: dict[str, ImageRef], cache: StageCache
 ) -> dict[str, Any]:
-    questions = tested.member.split.test.select(*_QUESTION_COLUMNS).read()
+    questions = tested.dataset.split.test.select(*_QUESTION_COLUMNS).read()
     judged = [_judged(run) for run in tested.runs]
     # One order for all lists, so that they share most of their questions.
     order = np.random.default_rng(SEED).permutation(questions.num_rows)
@@ -71,9 +71,9 @@ def _example_set(
         lists = {name: own[: math.floor(0.9 * len(own))] for name, own in lists.items()}
 
     shown = {}
-    files = tested.runs[0].cell.data.photos.files
+    files = tested.runs[0].cell.model.data.images.files
     for row, own in zip(rows.tolist(), questions.take(rows).to_pylist(), strict=True):
-        picture = Picture(files[own["image"]], own["image"], own["entities"], own["entity_names"])
+        picture = ImageRef(files[own["image"]], own["image"], own["entities"], own["entity_names"])
         pictures[photo := key_of(picture[1:])] = picture
         texts = {name: own[name][:_LONGEST_TEXT] for name in _QUESTION_COLUMNS[:4]}
         references = list(dict.fromkeys(own["answers"]))[:10]
@@ -90,15 +90,15 @@ def _example_set(
         "runs": [
             {
                 "label": run.summary.label,
-                "seed": run.cell.seed,
-                "replies": dict(zip(shown, _replies(run, own, rows, images, ledger), strict=True)),
+                "seed": run.cell.model.seed,
+                "replies": dict(zip(shown, _replies(run, own, rows, images, cache), strict=True)),
             }
             for run, own in zip(tested.runs, judged, strict=True)
         ],
     }
 
 
-def _judged(run: Run) -> pa.Table:
+def _judged(run: ScoredRun) -> pa.Table:
     """What it `said` to each question and its `credit`, in the order of the ids."""
     scores = run.scores.table("scores")
     said = run.answers
@@ -108,13 +108,13 @@ def _judged(run: Run) -> pa.Table:
 
 
 def _replies(
-    run: Run, judged: pa.Table, rows: np.ndarray, images: Sequence[str], ledger: Ledger
+    run: ScoredRun, judged: pa.Table, rows: np.ndarray, images: Sequence[str], cache: StageCache
 ) -> Iterator[dict[str, Any]]:
     schema = pq.read_schema(run.predictions / "predictions.parquet")
     present = [field.name for field in schema if _can_be_shown(field.name, field.type)]
     table = run.predictions.table("predictions", ["id", *present])
     said = table.take(pc.sort_indices(table["id"]).take(rows)).to_pylist()
-    boxes = _boxes(run, images, ledger) if "attention" in present else None
+    boxes = _boxes(run, images, cache) if "attention" in present else None
     for number, (own, credit) in enumerate(zip(said, judged["credit"].take(rows), strict=True)):
         reply: dict[str, Any] = {
             n: str(own[n])[:_LONGEST_TEXT] for n in _TEXTS if own.get(n) is not None
@@ -140,14 +140,14 @@ def _can_be_shown(name: str, kind: pa.DataType) -> bool:
     return fits.get(name, name in _TEXTS)
 
 
-def _boxes(run: Run, images: Sequence[str], ledger: Ledger) -> list[np.ndarray] | None:
+def _boxes(run: ScoredRun, images: Sequence[str], cache: StageCache) -> list[np.ndarray] | None:
     """Of imported regions; a backbone's form a square grid."""
-    if run.cell.recipe.features.regions is None:
+    if run.cell.model.recipe.features.regions is None:
         return None
-    features = run.cell.setup.features()
-    if not all(map(ledger.find, features.shards)):
+    features = run.cell.model.members[0].setup.features()
+    if not all(map(cache.find, features.shards)):
         return [np.zeros((0, 4))] * len(images)
-    reader = features.open(ledger.workspace)
+    reader = features.open(cache.workspace)
     return list(np.load(reader.shards[0] / BOXES, mmap_mode="r")[reader.rows_of(images)])
 
 
@@ -174,7 +174,7 @@ def _attention(weights: np.ndarray, boxes: Any) -> dict[str, str]:
     }
 
 
-def _photos(pictures: Mapping[str, Picture], folder: StudyFolder) -> dict[str, str]:
+def _photos(pictures: Mapping[str, ImageRef], folder: StudyFolder) -> dict[str, str]:
     """They are kept, since the next report may be made on a machine without the data."""
     earlier = (folder.stored_report / _PHOTOS).read_json({})
     with ThreadPoolExecutor() as pool:
@@ -185,7 +185,7 @@ def _photos(pictures: Mapping[str, Picture], folder: StudyFolder) -> dict[str, s
     return photos
 
 
-def _thumbnail(picture: Picture) -> str | None:
+def _thumbnail(picture: ImageRef) -> str | None:
     try:
         image = picture.load()
     except InputError:

@@ -43,15 +43,15 @@ class Distributions:
 
     @classmethod
     def of(cls, tested: TestSet) -> "Distributions":
-        split, columns = tested.member.split, ("question_type", "answer")
+        split, columns = tested.dataset.split, ("question_type", "answer")
         test = split.test.select(*columns).read()
         sources = {"Test": _counted(test)}
         trains = {
-            own.summary.scored(own.cell)[TEST].member.split.train.select(*columns).key
+            own.summary.scored(own.cell)[TEST].dataset.split.train.select(*columns).key
             for own in tested.runs
             if own.summary.data.is_trained
         }
-        if tested.member.settings.is_trained and len(trains) == 1:  # else there is no one prior
+        if tested.dataset.settings.is_trained and len(trains) == 1:  # else there is no one prior
             sources = {"Train": _counted(split.train.select(*columns).read())} | sources
         models = [
             (run.summary.label, _counted(test.set_column(1, "answer", run.answers)))
@@ -98,11 +98,13 @@ class Distributions:
 
 def accuracy_by_type(tested: TestSet, plan: Plan) -> Table:
     """Means over each row's runs on this test set."""
-    types = tested.member.split.test.select("question_type").read()[0].filter(tested.counted)
+    types = tested.dataset.split.test.select("question_type").read()[0].filter(tested.counted)
     columns = []
     for run in tested.runs:
-        cells = (cell for cell in run.summary.cells if cell.split_seed == run.cell.split_seed)
-        scores = (plan.ledger.artefact(run.summary.scored(cell)[TEST].score) for cell in cells)
+        cells = (
+            cell for cell in run.summary.cells if cell.model.split_seed == run.cell.model.split_seed
+        )
+        scores = (plan.cache.artefact(run.summary.scored(cell)[TEST].score) for cell in cells)
         columns.append([accuracy_by_question_type(s.table("scores"), unrounded) for s in scores])
     return Table(
         f"Test accuracy by question type on {tested.title}",

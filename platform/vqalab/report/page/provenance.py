@@ -9,7 +9,7 @@ from vqalab.data.parts import Part
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import Table, duration, on_split
 from vqalab.settings import without_folders
-from vqalab.store.stage import ancestry
+from vqalab.store.stage import with_dependencies
 from vqalab.study.plan import Plan
 
 _MOST_SPLITS = 50
@@ -19,12 +19,12 @@ def how_it_was_made(
     plan: Plan, summaries: Sequence[RowSummary], detailed: Sequence[RowSummary]
 ) -> dict[str, Any]:
     found = {
-        key: own for key, stage in plan.ledger.asked.items() if (own := plan.ledger.find(stage))
+        key: own for key, stage in plan.state.requested.items() if (own := plan.cache.find(stage))
     }
     manifests = {key: artefact.manifest for key, artefact in found.items()}
     settings = {
         own.row.label: json.dumps(
-            without_folders(own.cells[0].settings()), indent=2, ensure_ascii=False
+            without_folders(own.cells[0].model.settings()), indent=2, ensure_ascii=False
         )
         for own in detailed
     }
@@ -35,7 +35,9 @@ def how_it_was_made(
 def _data(summaries: Sequence[RowSummary]) -> Table:
     cells = (cell for summary in summaries for cell in summary.cells)
     splits = {
-        (m.settings.label, c.split_seed, m.split): None for c in cells for m in c.data.members
+        (m.settings.label, c.model.split_seed, m.split): None
+        for c in cells
+        for m in c.model.data.datasets
     }
     rows = [
         [
@@ -55,11 +57,13 @@ def _data(summaries: Sequence[RowSummary]) -> Table:
 
 
 def _compute(plan: Plan, manifests: dict[str, Any]) -> Table:
-    uses = Counter(key for cell in plan.model_cells() for key in ancestry(cell.goals))
+    uses = Counter(
+        key for cell in plan.single_model_work() for key in with_dependencies(cell.goals)
+    )
     totals: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0])
     for key, manifest in manifests.items():
         seconds = manifest["seconds"] * manifest["facts"].get("workers", 1)
-        for name in (plan.ledger.asked[key].title, ""):
+        for name in (plan.state.requested[key].title, ""):
             for column, value in enumerate((1, seconds, seconds * max(uses[key] - 1, 0))):
                 totals[name][column] += value
     ranked = sorted(totals.items(), key=lambda pair: (not pair[0], -pair[1][1]))

@@ -14,12 +14,12 @@ from vqalab.report.summary import RowSummary
 from vqalab.report.table import on_split
 from vqalab.store.artefact import Artefact
 from vqalab.study.cells import Cell
-from vqalab.study.data import Member
+from vqalab.study.datasets import CellDataset
 from vqalab.study.plan import Plan
 
 
 @dataclass(frozen=True)
-class Run:
+class ScoredRun:
     """A row's first finished run."""
 
     summary: RowSummary
@@ -39,26 +39,26 @@ class Run:
 class TestSet:
     """The runs that answered the same questions."""
 
-    member: Member
-    runs: Sequence[Run]
+    dataset: CellDataset
+    runs: Sequence[ScoredRun]
 
     @cached_property
     def counted(self) -> np.ndarray:
         """Which of its questions the accuracy counts: A-OKVQA leaves out the difficult ones."""
-        return ~self.member.split.test.select("difficult").read()[0].to_numpy()
+        return ~self.dataset.split.test.select("difficult").read()[0].to_numpy()
 
     @property
     def title(self) -> str:
-        split_seed = self.runs[0].cell.split_seed
-        return self.member.settings.label + on_split(split_seed)
+        split_seed = self.runs[0].cell.model.split_seed
+        return self.dataset.settings.label + on_split(split_seed)
 
 
 def test_sets(plan: Plan, summaries: Sequence[RowSummary]) -> list[TestSet]:
-    members, runs = dict[str, Member](), defaultdict(list)
+    datasets, runs = dict[str, CellDataset](), defaultdict(list)
     for summary in summaries:
         scored = summary.scored(cell := summary.cells[0])[TEST]
-        members.setdefault(key := scored.score.arguments["labels"].key, scored.member)
+        datasets.setdefault(key := scored.scoring.labels(scored.part).key, scored.dataset)
         runs[key].append(
-            Run(summary, cell, *map(plan.ledger.artefact, (scored.predictions, scored.score)))
+            ScoredRun(summary, cell, *map(plan.cache.artefact, (scored.predictions, scored.score)))
         )
-    return [TestSet(members[key], own) for key, own in runs.items()]
+    return [TestSet(datasets[key], own) for key, own in runs.items()]

@@ -15,7 +15,7 @@ from vqalab.report.results import PAGE, Results
 from vqalab.report.summary import RowSummary
 from vqalab.store.integrity import DamagedError
 from vqalab.store.keys import key_of
-from vqalab.store.places import Place, Remote, write_with_copy
+from vqalab.store.paths import RemotePath, StoragePath, write_with_copy
 from vqalab.study.plan import Plan
 
 _FILES = Path(__file__).parent
@@ -35,20 +35,20 @@ def with_page(results: Results, plan: Plan) -> Results:
     except Exception as error:  # a user's family can save anything, and its numbers still count
         (folder / PAGE).remove()
         (folder / PAGE).local.unlink(missing_ok=True)
-        log = plan.ledger.workspace.failure_log("page", key_of(plan.study.name))
+        log = plan.workspace.failure_log("page", key_of(plan.study.name))
         log.write_text("".join(traceback.format_exception(error)))
         notes = [*results.notes, f"The HTML report could not be drawn; see {log}"]
         return replace(results, report=results.report.with_suffix(".md"), notes=notes)
 
 
-def _write_page(plan: Plan, results: Results, folder: Place) -> None:
+def _write_page(plan: Plan, results: Results, folder: StoragePath) -> None:
     """Drawing takes seconds, which a rerun that computed nothing should not."""
     content, record = _content_key(plan, results), folder / "page.json"
     written = record.read_json({})
     files = [folder / name for name in written.get("files", ())]
     if written.get("content") == content and all(file.exists() for file in files):
         for file in files:
-            if isinstance(file, Remote):
+            if isinstance(file, RemotePath):
                 file.local.parent.mkdir(parents=True, exist_ok=True)
                 file.download(file.local)
         return
@@ -63,7 +63,7 @@ def _write_page(plan: Plan, results: Results, folder: Place) -> None:
 
 
 def _content_key(plan: Plan, results: Results) -> str:
-    found = (plan.ledger.find(stage) for stage in plan.ledger.asked.values())
+    found = (plan.cache.find(stage) for stage in plan.state.requested.values())
     times = sorted(artefact.manifest["finished"] for artefact in found if artefact)
     shown = [[vars(table) for table in results.tables], results.notes, results.failures]
     return key_of([version("vqalab"), times, shown, results.records])
@@ -104,7 +104,7 @@ def _rendered(plan: Plan, results: Results) -> tuple[dict[str, bytes], bool]:
         "files": names,
         "by_type": [priors.accuracy_by_type(own, plan) for own in sets],
         "distributions": distributions,
-        "examples": example_sets(sets, plan.ledger, plan.folder),
+        "examples": example_sets(sets, plan.cache, plan.folder),
         "made": provenance.how_it_was_made(plan, results.summaries, detailed),
         "style": (_FILES / "report.css").read_text("utf-8"),
         "script": script,

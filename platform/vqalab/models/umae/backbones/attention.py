@@ -11,15 +11,15 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import embedding, scaled_dot_product_attention
 
+from vqalab.devices.transfer import to_device
 from vqalab.training.batching import places_in_runs
-from vqalab.transfer import to_device
 
 # Not cuDNN's, which builds a plan for each new shape; ours change at every step.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _DROP_AT = 0.6  # dropping finished prompts copies the others, so it waits until this share is left
 
 
-class Seats:
+class PackedLayout:
     """Puts tokens into one padded row for each group that they belong to, and takes them out."""
 
     def __init__(self, group_of: np.ndarray, groups: int, device: torch.device) -> None:
@@ -30,7 +30,7 @@ class Seats:
         self._index = to_device(group_of * self.width + self.places, device)
 
     @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]], device: torch.device) -> "Seats":
+    def of(cls, sequences: Sequence[Sequence[int]], device: torch.device) -> "PackedLayout":
         lengths = [len(sequence) for sequence in sequences]
         return cls(np.repeat(np.arange(len(lengths)), lengths), len(lengths), device)
 
@@ -96,7 +96,7 @@ class WholeTexts:
     def __init__(
         self, texts: Sequence[Sequence[int]], device: torch.device, *, causal: bool
     ) -> None:
-        self.seats = Seats.of(texts, device)
+        self.seats = PackedLayout.of(texts, device)
         self.positions = to_device(self.seats.places, device)
         self.query_positions = self.key_positions = torch.arange(self.seats.width, device=device)
         if causal:  # which also hides the padding on the right
@@ -111,7 +111,7 @@ class WholeTexts:
         return self.seats.tokens(heads.attend(queries, keys, values, self._allowed, bias))
 
 
-class GrowingTexts:
+class TreeKVCache:
     """Each prompt's outputs as a tree, in which a shared beginning has one key for each token.
 
     A prompt's keys lie in one row, in order of depth. Those of ended branches are dropped.
@@ -136,7 +136,7 @@ class GrowingTexts:
         if len(alive) <= _DROP_AT * self._prompts:
             kept = self._earlier_rows = alive
             self.prompt_of, self._prompts = renumbered, len(alive)
-        self.seats = seats = Seats(self.prompt_of, self._prompts, device)
+        self.seats = seats = PackedLayout(self.prompt_of, self._prompts, device)
         self._earlier_columns = np.pad(self._close_up(), ((0, 0), (0, seats.width)))
         self._ancestors = np.column_stack([self._ancestors, len(self._depths) + seats.places])
         self._depths = np.append(self._depths, np.full(seats.width, depth))
@@ -190,7 +190,7 @@ class GrowingTexts:
         return embedding(self._carried, stored.flatten(0, 3))
 
 
-class Memory:
+class CrossAttentionCache:
     """States that tokens attend across to. Each row is projected once, for all who read it."""
 
     def __init__(self, states: Tensor, present: Tensor | None) -> None:
@@ -211,7 +211,7 @@ class Memory:
         layer: int,
         heads: Heads,
         queries: Tensor,
-        seats: Seats,
+        seats: PackedLayout,
         projections: Sequence[Callable[[Tensor], Tensor]],
         bias: Tensor | None = None,
     ) -> Tensor:

@@ -6,14 +6,14 @@ from typing import Any
 
 import transformers
 
+from vqalab.devices.loading import load_whole
 from vqalab.errors import InputError
-from vqalab.loading import load_whole
-from vqalab.models.umae.backbones.base import Backbone
+from vqalab.models.umae.backbones.base import Vlm
 from vqalab.models.umae.backbones.decoder_only import DecoderOnly
 from vqalab.models.umae.backbones.encoder_decoder import EncoderDecoder
 
 
-def load_generic(folder: Path, image_size: int, options: Mapping[str, Any]) -> Backbone:
+def load_generic(folder: Path, image_size: int, options: Mapping[str, Any]) -> Vlm:
     model = load_whole(transformers.AutoModelForImageTextToText, folder)
     processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
     images = processor.image_processor

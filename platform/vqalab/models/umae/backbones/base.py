@@ -11,13 +11,13 @@ from PIL import Image
 from torch import Tensor, nn
 
 from vqalab.decoding.decoder import Steps
-from vqalab.transfer import to_device
+from vqalab.devices.transfer import to_device
 
 Tokens = Sequence[int]
 """Numbers in the model's vocabulary. −1, −2 and so on are the prompt tokens that we add."""
 
 
-class Backbone(nn.Module, ABC):
+class Vlm(nn.Module, ABC):
     """Work is split by what it depends on, so that each piece can be shared.
 
     `see` runs once for an image, `read` once for a prompt, and only the rest for every output.
@@ -105,7 +105,7 @@ class Backbone(nn.Module, ABC):
                 if isinstance(getattr(module, name, None), float):
                     setattr(module, name, rate)
 
-    def train(self, mode: bool = True) -> "Backbone":
+    def train(self, mode: bool = True) -> "Vlm":
         """Batch statistics would make a step depend on how its batch is divided."""
         super().train(mode)
         for part in self.vision():

@@ -14,8 +14,14 @@ import transformers
 from PIL import Image
 from torch import Tensor, nn
 
-from vqalab.loading import load_whole
-from vqalab.models.umae.backbones.attention import Context, Heads, Memory, Seats, WholeTexts
+from vqalab.devices.loading import load_whole
+from vqalab.models.umae.backbones.attention import (
+    Context,
+    CrossAttentionCache,
+    Heads,
+    PackedLayout,
+    WholeTexts,
+)
 from vqalab.models.umae.backbones.base import Tokens, square_pixels
 from vqalab.models.umae.backbones.packed import PackedBackbone
 
@@ -55,7 +61,7 @@ class Blip(PackedBackbone):
 
     def read(
         self, sights: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]
-    ) -> Memory:
+    ) -> CrossAttentionCache:
         opening, closing = self._tokenizer.cls_token_id, self._tokenizer.sep_token_id
         prompts = [[opening, *prompt, closing] for prompt in prompts]
         context = WholeTexts(prompts, self.device, causal=False)
@@ -64,12 +70,14 @@ class Blip(PackedBackbone):
             blank = torch.zeros(1, 3, side, side, device=self.device)
             sights, image_of = self.see(pixel_values=blank), np.zeros(len(prompts), int)
         owners = np.repeat(image_of, [len(prompt) for prompt in prompts])
-        image, readers = _Image(sights, None), Seats(owners, len(sights), self.device)
+        image, readers = _Image(sights, None), PackedLayout(owners, len(sights), self.device)
         words = self.embed_prompt(self.joined(prompts))
         states = _run(self.model.text_encoder, words, context, image, readers)
-        return Memory(context.seats.rows(states), context.seats.taken())
+        return CrossAttentionCache(context.seats.rows(states), context.seats.taken())
 
-    def logits(self, tokens: Tensor, context: Context, read: Memory, readers: Seats) -> Tensor:
+    def logits(
+        self, tokens: Tensor, context: Context, read: CrossAttentionCache, readers: PackedLayout
+    ) -> Tensor:
         decoder = self.model.text_decoder
         words = decoder.bert.embeddings.word_embeddings(tokens)
         return decoder.cls(_run(decoder.bert, words, context, read, readers))
@@ -85,13 +93,13 @@ class Blip(PackedBackbone):
         return self.model.text_encoder.embeddings.word_embeddings
 
 
-class _Image(Memory):
+class _Image(CrossAttentionCache):
     def attend(
         self,
         layer: int,
         heads: Heads,
         queries: Tensor,
-        seats: Seats,
+        seats: PackedLayout,
         projections: Sequence[Any],
         bias: Tensor | None = None,
     ) -> Tensor:
@@ -120,7 +128,9 @@ class _TextLayer(nn.Module):
         self.number, own = number, layer.attention.self
         self.heads = Heads(own.num_attention_heads, own.attention_head_size**-0.5)
 
-    def forward(self, states: Tensor, context: Context, memory: Memory, readers: Seats) -> Tensor:
+    def forward(
+        self, states: Tensor, context: Context, memory: CrossAttentionCache, readers: PackedLayout
+    ) -> Tensor:
         own = self.attention.self
         projected = [own.query(states), own.key(states), own.value(states)]
         states = self.attention.output(context.attend(self.number, self.heads, projected), states)
@@ -131,7 +141,9 @@ class _TextLayer(nn.Module):
         return self.output(self.intermediate(states), states)
 
 
-def _run(stack: Any, words: Tensor, context: Context, memory: Memory, readers: Seats) -> Tensor:
+def _run(
+    stack: Any, words: Tensor, context: Context, memory: CrossAttentionCache, readers: PackedLayout
+) -> Tensor:
     embeddings = stack.embeddings
     states = words + embeddings.position_embeddings(context.positions)
     states = embeddings.dropout(embeddings.LayerNorm(states))

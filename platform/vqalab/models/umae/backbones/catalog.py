@@ -14,7 +14,7 @@ from vqalab.store.keys import Keyed, key_of
 from vqalab.store.pretrained import Pretrained
 
 if TYPE_CHECKING:
-    from vqalab.models.umae.backbones.base import Backbone
+    from vqalab.models.umae.backbones.base import Vlm
 
 _GENERIC_IMAGE_SIZE = 512
 _VQA_FORMATS = ("vqa-v1", "vqa-v2", "vqa-cp-v1", "vqa-cp-v2", "vqa-x")
@@ -107,7 +107,7 @@ class BackboneSource(Keyed):
             return None
         return f"{name} may have been trained on these public questions; check its card"
 
-    def load(self) -> "Backbone":
+    def load(self) -> "Vlm":
         """In float32, on the CPU."""
         folder, kind = self.model.folder(), self.config["model_type"]
         if kind == "ofa":

@@ -18,7 +18,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from vqalab.errors import InputError
-from vqalab.models.umae.backbones.base import Backbone, Tokens
+from vqalab.models.umae.backbones.base import Tokens, Vlm
 from vqalab.models.umae.backbones.layout import Frame, processed, reply_frame
 
 _PROBE = "What is this?"
@@ -34,7 +34,7 @@ class Read:
     """[…, prompts, length]; some models give a token a position on several axes."""
 
 
-class Generic(Backbone):
+class Generic(Vlm):
     def __init__(self, model: Any, processor: Any, image_size: int) -> None:
         super().__init__()
         self.model, self._processor, self._size = model, processor, (image_size, image_size)

@@ -9,7 +9,7 @@ from PIL import Image
 from tokenizers import ByteLevelBPETokenizer
 from torch import Tensor, nn
 
-from vqalab.models.umae.backbones.attention import Context, Memory, Seats
+from vqalab.models.umae.backbones.attention import Context, CrossAttentionCache, PackedLayout
 from vqalab.models.umae.backbones.base import Tokens, square_pixels
 from vqalab.models.umae.backbones.ofa_checkpoint import load_checkpoint
 from vqalab.models.umae.backbones.ofa_config import STRIDE, OfaConfig
@@ -51,16 +51,18 @@ class Ofa(PackedBackbone):
 
     def read(
         self, sights: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]
-    ) -> Memory:
+    ) -> CrossAttentionCache:
         prompts = [[_OPENING, *prompt, _CLOSING] for prompt in prompts]
-        seats = Seats.of(prompts, self.device)
+        seats = PackedLayout.of(prompts, self.device)
         words = seats.rows(self.embed_prompt(self.joined(prompts)))
         patches = words[:, :0]
         if sights is not None:
             patches = self.encoder.patches(sights)[self.tensor(image_of)]
         return self.encoder(patches, self.columns, words, seats.taken())
 
-    def logits(self, tokens: Tensor, context: Context, read: Memory, readers: Seats) -> Tensor:
+    def logits(
+        self, tokens: Tensor, context: Context, read: CrossAttentionCache, readers: PackedLayout
+    ) -> Tensor:
         return self.decoder(self.encoder.embed_tokens(tokens), context, read, readers)
 
     def vision(self) -> Sequence[nn.Module]:

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from vqalab.models.umae.backbones.attention import Context, Heads, Memory, Seats
+from vqalab.models.umae.backbones.attention import Context, CrossAttentionCache, Heads, PackedLayout
 from vqalab.models.umae.backbones.ofa_config import OfaConfig
 from vqalab.models.umae.backbones.ofa_resnet import ResNetStages
 
@@ -26,7 +26,7 @@ def image_buckets(rows: Tensor, columns: Tensor, size: int) -> Tensor:
     return down * (2 * size - 1) + across
 
 
-class EncoderStates(Memory):
+class EncoderStates(CrossAttentionCache):
     def __init__(self, states: Tensor, present: Tensor, positions: Tensor) -> None:
         super().__init__(states, present)
         self.positions = positions
@@ -90,8 +90,8 @@ class _DecoderLayer(_Layer):
         states: Tensor,
         context: Context,
         bias: Tensor,
-        read: Memory,
-        readers: Seats,
+        read: CrossAttentionCache,
+        readers: PackedLayout,
         cross_bias: Tensor,
     ) -> Tensor:
         attend = partial(context.attend, self.number, self.heads, bias=bias)
@@ -190,7 +190,7 @@ class Decoder(_Stack):
         )
 
     def forward(
-        self, words: Tensor, context: Context, read: EncoderStates, readers: Seats
+        self, words: Tensor, context: Context, read: EncoderStates, readers: PackedLayout
     ) -> Tensor:
         queries, keys = context.query_positions, context.key_positions
         scores = self.position_scores(

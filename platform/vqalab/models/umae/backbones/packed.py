@@ -7,33 +7,43 @@ import numpy as np
 from torch import Tensor
 
 from vqalab.decoding.decoder import Steps
-from vqalab.models.umae.backbones.attention import Context, GrowingTexts, Memory, Seats, WholeTexts
-from vqalab.models.umae.backbones.base import Backbone, Tokens
+from vqalab.models.umae.backbones.attention import (
+    Context,
+    CrossAttentionCache,
+    PackedLayout,
+    TreeKVCache,
+    WholeTexts,
+)
+from vqalab.models.umae.backbones.base import Tokens, Vlm
 
 
-class PackedBackbone(Backbone):
+class PackedBackbone(Vlm):
     start: int
     """The decoder's first input."""
 
     @abstractmethod
-    def logits(self, tokens: Tensor, context: Context, read: Memory, readers: Seats) -> Tensor:
+    def logits(
+        self, tokens: Tensor, context: Context, read: CrossAttentionCache, readers: PackedLayout
+    ) -> Tensor:
         """For the token after each of `tokens`, which `readers` groups by prompt."""
 
-    def follow(self, read: Memory, prompt_of: np.ndarray, outputs: Sequence[Tokens]) -> Tensor:
+    def follow(
+        self, read: CrossAttentionCache, prompt_of: np.ndarray, outputs: Sequence[Tokens]
+    ) -> Tensor:
         inputs = [[self.start, *output[:-1]] for output in outputs]
         owners = np.repeat(prompt_of, [len(own) for own in inputs])
         context = WholeTexts(inputs, self.device, causal=True)
-        readers = Seats(owners, len(read.states), self.device)
+        readers = PackedLayout(owners, len(read.states), self.device)
         return self.logits(self.joined(inputs), context, read, readers)
 
-    def steps(self, read: Memory) -> Steps:
+    def steps(self, read: CrossAttentionCache) -> Steps:
         return _Steps(self, read)
 
 
 class _Steps:
-    def __init__(self, backbone: PackedBackbone, read: Memory) -> None:
+    def __init__(self, backbone: PackedBackbone, read: CrossAttentionCache) -> None:
         self._backbone, self._read = backbone, read
-        self._texts = GrowingTexts(len(read.states), backbone.device)
+        self._texts = TreeKVCache(len(read.states), backbone.device)
 
     def first(self) -> Tensor:
         prompts = self._texts.prompt_of

@@ -1,0 +1,113 @@
+"""Every use of Ray's private API. Check each of them before allowing another release of Ray.
+
+Most of them keep an embedded Ray off the network, for which Ray has no public switch. Ray is
+imported inside each function, because it reads its environment variables when it is imported.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+HEAD_RESOURCE = "node:__internal_head__"
+"""The resource that only a cluster's head has."""
+
+
+def prepare_start(*, loopback_only: bool) -> None:
+    """Set again what Ray read at its import, which the user's program may have done earlier."""
+    from ray._private import ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = not loopback_only
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    forget_token()
+
+
+def forget_token() -> None:
+    """Make Ray read its token again. It reads it once per process, but each Ray has another."""
+    sys.modules["ray._raylet"].AuthenticationTokenLoader.instance().reset_cache()
+
+
+def usable_cpus() -> float:
+    """Return the number of CPUs within this container's quota."""
+    from ray._private.utils import get_num_cpus
+
+    return get_num_cpus()
+
+
+def was_removed_as_idle(node: dict[str, Any]) -> bool:
+    from ray.core.generated import common_pb2
+
+    return node["DeathReason"] == common_pb2.NodeDeathInfo.AUTOSCALER_DRAIN_IDLE  # type: ignore[attr-defined]
+
+
+def job_client(address: str, first_reply_seconds: float, reply_seconds: float) -> Any:
+    """Connect a `JobSubmissionClient` whose requests time out. Ray's would wait for ever."""
+    from ray.job_submission import JobSubmissionClient
+
+    class Client(JobSubmissionClient):
+        seconds = first_reply_seconds
+
+        def _do_request(self, *arguments: Any, **options: Any) -> Any:
+            return super()._do_request(*arguments, timeout=self.seconds, **options)
+
+    client = Client(address)
+    client.seconds = reply_seconds
+    return client
+
+
+def serve_http_options() -> Any:
+    """Return the host and port of the running Serve."""
+    from ray import serve
+
+    return serve.context._get_global_client().http_config  # type: ignore[union-attr]
+
+
+def keep_replica_on_loopback() -> None:
+    """Stop Serve from opening this replica's gRPC port on every interface."""
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
+
+
+def torch_config(*, loopback_only: bool) -> Any:
+    """Return a `TorchConfig` whose workers meet through a file if they must stay on loopback.
+
+    Torch's usual meeting point, a TCP store, opens a port on every interface.
+    """
+    import ray
+    from ray.train.torch import config
+
+    class Backend(config._TorchBackend):
+        def on_start(self, worker_group: Any, backend_config: Any) -> None:
+            if not loopback_only:
+                worker_group.execute(_use_rays_interface)
+                return super().on_start(worker_group, backend_config)
+            self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+            worker_group.execute(config._set_torch_distributed_env_vars)
+            group = {
+                "backend": "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo",
+                "world_size": len(worker_group),
+                "init_method": (Path(self._folder.name) / "store").as_uri(),
+                "timeout_s": backend_config.timeout_s,
+            }
+            start, join = worker_group.execute_single_async, config._setup_torch_process_group
+            ray.get([start(n, join, world_rank=n, **group) for n in range(len(worker_group))])
+            return None
+
+    class Config(config.TorchConfig):
+        backend_cls = Backend
+
+    return Config()
+
+
+def _use_rays_interface() -> None:
+    """Gloo would go by the host's name, which Debian and Ubuntu resolve to loopback."""
+    import ray
+
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(address.address == ray.util.get_node_ip_address() for address in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

@@ -1,0 +1,1 @@
+"""Precision, copies to a GPU, memory, and loading pretrained weights."""

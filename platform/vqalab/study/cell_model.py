@@ -1,0 +1,183 @@
+"""The model of a cell or a trial, as the stages that train it, run it and score it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, Self, TypeVar
+
+from vqalab.data.parts import Part
+from vqalab.data.settings import FeatureSettings
+from vqalab.data.word_vectors import DEFAULT_VECTORS, recorded_vectors
+from vqalab.decoding.settings import ANSWER, EXPLAIN, Decoding, Task
+from vqalab.metrics.scoring import Scoring
+from vqalab.metrics.settings import JUDGED_BY_CHOICE
+from vqalab.metrics.spelling import spelling_for
+from vqalab.models.family import PredictSetup, Route, Setup
+from vqalab.store.planning import PlanContext
+from vqalab.store.stage import Stage
+from vqalab.study.datasets import CellData, CellDataset, DataBuilder
+from vqalab.study.recipe import Recipe
+from vqalab.study.rows import Row
+from vqalab.training.settings import TrainSettings
+
+_WithPrecision = TypeVar("_WithPrecision", FeatureSettings, TrainSettings)
+
+
+@dataclass(frozen=True)
+class ScoredPart:
+    """The stages that predict one part of one dataset, and score those predictions."""
+
+    dataset: CellDataset
+    name: str
+    """What the report calls the part, such as `val` or `test`."""
+    part: Part
+    scoring: Scoring
+    predictions: Stage
+    score: Stage
+
+    @property
+    def makes_choices(self) -> bool:
+        """Whether this is the validation set on which epochs and settings are chosen."""
+        return self.name in self.dataset.choosing
+
+
+@dataclass(frozen=True, eq=False)
+class CellModel(ABC):
+    """A single model or an ensemble, at one seed and one split seed."""
+
+    row: Row
+    recipe: Recipe
+    seed: int
+    split_seed: int | None
+    data: CellData
+    trained: Mapping[str, Stage]
+    decoding: Mapping[Task, Decoding]
+    """The setting of each task that it decodes. It is empty until a sweep has filled it in."""
+
+    @property
+    @abstractmethod
+    def members(self) -> Sequence["SingleModel"]:
+        """The models of an ensemble. A single model is its only member."""
+
+    @abstractmethod
+    def predict(self, dataset: CellDataset, part: Part) -> tuple[Stage, Scoring]:
+        """Return the stage that predicts `part`, and how to score its predictions."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """Return all of its settings, as JSON."""
+
+    @property
+    def routes(self) -> list[Route]:
+        """The sequences of tasks that it decodes. The first gives the row's results."""
+        return [()]
+
+    @property
+    def scores_explanations(self) -> bool:
+        return False
+
+    @property
+    def decoding_as_json(self) -> dict[Task, dict[str, Any]]:
+        return {task: setting.for_task(task).given for task, setting in self.decoding.items()}
+
+    def decoded(self, task: Task, setting: Decoding) -> Self:
+        """Return the same model with one more task to decode."""
+        return replace(self, decoding={**self.decoding, task: setting})
+
+    def score(self, dataset: CellDataset, name: str, part: Part) -> ScoredPart:
+        predictions, scoring = self.predict(dataset, part)
+        score = scoring.score_stage(predictions, part)
+        return ScoredPart(dataset, name, part, scoring, predictions, score)
+
+    def scoring(self, dataset: CellDataset) -> Scoring:
+        """Return how its answers on `dataset` are scored, leaving explanations aside."""
+        format, settings, setup = dataset.settings.format, self.recipe.score, self.members[0].setup
+        name = settings.word_vectors or (DEFAULT_VECTORS if format in JUDGED_BY_CHOICE else None)
+        vectors, spelling = setup.word_vectors(name) if name else None, None
+        if any(member.recipe.model.answers_freely for member in self.members):
+            spelling = spelling_for(
+                format, settings.evaluator_for(format), is_csv=dataset.source.is_csv
+            )
+        return Scoring(format, settings, vectors, setup.pretrained, spelling)
+
+    def caveat(self, format: str) -> str | None:
+        """Say why its scores on a dataset of this format may not be those of unseen questions."""
+        caveats = (member.recipe.model.caveat(member.setup, format) for member in self.members)
+        return next(filter(None, caveats), None)
+
+
+@dataclass(frozen=True, eq=False)
+class SingleModel(CellModel):
+    setup: Setup
+
+    @property
+    def members(self) -> Sequence["SingleModel"]:
+        return [self]
+
+    @property
+    def routes(self) -> list[Route]:
+        explained = self.data.split.train.has_explanations
+        return self.recipe.model.routes(self.recipe.decode.named_tasks, explained=explained) or [()]
+
+    @property
+    def scores_explanations(self) -> bool:
+        parts = (part for dataset in self.data.datasets for part in dataset.tested.values())
+        explains = self.recipe.model.explains() and self.routes != [(ANSWER,)]
+        return explains and any(part.has_explanations for part in parts)
+
+    def settings(self) -> dict[str, Any]:
+        return self.recipe.as_json()
+
+    def predict(self, dataset: CellDataset, part: Part) -> tuple[Stage, Scoring]:
+        family, decoding = self.recipe.model, dict(self.decoding)
+        if not part.has_explanations:  # nothing could score them
+            decoding.pop(EXPLAIN, None)
+        explains = family.explains() and list(decoding) != [ANSWER]
+        scoring = replace(self.scoring(dataset), explains=explains, writes_sentences=bool(decoding))
+        return family.predict(self.predict_setup(dataset, decoding), self.trained, part), scoring
+
+    def predict_setup(self, data: CellDataset, decoding: Mapping[Task, Decoding]) -> PredictSetup:
+        return PredictSetup(
+            **vars(self.setup), dataset=data.number, format=data.settings.format, decoding=decoding
+        )
+
+
+class ModelBuilder:
+    """Builds every model of a study, so that each dataset and pretrained model is read once."""
+
+    def __init__(self, context: PlanContext, precision: str) -> None:
+        self._precision, self._data = precision, DataBuilder(context)
+        self._word_vectors = cache(partial(recorded_vectors, context=context))
+        self._pretrained, self._file = cache(context.snapshot.model), cache(context.snapshot.file)
+
+    def build(
+        self, row: Row, recipe: Recipe, seed: int, split_seed: int | None, epoch_divisor: int = 1
+    ) -> SingleModel:
+        """Declare a model's training. An early trial of a search divides its epochs."""
+        data = self._data.build(recipe.data, split_seed or 0)
+        size, largest_batch = data.split.train.size, recipe.model.largest_batch
+        train = {
+            name: self._with_precision(settings).sized_for(size, largest_batch)
+            for name, settings in recipe.train.items()
+        }
+        recipe = replace(recipe, features=self._with_precision(recipe.features), train=train)
+        setup = Setup(
+            split=data.split,
+            seed=seed,
+            train=train,
+            epoch_divisor=epoch_divisor,
+            features=partial(data.images.features, recipe.features),
+            images=data.images,
+            word_vectors=self._word_vectors,
+            pretrained=self._pretrained,
+            file=self._file,
+            datasets=[d.split.train for d in data.datasets if d.settings.is_trained],
+        )
+        trained = recipe.model.train(setup)
+        return SingleModel(row, recipe, seed, split_seed, data, trained, {}, setup)
+
+    def _with_precision(self, settings: _WithPrecision) -> _WithPrecision:
+        if settings.precision != "auto":
+            return settings
+        return settings.model_copy(update={"precision": self._precision})
