@@ -47,4 +47,6 @@ def test_imports_point_down_and_only_cluster_and_serving_import_ray():
 
 
 def test_every_module_has_its_place_in_the_order():
-    assert {own.stem for own in PACKAGE.glob("[a-z]*") if own.name != "py.typed"} == set(ORDER)
+    assert {module.stem for module in PACKAGE.glob("[a-z]*") if module.name != "py.typed"} == set(
+        ORDER
+    )

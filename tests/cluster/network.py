@@ -48,12 +48,12 @@ class Machine:
         return subprocess.run(self.command(*words, cwd=cwd), env=env, **options)
 
     def start_ray(self, address, *options):
-        own = [f"--node-ip-address={address}", f"--temp-dir={self.folder}", "--num-cpus=1"]
-        own += ["--object-store-memory=100000000", "--disable-usage-stats", "--block"]
+        fixed = [f"--node-ip-address={address}", f"--temp-dir={self.folder}", "--num-cpus=1"]
+        fixed += ["--object-store-memory=100000000", "--disable-usage-stats", "--block"]
         # As with two machines, each has a cache of its own.
         env = self._environment | {"VQALAB_CACHE": str(self.folder / "cache")}
         with (self.folder / "log").open("w") as log:
-            command = self.command("ray", "start", *own, *options)
+            command = self.command("ray", "start", *fixed, *options)
             self._ray = subprocess.Popen(command, env=env, stdout=log, stderr=log)
 
     def await_ray(self):

@@ -26,7 +26,7 @@ def start(lab):
         started.append(
             subprocess.Popen(
                 [*command, f"--workspace={lab.workspace}"],
-                cwd=lab.folder / "data",  # pitfall 21: not the study's folder
+                cwd=lab.folder / "data",  # a run must not depend on the current folder
                 env=inherited | env,
                 start_new_session=True,
                 **options,
@@ -41,7 +41,7 @@ def start(lab):
 
 
 def test_stopped_runs_save_their_training_and_spare_a_neighbour(lab, start):
-    """Pitfalls 16 and 20. The second run then takes over from the first."""
+    """Two runs share a workspace. When one is stopped, the other takes over its training."""
     lab.add(f"variants: {{san: {{model: {SAN}}}}}\ntrain.epochs: 250")
     (long := lab.folder / ("t" * (119 - len(str(lab.folder))))).mkdir()
     granted = {"SLURM_CPUS_PER_TASK": "1", "TMPDIR": str(long)}
@@ -67,7 +67,7 @@ def test_stopped_runs_save_their_training_and_spare_a_neighbour(lab, start):
 
     resumed, whole = trained(lab.compute(), "san"), trained(lab.twin().compute(), "san")
     assert resumed.facts == whole.facts
-    assert all(own.equal(weights(whole)[name]) for name, own in weights(resumed).items())
+    assert all(weight.equal(weights(whole)[name]) for name, weight in weights(resumed).items())
     assert not [*lab.workspace.glob("runs/*"), *lab.workspace.glob("claims/*")]
 
 

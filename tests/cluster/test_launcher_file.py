@@ -29,4 +29,4 @@ def test_gpus_that_an_autoscaler_can_add_count(config):
     assert Allocation.of(Resources(workers=4), nodes) == Allocation(4, 8, 1, slots=2)
     with pytest.raises(InputError, match="do not fit"):
         Allocation.of(Resources(workers=9), nodes)
-    assert Allocation.of(Resources(gpus=1, grows_to=6), nodes[:1]).entries == 6
+    assert Allocation.of(Resources(gpus=1, grows_to=6), nodes[:1]).slots == 6

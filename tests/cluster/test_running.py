@@ -64,7 +64,6 @@ def test_ray_gives_the_numbers_of_a_plain_process(lab):
     ],
 )
 def test_a_failed_cell_spares_the_others_and_a_rerun_repairs_only_it(lab, fault, cause, rows):
-    """Pitfall 17."""
     (lab.folder / "flaky.py").write_text(FLAKY)
     (lab.folder / "fault").write_text(fault)
     lab.add(f"variants: {{{', '.join(f'{row}: {{model: {FLAKY_MODEL}}}' for row in rows)}}}")
@@ -96,7 +95,6 @@ def test_two_workers_train_the_model_that_one_does(lab):
 
 @pytest.mark.parametrize("trials", [2, pytest.param(8, marks=pytest.mark.long)])
 def test_trials_on_ray_train_all_end_and_leak_nothing(lab, trials):
-    """Pitfall 18."""
     import ray
 
     lab.add(f"variants: {{san: {{model: {SAN}}}}}\nresources.workers: 2")
@@ -112,7 +110,6 @@ def test_trials_on_ray_train_all_end_and_leak_nothing(lab, trials):
 
 
 def test_asking_for_more_than_the_cluster_has_fails_at_once(lab):
-    """Pitfall 18."""
     with pytest.raises(InputError, match=r"999 worker\(s\) with \d+ CPU\(s\) and 1 GPU"):
         lab.run("resources={gpus: 1, workers: 999}")
 

@@ -24,7 +24,7 @@ def test_curves_reach_tensorboard_and_mlflow_while_training_runs(ray_running, la
     client = MlflowClient(store)
     (run,) = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
     assert run.info.status == "FINISHED" and run.data.params["variant"] == "san"
-    assert [own.value for own in client.get_metric_history(run.info.run_id, "loss")] == losses
+    assert [point.value for point in client.get_metric_history(run.info.run_id, "loss")] == losses
 
 
 def test_a_missing_tracker_is_reported_before_training(lab, monkeypatch):

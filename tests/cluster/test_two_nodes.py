@@ -13,6 +13,7 @@ import vqalab
 from tests.cluster.network import HEAD, Cluster, can_isolate, eventually
 from tests.conftest import unavailable
 from tests.lab import SAN, finished_at, trained, weights
+from vqalab.api import studies
 from vqalab.cluster.connection import private_folder
 
 TRACED = """
@@ -75,16 +76,16 @@ def test_a_submitted_study_trains_across_both_nodes_and_gives_the_local_table(cl
     assert log.returncode == 0 and expected.tables[0].rows[0][2] in log.stdout, log.stdout
     assert len(list(lab.folder.glob("trained-on-10.*"))) == 2
     assert reply(cluster.vqalab(lab, "status", "tiny", "--json"))["state"] == "finished"
-    batching = trained(lab.plan(), "san")
-    assert batching.facts["workers"] == 2
-    torch.testing.assert_close(weights(batching), alone, atol=1e-5, rtol=1e-4)
+    on_both = trained(lab.plan(), "san")
+    assert on_both.facts["workers"] == 2
+    torch.testing.assert_close(weights(on_both), alone, atol=1e-5, rtol=1e-4)
 
     (carried,) = cluster.worker.folder.glob("session_2*/runtime_resources/working_dir_files/*/")
-    assert {"vqalab", "code", "job.json"} < {own.name for own in carried.iterdir()}
+    assert {"vqalab", "code", "job.json"} < {file.name for file in carried.iterdir()}
     assert not [*carried.rglob("*.png"), *carried.rglob("*.parquet"), *carried.rglob("*.jsonl")]
     assert (carried / "code" / "0" / "notes" / "place.py").exists()
     shutil.rmtree(lab.folder / "data")
-    assert vqalab.api.studies.report(lab.study, workspace=lab.workspace).tables == expected.tables
+    assert studies.report(lab.study, workspace=lab.workspace).tables == expected.tables
 
 
 def test_the_manuals_family_can_be_submitted(cluster, lab):
@@ -97,7 +98,6 @@ def test_the_manuals_family_can_be_submitted(cluster, lab):
 
 @pytest.mark.parametrize("hidden", ["data", "workspace"])
 def test_a_node_that_cannot_see_the_files_fails_the_job_before_any_work(cluster, lab, hidden):
-    """Pitfall 21."""
     lab.workspace.mkdir()
     cluster.worker.run("mount", "-t", "tmpfs", "none", lab.folder / hidden, check=True)
     refused = cluster.vqalab(lab, "submit", "study.yaml")
@@ -151,7 +151,7 @@ def test_kills_at_random_moments_lose_no_stage_and_change_no_number(cluster, lab
                 cluster.vqalab(lab, "logs", "--follow")
             state = status()["state"]
         assert seen.items() <= finished_at(lab).items()
-        results = vqalab.api.studies.report(lab.study, workspace=lab.workspace)
+        results = studies.report(lab.study, workspace=lab.workspace)
         assert results.tables == expected.tables
         for variant, seed in (("gvqa", 0), ("gvqa", 1), ("san", 0), ("san", 1)):
             assert results.predictions(variant, seed=seed) == expected.predictions(
@@ -170,7 +170,7 @@ def kill(cluster, fault, rng):
         "ray::_CellTrial",
         *(f"ray::{name}" for name in ("vcc", "san", "a", "cl", "feat", "pre")),
     )
-    workers = [own for node in (cluster.head, cluster.worker) for own in node.processes(*busy)]
+    workers = [found for node in (cluster.head, cluster.worker) for found in node.processes(*busy)]
     with suppress(IndexError, psutil.NoSuchProcess):
         victim = rng.choice(drivers if fault == "driver" else workers)
         victim.kill()

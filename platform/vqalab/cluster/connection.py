@@ -54,6 +54,7 @@ def connected(address: str | None = None) -> Iterator[None]:
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set these environment variables until the block ends."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -92,7 +93,7 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def private_folder() -> Iterator[Path]:
-    """For Ray's temporary files."""
+    """Yield a folder for Ray's temporary files, with a path that is short enough for sockets."""
     root = tempfile.gettempdir()
     root = root if len(root) <= _LONGEST_TEMPORARY_ROOT else "/tmp"
     with tempfile.TemporaryDirectory("", "vqalab-", root, ignore_cleanup_errors=True) as name:
@@ -101,7 +102,7 @@ def private_folder() -> Iterator[Path]:
 
 @contextmanager
 def embedded(token: Path | None = None) -> Iterator[None]:
-    """A Ray that listens on loopback, demands a token and contacts nobody.
+    """Start a Ray that listens on loopback, demands a token and contacts nobody.
 
     Given a file for its `token`, it lets other nodes join that can read it.
     """

@@ -73,7 +73,7 @@ class _Wave:
 
     def run(self, work: Sequence[Work]) -> None:
         state = self.state
-        needed = [stage for own in work for stage in state.cache.missing(own.goals).values()]
+        needed = [stage for unit in work for stage in state.cache.missing(unit.goals).values()]
         users = Counter(stage.key for stage in needed)
         shared = state.cache.missing(
             stage for stage in needed if stage.shared or users[stage.key] > 1
@@ -81,9 +81,9 @@ class _Wave:
         run_graph(shared, self.item, self.allocation, self.record)
 
         ready = [
-            own
-            for own in work
-            if all(users[key] == 1 and key not in shared for key in state.cache.missing(own.goals))
+            unit
+            for unit in work
+            if all(users[key] == 1 and key not in shared for key in state.cache.missing(unit.goals))
         ]
         if trials := self._trials(ready):
             from vqalab.cluster.trials import run_trials
@@ -93,11 +93,11 @@ class _Wave:
     def _trials(self, work: Sequence[Work]) -> list[list[WorkItem]]:
         """One for each cell. A sweep's scores, which are cheaper together, share one."""
         state, trials, pooled = self.state, [], []
-        for own in work:
+        for unit in work:
             stages = (
                 []
-                if state.first_failure(own.goals)
-                else list(state.cache.missing(own.goals).values())
+                if state.first_failure(unit.goals)
+                else list(state.cache.missing(unit.goals).values())
             )
             inputs = {need.key for stage in stages for need in stage.dependencies}
             free = [s for s in stages if s.batching and s.key not in inputs and state.is_ready(s)]

@@ -20,6 +20,10 @@ class Node(NamedTuple):
     cpus: float
     gpus: float
 
+    @classmethod
+    def total(cls, nodes: Sequence["Node"]) -> "Node":
+        return cls(sum(node.cpus for node in nodes), sum(node.gpus for node in nodes))
+
 
 @dataclass(frozen=True)
 class Allocation:
@@ -29,13 +33,13 @@ class Allocation:
     cpus: int
     gpus: float
     slots: int
-    home: str = ""
-    """The resource of the driver's node. What only waits for workers runs there, and not on a
-    node that may be taken away."""
+    driver_node: str = ""
+    """The Ray resource of the driver's node. Processes that only wait for workers run there,
+    because other nodes may be taken away."""
 
     @classmethod
     def of(cls, resources: Resources, nodes: Sequence[Node]) -> "Allocation":
-        """Refuse what can never fit, because Ray would wait for it forever."""
+        """Fill in the automatic values. What can never fit is refused, since Ray would wait."""
         with_gpus = [node for node in nodes if node.gpus]
         gpus = float(bool(with_gpus)) if resources.gpus is None else resources.gpus
         cpus = resources.cpus or 1
@@ -43,28 +47,28 @@ class Allocation:
             # Half of a GPU's share of CPUs decodes its images; the rest runs the light stages.
             share = gpus * min(node.cpus / node.gpus for node in with_gpus) / 2
             cpus = min(max(int(share), 1), _MOST_CPUS_PER_GPU)
-        places = max(int(places_on(nodes, cpus, gpus)), resources.grows_to or 0)
-        if places < resources.workers:
+        fitting = max(int(count_fitting(nodes, cpus, gpus)), resources.grows_to or 0)
+        if fitting < resources.workers:
+            total = Node.total(nodes)
             raise InputError(
                 f"resources: {resources.workers} worker(s) with {cpus} CPU(s) and {gpus:g} GPU(s) "
-                f"each do not fit on {sum(node.cpus for node in nodes):g} CPU(s) and "
-                f"{sum(node.gpus for node in nodes):g} GPU(s); lower resources.workers, "
-                "resources.cpus or resources.gpus"
+                f"each do not fit on {total.cpus:g} CPU(s) and {total.gpus:g} GPU(s); lower "
+                "resources.workers, resources.cpus or resources.gpus"
             )
-        return cls(resources.workers, cpus, gpus, places // resources.workers)
+        return cls(resources.workers, cpus, gpus, fitting // resources.workers)
 
     @property
-    def at_home(self) -> dict[str, float]:
-        return {self.home: 0.0001}
+    def on_driver_node(self) -> dict[str, float]:
+        return {self.driver_node: 0.0001}
 
     @property
-    def in_place(self) -> bool:
-        """Whether training is cheaper where it stands than through a launch of Ray Train."""
+    def trains_in_task(self) -> bool:
+        """Whether training needs one CPU worker, for which launching Ray Train would not pay."""
         return self.workers == 1 and not self.gpus
 
 
-def places_on(nodes: Sequence[Node], cpus: float, gpus: float) -> float:
-    """How many processes of this size fit at once; infinite if they reserve nothing."""
+def count_fitting(nodes: Sequence[Node], cpus: float, gpus: float) -> float:
+    """Count the processes of this size that fit at once: infinity if they reserve nothing."""
     per_gpu = math.floor(1 / gpus + 1e-9) if gpus else 0
     by_cpus = (node.cpus // cpus if cpus else math.inf for node in nodes)
     by_gpus = (math.floor(node.gpus * per_gpu) if gpus else math.inf for node in nodes)
@@ -72,7 +76,7 @@ def places_on(nodes: Sequence[Node], cpus: float, gpus: float) -> float:
 
 
 def local_node() -> Node:
-    """What this process may use of this machine."""
+    """Return the CPUs and GPUs of this machine that this process may use."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # SLURM confines a job to its grant only where the site has set that up.
     granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
@@ -80,7 +84,7 @@ def local_node() -> Node:
 
 
 def local_precision(use_gpu: bool) -> str:
-    """The fastest precision that this machine computes natively."""
+    """Return the fastest precision that this machine computes natively."""
     if use_gpu and (capabilities := _gpu_capabilities()):
         return "bfloat16" if min(capabilities) >= _FIRST_BFLOAT16_GPU else "float16"
     cpu = Path("/proc/cpuinfo")
@@ -89,7 +93,7 @@ def local_precision(use_gpu: bool) -> str:
 
 
 def _gpu_capabilities() -> list[float]:
-    """Of the visible NVIDIA GPUs. Asking torch would cost every command seconds."""
+    """Return the compute capability of each visible GPU. Asking torch would take seconds."""
     if not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]

@@ -8,23 +8,26 @@ from packaging.version import Version
 
 
 def requirements() -> list[Requirement]:
+    """Return the libraries that vqalab requires, without those of its extras."""
     listed = map(Requirement, metadata.requires("vqalab") or ())
-    return [own for own in listed if own.marker is None or own.marker.evaluate()]
+    return [library for library in listed if not library.marker or library.marker.evaluate()]
 
 
 def pinned_requirements() -> list[str]:
-    """Without local tags such as `+cpu`, which suit this machine alone."""
+    """Return them at the installed versions, without tags such as `+cpu` that suit one machine."""
     pinned = requirements()
-    for own in pinned:
-        own.specifier = SpecifierSet(f"=={Version(metadata.version(own.name)).public}")
-    return [str(own) for own in pinned]
+    for library in pinned:
+        library.specifier = SpecifierSet(f"=={Version(metadata.version(library.name)).public}")
+    return [str(library) for library in pinned]
 
 
 def lacking_libraries() -> list[str]:
+    """Return the requirements that this Python does not meet."""
+
     def is_met(requirement: Requirement) -> bool:
         try:
             return requirement.specifier.contains(metadata.version(requirement.name), True)
         except metadata.PackageNotFoundError:
             return False
 
-    return [str(own) for own in requirements() if not is_met(own)]
+    return [str(library) for library in requirements() if not is_met(library)]

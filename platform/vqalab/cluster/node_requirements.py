@@ -20,9 +20,11 @@ _PATIENCE_SECONDS = 5
 
 @dataclass(frozen=True)
 class NodeRequirements:
+    """What the driver sends to a node, for it to compare with what it sees itself."""
+
     workspace: Workspace
     sizes: Mapping[str, int | None]
-    """By path."""
+    """The size of each input on the driver, by path."""
     scorers: Collection[ScoreSettings]
 
     @classmethod
@@ -50,8 +52,8 @@ class NodeRequirements:
 
 @cache
 def require_workspace(workspace: Workspace, node: str) -> None:
-    """By the running command's own sign, which no folder of the same name has."""
-    deadline, cause = time.monotonic() + _PATIENCE_SECONDS, ""
+    """Refuse a node that does not see this run's lease, and so has another folder of that name."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
     try:
         while workspace.owner and not lease_file(workspace).exists():
             if time.monotonic() > deadline:
@@ -59,7 +61,7 @@ def require_workspace(workspace: Workspace, node: str) -> None:
             time.sleep(0.5)
             lease_file(workspace).refresh()
     except (OSError, InputError) as error:
-        cause = f" ({error})" * bool(str(error))
+        cause = f" ({error})" if str(error) else ""
         raise InputError(
             f"node {node} does not see the workspace {workspace.root}{cause}; put it on a disk "
             "that all nodes share, or on S3"
@@ -67,7 +69,7 @@ def require_workspace(workspace: Workspace, node: str) -> None:
 
 
 def _size(path: Path) -> int | None:
-    """Of a folder, whether it holds anything: an empty one may be a mount that failed."""
+    """Return a file's size, or whether a folder has entries: an empty one may be a failed mount."""
     try:
         if not path.is_dir():
             return path.stat().st_size

@@ -22,28 +22,30 @@ _MOST_NODES_OF_A_TYPE = 1000
 
 
 def cluster_nodes() -> list[Node]:
-    return [_node(node["Resources"]) for node in _alive()]
+    return [_node(node["Resources"]) for node in _alive_nodes()]
 
 
 def cluster_allocation(resources: Resources) -> Allocation:
-    """On the nodes that the cluster can grow to."""
+    """Fit `resources` to the nodes that the cluster has or its autoscaler can add."""
     nodes = cluster_nodes()
-    head = next(node for node in _alive() if HEAD_RESOURCE in node["Resources"])
+    head = next(node for node in _alive_nodes() if HEAD_RESOURCE in node["Resources"])
     if head["NodeID"] == ray.get_runtime_context().get_node_id():
         possible = _autoscalers_nodes()
     else:
-        possible = ray.get(_on(head, _autoscalers_nodes))
-    sizes = (map(sum, zip(*own, strict=True)) for own in (possible, nodes))
-    can_grow = any(most > now for most, now in zip(*sizes, strict=False))
+        possible = ray.get(_run_on(head, _autoscalers_nodes))
+    most, now = Node.total(possible), Node.total(nodes)
+    can_grow = most.cpus > now.cpus or most.gpus > now.gpus
     allocation = Allocation.of(resources, possible if can_grow else nodes)
-    return replace(allocation, home=f"node:{ray.util.get_node_ip_address()}")
+    return replace(allocation, driver_node=f"node:{ray.util.get_node_ip_address()}")
 
 
 def require_visible(expected: NodeRequirements) -> None:
-    """On every other node that could get work."""
+    """Check `expected` on every other node that could get work."""
     here = ray.get_runtime_context().get_node_id()
-    working = (node for node in _alive() if any(_node(node["Resources"])))
-    checks = {_on(node, _problems, expected): node for node in working if node["NodeID"] != here}
+    working = (node for node in _alive_nodes() if any(_node(node["Resources"])))
+    checks = {
+        _run_on(node, _problems, expected): node for node in working if node["NodeID"] != here
+    }
     problems = []
     for check, node in checks.items():
         try:
@@ -56,7 +58,7 @@ def require_visible(expected: NodeRequirements) -> None:
 
 
 def training_precision(allocation: Allocation, expected: NodeRequirements) -> str:
-    """What `auto` means on a node that will train. An autoscaler may have to add it first."""
+    """Return what `auto` means on a node that will train, which an autoscaler may have to add."""
     probe = ray.remote(num_cpus=min(allocation.cpus, 1), num_gpus=allocation.gpus)(_probe)
     task = probe.remote(expected, bool(allocation.gpus))
     if not ray.wait([task], timeout=15)[0]:
@@ -72,24 +74,24 @@ def is_on_loopback() -> bool:
 
 
 def lost_nodes() -> set[str]:
-    """Those that died or were taken away, but not those that an autoscaler found idle."""
+    """Return the ids of the nodes that died or were taken away while they had work."""
     return {n["NodeID"] for n in ray.nodes() if not n["Alive"] and not was_removed_as_idle(n)}
 
 
 def launcher_nodes(config: Mapping[str, Any]) -> list[Node]:
-    """The most that a cluster launcher's file allows, with GPU nodes before others."""
+    """Return the most nodes that a cluster launcher's file allows, preferring those with GPUs."""
     types, limit = config["available_node_types"], config.get("max_workers", _MOST_NODES_OF_A_TYPE)
     workers = [
-        _node(own.get("resources", {}))
-        for name, own in types.items()
-        for _ in range(own.get("max_workers", 0 if name == config["head_node_type"] else limit))
+        _node(spec.get("resources", {}))
+        for name, spec in types.items()
+        for _ in range(spec.get("max_workers", 0 if name == config["head_node_type"] else limit))
     ]
     workers.sort(key=lambda node: -node.gpus)
     return [_node(types[config["head_node_type"]].get("resources", {})), *workers[:limit]]
 
 
 def _autoscalers_nodes() -> list[Node]:
-    """On the head. Ray has no call for this, but its monitor's command names the file."""
+    """Read the autoscaler's limits on the head, from the file that its command line names."""
     ours = f"--gcs-address={ray.get_runtime_context().gcs_address}"
     for process in psutil.process_iter(["cmdline"]):
         command: Collection[str] = process.info["cmdline"] or ()
@@ -107,12 +109,12 @@ def _probe(expected: NodeRequirements, use_gpu: bool) -> tuple[list[str], str]:
     return _problems(expected), local_precision(use_gpu)
 
 
-def _on(node: Mapping[str, Any], function: Any, *arguments: Any) -> Any:
+def _run_on(node: Mapping[str, Any], function: Any, *arguments: Any) -> Any:
     there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
     return ray.remote(function).options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
 
 
-def _alive() -> list[dict[str, Any]]:
+def _alive_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 

@@ -65,9 +65,9 @@ class Progress:
         self._show()
 
     def running(self) -> list[str]:
-        """What each long stage last said of itself."""
+        """Return a line for each long stage that is running, with its latest status."""
         lines = []
-        running = (own for own in statuses(self._state.cache.workspace) if own[0] in self._left)
+        running = ((key, s) for key, s in statuses(self._plan.workspace) if key in self._left)
         for key, status in islice(running, _RUNNING_SHOWN):
             stage = self._state.requested[key]
             seed = "" if stage.seed is None else f", seed {stage.seed}"
@@ -98,11 +98,11 @@ class Progress:
                 self._groups[name],
                 total=total,
                 completed=total - counts["left"],
-                text=_said(counts),
+                text=_describe(counts),
             )
         due = time.monotonic() - self._printed_at > _SECONDS_BETWEEN_LINES
         if due and not self._console.is_terminal:
-            self._console.print(LOG_PREFIX + _said(self._counts["stages"]), highlight=False)
+            self._console.print(LOG_PREFIX + _describe(self._counts["stages"]), highlight=False)
             self._printed_at = time.monotonic()
 
 
@@ -126,6 +126,6 @@ class _BarsWithStatus(Bars):
             yield from (Text(line, "dim") for line in self._running())
 
 
-def _said(counts: Counter[str]) -> str:
+def _describe(counts: Counter[str]) -> str:
     failed = f", {counts['failed']} failed" if counts["failed"] else ""
     return f"{counts['computed']} done, {counts['cached']} cached, {counts['left']} left{failed}"

@@ -17,6 +17,8 @@ OUT_OF_TIME = signal.SIGUSR2
 
 
 class Stopped(KeyboardInterrupt):
+    """A signal has stopped the run. SLURM jobs use the attributes to decide on a requeue."""
+
     def __init__(self, *, is_out_of_time: bool, has_advanced: bool) -> None:
         super().__init__()
         self.is_out_of_time, self.has_advanced = is_out_of_time, has_advanced
@@ -28,25 +30,23 @@ def stopping_gently(state: RunState, say: Callable[[str], None]) -> Iterator[Non
     workspace, checkpoints = state.cache.workspace, state.cache.workspace.checkpoint_times()
     begun = set[str]()
 
-    def training() -> set[str]:
-        checkpoint_keys = {
-            own.checkpoint_key for own in state.requested.values() if own.kind == "training"
-        }
-        return checkpoint_keys & leases.own_claims(workspace)
+    def being_trained() -> set[str]:
+        stages = (stage for stage in state.requested.values() if stage.kind == "training")
+        return {stage.checkpoint_key for stage in stages} & leases.own_claims(workspace)
 
     def wait() -> None:
         deadline = time.monotonic() + GRACE_SECONDS
         with suppress(OSError):
             ask_to_stop(workspace)
-            begun.update(training())
+            begun.update(being_trained())
             if begun:
                 say("Saving checkpoints; interrupt again to stop without them.")
-            while training() and time.monotonic() < deadline:
+            while being_trained() and time.monotonic() < deadline:
                 time.sleep(0.2)
 
     def has_advanced() -> bool:
         now = workspace.checkpoint_times()
-        return bool(state.computed) or any(now.get(own) != checkpoints.get(own) for own in begun)
+        return bool(state.computed) or any(now.get(key) != checkpoints.get(key) for key in begun)
 
     # The wait is in the handler, because Tune may end its actors as the exception passes through.
     with stopping_on((signal.SIGINT, signal.SIGTERM, OUT_OF_TIME), wait, has_advanced):
@@ -59,7 +59,7 @@ def stopping_on(
     first: Callable[[], None] = lambda: None,
     has_advanced: Callable[[], bool] = lambda: False,
 ) -> Iterator[None]:
-    """Any of `signals` calls `first`, and then raises `Stopped`."""
+    """Within the block, any of `signals` calls `first` and then raises `Stopped`."""
     causes = list[int]()
 
     def stop(cause: int, _frame: Any) -> None:
@@ -69,7 +69,7 @@ def stopping_on(
         raise KeyboardInterrupt
 
     is_main = threading.current_thread() is threading.main_thread()
-    before = {own: signal.signal(own, stop) for own in signals if is_main}
+    before = {number: signal.signal(number, stop) for number in signals if is_main}
     try:
         yield
     except KeyboardInterrupt:  # Ray would replace a subclass that the handler raised
@@ -78,5 +78,5 @@ def stopping_on(
         is_out_of_time = set(causes) == {OUT_OF_TIME}
         raise Stopped(is_out_of_time=is_out_of_time, has_advanced=has_advanced()) from None
     finally:
-        for own, handler in before.items():
-            signal.signal(own, handler or signal.SIG_DFL)
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -61,7 +61,7 @@ def submit(item: WorkItem, allocation: Allocation) -> Any:
     """Start `job` as a task with the resources that its kind needs."""
     task, resources = _task, dict[str, Any](num_cpus=1)
     if is_launched(item, allocation):
-        resources = {"num_cpus": 0, "resources": allocation.at_home}
+        resources = {"num_cpus": 0, "resources": allocation.on_driver_node}
     elif item.kind != "light":
         task = _gpu_task if allocation.gpus else _task
         resources = {"num_cpus": allocation.cpus, "num_gpus": allocation.gpus}
@@ -83,7 +83,7 @@ def crash_message(item: WorkItem, error: object) -> str:
 
 
 def is_launched(item: WorkItem, allocation: Allocation) -> bool:
-    return item.kind == "training" and not allocation.in_place
+    return item.kind == "training" and not allocation.trains_in_task
 
 
 def run_graph(

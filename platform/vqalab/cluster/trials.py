@@ -33,7 +33,9 @@ def run_trials(
 ) -> None:
     """Each of `cells` is a trial that runs its jobs in order, and stops at a failure."""
     resources: dict[str, Any] = (
-        {"CPU": allocation.cpus} if allocation.in_place else _NO_CPU | allocation.at_home
+        {"CPU": allocation.cpus}
+        if allocation.trains_in_task
+        else _NO_CPU | allocation.on_driver_node
     )
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     configs = deque(
@@ -80,8 +82,12 @@ class _CellTrial(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         item, allocation = self._items.pop(0), self._allocation
-        in_place = allocation.in_place
-        errors = attempt(item, allocation) if in_place else outcomes(submit(item, allocation), item)
+        trains_in_task = allocation.trains_in_task
+        errors = (
+            attempt(item, allocation)
+            if trains_in_task
+            else outcomes(submit(item, allocation), item)
+        )
         goes_on = self._items and len(errors) == len(item.targets) and not any(errors.values())
         return {"errors": list(errors.items()), "done": not goes_on}
 
