@@ -47,7 +47,7 @@ class Allocation:
             # Half of a GPU's share of CPUs decodes its images; the rest runs the light stages.
             share = gpus * min(node.cpus / node.gpus for node in with_gpus) / 2
             cpus = min(max(int(share), 1), _MOST_CPUS_PER_GPU)
-        fitting = max(int(count_fitting(nodes, cpus, gpus)), resources.grows_to or 0)
+        fitting = max(int(places_on(nodes, cpus, gpus)), resources.grows_to or 0)
         if fitting < resources.workers:
             total = Node.total(nodes)
             raise InputError(
@@ -67,7 +67,7 @@ class Allocation:
         return self.workers == 1 and not self.gpus
 
 
-def count_fitting(nodes: Sequence[Node], cpus: float, gpus: float) -> float:
+def places_on(nodes: Sequence[Node], cpus: float, gpus: float) -> float:
     """Count the processes of this size that fit at once: infinity if they reserve nothing."""
     per_gpu = math.floor(1 / gpus + 1e-9) if gpus else 0
     by_cpus = (node.cpus // cpus if cpus else math.inf for node in nodes)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import filterfalse
 
-from vqalab.cluster.hardware import Allocation, count_fitting
+from vqalab.cluster.hardware import Allocation, places_on
 from vqalab.cluster.nodes import cluster_nodes, lost_nodes
 from vqalab.cluster.progress import Progress
 from vqalab.store.run_state import RunState
@@ -49,7 +49,7 @@ def watching_nodes(allocation: Allocation, progress: Progress) -> Iterator[None]
     def watch() -> None:
         did_fit = True
         while not has_ended.wait(_WATCH_SECONDS):
-            fitting = count_fitting(cluster_nodes(), allocation.cpus, allocation.gpus)
+            fitting = places_on(cluster_nodes(), allocation.cpus, allocation.gpus)
             fits = fitting >= allocation.workers
             if did_fit and not fits:
                 progress.say("Too few nodes are up to train; waiting for more to join.")
