@@ -52,6 +52,7 @@ class CellModel(ABC):
     split_seed: int | None
     data: CellData
     trained: Mapping[str, Stage]
+    """The stages that train or fit it, by name."""
     decoding: Mapping[Task, Decoding]
     """The setting of each task that it decodes. It is empty until a sweep has filled it in."""
 
@@ -75,6 +76,7 @@ class CellModel(ABC):
 
     @property
     def scores_explanations(self) -> bool:
+        """Whether it writes explanations, and a test part has references to score them by."""
         return False
 
     @property
@@ -86,6 +88,7 @@ class CellModel(ABC):
         return replace(self, decoding={**self.decoding, task: setting})
 
     def score(self, dataset: CellDataset, name: str, part: Part) -> ScoredPart:
+        """Declare the stages that predict and score `part`, which the report calls `name`."""
         predictions, scoring = self.predict(dataset, part)
         score = scoring.score_stage(predictions, part)
         return ScoredPart(dataset, name, part, scoring, predictions, score)
@@ -93,12 +96,12 @@ class CellModel(ABC):
     def scoring(self, dataset: CellDataset) -> Scoring:
         """Return how its answers on `dataset` are scored, leaving explanations aside."""
         format, settings, setup = dataset.settings.format, self.recipe.score, self.members[0].setup
-        name = settings.word_vectors or (DEFAULT_VECTORS if format in JUDGED_BY_CHOICE else None)
-        vectors, spelling = setup.word_vectors(name) if name else None, None
+        vectors = spelling = None
+        if settings.word_vectors or format in JUDGED_BY_CHOICE:
+            vectors = setup.word_vectors(settings.word_vectors or DEFAULT_VECTORS)
         if any(member.recipe.model.answers_freely for member in self.members):
-            spelling = spelling_for(
-                format, settings.evaluator_for(format), is_csv=dataset.source.is_csv
-            )
+            evaluator = settings.evaluator_for(format)
+            spelling = spelling_for(format, evaluator, is_csv=dataset.source.is_csv)
         return Scoring(format, settings, vectors, setup.pretrained, spelling)
 
     def caveat(self, format: str) -> str | None:
@@ -109,6 +112,8 @@ class CellModel(ABC):
 
 @dataclass(frozen=True, eq=False)
 class SingleModel(CellModel):
+    """A model of one family, as against an ensemble."""
+
     setup: Setup
 
     @property
@@ -131,13 +136,14 @@ class SingleModel(CellModel):
 
     def predict(self, dataset: CellDataset, part: Part) -> tuple[Stage, Scoring]:
         family, decoding = self.recipe.model, dict(self.decoding)
-        if not part.has_explanations:  # nothing could score them
+        if not part.has_explanations:  # No reference could score an explanation.
             decoding.pop(EXPLAIN, None)
         explains = family.explains() and list(decoding) != [ANSWER]
         scoring = replace(self.scoring(dataset), explains=explains, writes_sentences=bool(decoding))
         return family.predict(self.predict_setup(dataset, decoding), self.trained, part), scoring
 
     def predict_setup(self, data: CellDataset, decoding: Mapping[Task, Decoding]) -> PredictSetup:
+        """Return the training setup with what the family also needs to predict on `data`."""
         return PredictSetup(
             **vars(self.setup), dataset=data.number, format=data.settings.format, decoding=decoding
         )
@@ -158,10 +164,10 @@ class ModelBuilder:
         data = self._data.build(recipe.data, split_seed or 0)
         size, largest_batch = data.split.train.size, recipe.model.largest_batch
         train = {
-            name: self._with_precision(settings).sized_for(size, largest_batch)
+            name: self._resolve_precision(settings).sized_for(size, largest_batch)
             for name, settings in recipe.train.items()
         }
-        recipe = replace(recipe, features=self._with_precision(recipe.features), train=train)
+        recipe = replace(recipe, features=self._resolve_precision(recipe.features), train=train)
         setup = Setup(
             split=data.split,
             seed=seed,
@@ -177,7 +183,8 @@ class ModelBuilder:
         trained = recipe.model.train(setup)
         return SingleModel(row, recipe, seed, split_seed, data, trained, {}, setup)
 
-    def _with_precision(self, settings: _WithPrecision) -> _WithPrecision:
+    def _resolve_precision(self, settings: _WithPrecision) -> _WithPrecision:
+        """Replace `precision: auto` with the precision that the study is pinned to."""
         if settings.precision != "auto":
             return settings
         return settings.model_copy(update={"precision": self._precision})

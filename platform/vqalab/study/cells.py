@@ -21,8 +21,9 @@ class Cell:
         self.model, self.sweeper = model, DecodingSweeper(model, with_test=True)
         self.scored: list[ScoredPart] = []
         self.leaderboards: dict[CellDataset, Stage] = {}
+        """The stage that writes the answers to each unlabelled part, for submission."""
         self.component_scores: dict[CellDataset, Stage] = {}
-        """For `parts: true`, the stage that scores each of the model's components on its own."""
+        """With `parts: true`, the stage that scores the model's components separately."""
         if score_components:
             family, setup = model.recipe.model, model.members[0].setup
             for dataset in model.data.datasets:
@@ -46,10 +47,11 @@ class Cell:
     def advance(self, cache: StageCache) -> None:
         """Take in the sweeps that have finished, and declare the stages that follow from them."""
         self.sweeper.advance(cache)
-        if self.scored or not (model := self.sweeper.chosen):
+        model = self.sweeper.chosen
+        if self.scored or model is None:
             return
         self.model, self.scored = model, _reported_scores(model)
-        if model.row.combine == "oracle":  # it needs the labels
+        if model.row.combine == "oracle":  # An oracle cannot answer without the labels.
             return
         for dataset in model.data.datasets:
             for part in dataset.unlabelled.values():
@@ -67,6 +69,7 @@ class Cell:
 
 
 def _reported_scores(model: CellModel) -> list[ScoredPart]:
+    """Declare the scores on the test and validation parts of every tested dataset."""
     datasets = model.data.datasets
     # In a purely zero-shot study, only the training sets can choose the model to export.
     is_zero_shot = not any(dataset.tested and dataset.validation for dataset in datasets)

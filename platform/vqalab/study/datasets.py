@@ -1,6 +1,6 @@
-"""A recipe's datasets, read, split and mixed."""
+"""Reading, splitting and mixing the datasets that a recipe names."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 
 from vqalab.data.dataset import Dataset, Split
@@ -8,124 +8,129 @@ from vqalab.data.image_catalog import ImageCatalog
 from vqalab.data.mix import mix_parts, own_part
 from vqalab.data.parts import TEST, UNLABELLED, Part
 from vqalab.data.schema import SCHEMA, WRITTEN_ANSWERS
-from vqalab.data.settings import DataSettings, Mix
+from vqalab.data.settings import DataSettings, Mix, MixedData
 from vqalab.data.shards import ShardPlanner
 from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
 
-_COLUMNS = [name for name in (*SCHEMA.names, WRITTEN_ANSWERS) if name not in ("record", "slices")]
+_MIXED_COLUMNS = [c for c in (*SCHEMA.names, WRITTEN_ANSWERS) if c not in ("record", "slices")]
+_Splits = dict[DataSettings, Split]
 
 
 @dataclass(frozen=True, eq=False)
 class CellDataset:
-    """One of a cell's datasets."""
+    """One of the datasets that a cell trains or tests on.
+
+    Its groups of parts are dictionaries by the part's name, and are empty if it has no such part.
+    """
 
     settings: DataSettings
-    split: Split
-    """Its own, before any mixing."""
-    number: int
-    """Among the trained datasets: itself, or the one that it is prompted like."""
-    validation: dict[str, Part]
-    """By name; the first makes the choices."""
     source: Dataset
+    split: Split
+    """The split of this dataset alone, before any mixing."""
+    number: int = 0
+    """Its index among the trained datasets, which picks its prompt. A test-only one borrows one."""
+    validation: dict[str, Part] = field(default_factory=dict)
     overlap: int = 0
-    """How many of its training questions are on photos that another dataset holds out."""
+    """How many of its training questions are about images that another dataset holds out."""
 
     @property
     def choosing(self) -> dict[str, Part]:
+        """The first validation part, on which epochs and settings are chosen."""
         return dict(list(self.validation.items())[:1])
 
     @property
     def tested(self) -> dict[str, Part]:
+        """The test part, unless the dataset is only trained on."""
         return {TEST: self.split.test} if self.settings.is_tested else {}
 
     @property
     def unlabelled(self) -> dict[str, Part]:
+        """The part without answers, whose predictions are for a leaderboard."""
         part = self.split.unlabelled
         return {UNLABELLED: part} if part and self.settings.is_tested else {}
 
 
 @dataclass(frozen=True, eq=False)
 class CellData:
+    """All the data of a cell: one dataset, or a mix of several."""
+
     split: Split
-    """What a model trains on."""
+    """The split that the model trains on. In a mix, it pools the trained datasets."""
     datasets: list[CellDataset]
     images: ImageCatalog
 
 
 class DataBuilder:
-    """Reads each dataset once for all cells."""
+    """Builds the data of all of a study's cells, and reads and splits each dataset only once."""
 
     def __init__(self, context: PlanContext) -> None:
         self._context, self._planner = context, ShardPlanner(context)
-        self._dataset = cache(partial(Dataset.read, context=context))
-        self._photos = cache(self._new_photos)
+        self._read = cache(partial(Dataset.read, context=context))
+        self._catalog = cache(self._build_catalog)
         self.build = cache(self._build)
 
-    def _new_photos(
+    def _build(self, data: DataSettings | Mix, split_seed: int) -> CellData:
+        splits = {}
+        for settings in data.datasets:
+            seed = split_seed if settings.resplit else 0
+            splits[settings] = self._read(settings).split(settings, seed, self._context)
+        if isinstance(data, Mix):
+            split = self._mix(data, splits)
+            datasets = [self._dataset_in_mix(d, data, split, splits) for d in data.datasets]
+        else:
+            split = splits[data]
+            validation = {part.name: part for part in split.validation}
+            datasets = [CellDataset(data, self._read(data), split, validation=validation)]
+        samples = tuple(splits[d] if d.limit else None for d in data.datasets)
+        return CellData(split, datasets, self._catalog(data, samples))
+
+    def _build_catalog(
         self, data: DataSettings | Mix, samples: tuple[Split | None, ...]
     ) -> ImageCatalog:
-        images = (self._dataset(own).images for own in data.datasets)
-        pairs = zip(images, samples, strict=True)
-        return ImageCatalog(
-            [own.only(split.images) if split else own for own, split in pairs], self._planner
-        )
+        """List the images to extract features of. With `data.limit`, only the sample's count."""
+        image_sets = []
+        for settings, sample in zip(data.datasets, samples, strict=True):
+            images = self._read(settings).images
+            image_sets.append(images.only(sample.images) if sample else images)
+        return ImageCatalog(image_sets, self._planner)
 
-    def _photos_of(
-        self, data: DataSettings | Mix, splits: dict[DataSettings, Split]
-    ) -> ImageCatalog:
-        """A trial run needs the features of its own sample alone."""
-        return self._photos(
-            data, tuple(splits[own] if own.limit else None for own in data.datasets)
-        )
-
-    def _build(self, data: DataSettings | Mix, seed: int) -> CellData:
-        splits = {
-            own: self._dataset(own).split(own, seed if own.resplit else 0, self._context)
-            for own in data.datasets
-        }
-        if isinstance(data, Mix):
-            return self._mixed(data, splits)
-        validation = {part.name: part for part in splits[data].validation}
-        dataset = CellDataset(data, splits[data], 0, validation, self._dataset(data))
-        return CellData(splits[data], [dataset], self._photos_of(data, splits))
-
-    def _mixed(self, mix: Mix, splits: dict[DataSettings, Split]) -> CellData:
-        tests = {own: splits[own].test.select("image") for own in mix.datasets if own.is_tested}
-        trained = [
-            {
-                "parts": {
-                    part.name: part.select(*_COLUMNS)
-                    for part in (splits[own].train, *splits[own].validation)
-                },
-                "test": tests.get(own),
-                "upsample": own.upsample,
-                "overlap": own.overlap,
-            }
-            for own in mix.trained
-        ]
+    def _mix(self, mix: Mix, splits: _Splits) -> Split:
+        """Pool the trained datasets' train and validation parts. `mix_parts` has the rules."""
+        tests = {d: splits[d].test.select("image") for d in mix.datasets if d.is_tested}
+        trained = []
+        for settings in mix.trained:
+            parts = (splits[settings].train, *splits[settings].validation)
+            rows = {part.name: part.select(*_MIXED_COLUMNS) for part in parts}
+            options = {"upsample": settings.upsample, "overlap": settings.overlap}
+            trained.append({"parts": rows, "test": tests.get(settings), **options})
         arguments = {
             "trained": trained,
-            "others": [rows for own, rows in tests.items() if not own.is_trained],
-            "images": [self._dataset(own).images for own in mix.datasets],
+            "others": [test for settings, test in tests.items() if not settings.is_trained],
+            "images": [self._read(settings).images for settings in mix.datasets],
         }
-        mixed = self._context.compute(Stage("mix", mix_parts, arguments))
-        explained = [own for own in mix.trained if splits[own].train.has_explanations]
-        datasets = []
-        for own in mix.datasets:
-            like = (
-                mix.datasets[mix.names.index(own.like)]
-                if own.like
-                else [*explained, *mix.trained][0]
-            )
-            number = mix.trained.index(own if own.is_trained else like)
-            names = [part.name for part in splits[own].validation if own.is_trained]
-            shares = {name: Part(mixed, own_part(name, number)) for name in names}
-            validation = {
-                n: part for n, part in shares.items() if part.name in mixed.facts["parts"]
-            }
-            overlap = mixed.facts["overlaps"][number] * own.is_trained
-            datasets.append(
-                CellDataset(own, splits[own], number, validation, self._dataset(own), overlap)
-            )
-        return CellData(Split(mixed), datasets, self._photos_of(mix, splits))
+        return Split(self._context.compute(Stage("mix", mix_parts, arguments)))
+
+    def _dataset_in_mix(
+        self, settings: MixedData, mix: Mix, mixed: Split, splits: _Splits
+    ) -> CellDataset:
+        source, split = self._read(settings), splits[settings]
+        if not settings.is_trained:
+            return CellDataset(settings, source, split, _borrowed_number(settings, mix, splits))
+        number, facts = mix.trained.index(settings), mixed.artefact.facts
+        validation = {}
+        for part in split.validation:
+            # A part is absent if all its questions were on images that others hold out.
+            if (name := own_part(part.name, number)) in facts["parts"]:
+                validation[part.name] = Part(mixed.artefact, name)
+        return CellDataset(settings, source, split, number, validation, facts["overlaps"][number])
+
+
+def _borrowed_number(settings: MixedData, mix: Mix, splits: _Splits) -> int:
+    """Return the index of the trained dataset whose prompt a test-only dataset uses.
+
+    That is the one named by `like`, or else the first with explanations, or else the first.
+    """
+    if settings.like:
+        return [mix.name_of(dataset) for dataset in mix.trained].index(settings.like)
+    return next((n for n, d in enumerate(mix.trained) if splits[d].train.has_explanations), 0)

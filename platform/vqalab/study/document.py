@@ -1,131 +1,121 @@
-"""A study file as plain dictionaries whose every key and text remembers its line."""
+"""A study file as nested dictionaries, and the rules for changing them.
 
-from collections.abc import Iterator, Sequence
+`extends`, `--set`, variants, the grid and searches all change a document in the same way: see
+`overlay`. No function here modifies its arguments.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-
-from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
 
 from vqalab.errors import InputError
 from vqalab.settings import Written, absolute
 from vqalab.store.files import File
+from vqalab.study.parser import YamlParser
 
 Document = dict[str, Any]
+"""Settings that are not checked yet. Keys and texts are `Written`, and so know their line."""
 
 MAX_BYTES = 2**20
-MAX_VALUES = 100_000
-MAX_DEPTH = 20
-# Keys under these are themselves dotted settings, so a path stops splitting there.
-_DOTTED_BELOW = (("grid",), ("search", "space"), ("variants", "*"))
+# The keys in these blocks are the dotted names of other settings, and are not split at their dots.
+_DOTTED_BLOCKS = (("grid",), ("search", "space"), ("variants", "*"))
 
 
-def read_document(file: Path, _children: Sequence[Path] = ()) -> Document:
-    """The file's settings, laid over those of the study that it extends."""
+def read_document(file: Path, _extended_by: Sequence[Path] = ()) -> Document:
+    """Return the file's settings, laid over those of the study that it extends."""
     if file.is_file() and file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file}: a study file is at most {MAX_BYTES:,} bytes")
-    own = _Parser(str(file), file.resolve().parent).parse(File(str(file)).read_text())
-    if not isinstance(own, dict):
+    settings = YamlParser(str(file), file.resolve().parent).parse(File(str(file)).read_text())
+    if not isinstance(settings, dict):
         raise InputError(
             f"{file}: a study file holds keys such as 'data:' and 'model:', and a deployment "
             "file 'models:'"
         )
-    document: Document = {}
-    if "extends" in own:
-        place, name = place_of(own, ["extends"]), own.pop("extends")
+    inherited: Document = {}
+    if "extends" in settings:
+        place, name = place_of(settings, ["extends"]), settings.pop("extends")
         parent = absolute(name if isinstance(name, str) else str(name))
         if not parent.is_file():
             raise InputError(f"{place}: extends: {parent} is not a file")
-        if parent in (chain := [*_children, file.resolve()]):
+        if parent in (children := [*_extended_by, file.resolve()]):
             raise InputError(f"{place}: extends: {parent} in turn extends this file")
-        document = read_document(parent, chain)
-        document.pop("name", None)  # or the child's report would overwrite its parent's
-    return revised(document, own)
+        # With its parent's name, the child would overwrite its parent's report.
+        inherited = _without(read_document(parent, children), "name")
+    return _change_study(inherited, settings)
 
 
-def revised(study: Document, changes: Document) -> Document:
-    """`overlaid`, except that a row can be removed, and takes along what was about it."""
-    for block in ("ensembles", "variants"):
-        for name in list(rows) if isinstance(rows := study.get(block), dict) else ():
-            if changes.get(key := f"{block}.{name}", ()) is None:
-                changes = _without(changes, key)
-                study = _with_only(study, _without(study.get("variants"), name), name)
-    if isinstance(kept := changes.get("variants", ()), dict | None):
-        study = _with_only(_without(study, "published"), kept)
-    return overlaid(study, changes)
-
-
-def _with_only(study: Document, variants: Any, removed: str | None = None) -> Document:
-    """With these variants, and the ensembles and published scores that are left a meaning."""
-    study, gone = study | {"variants": variants}, [removed]
-    if isinstance(ensembles := study.get("ensembles"), dict):
-        if removed not in ensembles:
-            gone += [name for name, own in ensembles.items() if not _fits(own, variants or {})]
-        study["ensembles"] = _without(ensembles, *gone)
-    published = study.get("published")
-    if isinstance(published, dict) and isinstance(scores := published.get("scores"), dict):
-        left = {dataset: _without(own, *gone) for dataset, own in scores.items()}
-        study["published"] = published | {"scores": left}
+def apply_option(study: Document, option: str) -> Document:
+    """Return the study as changed by one `--set key=value`, whose value is YAML."""
+    key, equals, text = option.partition("=")
+    key, place = key.strip(), f"--set {option}"
+    if not equals or not key:
+        raise InputError(f"{place}: expected key=value, such as train.epochs=5")
+    value = YamlParser(place, Path.cwd(), with_lines=False).parse(text)
+    study = _change_study(study, {Written.at(key, place, Path.cwd()): value})
+    # The option fixes its setting, so the grid and the search must no longer vary it.
+    if key in block_at(study, "grid"):
+        study["grid"] = _without(study["grid"], key)
+    if key in block_at(study, "search", "space"):
+        space = _without(study["search"]["space"], key)
+        study["search"] = study["search"] | {"space": space} if space else None
     return study
 
 
-def _without(block: Any, *keys: str | None) -> Any:
-    if not isinstance(block, dict):
-        return block
-    return {key: value for key, value in block.items() if key not in keys}
+def overlay(document: Document, changes: Document, _path: tuple[str, ...] = ()) -> Document:
+    """Return `document` with `changes`, whose dotted keys become nested ones.
 
-
-def _fits(ensemble: Any, variants: Document) -> bool:
-    members = ensemble.get("members") if isinstance(ensemble, dict) else None
-    return not isinstance(members, list) or all(str(name) in variants for name in members)
-
-
-def parse_override(text: str) -> Document:
-    """`key=value` from the command line. The value is YAML."""
-    key, equals, value = text.partition("=")
-    place = f"--set {text}"
-    if not equals or not key.strip():
-        raise InputError(f"{place}: expected key=value, such as train.epochs=5")
-    parsed = _Parser(place, Path.cwd(), with_lines=False).parse(value)
-    return {Written.at(key.strip(), place, Path.cwd()): parsed}
-
-
-def overlaid(document: Document, changes: Document) -> Document:
-    """A dotted key changes one value; a mapping replaces its whole block."""
-    # Whole blocks go first, so that `train.lr` is not lost when it stands above `train`.
+    A dotted key, as in `{"train.lr": 0.1}`, changes one value. A mapping, as in
+    `{"train": {"lr": 0.1}}`, replaces the whole block.
+    """
+    # Whole blocks go first, so that `train.lr` is not lost when it is written above `train`.
     for key in sorted(changes, key=lambda key: key.count(".")):
-        document = _assigned(document, _path(key), changes[key], ())
+        document = _assign(document, key, changes[key], _path)
     return document
 
 
-def has(document: Any, key: str) -> bool:
-    for name in key.split("."):
-        if not isinstance(document, dict) or name not in document:
-            return False
-        document = document[name]
-    return True
+def block_at(document: Any, *path: str) -> Document:
+    """Return the mapping at `path`, or an empty one if there is none."""
+    if not isinstance(document, dict):
+        return {}
+    return block_at(document.get(path[0]), *path[1:]) if path else document
+
+
+def has_key(document: Document, key: str) -> bool:
+    """Whether the document gives a value for the dotted `key`."""
+    *path, name = key.split(".")
+    return name in block_at(document, *path)
+
+
+def is_within(key: str, others: Iterable[str]) -> bool:
+    """Whether the dotted `key` is one of `others`, or lies inside one of them."""
+    return any(f"{key}.".startswith(f"{other}.") for other in others)
 
 
 def place_of(document: Any, path: Sequence[str | int]) -> str | None:
-    """Where the deepest existing key of `path` was written."""
+    """Return where the deepest existing key of `path` was written, such as `a.yaml, line 3`."""
     place = None
     for step in path:
         if not isinstance(document, dict) or step not in document:
             break
-        place = getattr(next(key for key in document if key == step), "place", place)
+        written_key = next(key for key in document if key == step)
+        place = getattr(written_key, "place", place)
         document = document[step]
     return place
 
 
 def texts_in(value: Any) -> Iterator[Written]:
-    """Every text among the values."""
+    """Yield every text among the nested values, leaving out the keys."""
     if isinstance(value, Written):
         yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from texts_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
             yield from texts_in(item)
 
 
 def plain(value: Any) -> Any:
+    """Return a copy with an ordinary string in place of every `Written`."""
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -133,97 +123,71 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-def _path(key: str) -> list[str]:
-    if not isinstance(key, Written):
-        return key.split(".")
-    return [Written.at(name, key.place, key.folder) for name in key.split(".")]
-
-
-def _keeps_dots(above: tuple[str, ...]) -> bool:
-    return above in _DOTTED_BELOW or (*above[:-1], "*") in _DOTTED_BELOW
-
-
-def _assigned(block: Any, path: list[str], value: Any, above: tuple[str, ...]) -> Any:
+def _assign(block: Any, key: str, value: Any, path: tuple[str, ...]) -> Any:
+    """Return `block`, which lies at `path` in its document, with the dotted `key` set."""
     if isinstance(block, list) and all(isinstance(entry, dict) for entry in block):
-        return [_assigned(entry, path, value, above) for entry in block]  # a sweep's entries
-    block = block if isinstance(block, dict) else {}
-    key, *rest = path
-    if rest and _keeps_dots(above):
-        joined = ".".join(path)
-        key, rest = (
-            Written.at(joined, key.place, key.folder) if isinstance(key, Written) else joined,
-            [],
-        )
-    if rest:
-        return block | {key: _assigned(block.get(key), rest, value, (*above, key))}
-    if isinstance(value, dict):
-        value = _expanded(value, (*above, key))
-    # The key keeps its position, which orders the variants, but takes the new place.
+        # A decoding sweep is a list of blocks, and the change applies to all of them.
+        return [_assign(entry, key, value, path) for entry in block]
+    if not isinstance(block, dict):
+        block = {}
+    if "." in key and not _has_dotted_keys(path):
+        name, rest = _split_at_first_dot(key)
+        return block | {name: _assign(block.get(name), rest, value, (*path, name))}
+    if isinstance(value, dict) and not _has_dotted_keys((*path, key)):
+        value = overlay({}, value, (*path, key))
+    # The new key knows the new line. It takes the old key's position, which orders the variants.
     return {key if name == key else name: item for name, item in block.items()} | {key: value}
 
 
-def _expanded(block: Document, above: tuple[str, ...]) -> Document:
-    """`block` with its dotted keys turned into nested ones."""
-    if _keeps_dots(above):
+def _split_at_first_dot(key: str) -> Sequence[str]:
+    halves = key.split(".", 1)
+    if isinstance(key, Written):
+        return [Written.at(half, key.place, key.folder) for half in halves]
+    return halves
+
+
+def _has_dotted_keys(path: tuple[str, ...]) -> bool:
+    return path in _DOTTED_BLOCKS or (*path[:-1], "*") in _DOTTED_BLOCKS
+
+
+def _change_study(study: Document, changes: Document) -> Document:
+    """Overlay `changes` on a whole study, and drop whatever refers to a row that they remove.
+
+    `variants.NAME: null` and `ensembles.NAME: null` remove one row. A new `variants` block
+    replaces all the variants, so no published score applies any more.
+    """
+    for block in ("ensembles", "variants"):
+        for name in block_at(study, block):
+            key = f"{block}.{name}"
+            if key in changes and changes[key] is None:
+                changes = _without(changes, key)
+                study = _replace_variants(study, _without(study.get("variants"), name), name)
+    if "variants" in changes and isinstance(changes["variants"], dict | None):
+        study = _replace_variants(_without(study, "published"), changes["variants"])
+    return overlay(study, changes)
+
+
+def _replace_variants(study: Document, variants: Any, removed_row: str | None = None) -> Document:
+    """Set the variants. Drop the ensembles that lose a member, and lost rows' published scores."""
+    study = study | {"variants": variants}
+    lost = [removed_row]
+    if ensembles := block_at(study, "ensembles"):
+        if removed_row not in ensembles:
+            lost += [name for name in ensembles if _lacks_member(ensembles[name], variants or {})]
+        study["ensembles"] = _without(ensembles, *lost)
+    if scores := block_at(study, "published", "scores"):
+        kept = {dataset: _without(by_row, *lost) for dataset, by_row in scores.items()}
+        study["published"] = study["published"] | {"scores": kept}
+    return study
+
+
+def _lacks_member(ensemble: Any, variants: Document) -> bool:
+    members = block_at(ensemble).get("members")
+    return isinstance(members, list) and any(str(name) not in variants for name in members)
+
+
+def _without(block: Any, *keys: str | None) -> Any:
+    """Return the mapping without `keys`. Anything else is left for validation to refuse."""
+    if not isinstance(block, dict):
         return block
-    result: Document = {}
-    for key in sorted(block, key=lambda key: key.count(".")):
-        result = _assigned(result, _path(key), block[key], above)
-    return result
-
-
-class _Parser:
-    """YAML 1.2, in which `1e-4` is a number and `no` a string."""
-
-    def __init__(self, source: str, folder: Path, *, with_lines: bool = True) -> None:
-        self.source, self.folder, self.with_lines = source, folder, with_lines
-        self.yaml = YAML(typ="safe", pure=True)
-        self.values = 0
-
-    def parse(self, text: str) -> Any:
-        try:
-            root = self.yaml.compose(text)
-            return None if root is None else self._value(root, 0)
-        except YAMLError as error:
-            problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-            if "'\\t'" in problem:
-                problem = "a tab; indent with spaces"
-            place = self._place(getattr(error, "problem_mark", None))
-            raise InputError(f"{place}: not valid YAML: {problem}") from None
-        except RecursionError:
-            raise InputError(f"{self.source}: nested more than {MAX_DEPTH} deep") from None
-
-    def _place(self, mark: Any) -> str:
-        return f"{self.source}, line {mark.line + 1}" if mark and self.with_lines else self.source
-
-    def _value(self, node: Node, depth: int) -> Any:
-        place = self._place(node.start_mark)
-        self.values += 1
-        if depth > MAX_DEPTH or self.values > MAX_VALUES:
-            raise InputError(f"{place}: more than {MAX_DEPTH} levels or {MAX_VALUES:,} values")
-        if isinstance(node, MappingNode):
-            return dict(self._entries(node, depth))
-        if isinstance(node, SequenceNode):
-            return [self._value(item, depth + 1) for item in node.value]
-        if str(node.tag).endswith((":str", ":timestamp")):
-            return Written.at(node.value, place, self.folder)
-        try:
-            return self.yaml.constructor.construct_object(node)
-        except (ValueError, KeyError):
-            raise InputError(f"{place}: cannot read {node.value[:40]!r}") from None
-
-    def _entries(self, node: MappingNode, depth: int) -> Iterator[tuple[str, Any]]:
-        seen, own = set(), []
-        for key, value in node.value:
-            place = self._place(key.start_mark)
-            if not isinstance(key.value, str):
-                raise InputError(f"{place}: a key must be a word")
-            if key.value in seen:
-                raise InputError(f"{place}: '{key.value}' is given twice")
-            seen.add(key.value)
-            parsed = self._value(value, depth + 1)
-            if key.value == "<<" and isinstance(parsed, dict):
-                yield from parsed.items()
-            else:
-                own.append((Written.at(key.value, place, self.folder), parsed))
-        yield from own
+    return {key: value for key, value in block.items() if key not in keys}

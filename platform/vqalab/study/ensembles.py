@@ -15,6 +15,8 @@ from vqalab.study.rows import Row
 
 @dataclass(frozen=True, eq=False)
 class Ensemble(CellModel):
+    """A model that combines its members' saved predictions by the rule in `row.combine`."""
+
     members: Sequence[SingleModel] = ()
 
     @classmethod
@@ -46,7 +48,7 @@ class Ensemble(CellModel):
 
 
 def member_seeds(row: Row, seed: int, seeds: Sequence[int]) -> list[int]:
-    """Return each member's seed. One that is named again takes the study's next, cyclically."""
+    """Return each member's seed. A repeated member takes the next of `seeds`, cyclically."""
     start = seeds.index(seed)
     repeats = (row.members[:index].count(member) for index, member in enumerate(row.members))
     return [seeds[(start + repeat) % len(seeds)] for repeat in repeats]
@@ -59,6 +61,7 @@ def _answer_stages(members: Sequence[SingleModel], dataset: CellDataset, part: P
 
 
 def _fitting_stage(members: Sequence[SingleModel]) -> Stage:
+    """Return the stage that fits the members' weights on validation."""
     parts = [(d, part) for d in members[0].data.datasets for part in d.choosing.values()]
     arguments = {
         "members": [_answer_stages(members, dataset, part) for dataset, part in parts],

@@ -1,4 +1,14 @@
-"""Where one study's report and records lie in a workspace that others may share."""
+"""Where a study's report and records are stored, in a workspace that other studies may share.
+
+Several study files may use one name, and each may be run with different `--set` options. None of
+them may show or replace another's results, so `studies/NAME/` is laid out like this:
+
+    precision.json        is shared by all of them
+    results.json, …       is the report of the first file that used the name, without options
+    namesake-ID/          holds the report of any other file
+    set-HASH/             holds the report of a file with options
+    files/ID/             holds one file's origin.json, errors.json and sources-HASH.json
+"""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -13,138 +23,148 @@ from vqalab.store.stage import Stage
 from vqalab.store.workspace import Workspace
 from vqalab.study.study import Study
 
-_FILES, _ORIGIN = "files", "origin.json"
+_FILES, _ORIGIN, _ERRORS = "files", "origin.json", "errors.json"
 
 
 class _Origin(NamedTuple):
-    """One of the study files that have used a name."""
+    """The record of one study file that has used the name, as stored in `origin.json`."""
 
     id: str
     file: str
     from_workspace: str | None
-    """The same path from the workspace, which holds when the two are moved together."""
+    """The file's path relative to the workspace, which survives moving the two together."""
     content: str
+    """A hash of the file's settings."""
     is_first: bool
-    """Then its report stands in `studies/NAME` itself."""
+    """Whether it used the name first, so that its report is in `studies/NAME` itself."""
 
 
 class StudyFolder:
-    """`studies/NAME`, as one study file with one set of `--set` options sees it."""
+    """The files in `studies/NAME` that belong to one study file with one set of options."""
 
     def __init__(self, workspace: Workspace, study: Study) -> None:
         self._workspace, self._study, self._call = workspace, study, study.call
-        self._home = workspace.study_folder(study.name)
+        self._folder = workspace.study_folder(study.name)
 
     @property
     def precision(self) -> StoragePath:
-        """What `auto` meant at the study's first run, so that any machine finds the same keys."""
-        return self._home / "precision.json"
+        """The file that pins `precision: auto` at the first run, so all machines agree on keys."""
+        return self._folder / "precision.json"
 
     @property
     def report(self) -> StoragePath:
-        """The folder of its report and leaderboard files, which no other call writes to."""
+        """The folder to write the report and leaderboard files to. No other call writes there."""
         return self._workspace.writable / self._report_path
 
     @property
     def stored_report(self) -> StoragePath:
-        """The same in the workspace itself, where a read-only one holds what its run wrote."""
+        """The report's folder in the workspace. In a read-only one, `report` lies elsewhere."""
         return self._workspace.root / self._report_path
 
-    @cached_property
-    def _report_path(self) -> str:
-        origin = self._registered()
-        options = [text for text in self._call.overrides if text.split("=")[0].strip() != "name"]
-        path = f"studies/{self._study.name}"
-        if options:
-            path += f"/set-{key_of([origin.id, options, self._study.paths_by_option()])[:8]}"
-        elif not origin.is_first:
-            path += f"/namesake-{origin.id[:8]}"
-        return path
-
     def sources(self) -> dict[str, Any]:
-        """What this very study's runs read outside the workspace."""
-        origin = self._that_ran()
+        """Return the `InputSnapshot` records of what this study's runs read."""
+        origin = self._origin_that_ran()
         return self._sources_file(origin).read_json({}) if origin else {}
 
-    def shared_sources(self) -> dict[str, Any]:
-        """The same as vqalab 0.3 wrote it, in one file for all the studies of a name."""
-        return (self._home / "sources.json").read_json({})
-
-    def are_its_own(self, scores: Iterable[Stage]) -> bool:
-        """Whether results found by the shared sources are this call's, as far as records tell."""
-        calls = calls_of(self._workspace, self._study.name)
-        if self._call.id not in calls:
-            return not self._has_others_report()
-        return all(stage_path(stage) in calls[self._call.id] for stage in scores)
-
-    def record_sources(self, noted: Mapping[str, Any]) -> None:
-        file = self._sources_file(self._registered())
-        if (earlier := file.read_json({})) != (merged := {**earlier, **noted}) or not earlier:
+    def record_sources(self, sources: Mapping[str, Any]) -> None:
+        """Add to the stored sources. Even an empty file is written, to show that the study ran."""
+        file = self._sources_file(self._register_origin())
+        earlier = file.read_json({})
+        merged = {**earlier, **sources}
+        if merged != earlier or not earlier:
             file.write_json(merged)
 
+    def shared_sources(self) -> dict[str, Any]:
+        """Return the sources that vqalab 0.3 stored, in one file for all the studies of a name."""
+        return (self._folder / "sources.json").read_json({})
+
+    def are_its_own(self, scores: Iterable[Stage]) -> bool:
+        """Whether scores found through `shared_sources` are this call's, as far as records tell."""
+        stages_by_call = calls_of(self._workspace, self._study.name)
+        if self._call.id not in stages_by_call:
+            return not self._has_foreign_report()
+        return all(stage_path(stage) in stages_by_call[self._call.id] for stage in scores)
+
     def errors(self) -> dict[str, str]:
-        """Why stages failed in its runs, by key."""
-        origin = self._that_ran()
-        return self._record(origin, "errors.json").read_json({}) if origin else {}
+        """Return why stages failed in this study's runs, by the stage's key."""
+        origin = self._origin_that_ran()
+        return self._file(origin, _ERRORS).read_json({}) if origin else {}
 
     def record_errors(self, errors: Mapping[str, str], computed: set[str]) -> None:
-        file = self._record(self._registered(), "errors.json")
+        """Store new errors, and forget those of the stages that have been `computed` since."""
+        file = self._file(self._register_origin(), _ERRORS)
         earlier = file.read_json({})
         kept = {key: error for key, error in earlier.items() if key not in computed}
         if (merged := {**kept, **errors}) != earlier:
             file.write_json(merged)
 
-    def _record(self, origin: _Origin, name: str) -> StoragePath:
-        return self._home / f"{_FILES}/{origin.id}/{name}"
+    @cached_property
+    def _report_path(self) -> str:
+        origin, path = self._register_origin(), f"studies/{self._study.name}"
+        options = [text for text in self._call.overrides if text.split("=")[0].strip() != "name"]
+        if options:
+            return f"{path}/set-{key_of([origin.id, options, self._study.option_paths()])[:8]}"
+        return path if origin.is_first else f"{path}/namesake-{origin.id[:8]}"
+
+    def _file(self, origin: _Origin, name: str) -> StoragePath:
+        return self._folder / f"{_FILES}/{origin.id}/{name}"
 
     def _sources_file(self, origin: _Origin) -> StoragePath:
-        return self._record(origin, f"sources-{key_of(self._study.paths_by_option())[:8]}.json")
+        return self._file(origin, f"sources-{key_of(self._study.option_paths())[:8]}.json")
 
-    def _origins(self) -> list[_Origin]:
-        files = self._home / _FILES
+    def _all_origins(self) -> list[_Origin]:
+        files = self._folder / _FILES
         names = sorted(entry.name for entry in files.entries())
         return [_Origin(**(files / n).read_json()) for n in names if n.endswith(f"/{_ORIGIN}")]
 
-    def _known(self) -> _Origin | None:
-        origins, relative = self._origins(), self._from_workspace()
+    def _find_origin(self) -> _Origin | None:
+        """Return this file's record, by its absolute path or else its path from the workspace."""
+        origins, relative = self._all_origins(), self._path_from_workspace()
         here = [origin for origin in origins if origin.file == self._call.file]
         moved = [origin for origin in origins if relative and origin.from_workspace == relative]
         return next(iter(here + moved), None)
 
-    def _that_ran(self) -> _Origin | None:
-        """This file; or, if it never ran, the only one like it, provided that is elsewhere."""
-        if (known := self._known()) and self._sources_file(known).exists():
-            return known
-        alike = [origin for origin in self._origins() if origin.content == self._call.content]
-        alike = [origin for origin in alike if self._sources_file(origin).exists()]
-        return alike[0] if len(alike) == 1 and not Path(alike[0].file).exists() else None
+    def _origin_that_ran(self) -> _Origin | None:
+        """Return the record under which this study has run, perhaps on another machine.
 
-    def _registered(self) -> _Origin:
-        call, known = self._call, self._known()
-        if known and known.content == call.content:
+        A file that never ran adopts the runs of one with the same settings, provided that there
+        is just one, and that it no longer exists at its recorded path.
+        """
+        if (known := self._find_origin()) and self._sources_file(known).exists():
             return known
-        origin = (known or self._new_origin())._replace(content=call.content)
+        copies = [origin for origin in self._all_origins() if origin.content == self._call.content]
+        ran = [origin for origin in copies if self._sources_file(origin).exists()]
+        return ran[0] if len(ran) == 1 and not Path(ran[0].file).exists() else None
+
+    def _register_origin(self) -> _Origin:
+        """Return this file's record, which is stored first if it is new or out of date."""
+        known = self._find_origin()
+        if known and known.content == self._call.content:
+            return known
+        origin = known._replace(content=self._call.content) if known else self._new_origin()
         if not self._workspace.is_read_only:
-            self._record(origin, _ORIGIN).write_json(origin._asdict())
-            if origin.is_first and sum(other.is_first for other in self._origins()) > 1:
-                origin = origin._replace(is_first=False)  # a namesake began at the same moment
-                self._record(origin, _ORIGIN).write_json(origin._asdict())
+            file = self._file(origin, _ORIGIN)
+            file.write_json(origin._asdict())
+            if origin.is_first and sum(other.is_first for other in self._all_origins()) > 1:
+                # Another file claimed the name at the same moment.
+                origin = origin._replace(is_first=False)
+                file.write_json(origin._asdict())
         return origin
 
     def _new_origin(self) -> _Origin:
-        call = self._call
-        is_taken = any(origin.is_first for origin in self._origins()) or self._has_others_report()
-        id = key_of(call.file)[:12]
-        return _Origin(id, call.file, self._from_workspace(), call.content, not is_taken)
+        file, content, _ = self._call
+        is_taken = any(o.is_first for o in self._all_origins()) or self._has_foreign_report()
+        return _Origin(key_of(file)[:12], file, self._path_from_workspace(), content, not is_taken)
 
-    def _has_others_report(self) -> bool:
-        """Written here by vqalab 0.3, which kept no origins, for another file or other options."""
-        written = (self._home / "results.json").read_json({}).get("report")
+    def _has_foreign_report(self) -> bool:
+        """Whether vqalab 0.3, which stored no origins, left the report of another call here."""
+        report = (self._folder / "results.json").read_json({}).get("report")
+        if not report or Path(report).parent != self._folder.local:
+            return False  # Once a workspace has moved, its calls' ids prove nothing.
         calls = calls_of(self._workspace, self._study.name)
-        ours = {self._call.id, self._call._replace(overrides=()).id}
-        is_unmoved = written and Path(written).parent == self._home.local
-        return bool(is_unmoved and calls and not ours & calls.keys())
+        our_calls = {self._call.id, self._call._replace(overrides=()).id}
+        return bool(calls) and our_calls.isdisjoint(calls)
 
-    def _from_workspace(self) -> str | None:
+    def _path_from_workspace(self) -> str | None:
         root = self._workspace.root
         return os.path.relpath(self._call.file, root.path) if isinstance(root, LocalPath) else None

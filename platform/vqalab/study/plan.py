@@ -39,6 +39,7 @@ class TableEntry:
 
     @property
     def identity(self) -> dict[str, Any]:
+        """The fields that tell which entry a record of the results belongs to."""
         row = self.row
         names = {"variant": row.variant, "label": row.label, "grid": plain(row.point)}
         return names | {"seed": self.seed, "split_seed": self.split_seed}
@@ -62,6 +63,7 @@ class Plan:
         self._entry_of = {(e.row, e.seed, e.split_seed): e for e in self.entries}
         self.same_subsets: list[SameSubset] = []
         self.advance()
+        # Rows that wait for a search or a sweep are checked now, so that bad input shows early.
         waiting = (e for e in self.entries if not e.is_decided and not e.row.members)
         for row, split_seed in dict.fromkeys((entry.row, entry.split_seed) for entry in waiting):
             Cell(self._builder.build(row, row.recipe, study.schema.seeds[0], split_seed)).check()
@@ -91,7 +93,7 @@ class Plan:
         return [*trials, *self.cells, *self.same_subsets]
 
     def single_model_work(self) -> list[Cell | TrialRun]:
-        """Return the cells that are no ensembles, and every run of a search's trials."""
+        """Return the cells that are not ensembles, and every run of a search's trials."""
         trials = (run for search in self.searches for run in (*search.strong, *search.weak))
         return [*(cell for cell in self.cells if not cell.model.row.members), *trials]
 
@@ -116,39 +118,45 @@ class Plan:
             require_components(settings)
 
     def is_finished(self, entry: TableEntry) -> bool:
+        """Whether the entry's settings are all chosen, and all of its stages have results."""
         return bool(entry.cell and entry.is_decided and not self.cache.missing(entry.cell.goals))
 
     def failure_of(self, entry: TableEntry) -> str | None:
         """Say why the entry cannot be filled, or return None if it still can."""
         if entry.cell:
-            return self._cause(entry.cell)
+            return self._describe_failure(entry.cell)
         if entry.search is None:
-            return next(filter(None, map(self.failure_of, self._members(entry))), None)
+            return next(filter(None, map(self.failure_of, self._member_entries(entry))), None)
         if not entry.search.waiting_for:
             return "every trial of its search diverged"
-        causes = (self._cause(trial, crashes_only=True) for trial in entry.search.waiting_for)
-        cause = next(filter(None, causes), None)
-        return cause and f"its search stopped at {cause}"
+        for run in entry.search.waiting_for:
+            if cause := self._describe_failure(run, crashes_only=True):
+                return f"its search stopped at {cause}"
+        return None
 
     def _new_cell(self, entry: TableEntry) -> Cell | None:
         """Return the entry's cell, or None while its search or its members are undecided."""
         row, search = entry.row, entry.search
         if row.members:
-            cells = (e.cell for e in self._members(entry) if e.cell and e.is_decided)
+            cells = (e.cell for e in self._member_entries(entry) if e.cell and e.is_decided)
             members = [member for cell in cells for member in cell.model.members]
             return Cell(Ensemble.of(row, members)) if len(members) == len(row.members) else None
-        if search and not search.winner:
+        if search is None:
+            recipe = row.recipe
+        elif search.winner:
+            recipe = self.study.tuned_recipe(row, search.winner.values)
+        else:
             return None
-        recipe = self.study.tuned(row, search.winner.values if search and search.winner else {})
         model = self._builder.build(row, recipe, entry.seed, entry.split_seed)
         return Cell(model, score_components=self.study.schema.parts)
 
-    def _members(self, entry: TableEntry) -> list[TableEntry]:
+    def _member_entries(self, entry: TableEntry) -> list[TableEntry]:
         seeds = member_seeds(entry.row, entry.seed, self.study.schema.seeds)
         pairs = zip(entry.row.members, seeds, strict=True)
         return [self._entry_of[member, seed, entry.split_seed] for member, seed in pairs]
 
-    def _cause(self, work: Work, *, crashes_only: bool = False) -> str | None:
+    def _describe_failure(self, work: Work, *, crashes_only: bool = False) -> str | None:
+        """Name the first failed stage that blocks `work`. A diverged training is not a crash."""
         stage = self.state.first_failure(work.goals)
         if stage is None or (crashes_only and self.cache.permanent_failure(stage)):
             return None

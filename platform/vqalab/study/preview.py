@@ -15,18 +15,18 @@ _EARLIER_RUNS_READ = 200
 
 
 def preview(plan: Plan) -> dict[str, Any]:
-    """Cells, stages by name, and the disk and time that the missing ones need where known."""
+    """Return the plan's cells, searches and stages, with the disk and time still needed."""
     cache = plan.cache
-    missing = cache.missing(goal for cell in plan.known_work() for goal in cell.goals)
+    missing = cache.missing(goal for work in plan.known_work() for goal in work.goals)
     by_title: dict[str, list[Stage]] = defaultdict(list)
     for key, stage in plan.state.requested.items():
         if key in missing or cache.find(stage):
             by_title[stage.title].append(stage)
     stages = []
-    for title, named in by_title.items():
-        left = [stage for stage in named if stage.key in missing]
-        counts = {"name": title, "cached": len(named) - len(left), "missing": len(left)}
-        stages.append(counts | _cost(left, cache))
+    for title, group in by_title.items():
+        to_run = [stage for stage in group if stage.key in missing]
+        counts = {"name": title, "cached": len(group) - len(to_run), "missing": len(to_run)}
+        stages.append(counts | _estimate_cost(to_run, cache))
     return {
         "name": plan.study.name,
         "precision": plan.precision,
@@ -40,33 +40,32 @@ def preview(plan: Plan) -> dict[str, Any]:
             }
             for search in plan.searches
         ],
-        "open_sweeps": sum(
-            not entry.cell.sweeper.is_decided for entry in plan.entries if entry.cell
-        ),
+        "open_sweeps": sum(not cell.sweeper.is_decided for cell in plan.cells),
         "stages": stages,
         "notes": input_notes(plan),
     }
 
 
 def _state(plan: Plan, entry: TableEntry) -> str:
+    """Return `cached` or `missing`, or else what the entry waits for: `members` or `search`."""
     if entry.cell is None:
         return "members" if entry.row.members else "search"
     return "cached" if plan.is_finished(entry) else "missing"
 
 
-def _cost(stages: Sequence[Stage], cache: StageCache) -> dict[str, float | None]:
-    """The bytes and seconds of `stages`, from earlier runs of the same stage on as many rows."""
-    names = {stage.name for stage in stages}
+def _estimate_cost(stages: Sequence[Stage], cache: StageCache) -> dict[str, float | None]:
+    """Estimate the bytes and seconds of `stages` from earlier runs of the same cost class."""
     earlier = defaultdict(list)
-    for name in names:
+    for name in {stage.name for stage in stages}:
         for artefact in islice(cache.workspace.artefacts(name), _EARLIER_RUNS_READ):
             if not artefact.permanent_failure:
+                # Manifests store the cost class as "likeness".
                 earlier[artefact.manifest["likeness"]].append(artefact.manifest)
     sizes, times = [], []
     for stage in stages:
-        alike = earlier.get(stage.cost_class, [])
-        sizes.append(stage.expected_bytes or _mean([sum(m["files"].values()) for m in alike]))
-        times.append(_mean([manifest["seconds"] for manifest in alike]))
+        manifests = earlier.get(stage.cost_class, [])
+        sizes.append(stage.expected_bytes or _mean([sum(m["files"].values()) for m in manifests]))
+        times.append(_mean([manifest["seconds"] for manifest in manifests]))
     return {"bytes": _total(sizes), "seconds": _total(times)}
 
 
@@ -75,4 +74,5 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def _total(values: Sequence[float | None]) -> float | None:
+    """Return the sum, or None if any value is unknown."""
     return None if None in values else round(sum(value or 0 for value in values), 1)

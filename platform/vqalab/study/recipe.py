@@ -1,4 +1,4 @@
-"""The complete, checked settings of one model on one dataset."""
+"""Recipes: the complete, checked settings of one model on its data."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,16 +10,20 @@ from vqalab.metrics.settings import ScoreSettings
 from vqalab.models.family import Family
 from vqalab.models.registry import FAMILIES, ImportedCode, find_family
 from vqalab.settings import folder_of
-from vqalab.study.document import Document
+from vqalab.study.document import Document, is_within
 from vqalab.study.validation import Checker, fields_at
 from vqalab.training.settings import TrainSettings
 
 BLOCKS = ("data", "features", "model", "train", "decode", "score")
+"""The keys of a study file that set up one model. `StudySchema` has all the others."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    document: Document
+    """All that is needed to train and score one model, apart from the seeds."""
+
+    checker: Checker
+    """It holds the document that the recipe was read from, so errors can name their line."""
     family: str
     data: DataSettings | Mix
     features: FeatureSettings
@@ -27,87 +31,93 @@ class Recipe:
     decode: DecodeSettings
     score: ScoreSettings
     train: dict[str, TrainSettings]
-    """For each of the model's trained stages."""
+    """The settings of each stage that the model trains, by the stage's name."""
 
     @property
     def decoded_tasks(self) -> list[Task]:
         return [task for route in self.model.routes(self.decode.named_tasks) for task in route]
 
-    def offers(self, key: str) -> bool:
-        """Whether the dotted `key` is one of this recipe's settings."""
+    def has_setting(self, key: str) -> bool:
+        """Whether the dotted `key` names a setting that exists here, and that the model reads."""
         *path, name = key.split(".")
-        is_idle = any(f"{key}.".startswith(f"{idle}.") for idle in self.model.idle_keys())
-        return name in self.keys_at(path) and not is_idle
+        return name in self.keys_at(path) and not is_within(key, self.model.idle_keys())
 
     def keys_at(self, path: list[str]) -> list[str]:
+        """Return the keys that may be written inside the block at `path`."""
         if not path:
             return list(BLOCKS)
         block, *rest = path
-        if block == "train":
-            if rest:
-                return list(TrainSettings.model_fields) if ".".join(rest) in self.train else []
+        if path == ["train"]:
             return [*TrainSettings.model_fields, *self.train]
-        if block not in BLOCKS:
-            return []
+        if block == "train":
+            return list(TrainSettings.model_fields) if ".".join(rest) in self.train else []
         if block == "decode":
             return self._decode_keys(rest)
         if block == "data" and isinstance(self.data, Mix):
-            is_member = len(rest) == 1 and rest[0] in self.data.names
-            return list(MixedData.model_fields if is_member else () if rest else self.data.names)
-        if block == "data" and rest == ["where"]:
+            if not rest:
+                return list(self.data.names)
+            is_dataset = len(rest) == 1 and rest[0] in self.data.names
+            return list(MixedData.model_fields) if is_dataset else []
+        if path == ["data", "where"]:
             return list(self.data.datasets[0].where)
-        kind = type(getattr(self, block))
-        if rest and not self.offers(".".join(path)):
+        if block not in BLOCKS or (rest and not self.has_setting(".".join(path))):
             return []
-        return fields_at(kind, rest) + (["family"] if path == ["model"] else [])
+        keys = fields_at(type(getattr(self, block)), rest)
+        return [*keys, "family"] if path == ["model"] else keys
 
     def _decode_keys(self, path: list[str]) -> list[str]:
-        """Of the tasks that it decodes, those that all their strategies read."""
-        if not path:
-            return [*self.decoded_tasks, *["choose_by"] * bool(self.decoded_tasks)]
-        sweeps = [self.decode.of(task) for task in self.decoded_tasks if [task] == path]
-        return [key for own in sweeps for key in own[0].given if all(key in s.given for s in own)]
+        """Return the decoded tasks or, inside a task, the keys that all its strategies read."""
+        tasks = self.decoded_tasks
+        if tasks and not path:
+            return [*tasks, "choose_by"]
+        for task in tasks:
+            if path == [task]:
+                first, *others = self.decode.of(task)
+                return [key for key in first.given if all(key in other.given for other in others)]
+        return []
 
     def as_json(self) -> dict[str, Any]:
-        decode = {task: [own.given for own in self.decode.of(task)] for task in self.decoded_tasks}
-        return ({"decode": decode} if decode else {}) | {
+        blocks = {
             "data": self.data.as_json(),
             "features": self.features.model_dump(mode="json"),
             "model": {"family": self.family, **self.model.model_dump(mode="json")},
             "score": self.score.model_dump(mode="json"),
             "train": {name: stage.model_dump(mode="json") for name, stage in self.train.items()},
         }
+        decode = {task: [s.given for s in self.decode.of(task)] for task in self.decoded_tasks}
+        return {"decode": decode, **blocks} if decode else blocks
 
 
 class RecipeReader:
-    """Reads the recipes of one study, importing each user's family once."""
+    """Reads the recipes of one study, and imports each user's family only once."""
 
     def __init__(self, source: str) -> None:
         self.source = source
         self.user_code: ImportedCode = {}
 
     def read(self, document: Document) -> Recipe:
+        """Check a document that holds only `BLOCKS`, and return its recipe."""
         checker = Checker(document, self.source)
         for key in document:
             if key not in BLOCKS:
-                raise checker.unknown([key], [*BLOCKS, "label"])
+                raise checker.unknown_key([key], [*BLOCKS, "label"])
         for key in ("data", "model"):
             if key not in document:
                 raise checker.error([], f"'{key}' is missing")
-        family, model = self._model(checker)
+        family, model = self._read_model(checker)
         return Recipe(
-            document=document,
+            checker=checker,
             family=family,
-            data=_data(checker),
+            data=_read_data(checker),
             features=checker.validate(FeatureSettings, document.get("features"), ["features"]),
             model=model,
             decode=checker.validate(DecodeSettings, document.get("decode"), ["decode"]),
             score=checker.validate(ScoreSettings, document.get("score"), ["score"]),
-            train=_train(checker, model),
+            train=_read_train(checker, model),
         )
 
-    def _model(self, checker: Checker) -> tuple[str, Family]:
-        values = dict(checker.mapping(["model"], checker.document["model"]))
+    def _read_model(self, checker: Checker) -> tuple[str, Family]:
+        values = dict(checker.as_mapping(["model"], checker.document["model"]))
         name = values.pop("family", None)
         if not isinstance(name, str):
             cause = f"needs a 'family', one of {', '.join(FAMILIES)}"
@@ -122,48 +132,48 @@ class RecipeReader:
 
 
 def stage_blocks(document: Document) -> Document:
-    """The entries of `train` that address one stage."""
-    block = document.get("train") or {}
+    """Return the blocks inside `train` that apply to one stage, such as `train.vcc`."""
     return {
         name: values
-        for name, values in block.items()
+        for name, values in (document.get("train") or {}).items()
         if isinstance(values, dict) and name not in TrainSettings.model_fields
     }
 
 
-def _data(checker: Checker) -> DataSettings | Mix:
-    block = checker.mapping(["data"], checker.document["data"])
-    given = {name: values for name, values in block.items() if isinstance(values, dict)}
-    if "format" in block or not given:
+def _read_data(checker: Checker) -> DataSettings | Mix:
+    """Read the `data` block, which describes one dataset or else maps names to datasets."""
+    block = checker.as_mapping(["data"], checker.document["data"])
+    if "format" in block or not any(isinstance(value, dict) for value in block.values()):
         return checker.validate(DataSettings, block, ["data"])
-    members = {}
+    datasets = {}
     for name, values in block.items():
-        if values is not None:  # which is how a variant leaves a dataset out
-            values = {"name": name} | checker.mapping(["data", name], values)
-            members[str(name)] = checker.validate(MixedData, values, ["data", name])
-    mix = Mix(tuple(members), tuple(members.values()))
-    trained = [name for name, member in members.items() if member.is_trained]
-    if not trained or not any(member.is_tested for member in mix.datasets):
+        if values is not None:  # A variant leaves a dataset out by setting it to null.
+            values = {"name": name} | checker.as_mapping(["data", name], values)
+            datasets[str(name)] = checker.validate(MixedData, values, ["data", name])
+    trained = [name for name, dataset in datasets.items() if dataset.is_trained]
+    if not trained or not any(dataset.is_tested for dataset in datasets.values()):
         raise checker.error(["data"], "one dataset must be trained on, and one tested on")
-    if len({member.name for member in mix.datasets}) < len(members):
+    if len({dataset.name for dataset in datasets.values()}) < len(datasets):
         raise checker.error(["data"], "two datasets have the same name")
-    for name, member in members.items():
-        if member.like not in (None, *trained):
-            hint = nearest_hint(member.like or "", trained)
+    for name, dataset in datasets.items():
+        if dataset.like is not None and dataset.like not in trained:
+            hint = nearest_hint(dataset.like, trained)
             raise checker.error(["data", name, "like"], f"not a trained dataset; {hint}")
-    return mix
+    return Mix(tuple(datasets), tuple(datasets.values()))
 
 
-def _train(checker: Checker, model: Family) -> dict[str, TrainSettings]:
+def _read_train(checker: Checker, model: Family) -> dict[str, TrainSettings]:
+    """Read each stage's settings: the family's defaults, then `train`, then the stage's block."""
     stages = model.trained_stages()
-    block = checker.mapping(["train"], checker.document.get("train"))
-    own = stage_blocks(checker.document)
-    own |= {name: checker.mapping(["train", name], block[name]) for name in stages if name in block}
-    common = {name: value for name, value in block.items() if name not in own}
-    common = model.train_defaults() | common
+    block = checker.as_mapping(["train"], checker.document.get("train"))
+    by_stage = stage_blocks(checker.document)
+    for name in stages:
+        if name in block:
+            by_stage[name] = checker.as_mapping(["train", name], block[name])
+    common = model.train_defaults() | {key: block[key] for key in block if key not in by_stage}
     default = checker.validate(TrainSettings, common, ["train"], also_valid=stages)
     specific = {
         name: checker.validate(TrainSettings, common | values, ["train", name])
-        for name, values in own.items()
+        for name, values in by_stage.items()
     }
     return {name: specific.get(name, default) for name in stages}

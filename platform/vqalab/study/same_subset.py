@@ -24,6 +24,7 @@ class SameSubset:
 
 
 def same_subsets(cells: Iterable[Cell]) -> Iterator[SameSubset]:
+    """Yield a comparison for each group of cells with the same seed, questions and scoring."""
     groups: dict[tuple[str, int, str], dict[Cell, ScoredPart]] = defaultdict(dict)
     for cell in cells:
         for scored in cell.scored:

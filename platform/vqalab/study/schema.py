@@ -1,6 +1,7 @@
 """The keys of a study file that shape the study, as against those that set up one model."""
 
 import math
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -14,14 +15,13 @@ from vqalab.store.work_item import ExecutionOptions
 MAX_CELLS = 100_000
 
 
-def _safe(name: str) -> str:
-    safe = name.isascii() and name[:1].isalnum() and len(name) <= 100
-    if not (safe and all(letter.isalnum() or letter in "-_" for letter in name)):
+def _check_id(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", name):
         raise ValueError("use up to 100 letters, digits, - and _; free text belongs in a label")
     return name
 
 
-def _listed(value: Any) -> Any:
+def _check_list(value: Any) -> Any:
     if not isinstance(value, list):
         raise ValueError("expected a list, such as [0, 1, 2]")
     if not value:
@@ -32,22 +32,24 @@ def _listed(value: Any) -> Any:
 
 
 def _as_accuracy(value: Any) -> Any:
+    """Read a bare published number as an accuracy."""
     return value if isinstance(value, dict) else {"accuracy": value}
 
 
-Id = Annotated[str, AfterValidator(_safe)]
-Values = Annotated[list[Any], BeforeValidator(_listed)]
-Seeds = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], BeforeValidator(_listed)]
+Id = Annotated[str, AfterValidator(_check_id)]
+"""A name that is safe in a file's name and in a URL."""
+Values = Annotated[list[Any], BeforeValidator(_check_list)]
+Seeds = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], BeforeValidator(_check_list)]
 
 
 class Resources(Settings):
-    """What each stage that runs a network gets. None of it enters a key."""
+    """The hardware for each stage that runs a network. None of it enters a stage's key."""
 
     workers: int = Field(1, ge=1)
     gpus: Annotated[float | None, Field(ge=0, le=1), Auto] = None
-    """For each worker. `auto` is 1 where the cluster has any."""
+    """The share of a GPU for each worker. `auto` means 1 if the cluster has GPUs."""
     cpus: Annotated[int | None, Field(ge=1), Auto] = None
-    """For each worker."""
+    """The number of CPUs for each worker."""
     grows_to: int | None = Field(None, ge=1)
     """How many such workers the cluster can hold, where its autoscaler's limits cannot be read."""
     checkpoint_minutes: float = Field(5, ge=0)
@@ -59,7 +61,7 @@ class Resources(Settings):
     """How many sequences are decoded at once."""
 
     @model_validator(mode="after")
-    def _whole_gpus_for_groups(self) -> Self:
+    def _check_workers(self) -> Self:
         if self.workers > 1 and self.gpus not in (None, 0, 1):
             raise ValueError("the workers of one model cannot share a GPU; set gpus to 1")
         if self.grows_to and (self.gpus is None or self.grows_to < self.workers):
@@ -70,8 +72,10 @@ class Resources(Settings):
 
     @property
     def options(self) -> ExecutionOptions:
-        own = self.model_dump(exclude={"workers", "gpus", "cpus", "grows_to", "checkpoint_minutes"})
-        return ExecutionOptions(60 * self.checkpoint_minutes, gpu_share=self.gpus or 1.0, **own)
+        """The settings that a running stage sees, as against those that only Ray needs."""
+        omitted = {"workers", "gpus", "cpus", "grows_to", "checkpoint_minutes"}
+        kept = self.model_dump(exclude=omitted)
+        return ExecutionOptions(60 * self.checkpoint_minutes, gpu_share=self.gpus or 1.0, **kept)
 
 
 class Range(Settings):
@@ -81,18 +85,19 @@ class Range(Settings):
     uniform: tuple[float, float] | None = None
     loguniform: tuple[float, float] | None = None
     randint: tuple[int, int] | None = None
-    """Both ends included."""
+    """Both ends are included."""
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_list(cls, value: Any) -> Any:
+    def _read_list_as_choice(cls, value: Any) -> Any:
         return {"choice": value} if isinstance(value, list) else value
 
     @model_validator(mode="after")
-    def _one_kind(self) -> Self:
+    def _check_range(self) -> Self:
         if sum(value is not None for _, value in self) != 1:
             raise ValueError("give one of choice, uniform, loguniform and randint")
-        if self.choice is None and self.extremes[0] >= self.extremes[1]:
+        ends = self.uniform or self.loguniform or self.randint
+        if ends and ends[0] >= ends[1]:
             raise ValueError("the lower end comes first")
         if self.loguniform and self.loguniform[0] <= 0:
             raise ValueError("loguniform needs ends above zero")
@@ -101,29 +106,34 @@ class Range(Settings):
     @property
     def examples(self) -> list[Any]:
         """Values that a setting must accept for the whole range to suit it."""
-        ends = self.uniform or self.loguniform
-        return [*ends, ends[0] + (ends[1] - ends[0]) / math.pi] if ends else self.extremes
-
-    @property
-    def extremes(self) -> list[Any]:
-        return list(self.choice or self.uniform or self.loguniform or self.randint or ())
+        if ends := self.uniform or self.loguniform:
+            low, high = ends
+            # The ends may be whole numbers, so add a value that an integer setting refuses.
+            return [low, high, low + (high - low) / math.pi]
+        return list(self.choice or self.randint or ())
 
 
 class SearchSettings(Settings):
+    """The `search` block. `study/search.py` explains rounds and rungs."""
+
     space: dict[str, Range] = Field(min_length=1)
     trials: int = Field(20, ge=1, le=10_000)
     metric: Literal[*METRICS, *ORDER] | None = None  # type: ignore[valid-type]
     per_variant: bool = False
+    """Tune each variant separately, instead of each family once."""
     round_size: int = Field(8, ge=1)
     rungs: int = Field(3, ge=1, le=10)
     """How many times a round's settings are compared; 1 trains them all in full."""
     halving_factor: int = Field(2, ge=2)
+    """Each rung keeps one trial in this many, and the next trains this many times as long."""
     seed: int = Field(0, ge=0, lt=2**32)
 
 
 class EnsembleSettings(Settings):
+    """One entry of the `ensembles` block."""
+
     members: list[str] = Field(min_length=2, max_length=100)
-    """Variants. One that is named again stands for its next seed."""
+    """The names of variants. A variant that is named again stands for its next seed."""
     combine: Literal["product", "mean", "fitted", "oracle"] = "product"
     label: str | None = None
 
@@ -132,30 +142,36 @@ _Figures = dict[Literal[*METRICS, *ORDER, "answer_bertscore"], float]  # type: i
 
 
 class Published(Settings):
+    """Scores from a paper, which the table shows beside the measured ones."""
+
     source: str
     note: str | None = None
-    """For figures that are no score of a row."""
+    """Free text, for published figures that belong to no row."""
     scores: dict[str, dict[str, Annotated[_Figures, BeforeValidator(_as_accuracy)]]] = Field(
         default_factory=dict
     )
-    """By dataset, so that they never stand beside results on another; then by variant."""
+    """The scores by dataset and then by variant, so they never appear beside another dataset's."""
 
     def of(self, data: DataSettings, variant: str) -> dict[str, float]:
-        is_another = data.resplit and not data.name
-        return {} if is_another else self.scores.get(data.label, {}).get(variant, {})
+        """Return the variant's published scores on `data`, by metric."""
+        if data.resplit and not data.name:  # A new split is no longer the published dataset.
+            return {}
+        return self.scores.get(data.label, {}).get(variant, {})
 
 
 class Trackers(Settings):
-    """Where learning curves go while the study runs."""
+    """The `track` block, which says where learning curves go while the study runs."""
 
     tensorboard: UserPath | None = None
     mlflow: str | None = None
-    """A tracking URI."""
+    """The URI of an MLflow tracking server or folder."""
     wandb: str | None = None
-    """A project."""
+    """The name of a Weights & Biases project."""
 
 
 class StudySchema(Settings):
+    """The top level of a study file, without the blocks that a `Recipe` is read from."""
+
     name: Id
     variants: dict[Id, dict[str, Any] | None] = Field(default_factory=dict)
     grid: dict[str, Values] = Field(default_factory=dict)
@@ -166,7 +182,7 @@ class StudySchema(Settings):
     same_subset: bool = False
     """Also score the explanations of just those questions that every row answers rightly."""
     parts: bool = False
-    """Also score each of a model's parts on its own."""
+    """Also score each of a model's components separately."""
     published: Published | None = None
     track: Trackers = Trackers()
     resources: Resources = Resources()

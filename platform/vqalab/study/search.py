@@ -1,11 +1,15 @@
-"""A search: rounds of Optuna's suggestions, each thinned by successive halving.
+"""Hyperparameter searches: rounds of Optuna's suggestions, each thinned by successive halving.
 
-It keeps no state of its own. Replaying it over the workspace brings it back to where it was.
+A round's trials first train for a few epochs. Only the best go on to the next rung, which trains
+for longer, and the last rung trains in full.
+
+A search stores no state. Its suggestions are seeded, so replaying it over the scores in the
+workspace brings it back to where it was.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,14 +30,21 @@ from vqalab.study.sweeps import DecodingSweeper, choosing_metrics, validation_va
 
 @dataclass
 class Trial:
+    """One suggestion of values for the searched settings. Its fields are written to the report."""
+
     number: int
     values: Document
     rung: int = 0
-    """The last that it reached, from 0."""
+    """The last rung that it reached, counted from 0."""
     score: float | None = None
-    """At that rung; None if training diverged."""
+    """Its validation score at that rung, or None if its training diverged."""
     first_score: float | None = None
-    """At the first rung, where all trials can be compared."""
+    """Its score at the first rung, where all trials can be compared."""
+
+    @property
+    def values_key(self) -> str:
+        """A text that is equal for trials that repeat a suggestion. They share their runs."""
+        return repr(self.values)
 
 
 class TrialRun:
@@ -45,9 +56,11 @@ class TrialRun:
 
     @property
     def goals(self) -> Sequence[Stage]:
+        """The stages that must have results before the run has a score."""
         return [part.score for part in (*self.sweeper.scored, *self.scored)]
 
     def advance(self, cache: StageCache) -> None:
+        """Take in finished sweeps, and declare the scores once the decoding is chosen."""
         self.sweeper.advance(cache)
         if not self.scored and (model := self.sweeper.chosen):
             datasets = model.data.datasets
@@ -55,7 +68,11 @@ class TrialRun:
 
 
 class Search:
-    """Tunes the first of `rows`, on one split and the first seed, for all of them."""
+    """Tunes the first of `rows` on one split and the first seed. All of `rows` take the winner.
+
+    The search runs nothing itself. Its caller computes the goals of the runs in `waiting_for`, and
+    then calls `advance`. The search is over once `waiting_for` is empty.
+    """
 
     def __init__(
         self,
@@ -68,28 +85,39 @@ class Search:
     ) -> None:
         self.study, self.settings, self.rows, self.split_seed = study, settings, rows, split_seed
         self._builder, self._state, self._cache = builder, state, state.cache
-        self.space = {key: s for key, s in settings.space.items() if rows[0].is_open_to(key)}
-        # With nothing to train, there is no cheaper way to try a setting.
+        self.space = {key: span for key, span in settings.space.items() if rows[0].is_open_to(key)}
+        # Decoding settings need no training, so fewer epochs would not make a trial cheaper.
         self.rungs = 1 if all(key.startswith("decode.") for key in self.space) else settings.rungs
-        self.metrics = _metrics(settings.metric, self.space, rows[0].recipe)
+        self.metrics = _search_metrics(settings.metric, self.space, rows[0].recipe)
         self.trials: list[Trial] = []
+        """The trials of the finished rounds."""
         self.winner: Trial | None = None
         self._runs: dict[str, list[TrialRun]] = defaultdict(list)
-        """The runs of every rung that has been asked for, by the trial's values."""
-        self._in_round: set[str] = set()
-        self._steps = self._rounds()
+        """The runs of every rung so far, by their trial's `values_key`."""
+        self._keys_in_round: set[str] = set()
+        self._steps = self._run_rounds()
         self.waiting_for: list[TrialRun] = next(self._steps)
 
     @property
     def weak(self) -> list[TrialRun]:
-        """The runs of the trials that are over and not among the best."""
-        return [run for values in self._weak_values() for run in self._runs[values]]
+        """The runs of the finished trials that are not among the best. Their weights may go."""
+        return [run for key in self._weak_keys() for run in self._runs[key]]
 
     @property
     def strong(self) -> list[TrialRun]:
-        """The runs of all other trials."""
-        weak = self._weak_values()
-        return [run for values, runs in self._runs.items() if values not in weak for run in runs]
+        """The runs of the `round_size` best trials, and those of the current round."""
+        weak = self._weak_keys()
+        return [run for key, runs in self._runs.items() if key not in weak for run in runs]
+
+    def advance(self) -> None:
+        """Go on through as many rungs and rounds as the finished runs allow."""
+        while self.waiting_for:
+            for run in self.waiting_for:
+                run.advance(self._cache)
+                self._state.request(run.goals)
+            if not all(map(self._is_settled, self.waiting_for)):
+                return
+            self.waiting_for = next(self._steps, [])
 
     def importance(self) -> dict[str, float]:
         """Return each setting's share of the variance at the first rung, the largest first."""
@@ -98,127 +126,107 @@ class Search:
         scored = [trial for trial in self.trials if trial.first_score is not None]
         if len(self.space) < 2 or len({trial.first_score for trial in scored}) < 2:
             return {}
-        study, space = optuna.create_study(direction="maximize"), _distributions(self.space)
+        history, space = optuna.create_study(direction="maximize"), _distributions(self.space)
         for trial in scored:
-            params = {key: _param(s, trial.values[key]) for key, s in self.space.items()}
-            study.add_trial(
+            params = _values_to_params(trial.values, self.space)
+            history.add_trial(
                 optuna.create_trial(params=params, distributions=space, value=trial.first_score)
             )
         evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=16, seed=self.settings.seed)
-        return optuna.importance.get_param_importances(study, evaluator=evaluator)
+        return optuna.importance.get_param_importances(history, evaluator=evaluator)
 
-    def _weak_values(self) -> set[str]:
-        ranked = sorted(self.trials, key=lambda trial: (-trial.rung, -(trial.score or 0.0)))
-        settings = list(dict.fromkeys(repr(trial.values) for trial in ranked))
-        return set(settings[self.settings.round_size :]) - self._in_round
-
-    def advance(self) -> None:
-        """Go as far as the finished trials allow."""
-        while self.waiting_for and all([*map(self._is_settled, self.waiting_for)]):
-            self.waiting_for = next(self._steps, [])
-
-    def _is_settled(self, run: TrialRun) -> bool:
-        """Whether it has a score or diverged. A crash is waited out, so results never vary."""
-        run.advance(self._cache)
-        self._state.request(run.goals)
-        missing = self._cache.missing(run.goals).values()
-        return self._is_scored(run) or any(map(self._cache.permanent_failure, missing))
-
-    def _is_scored(self, run: TrialRun) -> bool:
-        """A score stands even if the trial's weights were deleted and have been trained again."""
-        scores = map(self._cache.find_from_any_weights, run.goals)
-        return all(score and not score.permanent_failure for score in scores)
-
-    def _rounds(self) -> Iterator[list[TrialRun]]:
+    def _run_rounds(self) -> Iterator[list[TrialRun]]:
+        """Run the whole search. Yield each rung's runs, and resume once they are settled."""
         import optuna
-        from optuna.trial import TrialState
 
-        settings = self.settings
+        size = self.settings.round_size
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.TPESampler(
-            seed=settings.seed, n_startup_trials=settings.round_size
-        )
+        sampler = optuna.samplers.TPESampler(seed=self.settings.seed, n_startup_trials=size)
         optimiser = optuna.create_study(direction="maximize", sampler=sampler)
         finalists, space = [], _distributions(self.space)
-        while left := settings.trials - len(self.trials):
-            asked = [optimiser.ask(space) for _ in range(min(left, settings.round_size))]
-            trials = [
-                Trial(
-                    ask.number, {key: _value(s, ask.params[key]) for key, s in self.space.items()}
-                )
-                for ask in asked
-            ]
-            self._in_round = {repr(trial.values) for trial in trials}
-            yield from self._halve(trials)
-            self._in_round = set()
-            for ask, trial in zip(asked, trials, strict=True):
+        while remaining := self.settings.trials - len(self.trials):
+            suggestions = [optimiser.ask(space) for _ in range(min(remaining, size))]
+            trials = [Trial(s.number, _params_to_values(s.params, self.space)) for s in suggestions]
+            self._keys_in_round = {trial.values_key for trial in trials}
+            yield from self._run_rungs(trials)
+            self._keys_in_round = set()
+            for suggestion, trial in zip(suggestions, trials, strict=True):
                 if trial.score is not None and trial.rung == self.rungs - 1:
-                    optimiser.tell(ask, trial.score)
+                    optimiser.tell(suggestion, trial.score)
                     finalists.append(trial)
                 else:
-                    # A diverged trial ranks last; as a failed one it would teach nothing.
-                    ask.report(-1.0 if trial.score is None else trial.score, trial.rung)
-                    optimiser.tell(ask, state=TrialState.PRUNED)
+                    # A diverged trial ranks last. Marked as failed, it would teach Optuna nothing.
+                    suggestion.report(-1.0 if trial.score is None else trial.score, trial.rung)
+                    optimiser.tell(suggestion, state=optuna.trial.TrialState.PRUNED)
             self.trials += trials
         self.winner = max(finalists, key=lambda trial: trial.score or 0.0, default=None)
 
-    def _halve(self, trials: list[Trial]) -> Generator[list[TrialRun], None, None]:
-        settings, row = self.settings, self.rows[0]
-        # A repeated suggestion must not take two of the places in the next rung.
-        alike: dict[str, list[Trial]] = {}
+    def _run_rungs(self, trials: list[Trial]) -> Iterator[list[TrialRun]]:
+        """Take one round's trials through successive halving, and fill in their scores."""
+        # Trials that repeat a suggestion move as a group, and take one place in the next rung.
+        by_values = defaultdict(list)
         for trial in trials:
-            alike.setdefault(repr(trial.values), []).append(trial)
-        groups = list(alike.values())
-        seed = self.study.schema.seeds[0]
+            by_values[trial.values_key].append(trial)
+        groups = list(by_values.values())
         for rung in range(self.rungs):
-            divisor = settings.halving_factor ** (self.rungs - 1 - rung)
-            recipes = [self.study.tuned(row, group[0].values) for group in groups]
-            models = (self._builder.build(row, r, seed, self.split_seed, divisor) for r in recipes)
-            runs = list(map(TrialRun, models))
-            if not runs:
+            if not groups:  # Every trial has diverged.
                 return
-            for group, run in zip(groups, runs, strict=True):
-                self._runs[repr(group[0].values)].append(run)
+            runs = [self._add_run(group[0], rung) for group in groups]
             yield runs
             for group, run in zip(groups, runs, strict=True):
                 for trial in group:
                     trial.rung, trial.score = rung, self._score(run)
-                    trial.first_score = trial.first_score if rung else trial.score
-            scored = [group for group in groups if group[0].score is not None]
-            scored.sort(key=lambda group: -(group[0].score or 0.0))
-            groups = scored[: math.ceil(len(groups) / settings.halving_factor)]
+                    if rung == 0:
+                        trial.first_score = trial.score
+            ranked = [group for group in groups if group[0].score is not None]
+            ranked.sort(key=lambda group: group[0].score or 0.0, reverse=True)
+            groups = ranked[: math.ceil(len(groups) / self.settings.halving_factor)]
+
+    def _add_run(self, trial: Trial, rung: int) -> TrialRun:
+        row, seed = self.rows[0], self.study.schema.seeds[0]
+        recipe = self.study.tuned_recipe(row, trial.values)
+        epoch_divisor = self.settings.halving_factor ** (self.rungs - 1 - rung)
+        run = TrialRun(self._builder.build(row, recipe, seed, self.split_seed, epoch_divisor))
+        self._runs[trial.values_key].append(run)
+        return run
+
+    def _is_settled(self, run: TrialRun) -> bool:
+        """Whether the run has a score or diverged. A crash is waited out, so results never vary."""
+        missing = self._cache.missing(run.goals).values()
+        return self._is_scored(run) or any(map(self._cache.permanent_failure, missing))
+
+    def _is_scored(self, run: TrialRun) -> bool:
+        """Whether the run has its scores. They stand even if its weights were trained again."""
+        scores = map(self._cache.find_from_any_weights, run.goals)
+        return all(score and not score.permanent_failure for score in scores)
 
     def _score(self, run: TrialRun) -> float | None:
+        """Return a settled run's validation score, or None if it diverged."""
         if not self._is_scored(run):
             return None
         if (value := validation_value(run.scored, self.metrics, self._cache)) is None:
             raise InputError(f"search.metric: no validation question counts for {self.metrics[0]}")
         return value
 
-
-def _metrics(given: str | None, keys: Collection[str], recipe: Recipe) -> tuple[str, ...]:
-    """By default, what a sweep over the same settings would choose by."""
-    route = next(iter(recipe.model.routes(recipe.decode.named_tasks)), ())
-    tasks = [task for task in TASK_TITLES if any(k.startswith(f"decode.{task}") for k in keys)]
-    if idle := [task for task in tasks if task not in route]:
-        raise InputError(f"search.space: the row does not report {idle[0]}; see model.route")
-    if given is None:
-        return choosing_metrics(tasks[-1], recipe) if tasks else ("accuracy",)
-    if EXPLAIN in tasks and given in (*METRICS, "s_t"):
-        raise InputError(f"search.metric: decode.{EXPLAIN} cannot change {given}")
-    return (given,)
+    def _weak_keys(self) -> set[str]:
+        ranked = sorted(self.trials, key=lambda trial: (-trial.rung, -(trial.score or 0.0)))
+        keys = list(dict.fromkeys(trial.values_key for trial in ranked))
+        return set(keys[self.settings.round_size :]) - self._keys_in_round
 
 
 def searches_of(study: Study, builder: ModelBuilder, state: RunState) -> list[Search]:
-    """One for each family, or variant, on each split: one split's train overlaps another's test."""
+    """Return a search for each family and dataset, and with `per_variant` for each variant.
+
+    Every split seed has a search to itself, because one split's train overlaps another's test.
+    """
     settings = study.schema.search
     if settings is None:
         return []
-    groups: dict[Any, list[Row]] = {}
+    groups = defaultdict(list)
     for row in study.rows:
         if any(map(row.is_open_to, settings.space)):
-            owner = row.variant if settings.per_variant else None
-            groups.setdefault((owner, row.recipe.family, row.recipe.data), []).append(row)
+            variant = row.variant if settings.per_variant else None
+            groups[variant, row.recipe.family, row.recipe.data].append(row)
     return [
         Search(study, settings, rows, split_seed, builder, state)
         for rows in groups.values()
@@ -226,24 +234,43 @@ def searches_of(study: Study, builder: ModelBuilder, state: RunState) -> list[Se
     ]
 
 
+def _search_metrics(metric: str | None, keys: Collection[str], recipe: Recipe) -> tuple[str, ...]:
+    """Return the metrics whose product a search over `keys` maximises.
+
+    Unless `search.metric` names one, they are those that a sweep over the same keys would use.
+    """
+    route = next(iter(recipe.model.routes(recipe.decode.named_tasks)), ())
+    tasks = [task for task in TASK_TITLES if any(k.startswith(f"decode.{task}") for k in keys)]
+    for task in tasks:
+        if task not in route:
+            raise InputError(f"search.space: the row does not report {task}; see model.route")
+    if metric is None:
+        return choosing_metrics(tasks[-1], recipe) if tasks else ("accuracy",)
+    if EXPLAIN in tasks and metric in (*METRICS, "s_t"):
+        raise InputError(f"search.metric: decode.{EXPLAIN} cannot change {metric}")
+    return (metric,)
+
+
 def _distributions(space: Mapping[str, Range]) -> dict[str, Any]:
     """Describe the space to Optuna. A choice goes by its index, since it may be a whole block."""
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-    def distribution(values: Range) -> Any:
-        if values.choice:
-            return CategoricalDistribution(range(len(values.choice)))
-        if values.randint:
-            return IntDistribution(*values.randint)
-        low, high = values.extremes
-        return FloatDistribution(low, high, log=values.loguniform is not None)
-
-    return {key: distribution(values) for key, values in space.items()}
-
-
-def _param(values: Range, value: Any) -> Any:
-    return values.choice.index(value) if values.choice else value
+    distributions: dict[str, Any] = {}
+    for key, span in space.items():
+        if span.choice:
+            distributions[key] = CategoricalDistribution(range(len(span.choice)))
+        elif span.randint:
+            distributions[key] = IntDistribution(*span.randint)
+        elif ends := span.uniform or span.loguniform:
+            distributions[key] = FloatDistribution(*ends, log=span.loguniform is not None)
+    return distributions
 
 
-def _value(values: Range, param: Any) -> Any:
-    return values.choice[param] if values.choice else param
+def _params_to_values(params: Mapping[str, Any], space: Mapping[str, Range]) -> Document:
+    """Turn Optuna's parameters into settings, by replacing each choice's index with its value."""
+    return {k: span.choice[params[k]] if span.choice else params[k] for k, span in space.items()}
+
+
+def _values_to_params(values: Document, space: Mapping[str, Range]) -> dict[str, Any]:
+    """Turn settings into Optuna's parameters, by replacing each choice's value with its index."""
+    return {k: s.choice.index(values[k]) if s.choice else values[k] for k, s in space.items()}

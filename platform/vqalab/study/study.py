@@ -14,20 +14,14 @@ from vqalab.data.settings import DataSettings, Mix
 from vqalab.data.tables.files import fixed_part
 from vqalab.settings import Settings, absolute
 from vqalab.store.keys import digest, key_of
-from vqalab.study.document import (
-    Document,
-    parse_override,
-    read_document,
-    revised,
-    texts_in,
-)
+from vqalab.study.document import Document, apply_option, read_document, texts_in
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
-from vqalab.study.rows import Row, crossed_with_grid, ensemble_rows, require_offered, variant_rows
+from vqalab.study.rows import Row, cross_with_grid, ensemble_rows, require_open_row, variant_rows
 from vqalab.study.schema import StudySchema
-from vqalab.study.unused_settings import require_reached, require_unshadowed
+from vqalab.study.unused_settings import require_settings_used, require_unshadowed
 from vqalab.study.validation import Checker
 
-_LONGEST_NAME = 255
+_MAX_FILE_NAME = 255
 
 
 class StudyCall(NamedTuple):
@@ -35,18 +29,22 @@ class StudyCall(NamedTuple):
 
     file: str
     content: str
-    """A hash of the file's settings."""
+    """A hash of the file's settings, before the options."""
     overrides: Sequence[str]
 
     @property
     def id(self) -> str:
+        """A short hash of the path and the options. Editing the file leaves it unchanged."""
         return key_of([self.file, self.overrides])[:12]
 
 
 @dataclass(frozen=True)
 class Study:
+    """A checked study file. Loading it reads neither the data nor the workspace."""
+
     schema: StudySchema
     rows: list[Row]
+    """The variants crossed with the grid. `table_rows` adds the ensembles."""
     reader: RecipeReader
     ensembles: list[Row]
     document: Document
@@ -54,27 +52,24 @@ class Study:
 
     @classmethod
     def load(cls, file: str | Path, overrides: Sequence[str] = ()) -> "Study":
-        document = read_document(path := Path(os.path.expanduser(file)))  # noqa: PTH111
+        """Read a study file and apply `overrides`, which are `key=value` as `--set` takes them."""
+        path = Path(os.path.expanduser(file))  # noqa: PTH111
+        document = read_document(path)
         call = StudyCall(str(path.resolve()), digest(repr(document).encode()), overrides)
-        for override in map(parse_override, overrides):
-            document = _without_axes(revised(document, override), override)
+        for option in overrides:
+            document = apply_option(document, option)
         return cls.of(document, str(file), call)
 
     @classmethod
     def of(cls, document: Document, file: str, call: StudyCall) -> "Study":
-        checker = Checker(document, file)
-        shape = {key: value for key, value in document.items() if key not in BLOCKS}
-        shape = {key: value for key, value in shape.items() if value is not None}
-        default_name = re.sub(r"[^A-Za-z0-9_]+", "-", Path(file).stem).strip("-_") or "study"
-        schema = checker.validate(
-            StudySchema, {"name": default_name} | shape, also_valid=[*BLOCKS, "extends"]
-        )
-        reader = RecipeReader(file)
-        rows = list(variant_rows(checker, reader))
-        rows = crossed_with_grid(rows, schema, checker, reader)
-        study = cls(
-            schema, rows, reader, list(ensemble_rows(rows, schema, checker)), document, call
-        )
+        """Check a document whose options are applied already, and expand it into rows."""
+        checker, reader = Checker(document, file), RecipeReader(file)
+        name = re.sub(r"[^A-Za-z0-9_]+", "-", Path(file).stem).strip("-_") or "study"
+        given = {k: v for k, v in document.items() if k not in BLOCKS and v is not None}
+        schema = checker.validate(StudySchema, {"name": name} | given, [], [*BLOCKS, "extends"])
+        rows = cross_with_grid(variant_rows(checker, reader), schema, checker, reader)
+        ensembles = list(ensemble_rows(rows, schema, checker))
+        study = cls(schema, rows, reader, ensembles, document, call)
         study._check(checker)
         return study
 
@@ -87,96 +82,106 @@ class Study:
         return [*self.rows, *self.ensembles]
 
     def split_seeds(self, row: Row) -> Sequence[int | None]:
+        """Return the seeds that split the row's data, or `[None]` if its split is fixed."""
         return (self.schema.split_seeds or [0]) if row.recipe.data.resplit else [None]
 
-    def tuned(self, row: Row, values: Document) -> Recipe:
-        """The row's recipe with those of a search's `values` that it is open to."""
+    def tuned_recipe(self, row: Row, values: Document) -> Recipe:
+        """Return the row's recipe with those of a search's `values` that the row is open to."""
         values = {key: value for key, value in values.items() if row.is_open_to(key)}
         return self.reader.read(row.document_with(values)) if values else row.recipe
 
-    def as_written(self) -> dict[str, str]:
-        """How the study writes each of its paths, unless the same words also mean another."""
-        texts = {(str(text), text.folder): text for text in texts_in(self.document)}
-        uses = Counter(words for words, _ in texts)
-        plausible = (own for own in texts.values() if uses[own] == 1 and _may_be_path(own))
-        return {str(absolute(own)): str(own) for own in plausible}
+    def baseline_of(self, row: Row) -> Row | None:
+        """Return the row that `row` is compared with: the first variant at the same grid point.
+
+        The first variant's other points are compared with the table's first row.
+        """
+        first = self.rows[0]
+        if row.variant == first.variant:
+            return None if row is first else first
+        candidates = (other for other in self.rows if other.variant == first.variant)
+        return next((other for other in candidates if other.agrees_with(row.point)), first)
 
     def paths(self) -> set[Path]:
-        """Of the files and folders that its stages read."""
-        recipes = (row.recipe for row in self.rows)
-        blocks = {own for r in recipes for own in (*r.data.datasets, r.features, r.score)}
-        return set(_paths_in([*blocks, *(row.recipe.model for row in self.rows)]))
+        """Return the files and folders that the study's stages read."""
+        recipes = [row.recipe for row in self.rows]
+        blocks = {block for r in recipes for block in (*r.data.datasets, r.features, r.score)}
+        return set(_paths_in([*blocks, *(recipe.model for recipe in recipes)]))
 
-    def paths_by_option(self) -> list[str]:
-        """Those that `--set` gave, from the file's folder: the same words can mean others."""
+    def as_written(self) -> dict[str, str]:
+        """Map each absolute path to the study's text for it, which is the same on every machine.
+
+        A text that was written in two folders means two paths, and is left out.
+        """
+        texts = {(text, text.folder): text for text in texts_in(self.document)}.values()
+        counts = Counter(texts)
+        return {str(absolute(t)): str(t) for t in texts if counts[t] == 1 and _may_be_path(t)}
+
+    def option_paths(self) -> list[str]:
+        """Return the relative paths given by `--set`, as seen from the study file's folder.
+
+        They tell two calls apart, since the same option means another path in another folder.
+        """
         given = (text for text in texts_in(self.document) if text.place.startswith("--set"))
         relative = (t for t in given if _may_be_path(t) and not t.startswith(("/", "~")))
         paths = {path for path in map(absolute, relative) if fixed_part(path) in self.paths()}
         return sorted(os.path.relpath(path, Path(self.call.file).parent) for path in paths)
 
     def require_data(self) -> None:
-        rows = {row.recipe.data: row for row in reversed(self.rows)}
-        for row, data in ((r, own) for r in rows.values() for own in r.recipe.data.datasets):
-            within = [row.recipe.data.name_of(data)] if isinstance(row.recipe.data, Mix) else []
-            places = [*(("path", path) for path in data.places), ("images", data.images)]
-            for key, path in places:
-                if path is not None and not path.exists():
-                    cause = f"{path} does not exist"
-                    if data.format in CATALOG:
-                        download = data.format if key == "path" else "coco"
-                        cause += (
-                            f"; `vqalab data fetch {download} {shlex.quote(str(path))}` gets it"
-                        )
-                    raise Checker(row.recipe.document, self.reader.source).error(
-                        ["data", *within, key], cause
-                    )
-
-    def baseline_of(self, row: Row) -> Row | None:
-        """The first variant at the same grid point. Its own other points face the first row."""
-        first = self.rows[0]
-        if row.variant == first.variant:
-            return None if row is first else first
-        return next(
-            (
-                other
-                for other in self.rows
-                if other.variant == first.variant
-                and all(row.point.get(key, value) == value for key, value in other.point.items())
-            ),
-            first,
-        )
+        """Refuse a study whose questions or images are not on this machine."""
+        # The order is reversed so that the first row with each `data` block is the one kept.
+        for recipe in {row.recipe.data: row.recipe for row in reversed(self.rows)}.values():
+            for dataset in recipe.data.datasets:
+                for path in dataset.places:
+                    _require_exists(path, "path", dataset, recipe)
+                if dataset.images:
+                    _require_exists(dataset.images, "images", dataset, recipe)
 
     def _check(self, checker: Checker) -> None:
+        """Make the checks that need all the rows."""
         schema = self.schema
         if schema.split_seeds and not any(row.recipe.data.resplit for row in self.rows):
             raise checker.error(["split_seeds"], "has no effect without data.resplit")
-        require_reached(self.rows, checker, self.reader, self.call.overrides)
-        variants = {row.variant for row in self.table_rows}
-        for dataset, scores in schema.published.scores.items() if schema.published else ():
-            for variant in scores.keys() - variants:
-                raise checker.unknown(["published", "scores", dataset, variant], variants)
+        require_settings_used(self.rows, checker, self.reader, self.call.overrides)
+        if schema.published:
+            variants = {row.variant for row in self.table_rows}
+            for dataset, scores in schema.published.scores.items():
+                for variant in scores.keys() - variants:
+                    raise checker.unknown_key(["published", "scores", dataset, variant], variants)
         if schema.search:
-            for key in checker.document["search"]["space"]:
-                self._check_searched(key, schema.search.space[key].examples, checker)
+            for key in self.document["search"]["space"]:  # These keys know their lines.
+                self._check_searched_key(key, schema.search.space[key].examples, checker)
 
-    def _check_searched(self, key: str, values: Sequence[Any], checker: Checker) -> None:
+    def _check_searched_key(self, key: str, examples: Sequence[Any], checker: Checker) -> None:
         path = ["search", "space", key]
         if key in self.schema.grid:
             raise checker.error(path, "is also an axis of the grid")
         if key.partition(".")[0] in ("data", "score") or key in ("model", "model.family"):
             raise checker.error(path, "a search tunes one family on one dataset; use the grid")
-        require_offered(key, self.rows, checker, path)
-        require_unshadowed(key, checker.document["search"]["space"], self.rows, checker)
+        require_open_row(key, self.rows, checker, path)
+        require_unshadowed(key, self.document["search"]["space"], self.rows, checker)
         for row in self.rows:
-            for value in values:
-                self.tuned(row, {key: value})
+            for value in examples:
+                self.tuned_recipe(row, {key: value})  # It raises if the setting refuses the value.
+
+
+def _require_exists(path: Path, key: str, dataset: DataSettings, recipe: Recipe) -> None:
+    """Refuse a missing path that is the dataset's value of `key`, and say how to download it."""
+    if path.exists():
+        return
+    cause = f"{path} does not exist"
+    if dataset.format in CATALOG:
+        download = dataset.format if key == "path" else "coco"
+        cause += f"; `vqalab data fetch {download} {shlex.quote(str(path))}` gets it"
+    block = ["data", recipe.data.name_of(dataset)] if isinstance(recipe.data, Mix) else ["data"]
+    raise recipe.checker.error([*block, key], cause)
 
 
 def _may_be_path(text: str) -> bool:
-    return len(text) < _LONGEST_NAME and "\0" not in text
+    return len(text) < _MAX_FILE_NAME and "\0" not in text
 
 
 def _paths_in(values: Iterable[Any]) -> Iterator[Path]:
+    """Yield the paths among `values`, and among the fields of any settings in them."""
     for value in values:
         if isinstance(value, DataSettings):
             yield from filter(None, (*value.places, value.images))
@@ -184,15 +189,3 @@ def _paths_in(values: Iterable[Any]) -> Iterator[Path]:
             yield from _paths_in(dict(value).values())
         elif isinstance(value, Path) or (isinstance(value, str) and value.startswith("/")):
             yield Path(value)
-
-
-def _without_axes(document: Document, override: Document) -> Document:
-    """Setting a key by hand fixes it, so that the grid or the search cannot undo that."""
-    (key,) = override
-    if isinstance(grid := document.get("grid"), dict) and key in grid:
-        document = document | {"grid": {axis: grid[axis] for axis in grid if axis != key}}
-    search = document.get("search")
-    if isinstance(search, dict) and isinstance(space := search.get("space"), dict) and key in space:
-        space = {other: space[other] for other in space if other != key}
-        document = document | {"search": search | {"space": space} if space else None}
-    return document

@@ -14,11 +14,14 @@ from vqalab.store.cache import StageCache
 from vqalab.study.cell_model import CellModel, ScoredPart
 from vqalab.study.recipe import Recipe
 
-_WITHOUT_S_E = ("cider", "bertscore", "meteor", "rouge_l", "spice", "bleu")
+# Without S_E, the first of these that is computed chooses among settings for explanations.
+_FALLBACK_METRICS = ("cider", "bertscore", "meteor", "rouge_l", "spice", "bleu")
 
 
 @dataclass(frozen=True)
 class SweepOption:
+    """One decoding setting of a sweep, with the stages that score it."""
+
     setting: Decoding
     scored: Sequence[ScoredPart]
 
@@ -33,6 +36,7 @@ class Sweep:
     options: Sequence[SweepOption]
 
     def value(self, option: SweepOption, cache: StageCache) -> float | None:
+        """Return the validation score by which `option` is ranked."""
         return validation_value(option.scored, self.metrics, cache)
 
     def chosen(self, cache: StageCache) -> SweepOption | None:
@@ -53,19 +57,22 @@ class DecodingSweeper:
         self.chosen: CellModel | None = None
         """The model with the settings of its first route, once those are known."""
         self.is_decided = False
+        """Whether the settings of every swept route are known."""
 
     @property
     def scored(self) -> list[ScoredPart]:
         return [part for sweep in self.sweeps for option in sweep.options for part in option.scored]
 
     def advance(self, cache: StageCache) -> None:
+        """Follow each route as far as its sweeps have been scored."""
         if not self.is_decided:
-            self.sweeps, routes = [], self._model.routes[: None if self._with_test else 1]
+            self.sweeps = []
+            routes = self._model.routes if self._with_test else self._model.routes[:1]
             models = [self._choose(route, cache) for route in routes]
             self.chosen, self.is_decided = models[0], None not in models
 
     def sweep(self, model: CellModel, task: Task) -> Sweep | None:
-        """Declare the sweep of `task` for a model with the earlier tasks' settings, if any."""
+        """Declare the sweep of `task`, if one is needed. `model` has earlier tasks' settings."""
         settings = model.recipe.decode.of(task)
         # A second route has no row of its own, so only the sweeps' tables can compare the two.
         if len(settings) == 1 and (len(model.routes) == 1 or task == ANSWER):
@@ -76,6 +83,7 @@ class DecodingSweeper:
         return Sweep(task, choosing_metrics(task, model.recipe), options)
 
     def _choose(self, route: Route, cache: StageCache) -> CellModel | None:
+        """Return the model with each task's best setting, or None while a sweep is unscored."""
         model = self._model
         for task in route:
             setting = model.recipe.decode.of(task)[0]
@@ -89,8 +97,10 @@ class DecodingSweeper:
 
     def _scores(self, model: CellModel) -> Iterator[ScoredPart]:
         for dataset in model.data.datasets:
-            tested = dataset.tested if dataset.settings.is_trained and self._with_test else {}
-            for name, part in (dataset.choosing | tested).items():
+            parts = dataset.choosing
+            if self._with_test and dataset.settings.is_trained:
+                parts = parts | dataset.tested
+            for name, part in parts.items():
                 if part.has_explanations or list(model.decoding) == [ANSWER]:
                     yield model.score(dataset, name, part)
 
@@ -103,13 +113,14 @@ def validation_value(
     for score in (cache.artefact(part.score) for part in scored if part.makes_choices):
         if (value := product_of(unrounded_metrics(score), metrics)) is not None:
             values.append(value)
-        elif NONE_RIGHT in score.facts["absent"].values():
+        elif NONE_RIGHT in score.facts["absent"].values():  # No answer was right.
             values.append(0.0)
-    # Far below any real difference, so that the order of summation breaks no tie.
+    # Rounding keeps the order of summation from breaking a tie. Real differences are far larger.
     return round(fmean(values), 9) if values else None
 
 
 def product_of(scores: Mapping[str, float], metrics: Sequence[str]) -> float | None:
+    """Return the product of one or two percentages as a percentage, or None if one is absent."""
     if not all(metric in scores for metric in metrics):
         return None
     first, *rest = (scores[metric] for metric in metrics)
@@ -117,14 +128,18 @@ def product_of(scores: Mapping[str, float], metrics: Sequence[str]) -> float | N
 
 
 def choosing_metrics(task: Task, recipe: Recipe) -> tuple[str, ...]:
-    """Q→AE's right answers change with the setting, so its choice counts them too."""
+    """Return the metrics whose product on validation chooses the task's decoding setting.
+
+    In Q→AE the setting also changes which answers are right. So where only right answers'
+    explanations are scored, the choice counts the share of right answers too.
+    """
     if task == ANSWER:
         return ("accuracy",)
     computed = recipe.score.metrics
-    has_s_e = set(TEXT_METRICS) - {"bleu"} <= set(computed)
-    available = ["s_e"] * has_s_e + [name for name in _WITHOUT_S_E if name in computed]
-    available = [name.replace("bleu", "bleu4") for name in available]
-    metric: str = recipe.decode.choose_by or [*available, "an explanation score"][0]
+    available = [name.replace("bleu", "bleu4") for name in _FALLBACK_METRICS if name in computed]
+    if set(TEXT_METRICS) - {"bleu"} <= set(computed):  # S_E is made from all of these.
+        available.insert(0, "s_e")
+    metric = recipe.decode.choose_by or (available[0] if available else "an explanation score")
     if metric not in available:
         raise InputError(
             f"decode.{task}: choosing a setting needs {metric}, which score.metrics leaves out"

@@ -1,6 +1,7 @@
 """Checking a block of a document, with errors that name the line and the cause."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -13,95 +14,110 @@ from vqalab.models.registry import FAMILIES
 from vqalab.study.document import Document, place_of
 from vqalab.training.settings import TrainSettings
 
-Block = TypeVar("Block", bound=BaseModel)
+_Block = TypeVar("_Block", bound=BaseModel)
 KeyPath = Sequence[str | int]
-_BARE_PLACES: list[KeyPath] = [[], ["grid"], ["search", "space"]]  # where a key needs its block
+"""The keys and list indices that lead from the top of a document to one value."""
+
+# In these places, users often leave out a setting's block, and write `lr` for `train.lr`.
+_PATHS_OF_FULL_KEYS: list[KeyPath] = [[], ["grid"], ["search", "space"]]
 
 
+@dataclass(frozen=True)
 class Checker:
-    def __init__(self, document: Document, source: str) -> None:
-        self.document, self.source = document, source
+    """Validates the blocks of one document, and words the errors in it for the user."""
+
+    document: Document
+    source: str
+    """Errors name this, usually the file, when they cannot name a line."""
 
     def error(self, path: KeyPath, cause: str) -> InputError:
+        """Return an error such as `study.yaml, line 3: train.lr: <cause>`."""
         place = place_of(self.document, path) or self.source
         key = ".".join(map(str, path))
         return InputError(f"{place}: {key}: {cause}" if key else f"{place}: {cause}")
 
-    def unknown(self, path: KeyPath, valid: Iterable[str]) -> InputError:
-        name, is_study = str(path[-1]), "models" not in self.document
-        if is_study and path[:-1] in _BARE_PLACES and (homes := _blocks_with(name)):
-            valid = [f"{block}.{name}" for block in homes]
-            return self.error(path, f"unknown key; did you mean {' or '.join(map(repr, valid))}?")
+    def unknown_key(self, path: KeyPath, valid: Iterable[str]) -> InputError:
+        """Return the error for an unknown key, which suggests the key that may be meant."""
+        name = str(path[-1])
+        is_study = "models" not in self.document  # Otherwise it is a deployment file.
+        if is_study and path[:-1] in _PATHS_OF_FULL_KEYS and (keys := _full_keys(name)):
+            return self.error(path, f"unknown key; did you mean {' or '.join(map(repr, keys))}?")
         return self.error(path, f"unknown key; {nearest_hint(name, valid)}")
 
-    def mapping(self, path: KeyPath, value: Any) -> Document:
+    def as_mapping(self, path: KeyPath, value: Any) -> Document:
+        """Return `value`, which must be a mapping. An absent block counts as an empty one."""
         if value is not None and not isinstance(value, dict):
-            raise self.error(path, f"expected keys and values, not {_shown(value)}")
+            raise self.error(path, f"expected keys and values, not {_quote(value)}")
         return value or {}
 
     def validate(
-        self, kind: type[Block], values: Any, path: KeyPath = (), also_valid: Iterable[str] = ()
-    ) -> Block:
-        try:
-            return kind.model_validate(self.mapping(path, values))
-        except ValidationError as error:
-            # A misspelt key is also a missing one; the spelling is the useful half.
-            problems = sorted(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
-            raise self._explained(kind, problems[0], path, also_valid) from None
+        self, kind: type[_Block], values: Any, path: KeyPath = (), also_valid: Iterable[str] = ()
+    ) -> _Block:
+        """Return `values`, the block at `path`, as settings of this kind.
 
-    def _explained(
+        `also_valid` lists further keys of the block, which may be suggested for an unknown one.
+        """
+        try:
+            return kind.model_validate(self.as_mapping(path, values))
+        except ValidationError as error:
+            # A misspelt key is both unknown and missing, and the unknown spelling tells more.
+            problem = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
+            raise self._reword(kind, problem, path, also_valid) from None
+
+    def _reword(
         self, kind: type[BaseModel], problem: Any, path: KeyPath, also_valid: Iterable[str]
     ) -> InputError:
-        # An entry's number would be that among a sweep's combinations, not the file's lines.
+        """Turn one of pydantic's errors into ours."""
         location = problem["loc"]
         if kind is DecodeSettings:
+            # An index here counts a sweep's expanded combinations, not the entries in the file.
             location = [step for step in location if not isinstance(step, int)]
-        full = [*path, *location]
+        path, given = [*path, *location], _quote(problem["input"])
         if problem["type"] == "extra_forbidden":
-            return self.unknown(full, [*fields_at(kind, location[:-1]), *also_valid])
+            return self.unknown_key(path, [*fields_at(kind, location[:-1]), *also_valid])
         if problem["type"] == "missing":
-            return self.error(full[:-1], f"'{full[-1]}' is missing")
+            return self.error(path[:-1], f"'{path[-1]}' is missing")
         if problem["type"] == "value_error":
-            return self.error(full, str(problem["ctx"]["error"]))
+            return self.error(path, str(problem["ctx"]["error"]))
         if problem["type"] in ("model_type", "dict_type"):
-            return self.error(full, f"expected keys and values, not {_shown(problem['input'])}")
+            return self.error(path, f"expected keys and values, not {given}")
         message = problem["msg"].removeprefix("Input ")
-        return self.error(
-            full, f"{message[0].lower()}{message[1:]}, not {_shown(problem['input'])}"
-        )
-
-
-def _blocks_with(name: str) -> list[str]:
-    kinds: dict[str, Iterable[type[BaseModel]]] = {
-        "data": [DataSettings],
-        "features": [FeatureSettings],
-        "model": FAMILIES.values(),
-        "train": [TrainSettings],
-        "score": [ScoreSettings],
-    }
-    return [block for block, own in kinds.items() if any(name in _fields(kind) for kind in own)]
+        return self.error(path, f"{message[0].lower()}{message[1:]}, not {given}")
 
 
 def fields_at(kind: type[BaseModel], path: KeyPath) -> list[str]:
-    """The valid keys at `path` inside `kind`. Steps that name no field are a dictionary's keys."""
+    """Return the valid keys at `path` in `kind`. A step that is no field is a dictionary's key."""
     for step in path:
         if field := _fields(kind).get(str(step)):
-            inner = _block_in(field.annotation)
+            inner = _settings_class_in(field.annotation)
             if inner is None:
                 return []
             kind = inner
     return list(_fields(kind))
 
 
+def _full_keys(name: str) -> list[str]:
+    """Return the dotted keys of the settings called `name`, such as `train.lr` for `lr`."""
+    classes: dict[str, Iterable[type[BaseModel]]] = {
+        "data": [DataSettings],
+        "features": [FeatureSettings],
+        "model": FAMILIES.values(),
+        "train": [TrainSettings],
+        "score": [ScoreSettings],
+    }
+    return [f"{b}.{name}" for b in classes if any(name in _fields(kind) for kind in classes[b])]
+
+
 def _fields(kind: type[BaseModel]) -> dict[str, Any]:
     return {field.alias or name: field for name, field in kind.model_fields.items()}
 
 
-def _block_in(annotation: Any) -> type[BaseModel] | None:
+def _settings_class_in(annotation: Any) -> type[BaseModel] | None:
+    """Return the first settings class in a type such as `dict[str, Range] | None`."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
-    return next(filter(None, map(_block_in, get_args(annotation))), None)
+    return next(filter(None, map(_settings_class_in, get_args(annotation))), None)
 
 
-def _shown(value: Any) -> str:
+def _quote(value: Any) -> str:
     return "nothing" if value is None else repr(value)[:80]
