@@ -21,6 +21,7 @@ TRAINING = {"classifier", "acp", "vcc", "ap", "vv"}
 
 @pytest.fixture
 def done(lab):
+    """Return a lab whose study has been computed."""
     lab.compute()
     return lab
 
@@ -67,7 +68,7 @@ def test_editing_a_test_image_extracts_and_predicts_only_that(done):
     assert len(plan.cache.artefact(shard).json("images")) == 1
 
 
-def test_editing_a_train_image_retrains_only_what_sees(done):
+def test_editing_a_train_image_retrains_only_the_stages_that_read_images(done):
     edit_image(done, "train")
     assert computed(done.compute()).keys() & TRAINING == {"vcc", "ap", "vv"}
 
@@ -124,8 +125,8 @@ def test_caching_umaes_vision_changes_no_key_and_no_weight(lab):
     cached, afresh = lab.compute(), lab.twin().compute("model.cache_vision=false")
     assert not computed(lab.compute("model.cache_vision=false"))
     assert "vision" in computed(cached) and "vision" not in computed(afresh)
-    one, other = (weights(trained(plan, "umae")) for plan in (cached, afresh))
-    torch.testing.assert_close(one, other, atol=1e-3, rtol=0)
+    with_cache, without_cache = (weights(trained(plan, "umae")) for plan in (cached, afresh))
+    torch.testing.assert_close(with_cache, without_cache, atol=1e-3, rtol=0)
 
 
 def test_giving_two_images_each_others_regions_trains_again(lab):

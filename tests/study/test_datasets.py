@@ -47,7 +47,7 @@ def parrot(lab):
 
 
 def test_a_missing_java_is_reported_before_any_work(parrot, without_java):
-    """Pitfall 12."""
+    """Otherwise scoring would crash only after the training."""
     with pytest.raises(
         vqalab.InputError, match=r"meteor: needs Java .*\n.*\n.*vqalab data fetch spice"
     ):
@@ -56,7 +56,6 @@ def test_a_missing_java_is_reported_before_any_work(parrot, without_java):
 
 
 def test_saved_explanations_are_rescored_without_predicting_again(parrot):
-    """Pitfall 12."""
     parrot.add("score: {metrics: [rouge_l], tokenizer: none}")
     first = parrot.results()
     assert first.records[0]["metrics"]["rouge_l"] > 50 and "ROUGE-L" in repr(first)
@@ -79,7 +78,7 @@ def test_aokvqa_is_scored_by_its_own_rules_and_written_for_its_leaderboard(lab, 
     data = f"data={{format: aokvqa, path: {folder}, images: {real_data / 'mini' / 'coco'}}}"
     results = lab.results(data, f"model={SAN}")
 
-    # The unlabelled questions are val's own, so the leaderboard's file must score as the study did.
+    # The unlabelled questions are val's, so the leaderboard's file must score as the study did.
     entries = json.loads(Path(results.leaderboard[0]["file"]).read_text())
     assert all(entries[r["question_id"]]["multiple_choice"] in r["choices"] for r in test)
     (lab.folder / "val.json").write_text(
@@ -93,9 +92,9 @@ def test_aokvqa_is_scored_by_its_own_rules_and_written_for_its_leaderboard(lab, 
     shutil.copyfile(
         real_data / "full/aokvqa/aokvqa_v1p0_test.json", folder / "aokvqa_v1p0_test.json"
     )
-    without_photos = lab.results(data, f"model={SAN}")
-    assert not without_photos.leaderboard and "images were not found" in " ".join(
-        without_photos.notes
+    without_images = lab.results(data, f"model={SAN}")
+    assert not without_images.leaderboard and "images were not found" in " ".join(
+        without_images.notes
     )
 
 

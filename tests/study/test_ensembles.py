@@ -1,3 +1,5 @@
+"""Ensembles combine their members' saved predictions, and choose nothing on test."""
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from vqalab.report.statistics import Sample, estimate
 
 
 def distributions(record):
+    """Return the saved probabilities, of shape (questions, answers)."""
     folder = record["predictions"].removesuffix("predictions.parquet")
     return np.exp(np.load(f"{folder}log-probabilities.npy").astype(float))
 
@@ -33,13 +36,12 @@ def test_ensembles_come_from_saved_predictions_and_follow_their_rules(lab):
         assert confidences == pytest.approx(expected.max(1) / total)
 
     truth = [row["answer"] for row in lab.rows()[384:]]
-    said = [results.predictions(name, seed=0)["answer"].to_pylist() for name in ("gvqa", "san")]
-    either = np.mean([right in own for right, *own in zip(truth, *said, strict=True)])
+    given = [results.predictions(name, seed=0)["answer"].to_pylist() for name in ("gvqa", "san")]
+    either = np.mean([right in answers for right, *answers in zip(truth, *given, strict=True)])
     assert accuracies(results)["oracle (oracle bound)", 0] == pytest.approx(100 * either, abs=0.01)
 
 
 def test_fitted_weights_are_the_likeliest_on_validation_and_ignore_test(lab):
-    """Pitfall 1."""
     lab.add(PAIR.replace("product", "fitted"))
     plan, results = lab.compute(), lab.results()
     stage = plan.entries[-1].cell.model.trained["weights"]
@@ -73,7 +75,7 @@ def test_a_generator_joins_a_mean_and_its_oracle_keeps_its_choices(lab):
     )
     *members, _, oracle = (r["metrics"] for r in lab.results().records if r["split"] == "test")
     for metric in ("accuracy", "multiple_choice"):
-        assert oracle[metric] >= max(own[metric] for own in members)
+        assert oracle[metric] >= max(member[metric] for member in members)
 
 
 def test_replacing_the_variants_drops_the_ensembles_that_lose_a_member(lab):

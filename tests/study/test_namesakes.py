@@ -26,7 +26,7 @@ def without_the_page(monkeypatch):
 
 @pytest.fixture
 def projects(lab):
-    """Two folders with the same study file, and tables with other answers."""
+    """Return two projects that have the same study file and workspace, but different answers."""
     made = []
     for name, answer in (("first", None), ("second", "yes")):
         shutil.copytree(lab.folder / "data", lab.folder / name / "data")
@@ -40,17 +40,17 @@ def report(lab, *overrides):
     return studies.report(lab.study, set=overrides, workspace=lab.workspace)
 
 
-def test_each_gets_its_own_numbers_and_model_without_its_data(projects, scene):
+def test_a_study_finds_its_own_numbers_and_model_without_its_data(projects, scene):
     first, second = projects
-    own, other = first.keep(), second.keep()
-    assert accuracies(own) != accuracies(other)
+    expected = accuracies(first.keep())
+    assert expected != accuracies(second.keep())
     shutil.rmtree(first.folder / "data")
-    assert accuracies(report(first)) == accuracies(own)
+    assert accuracies(report(first)) == expected
     bundle = vqalab.export(first.study, "prior", first.folder / "b", workspace=first.workspace)
     assert vqalab.load(bundle).ask(scene, "How many stars?")["answer"] != "yes"
 
 
-def test_one_that_never_ran_gets_nothing_from_its_namesake(projects):
+def test_a_study_that_never_ran_gets_nothing_from_its_namesake(projects):
     first, second = projects
     second.keep()
     shutil.rmtree(first.folder / "data")
@@ -74,13 +74,13 @@ def test_a_project_copied_with_its_workspace_keeps_its_reports_folder(lab):
     assert results.report.parent == copy.workspace / "studies" / "study"
 
 
-@pytest.mark.parametrize("absent", ["data/images", "photos"])
+@pytest.mark.parametrize("absent", ["data/images", "elsewhere"])
 def test_an_edited_table_is_read_even_without_its_images(lab, absent):
     lab.study.write_text(PRIOR)
-    if absent == "photos":
-        (lab.folder / "photos").mkdir()
-        (lab.folder / "data/images").rename(lab.folder / "photos/images")
-        lab.add("data.images: photos")
+    if absent == "elsewhere":
+        (lab.folder / "elsewhere").mkdir()
+        (lab.folder / "data/images").rename(lab.folder / "elsewhere/images")
+        lab.add("data.images: elsewhere")
     expected = accuracies(lab.keep())
     shutil.rmtree(lab.folder / absent)
     assert accuracies(report(lab)) == expected
@@ -126,10 +126,10 @@ def test_the_same_option_from_another_folder_is_another_call(projects, monkeypat
     assert len(folders) == 2
 
 
-def test_a_report_and_an_export_from_a_read_only_workspace(lab):
+def test_report_and_export_work_from_a_read_only_workspace(lab):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
     expected = lab.keep().records
-    shutil.rmtree(lab.workspace / "stages" / "split")  # which planning then has to compute
+    shutil.rmtree(lab.workspace / "stages" / "split")  # Planning must compute it again.
     # File modes do not stop root, so the command sees a read-only mount that is its alone.
     mount = 'mount --bind -o ro "$0" "$0" && exec "$@"'
     confined = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, lab.workspace]
@@ -137,15 +137,8 @@ def test_a_report_and_an_export_from_a_read_only_workspace(lab):
         unavailable("no mount namespace can be made here")
 
     def command(*arguments):
-        whole = [
-            *confined,
-            sys.executable,
-            "-m",
-            "vqalab",
-            *arguments,
-            "--workspace",
-            lab.workspace,
-        ]
+        whole = [*confined, sys.executable, "-m", "vqalab", *arguments]
+        whole += ["--workspace", lab.workspace]
         environment = os.environ | {"VQALAB_CACHE": str(lab.folder / "cache")}
         return subprocess.check_output(whole, env=environment, cwd=lab.folder)
 

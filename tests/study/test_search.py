@@ -1,3 +1,5 @@
+"""Searches halve their trials on validation, and replay from the workspace."""
+
 import random
 
 import pytest
@@ -25,10 +27,10 @@ def test_halving_keeps_the_best_and_the_winner_runs_on_every_seed(san):
     (search,) = plan.searches
     assert sorted(trial.rung for trial in search.trials) == [0, 0, 0, 0, 1, 1, 2, 2]
     assert search.winner.score == max(trial.score for trial in search.trials if trial.rung == 2)
-    assert {slot.cell.model.recipe.train["san"].lr for slot in plan.entries} == {
+    assert {entry.cell.model.recipe.train["san"].lr for entry in plan.entries} == {
         search.winner.values["train.lr"]
     }
-    assert computed(plan)["san"] == 8 + 4 + 2 + 1  # the winner's first seed is its last rung
+    assert computed(plan)["san"] == 8 + 4 + 2 + 1  # The last rung was the winner's first seed.
     assert accuracies(Results.write(plan), "val")["san", 0] == round(search.winner.score, 2)
 
 
@@ -49,7 +51,7 @@ def test_a_search_replays_from_the_cache_and_can_be_extended(san):
 
 
 def test_test_labels_choose_nothing(san):
-    """Pitfall 1."""
+    """Shuffling the test answers changes no trial, no epoch and no prediction."""
     san.add(SEARCH)
     before = san.results()
     rows = san.rows()
@@ -66,7 +68,6 @@ def test_test_labels_choose_nothing(san):
 
 
 def test_twenty_suggestions_over_six_settings_train_at_most_six(san):
-    """Pitfall 14."""
     san.add("search: {space: {train.lr: [0.01, 0.003], train.dropout: [0, 0.1, 0.2]}, trials: 20}")
     plan = san.compute()
     trainings = [stage for stage in plan.state.requested.values() if stage.kind == "training"]
@@ -74,7 +75,6 @@ def test_twenty_suggestions_over_six_settings_train_at_most_six(san):
 
 
 def test_plan_lists_the_cells_and_what_is_cached(san):
-    """Pitfall 14."""
     san.add("grid: {train.lr: [0.01, 0.003]}")
     san.compute()
     listed = preview(san.plan("seeds=[0, 1]"))
@@ -92,7 +92,6 @@ def test_plan_lists_the_cells_and_what_is_cached(san):
 
 
 def test_a_nan_trial_never_wins(san):
-    """Pitfall 4."""
     san.add("search: {space: {train.lr: [1e38, 0.01]}, trials: 6}\ntrain.optimizer: sgd")
     plan = san.compute()
     scores = {trial["values"]["train.lr"]: trial["score"] for trial in history(plan)}
@@ -108,15 +107,14 @@ split_seeds: [0, 1]
 {SEARCH}"""
     )
 
-    def owners(*overrides):
+    def searched_rows(*overrides):
         searches = lab.plan(*overrides).searches
-        assert all(
-            [own.name for own in c.scored] == ["val"] for s in searches for c in s.waiting_for
-        )
+        runs = [run for search in searches for run in search.waiting_for]
+        assert all([part.name for part in run.scored] == ["val"] for run in runs)
         return [("+".join(row.variant for row in s.rows), s.split_seed) for s in searches]
 
-    assert owners() == [("gvqa+full", 0), ("gvqa+full", 1), ("san", 0), ("san", 1)]
-    assert len(owners("search.per_variant=true")) == 6
+    assert searched_rows() == [("gvqa+full", 0), ("gvqa+full", 1), ("san", 0), ("san", 1)]
+    assert len(searched_rows("search.per_variant=true")) == 6
 
 
 def test_importance_finds_the_setting_that_decides_the_score(san):
@@ -124,6 +122,6 @@ def test_importance_finds_the_setting_that_decides_the_score(san):
     san.add(f"search: {{space: {space}, trials: 12, rungs: 1}}\ntrain.batch_size: 320")
     (search,) = san.compute().searches
     for trial in search.trials:
-        trial.first_score = 100 * (trial.values["train.lr"] > 3e-3)
+        trial.first_score = 100 if trial.values["train.lr"] > 3e-3 else 0
     (first, share), _ = search.importance().items()
     assert first == "train.lr" and share > 0.8

@@ -8,7 +8,7 @@ import pytest
 
 from tests import tiny_backbones
 from vqalab.api import studies
-from vqalab.study.document import overlaid, plain, read_document
+from vqalab.study.document import overlay, plain, read_document
 
 ROOT = Path(__file__).parents[2]
 FILES = sorted([*ROOT.glob("ablations/*.yaml"), *ROOT.glob("experiments/*.yaml")])
@@ -21,33 +21,36 @@ SMALL = {
 }
 
 
-def shrunk(value):
+def shrink(value):
+    """Return the settings with tiny data and models in place of the real ones."""
     if not isinstance(value, dict):
         return value
     if "format" in value:
-        changes = value.get("resplit") or value["format"].startswith("vqa-cp")
+        has_changing_priors = value.get("resplit") or value["format"].startswith("vqa-cp")
         kept = {name: value[name] for name in ("use", "like") if name in value}
-        resplit = "changing-priors" if changes else None
+        resplit = "changing-priors" if has_changing_priors else None
         return kept | {"format": "shapes", "scenes": 60, "resplit": resplit}
-    return {key: SMALL.get(key.rpartition(".")[2], shrunk(own)) for key, own in value.items()}
+    return {key: SMALL.get(key.rpartition(".")[2], shrink(item)) for key, item in value.items()}
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 def test_every_shipped_study_can_be_planned(lab, file):
     studies.load_study(file, ())
-    study = shrunk(plain(read_document(file)))
+    study = shrink(plain(read_document(file)))
     if study["model"]["family"] == "umae":
-        tiny_backbones.write_blip(lab.folder / "wordy", [f"w{n}" for n in range(1000)])  # top-k
-        study = overlaid(study, {"score.metrics": ["rouge_l", "cider"], "score.tokenizer": "none"})
+        # The studies' top-k settings need a vocabulary this large.
+        tiny_backbones.write_blip(lab.folder / "wordy", [f"w{n}" for n in range(1000)])
+        study = overlay(study, {"score.metrics": ["rouge_l", "cider"], "score.tokenizer": "none"})
         names = "".join(f"images/{number:07}.png,star\n" for number in range(60))
         (lab.folder / "objects.csv").write_text(f"image,objects\n{names}")
         if study["model"].get("objects"):
             study["model"]["objects"] = {"file": "objects.csv"}
-        if "format" not in study["data"]:  # the same scenes stand in for each dataset
-            study["data"] = {name: own | {"overlap": "keep"} for name, own in study["data"].items()}
+        if "format" not in study["data"]:  # In a mix, the same scenes stand in for each dataset.
+            for dataset in study["data"].values():
+                dataset["overlap"] = "keep"
     else:
         study["features"] = SMALL["features"]
-    # What is inherited may go unused, which the file itself may not.
+    # Inherited settings may go unused, whereas unused ones in the file itself are refused.
     (lab.folder / "shipped.yaml").write_text(json.dumps(study))
     lab.study.write_text("extends: shipped.yaml")
     assert lab.plan().runnable()

@@ -1,4 +1,4 @@
-from pathlib import Path
+"""How a study file is read and expanded into rows, and how its mistakes are reported."""
 
 import pytest
 
@@ -6,7 +6,6 @@ from vqalab import InputError
 from vqalab.study.study import Study
 
 BASE = "data: {format: shapes}\nmodel: {family: gvqa}\n"
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -46,8 +45,8 @@ def test_the_grid_crosses_only_variants_that_have_its_setting_and_leave_it_open(
   san: {model: {family: san}}
 grid: {model.clusters: [25, 50]}"""
     )
-    faced = {row.label: (b := study.baseline_of(row)) and b.label for row in study.rows}
-    assert faced == {
+    baselines = {row.label: study.baseline_of(row) for row in study.rows}
+    assert {label: row.label if row else None for label, row in baselines.items()} == {
         "gvqa (clusters=25)": None,
         "gvqa (clusters=50)": "gvqa (clusters=25)",
         "full (clusters=25)": "gvqa (clusters=25)",
@@ -77,15 +76,16 @@ def test_overrides_reach_variants_and_fix_an_axis(load):
 def test_paths_are_relative_to_where_they_were_written(load, tmp_path, monkeypatch):
     parent = "name: parent\ndata: {format: table, path: q.csv}\nmodel: {family: san}"
     load(parent, name="base/parent.yaml")
-    child = "extends: base/parent.yaml\ndata.images: photos"
+    child = "extends: base/parent.yaml\ndata.images: images"
     study = load(child, name="child.yaml")
     data = study.rows[0].recipe.data
-    assert (data.path, data.images) == (tmp_path / "base" / "q.csv", tmp_path / "photos")
+    assert (data.path, data.images) == (tmp_path / "base" / "q.csv", tmp_path / "images")
     assert study.name == "child"
     monkeypatch.chdir(tmp_path.parent)
     assert load(child, "data.path=x.csv").rows[0].recipe.data.path == tmp_path.parent / "x.csv"
 
 
+# These nine lines of YAML aliases would expand to 8**9 values.
 BOMB = "a: &a [1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
     f"{new}: &{new} [{', '.join([f'*{old}'] * 8)}]\n"
     for old, new in zip("abcdefgh", "bcdefghi", strict=True)
