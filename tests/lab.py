@@ -26,6 +26,7 @@ from vqalab.data.text import words
 from vqalab.report.results import Results
 from vqalab.store.planning import PlanContext
 from vqalab.store.workspace import Workspace
+from vqalab.study.gather import gather_record
 from vqalab.study.retention import Retention
 
 STUDY = """\
@@ -168,10 +169,10 @@ class Lab:
                 after_wave()
             retention.record_sources()
             retention.conclude()
-            return Results.write(plan)
+            return Results.write(gather_record(plan))
 
     def results(self, *overrides):
-        return Results.write(self.compute(*overrides))
+        return Results.write(gather_record(self.compute(*overrides)))
 
     def run(self, *overrides):
         """On Ray, without the seconds that drawing the page takes."""

@@ -233,7 +233,7 @@ def test_a_limit_samples_each_split_and_extracts_only_its_images(san):
         san.plan("data.limit=9").entries[0].cell.model.data.split.test.select("id").read()["id"]
     )
     assert {*split.test.select("id").read()["id"].to_pylist()} < {*larger.to_pylist()}
-    table = studies.Results.write(plan).tables[0]
+    table = studies.Results.write(studies.gather_record(plan)).tables[0]
     assert "a sample of 5" in table.title and "Published" not in table.header
 
 

@@ -13,19 +13,19 @@ from vqalab.metrics.explanations import NGRAM_PARTS, explanation_score
 from vqalab.metrics.settings import ScoreSettings
 from vqalab.metrics.text.corpus import Corpus
 from vqalab.metrics.text.scorers import TextProtocol, text_scorer
-from vqalab.report.influence import pulls_of
+from vqalab.report.influence import question_influences
 
 
-def standard_errors(each, values):
-    pulls = pulls_of(pa.table(each), values, {})
-    return {name: float(np.linalg.norm(column)) for name, column in pulls.items()}
+def standard_errors(columns, values):
+    influences = question_influences(pa.table(columns), values, {})
+    return {name: float(np.linalg.norm(column)) for name, column in influences.items()}
 
 
 def test_standard_errors_match_resampling_on_real_explanations(real_data, with_java):
     file = real_data / "predictions" / "vqax_nlxgpt" / "vqaX_p_exp_unfiltered.json"
-    said = {str(row["image_id"]): row["caption"] for row in json.loads(file.read_bytes())}
+    captions = {str(row["image_id"]): row["caption"] for row in json.loads(file.read_bytes())}
     rows = vqalab.read("vqa-x", real_data / "full" / "vqax", "test").to_pylist()[:400]
-    texts = [said[row["id"]] for row in rows]
+    texts = [captions[row["id"]] for row in rows]
     corpus = Corpus([row["explanations"] for row in rows], range(400), texts)
     protocol = TextProtocol.of(ScoreSettings(metrics=["bleu", "meteor", "rouge_l", "cider"]))
     rng = np.random.default_rng(0)
@@ -33,8 +33,8 @@ def test_standard_errors_match_resampling_on_real_explanations(real_data, with_j
         whole = score(range(400))
         # The scores of random halves vary as those of new test sets of the whole size would.
         halves = [score(rng.permutation(400)[:200].tolist()) for _ in range(80)]
-    each = {name: 100 * np.asarray(measured.each) for name, measured in whole.items()}
-    errors = standard_errors(each, {name: 100 * whole[name].overall for name in whole})
+    columns = {name: 100 * np.asarray(measured.each) for name, measured in whole.items()}
+    errors = standard_errors(columns, {name: 100 * whole[name].overall for name in whole})
     resampled = {name: 100 * np.std([half[name].overall for half in halves]) for name in whole}
     assert errors == pytest.approx(resampled, rel=0.25)
 
@@ -42,15 +42,17 @@ def test_standard_errors_match_resampling_on_real_explanations(real_data, with_j
 def test_the_standard_error_of_s_e_matches_a_bootstrap():
     rng = np.random.default_rng(0)
     quality = rng.gamma(2, 0.5, 500)
-    each = {name: quality * rng.gamma(3, 4 * n + 4, 500) for n, name in enumerate(NGRAM_PARTS)}
-    each["bertscore"] = 80 + 4 * quality
+    columns = {name: quality * rng.gamma(3, 4 * n + 4, 500) for n, name in enumerate(NGRAM_PARTS)}
+    columns["bertscore"] = 80 + 4 * quality
 
     def scores(rows):
-        means = {name: column[rows].mean() for name, column in each.items()}
+        means = {name: column[rows].mean() for name, column in columns.items()}
         return means | {"s_e": explanation_score(means)}
 
     resampled = np.std([scores(rng.integers(0, 500, 500))["s_e"] for _ in range(2000)])
-    assert standard_errors(each, scores(slice(None)))["s_e"] == pytest.approx(resampled, rel=0.05)
+    assert standard_errors(columns, scores(slice(None)))["s_e"] == pytest.approx(
+        resampled, rel=0.05
+    )
 
 
 def test_rows_without_seed_variance_have_intervals_and_tested_differences(lab):

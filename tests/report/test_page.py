@@ -25,7 +25,8 @@ published: {{source: A paper, scores: {{scenes: {{gvqa: {{accuracy: 39.23, accur
 
 
 @pytest.fixture(scope="module")
-def reported(fixtures, tmp_path_factory):
+def lab_results(fixtures, tmp_path_factory):
+    """Return a lab whose study has a search and markup in its texts, with its results."""
     lab = Lab(shutil.copytree(fixtures, tmp_path_factory.mktemp("page") / "lab"))
     lab.study.write_text(STUDY + VARIANTS)
     lab.save_rows([row | {"question": f"{row['question']} <b>=x</b>"} for row in lab.rows()])
@@ -34,20 +35,26 @@ def reported(fixtures, tmp_path_factory):
 
 
 @pytest.fixture
-def page(reported, browser):
-    page, mishaps = browser.new_page(), []
-    page.on("pageerror", mishaps.append)
-    page.on("dialog", mishaps.append)
-    page.on("console", mishaps.append)
-    page.on("request", lambda own: own.url.startswith(("file:", "data:")) or mishaps.append(own))
-    page.goto(reported[1].report.as_uri())
+def page(lab_results, browser):
+    """Open the report, and fail if it logs, opens a dialog or makes a request to the outside."""
+    page, problems = browser.new_page(), []
+    page.on("pageerror", problems.append)
+    page.on("dialog", problems.append)
+    page.on("console", problems.append)
+
+    def note_outside_request(request):
+        if not request.url.startswith(("file:", "data:")):
+            problems.append(request)
+
+    page.on("request", note_outside_request)
+    page.goto(lab_results[1].report.as_uri())
     yield page
     page.close()
-    assert not mishaps
+    assert not problems
 
 
-def test_the_page_shows_the_table_and_every_plot_with_labels_as_text(reported, page):
-    _, results = reported
+def test_the_page_shows_the_table_and_every_plot_with_labels_as_text(lab_results, page):
+    _, results = lab_results
     rows = page.locator("#results tbody").first.locator("tr").all()
     assert [row.locator("td").all_text_contents() for row in rows] == results.tables[0].rows
     assert results.tables[0].rows[0][-1] == "39.23" and results.tables[0].rows[2][0] == HOSTILE
@@ -56,7 +63,7 @@ def test_the_page_shows_the_table_and_every_plot_with_labels_as_text(reported, p
     names = [plot.stem[3:] for plot in plots]
     assert names == ["effects", "domains", "answers", "learning-score", "learning-loss", "search"]
     assert all(plot.read_bytes().startswith(b"%PDF") for plot in plots)
-    assert str(reported[0].folder) not in results.report.read_text()
+    assert str(lab_results[0].folder) not in results.report.read_text()
     copied = list(
         csv.reader(page.locator("textarea[aria-label=CSV]").first.input_value().splitlines())
     )
@@ -64,33 +71,26 @@ def test_the_page_shows_the_table_and_every_plot_with_labels_as_text(reported, p
     assert [copied[2][0], " ± ".join(copied[2][2:4])] == results.tables[0].rows[1][:3:2]
 
 
-def test_the_browser_shows_the_saved_predictions(reported, page):
-    lab, results = reported
-    said = [
-        dict(
-            zip(
-                *results.predictions(own, seed=0).select(["id", "answer"]).to_pydict().values(),
-                strict=True,
-            )
-        )
-        for own in ("gvqa", "san")
-    ]
+def test_the_browser_shows_the_saved_predictions(lab_results, page):
+    lab, results = lab_results
+    gvqa, san = (
+        {row["id"]: row["answer"] for row in results.predictions(variant, seed=0).to_pylist()}
+        for variant in ("gvqa", "san")
+    )
     page.select_option("[name=second]", "2")
-    differing = sum(said[0][id] != said[1][id] for id in said[0])
-    assert f"on {differing} of {len(said[0])} questions" in page.text_content("#summary")
+    differing = sum(gvqa[id] != san[id] for id in gvqa)
+    assert f"on {differing} of {len(gvqa)} questions" in page.text_content("#summary")
     questions = {row["id"]: row["question"] for row in lab.rows()}
     cards = page.locator(".card").all()
     assert len(cards) == 12
     for card in cards:
         id = card.locator(".question").get_attribute("title")
         assert card.locator(".question").text_content() == questions[id]
-        assert [text[2:] for text in card.locator("b").all_text_contents()] == [
-            own[id] for own in said
-        ]
+        assert [text[2:] for text in card.locator("b").all_text_contents()] == [gvqa[id], san[id]]
         assert card.locator("canvas").count() == 2 and "Concepts" in card.text_content()
 
 
-def test_errors_are_sorted_and_exported(reported, page):
+def test_errors_are_sorted_and_exported(lab_results, page):
     page.select_option("[name=second]", "")
     page.locator(".card select").nth(1).select_option("visual")
     page.reload()
@@ -103,23 +103,21 @@ def test_errors_are_sorted_and_exported(reported, page):
     assert all(row["Q_full: answer"] != row["references"] for row in rows)
 
 
-def test_answer_distributions_are_those_of_the_data(reported, page):
-    part = reported[0].plan().entries[0].cell.model.data.split.test
+def test_answer_distributions_are_those_of_the_data(lab_results, page):
+    part = lab_results[0].plan().entries[0].cell.model.data.split.test
     table = part.select("question_type", "answer").read().to_pylist()
     page.locator(".types select").select_option(index=1)
     name = page.locator(".types select").input_value().rpartition(" (")[0]
     answers = [row["answer"] for row in table if row["question_type"] == name]
-    titles = [
-        own.get_attribute("title")
-        for own in page.locator(".bars:visible .bar").nth(1).locator("i").all()
-    ]
+    segments = page.locator(".bars:visible .bar").nth(1).locator("i").all()
+    titles = [segment.get_attribute("title") for segment in segments]
     assert f"{answers[0]}: {100 * answers.count(answers[0]) / len(answers):.1f}%" in titles
 
 
-def test_the_latex_compiles(reported, tmp_path):
+def test_the_latex_compiles(lab_results, tmp_path):
     if not shutil.which("pdflatex"):
         unavailable("pdflatex is not installed")
-    tables = reported[1].report.with_name("table.tex").read_text()
+    tables = lab_results[1].report.with_name("table.tex").read_text()
     preamble = r"\documentclass{article}\usepackage{booktabs}\usepackage[T1]{fontenc}"
     (tmp_path / "paper.tex").write_text(f"{preamble}\\begin{{document}}\n{tables}\\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-draftmode", "paper.tex"]
@@ -128,20 +126,20 @@ def test_the_latex_compiles(reported, tmp_path):
     assert r"Q{\_}full" in tables or r"Q\_full" in tables
 
 
-def test_an_unchanged_page_is_kept_and_a_changed_one_keeps_its_photos_without_the_data(lab):
+def test_an_unchanged_page_is_kept_and_a_changed_one_keeps_its_images_without_the_data(lab):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
     lab.compute()
     page = studies.run(lab.study, workspace=lab.workspace, progress=False).report
-    written, photos = page.stat().st_mtime_ns, page.read_text().count('"/9j/')
+    written, images = page.stat().st_mtime_ns, page.read_text().count('"/9j/')
     assert studies.report(lab.study, workspace=lab.workspace).report.stat().st_mtime_ns == written
     shutil.rmtree(lab.folder / "data")
     lab.add("variants.san.label: Renamed")
     text = studies.report(lab.study, workspace=lab.workspace).report.read_text()
-    assert "Renamed" in text and text.count('"/9j/') == photos > 0
+    assert "Renamed" in text and text.count('"/9j/') == images > 0
 
 
-def test_a_page_that_cannot_be_drawn_costs_no_results(reported, monkeypatch):
-    lab, results = reported
+def test_a_page_that_cannot_be_drawn_costs_no_results(lab_results, monkeypatch):
+    lab, results = lab_results
     monkeypatch.setattr("vqalab.report.page.effects.plots", lambda _: 1 / 0)
     broken = studies.report(lab.study, set=["name=other"], workspace=lab.workspace)
     assert broken.tables[0].rows == results.tables[0].rows

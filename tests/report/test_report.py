@@ -1,13 +1,27 @@
+import ast
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import vqalab
 from tests.lab import SAN, accuracies
 from vqalab.report.results import Results
+from vqalab.study.gather import gather_record
 
 LABEL = "=[b]CE→LSTM_1 & <i>50%|"
+
+
+def test_the_report_imports_none_of_the_objects_that_plan_or_run_a_study():
+    live = {"Plan", "TableEntry", "Cell", "CellModel", "ScoredPart", "Search", "Stage"}
+    live |= {"StageCache", "RunState", "gather_record", "with_dependencies"}
+    package = Path(vqalab.__file__).parent
+    for file in [*package.glob("report/**/*.py"), package / "study" / "records.py"]:
+        nodes = ast.walk(ast.parse(file.read_text("utf-8")))
+        imported = {node.name for node in nodes if isinstance(node, ast.alias)}
+        assert not imported & live, file
 
 
 def test_every_format_shows_the_same_numbers_and_keeps_labels_as_text(lab):
@@ -58,11 +72,11 @@ def test_rows_on_other_test_questions_are_not_compared(lab):
     assert any("twin is the same computation as given" in note for note in results.notes)
 
 
-def test_an_unfinished_study_and_mixed_devices_are_said(lab):
+def test_an_unfinished_study_and_mixed_devices_are_noted(lab):
     plan = lab.compute()
     manifest = plan.cache.artefact(plan.entries[0].cell.model.trained["vcc"]) / "manifest.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"device": "NVIDIA H100"}))
-    results = Results.write(lab.plan("seeds=[0, 1]"))
+    results = Results.write(gather_record(lab.plan("seeds=[0, 1]")))
     assert results.tables[0].rows[0][1] == "1/2"
     assert "These results come from different kinds of device: NVIDIA H100, cpu." in results.notes
     assert results.notes[-1] == "1 of 2 runs have not finished."
@@ -71,15 +85,15 @@ def test_an_unfinished_study_and_mixed_devices_are_said(lab):
 def test_a_row_lacks_a_metric_that_one_of_its_runs_lacks(lab):
     changes = ("model={family: san}", "train.epochs=1", "train.lr=1e-6")
     first = lab.results(*changes, "seeds=[0]").predictions("san").to_pylist()
-    said = {row["id"]: row["answer"] for row in first}
+    answers = {row["id"]: row["answer"] for row in first}
     rows = [
-        row | {"choices": list({row["answer"], said.get(row["id"], "neither")})}
+        row | {"choices": list({row["answer"], answers.get(row["id"], "neither")})}
         for row in lab.rows()
     ]
     lab.save_rows(rows)
     results = lab.results(*changes, "seeds=[0, 1]")
-    tested = [own["metrics"] for own in results.records if own["split"] == "test"]
-    assert ["multiple_choice" in own for own in tested] == [True, False]
+    tested = [record["metrics"] for record in results.records if record["split"] == "test"]
+    assert ["multiple_choice" in metrics for metrics in tested] == [True, False]
     assert "multiple_choice" not in (results.report.parent / "table.csv").read_text()
     assert any("score.word_vectors" in note for note in results.notes)
 

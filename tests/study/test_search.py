@@ -6,6 +6,7 @@ import pytest
 
 from tests.lab import SAN, accuracies, computed
 from vqalab.report.results import Results
+from vqalab.study.gather import gather_record
 from vqalab.study.preview import preview
 
 SEARCH = "search: {space: {train.lr: {loguniform: [1e-4, 1e-1]}}, trials: 8, round_size: 4}"
@@ -31,13 +32,15 @@ def test_halving_keeps_the_best_and_the_winner_runs_on_every_seed(san):
         search.winner.values["train.lr"]
     }
     assert computed(plan)["san"] == 8 + 4 + 2 + 1  # The last rung was the winner's first seed.
-    assert accuracies(Results.write(plan), "val")["san", 0] == round(search.winner.score, 2)
+    assert accuracies(Results.write(gather_record(plan)), "val")["san", 0] == round(
+        search.winner.score, 2
+    )
 
 
 def test_a_survivor_equals_a_run_that_was_never_paused(san):
     san.add(SEARCH)
     plan = san.compute()
-    paused = Results.write(plan).predictions("san")
+    paused = Results.write(gather_record(plan)).predictions("san")
     straight = san.twin().results(f"train.lr={plan.searches[0].winner.values['train.lr']!r}")
     assert not straight.searches and straight.predictions("san") == paused
 
@@ -96,7 +99,7 @@ def test_a_nan_trial_never_wins(san):
     plan = san.compute()
     scores = {trial["values"]["train.lr"]: trial["score"] for trial in history(plan)}
     assert scores[1e38] is None and plan.searches[0].winner.values == {"train.lr": 0.01}
-    assert not Results.write(plan).failures and not computed(san.compute())
+    assert not Results.write(gather_record(plan)).failures and not computed(san.compute())
 
 
 def test_searches_go_by_family_or_variant_and_by_split_seed(lab):

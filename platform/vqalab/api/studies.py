@@ -1,4 +1,4 @@
-"""What the command line and Python users call."""
+"""Running, planning and reporting a study, for the command line and for Python users."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,6 +26,7 @@ from vqalab.store.planning import PlanContext
 from vqalab.store.snapshot import InputSnapshot
 from vqalab.store.workspace import Workspace
 from vqalab.study.folder import StudyFolder
+from vqalab.study.gather import gather_record
 from vqalab.study.input_notes import input_notes
 from vqalab.study.plan import Plan
 from vqalab.study.preview import preview
@@ -33,7 +34,7 @@ from vqalab.study.retention import Retention
 from vqalab.study.study import Study
 
 Overrides = Mapping[str, Any] | Sequence[str]
-"""Dotted keys with their values, or texts as `--set` takes them."""
+"""Changes to a study file: dotted keys with their values, or texts as `--set` takes them."""
 
 
 def run(
@@ -44,25 +45,97 @@ def run(
     address: str | None = None,
     progress: bool = True,
 ) -> Results:
-    """Compute what the study file lacks in the workspace, and return its results.
+    """Compute whatever the workspace lacks of a study, and write the study's report.
 
-    Ray is started, or joined at `address`, only if something is missing. A Ray that this process
-    has already initialised is used as it is. A wrong study or dataset raises `InputError`; a
-    failed cell does not raise, and is listed in the result's `failures`.
+    Running it again resumes it. Ray is started or joined only if something is missing, and a Ray
+    that this process has already initialised is used as it is. A failed cell does not raise, and is
+    listed in the results' `failures`.
+
+    Args:
+        study: The path of the study file.
+        set: Changes to the file, as a dictionary with dotted keys or as `KEY=VALUE` texts.
+        workspace: The folder or URI in which stages and reports are kept.
+        address: The address of a Ray cluster to join. By default Ray starts on this machine.
+        progress: Whether to show progress on standard error.
+
+    Returns:
+        The study's tables, scores and predictions.
+
+    Raises:
+        InputError: If the study file or its data is wrong.
+
+    Example:
+        >>> results = vqalab.run("ablations/quickstart.yaml", set={"seeds": [0, 1]})
+        >>> print(results)
     """
     loaded = load_study(study, set)
     loaded.require_data()
-    with leased_workspace(workspace) as own:
-        return run_in(own, loaded, address, Console(stderr=True, quiet=not progress))
+    with leased_workspace(workspace) as leased:
+        return run_in(leased, loaded, address, Console(stderr=True, quiet=not progress))
+
+
+def plan(
+    study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
+) -> dict[str, Any]:
+    """Check a study and its data, and say what running it would take. Ray is not started.
+
+    Args:
+        study: The path of the study file.
+        set: Changes to the file, as a dictionary with dotted keys or as `KEY=VALUE` texts.
+        workspace: The folder or URI in which stages and reports are kept.
+
+    Returns:
+        What `vqalab plan --json` prints. `cells` gives each cell's `state`. `stages` gives, for
+        each kind of stage, how many are `cached` and `missing`, and the `bytes` and `seconds` that
+        the missing ones need, where that is known.
+
+    Raises:
+        InputError: If the study file or its data is wrong.
+
+    Example:
+        >>> stages = vqalab.plan("ablations/quickstart.yaml")["stages"]
+        >>> sum(stage["missing"] for stage in stages)
+    """
+    study_plan = load_plan(study, set, workspace)
+    study_plan.require_scorers()
+    return preview(study_plan)
+
+
+def report(
+    study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
+) -> Results:
+    """Write and return the results so far, also of an unfinished study, without starting Ray."""
+    with opened_for_reading(workspace) as opened:
+        plan = finished_plan(study, set, opened)
+        plan.state.restore_errors(plan.folder.errors())
+        # An empty report must not replace a full one.
+        if not any(plan.is_finished(entry) or plan.failure_of(entry) for entry in plan.entries):
+            raise InputError(
+                f"{study}: no run with these settings has finished in {workspace}; give the same "
+                "--set options as to `run`, or run it again if the study or its data has changed"
+            )
+        if not opened.is_read_only:
+            Retention(plan).record()
+        return _write_report(plan)
+
+
+def gc(workspace: str | Path = DEFAULT_WORKSPACE, *, delete: bool = False) -> Garbage:
+    """Find what no study's results and no running command need, and remove it if `delete`."""
+    with leases.hold_lease(Workspace.open(workspace, create=False), "gc") as leased:
+        garbage = Garbage.find(leased)
+        if delete:
+            garbage.remove()
+    return garbage
 
 
 def run_in(workspace: Workspace, study: Study, address: str | None, console: Console) -> Results:
+    """Run a loaded study in a leased workspace, and start over if a stored file proves damaged."""
     computed, damaged = set[str](), set[str]()
     while True:
-        context = _context(study, workspace)
+        context = _new_context(study, workspace)
         context.state.computed = computed
         try:
-            return _run(study, context, address, console)
+            return _run_once(study, context, address, console)
         except DamagedError as error:  # its stage no longer counts, so a new plan computes it
             if str(error) in damaged:
                 raise
@@ -71,88 +144,61 @@ def run_in(workspace: Workspace, study: Study, address: str | None, console: Con
                 console.print(f"{file} is damaged, and is computed again.", markup=False)
 
 
-def _run(study: Study, context: PlanContext, address: str | None, console: Console) -> Results:
+def _run_once(study: Study, context: PlanContext, address: str | None, console: Console) -> Results:
+    """Plan the study, compute what is missing, and write the report."""
     with console.status("Checking the study and its data"):
-        planned = _planned(study, context)
-        Retention(planned).record()
-        context.check_inputs(goal for work in planned.runnable() for goal in work.goals)
-    if planned.runnable():
-        for note in input_notes(planned):  # a wrong guess should not cost a training run
+        plan = _make_plan(study, context)
+        Retention(plan).record()
+        context.check_inputs(goal for work in plan.runnable() for goal in work.goals)
+    if plan.runnable():
+        for note in input_notes(plan):  # a wrong guess should not cost a training run
             console.print(note, style="dim", markup=False)
-        planned = _computed(planned, address, console)
-    else:  # all of it was cached by other studies, perhaps
-        _with_pinned_precision(planned, planned.precision, console)
-    (retention := Retention(planned)).record_sources()
-    return _reported(planned, retention)
+        plan = _compute_on_ray(plan, address, console)
+    else:  # other studies may have computed all of it, and then this one has no pin yet
+        _pin_precision(plan, plan.precision, console)
+    Retention(plan).record_sources()
+    return _write_report(plan)
 
 
-def _computed(planned: Plan, address: str | None, console: Console) -> Plan:
-    study, state = planned.study, planned.state
-    planned.require_scorers()
+def _compute_on_ray(plan: Plan, address: str | None, console: Console) -> Plan:
+    """Compute the missing stages. The plan returned is a new one if the precision changed."""
+    study, resources = plan.study, plan.study.schema.resources
+    plan.require_scorers()
     require_trackers(study.schema.track)
-    resources, elsewhere = study.schema.resources, address is not None or is_connected()
-    if not elsewhere:
+    joins_cluster = address is not None or is_connected()
+    if not joins_cluster:  # refuse resources that this machine lacks before Ray starts
         Allocation.of(resources, [local_node()])
     with connected(address):
         from vqalab.cluster import nodes
         from vqalab.cluster.executor import execute
 
-        allocation, native = nodes.cluster_allocation(resources), _native_precision(study)
-        if elsewhere:
-            expected = NodeRequirements.of(planned.workspace, study.paths(), planned.scorers())
-            nodes.require_visible(expected)
-            native = nodes.training_precision(allocation, expected)
-        planned = _with_pinned_precision(planned, native, console)
+        allocation, fastest = nodes.cluster_allocation(resources), _fastest_precision(study)
+        if joins_cluster:
+            requirements = NodeRequirements.of(plan.workspace, study.paths(), plan.scorers())
+            nodes.require_visible(requirements)
+            fastest = nodes.training_precision(allocation, requirements)
+        plan = _pin_precision(plan, fastest, console)
         try:
-            with Progress(planned, console).shown() as shown:
-                execute(planned, Retention(planned), allocation, shown)
+            with Progress(plan, console).shown() as progress:
+                execute(plan, Retention(plan), allocation, progress)
         finally:
             with suppress(OSError):  # a full disk may be the very cause
-                planned.folder.record_errors(state.errors, state.computed)
-    return planned
+                plan.folder.record_errors(plan.state.errors, plan.state.computed)
+    return plan
 
 
-def plan(
-    study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
-) -> dict[str, Any]:
-    """Check the study and its data, and list its cells and stages, without starting Ray."""
-    planned = load_plan(study, set, workspace)
-    planned.require_scorers()
-    return preview(planned)
-
-
-def report(
-    study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
-) -> Results:
-    """The results so far, also of an unfinished study, without starting Ray."""
-    with opened_for_reading(workspace) as own:
-        planned = finished_plan(study, set, own)
-        planned.state.restore_errors(planned.folder.errors())
-        has_ended = (
-            planned.is_finished(entry) or planned.failure_of(entry) for entry in planned.entries
-        )
-        if not any(has_ended):  # it would replace a full report
-            raise InputError(
-                f"{study}: no run with these settings has finished in {workspace}; give the same "
-                "--set options as to `run`, or run it again if the study or its data has changed"
-            )
-        if own.is_read_only:
-            return with_page(Results.write(planned), planned)
-        (retention := Retention(planned)).record()
-        return _reported(planned, retention)
-
-
-def gc(workspace: str | Path = DEFAULT_WORKSPACE, *, delete: bool = False) -> Garbage:
-    """What no study's results and no running command need. It goes only with `delete`."""
-    with leases.hold_lease(Workspace.open(workspace, create=False), "gc") as own:
-        garbage = Garbage.find(own)
-        if delete:
-            garbage.remove()
-    return garbage
+def _write_report(plan: Plan) -> Results:
+    """Write the report's files, let go of the results that they replace, and draw the page."""
+    record = gather_record(plan)
+    results = Results.write(record)
+    if not plan.workspace.is_read_only:
+        Retention(plan).conclude()
+    return with_page(results, record)
 
 
 @contextmanager
 def leased_workspace(location: str | Path, *, create: bool = True) -> Iterator[Workspace]:
+    """Open a workspace under a lease, so that `gc` spares what this command is using."""
     with leases.hold_lease(Workspace.open(location, create=create), "run") as workspace:
         leases.wait_for_gc(workspace)
         yield workspace
@@ -160,7 +206,7 @@ def leased_workspace(location: str | Path, *, create: bool = True) -> Iterator[W
 
 @contextmanager
 def opened_for_reading(location: str | Path) -> Iterator[Workspace]:
-    """Occupied where this user can write to it, and otherwise read-only."""
+    """Open a workspace under a lease if this user can write to it, and otherwise read-only."""
     with ExitStack() as stack:
         try:
             workspace = stack.enter_context(leased_workspace(location, create=False))
@@ -171,9 +217,7 @@ def opened_for_reading(location: str | Path) -> Iterator[Workspace]:
 
 def load_study(file: str | Path, overrides: Overrides) -> Study:
     if isinstance(overrides, Mapping):
-        overrides = [
-            f"{key}={json.dumps(value, default=_as_json)}" for key, value in overrides.items()
-        ]
+        overrides = [f"{key}={json.dumps(v, default=_as_json)}" for key, v in overrides.items()]
     require_path(file, "a study")
     return Study.load(file, [overrides] if isinstance(overrides, str) else overrides)
 
@@ -182,62 +226,54 @@ def load_plan(file: str | Path, overrides: Overrides, location: str | Path) -> P
     """Read the study and its data, and see what the workspace already has."""
     study = load_study(file, overrides)
     study.require_data()
-    workspace = Workspace.open(location)
-    return _planned(study, _context(study, workspace))
+    return _make_plan(study, _new_context(study, Workspace.open(location)))
 
 
 def finished_plan(file: str | Path, overrides: Overrides, workspace: Workspace) -> Plan:
-    """For reading results. Data that this machine lacks is taken as the study's runs saw it."""
+    """Plan a study to read its results. Data that is not here is taken as its runs saw it."""
     study = load_study(file, overrides)
     folder = StudyFolder(workspace, study)
-
-    def planned_from(earlier: dict[str, Any]) -> Plan:
-        if not earlier:
-            study.require_data()
-        return _planned(study, _context(study, workspace, earlier))
-
-    if earlier := folder.sources():
-        return planned_from(earlier)
-    planned = planned_from(shared := folder.shared_sources())
-    return planned if not shared or folder.are_its_own(planned.scores()) else planned_from({})
+    if sources := folder.sources():
+        return _make_plan(study, _new_context(study, workspace, sources))
+    if sources := folder.shared_sources():  # vqalab 0.3 kept one file for all studies of a name
+        plan = _make_plan(study, _new_context(study, workspace, sources))
+        if folder.are_its_own(plan.scores()):
+            return plan
+    study.require_data()
+    return _make_plan(study, _new_context(study, workspace, {}))
 
 
-def _reported(planned: Plan, retention: Retention) -> Results:
-    results = Results.write(planned)
-    retention.conclude()
-    return with_page(results, planned)
-
-
-def _context(
-    study: Study, workspace: Workspace, earlier: dict[str, Any] | None = None
+def _new_context(
+    study: Study, workspace: Workspace, sources: dict[str, Any] | None = None
 ) -> PlanContext:
-    return PlanContext(workspace, InputSnapshot(workspace, study.as_written(), earlier))
+    return PlanContext(workspace, InputSnapshot(workspace, study.as_written(), sources))
 
 
-def _planned(study: Study, context: PlanContext) -> Plan:
+def _make_plan(study: Study, context: PlanContext) -> Plan:
     pinned = StudyFolder(context.workspace, study).precision.read_json()
-    return Plan(study, context, pinned or _native_precision(study))
+    return Plan(study, context, pinned or _fastest_precision(study))
 
 
 def _as_json(value: Any) -> Any:
-    """Ranges, arrays, NumPy's numbers and paths."""
+    """Convert what JSON cannot hold: ranges, arrays, NumPy's numbers and paths."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return list(value) if isinstance(value, Iterable) else str(value)
 
 
-def _native_precision(study: Study) -> str:
+def _fastest_precision(study: Study) -> str:
     return local_precision(use_gpu=study.schema.resources.gpus != 0)
 
 
-def _with_pinned_precision(planned: Plan, native: str, console: Console) -> Plan:
-    pin = planned.folder.precision
+def _pin_precision(plan: Plan, fastest: str, console: Console) -> Plan:
+    """Fix the study's precision at its first run, and return a plan in the fixed precision."""
+    pin = plan.folder.precision
     if not pin.exists():
-        pin.write_json(native)
-    if (pinned := pin.read_json()) != native:
+        pin.write_json(fastest)
+    if (pinned := pin.read_json()) != fastest:
         console.print(
             f"This study began in {pinned} and stays in it, though this hardware is "
-            f"fastest in {native}. To switch, which computes everything again, delete {pin}",
+            f"fastest in {fastest}. To switch, which computes everything again, delete {pin}",
             markup=False,
         )
-    return planned if pinned == planned.precision else Plan(planned.study, planned.context, pinned)
+    return plan if pinned == plan.precision else Plan(plan.study, plan.context, pinned)

@@ -1,1 +1,1 @@
-"""Statistics and tables."""
+"""A study's statistics, tables, notes and page, made from the records in `study.records`."""

@@ -1,4 +1,4 @@
-"""What a reader must know of the data behind the tables."""
+"""Notes on the data behind the tables: its sizes, its overlaps and how much of it is tested."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,42 +23,38 @@ _PART_TITLES = {
 
 
 def data_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
-    cells = (cell for summary in summaries for cell in summary.cells)
-    for data, split_seed in dict.fromkeys(
-        (cell.model.data, cell.model.split_seed) for cell in cells
-    ):
+    used = dict.fromkeys((cell.data, cell.split_seed) for s in summaries for cell in s.cells)
+    for data, split_seed in used:
         for dataset in data.datasets:
-            yield from _member(dataset, split_seed if dataset.settings.resplit else None)
-        if (choosing := data.split.validation[0].size) < _FEW_QUESTIONS:
-            yield f"Epochs and settings were chosen on only {choosing} validation questions."
+            yield from _dataset_notes(dataset, split_seed if dataset.settings.resplit else None)
+        if (size := data.split.validation[0].size) < _FEW_QUESTIONS:
+            yield f"Epochs and settings were chosen on only {size} validation questions."
     yield from (f"† {summary.caveat}." for summary in summaries if summary.caveat)
-    yield from _coverage(summaries)
+    yield from _coverage_notes([dataset for data, _ in used for dataset in data.datasets])
 
 
-def _coverage(summaries: Sequence[RowSummary]) -> Iterator[str]:
-    splits = defaultdict(set)
-    for dataset in (own for s in summaries for cell in s.cells for own in cell.model.data.datasets):
+def _coverage_notes(datasets: Sequence[CellDataset]) -> Iterator[str]:
+    """Say how much of a dataset its test sets hold together, if it is split more than once."""
+    splits_of = defaultdict(set)
+    for dataset in datasets:
         if dataset.settings.resplit and dataset.settings.is_tested:
-            splits[dataset.settings].add(dataset.split)
-    for settings, own in splits.items():
-        if len(own) > 1:
-            ids = pa.concat_tables(split.test.select("id").read() for split in own)["id"]
-            artefact = next(iter(own)).artefact
+            splits_of[dataset.settings].add(dataset.split)
+    for settings, splits in splits_of.items():
+        if len(splits) > 1:
+            ids = pa.concat_tables(split.test.select("id").read() for split in splits)["id"]
+            artefact = next(iter(splits)).artefact
             labelled = _PART_TITLES.keys() & artefact.facts["parts"]
             total = artefact.facts["unused"] + sum(Part(artefact, name).size for name in labelled)
             share = 100 * len(ids.unique()) / total
-            yield f"The {len(own)} test splits together hold {share:.1f}% of {settings.label}."
+            yield f"The {len(splits)} test splits together hold {share:.1f}% of {settings.label}."
 
 
-def _member(dataset: CellDataset, split_seed: int | None) -> Iterator[str]:
+def _dataset_notes(dataset: CellDataset, split_seed: int | None) -> Iterator[str]:
     settings, facts = dataset.settings, dataset.split.artefact.facts
-    used = {
-        part: settings.is_tested if part == TEST else settings.is_trained for part in _PART_TITLES
-    }
     sizes = ", ".join(
         f"{Part(dataset.split.artefact, part).size:,} {title}"
         for part, title in _PART_TITLES.items()
-        if part in facts["parts"] and used[part]
+        if part in facts["parts"] and (settings.is_tested if part == TEST else settings.is_trained)
     )
     note = f"Questions of {settings.label}{on_split(split_seed)}: {sizes}"
     note += f", {facts['unused']:,} unused." if facts["unused"] else "."
@@ -71,7 +67,7 @@ def _member(dataset: CellDataset, split_seed: int | None) -> Iterator[str]:
             note += " Train had no group to spare, so ordinary validation made the choices."
     if overlap := facts.get("val_images_in_train"):
         note += f" {overlap:,} images of the data's own validation split are also in train."
-    if all(used.values()) and (leaked := _test_questions_in_train(dataset)):
+    if settings.is_trained and settings.is_tested and (leaked := _count_leaked(dataset)):
         note += f" {leaked:,} test questions are also in train, so scores may be high."
     if dataset.overlap and isinstance(settings, MixedData):
         fate = "were dropped" if settings.overlap == "drop" else "were kept, so scores may be high"
@@ -84,8 +80,12 @@ def _member(dataset: CellDataset, split_seed: int | None) -> Iterator[str]:
         yield "No leaderboard file: some of the unlabelled split's images were not found."
 
 
-def _test_questions_in_train(dataset: CellDataset) -> int:
-    """In a table's own split. Ours and the official ones keep photos or groups apart."""
+def _count_leaked(dataset: CellDataset) -> int:
+    """Count the test questions that train has too, about the same image.
+
+    Only the split of a user's table can have any. Ours and the official ones keep images or groups
+    apart.
+    """
     if not dataset.settings.is_table or dataset.settings.resplit:
         return 0
     names = ["image", "question"]

@@ -1,4 +1,4 @@
-"""Drawing tables for the terminal, Markdown, LaTeX, HTML and CSV. Labels stay text in each."""
+"""Writing tables for the terminal, Markdown, LaTeX, HTML and CSV, with labels safely escape."""
 
 import csv
 import html
@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 from rich import box
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, Group, JustifyMethod, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -25,8 +25,8 @@ _ESTIMATE = re.compile(r"([+−]?\d[\d,]*(?:\.\d+)?)(?: ± ([\d.]+))?(\*)?")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-class Displayed:
-    """Shows its `tables` and `notes` in a terminal, in a notebook and when printed."""
+class TableDisplay:
+    """A base class that shows its `tables` and `notes` in a terminal, a notebook or `print`."""
 
     tables: list[Table]
     notes: list[str]
@@ -41,65 +41,61 @@ class Displayed:
         return captured.get()
 
     def _repr_html_(self) -> str:
-        return html_fragment(self.tables, self.notes)
+        return _to_html(self.tables, self.notes)
 
 
 def terminal(tables: Sequence[Table], notes: Sequence[str]) -> RenderableType:
-    parts: list[RenderableType] = []
+    blocks: list[RenderableType] = []
     for table in tables:
-        drawn = RichTable(
-            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
-        )
+        grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
         for index, title in enumerate(table.header):
             is_text = index < table.text_columns
-            drawn.add_column(
-                Text(title),
-                justify="left" if is_text else "right",
-                overflow="fold",
-                no_wrap=not is_text,
-            )
+            justify: JustifyMethod = "left" if is_text else "right"
+            grid.add_column(Text(title), justify=justify, overflow="fold", no_wrap=not is_text)
         for row in table.rows:
-            drawn.add_row(*map(Text, row))
-        parts += [Text(table.title, "bold"), drawn, Text()]
-    return Group(*parts, *(Text(note, "dim") for note in notes))
+            grid.add_row(*map(Text, row))
+        blocks += [Text(table.title, "bold"), grid, Text()]
+    return Group(*blocks, *(Text(note, "dim") for note in notes))
 
 
 def markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    def escaped(text: str) -> str:
+    def escape(text: str) -> str:
         return _MARKDOWN_MARKS.sub(r"\\\g<0>", text)
 
     lines = []
     for table in tables:
         rule = ["---" if i < table.text_columns else "---:" for i in range(len(table.header))]
-        header, *rows = ([escaped(cell) for cell in row] for row in (table.header, *table.rows))
-        lines += [f"## {escaped(table.title)}", ""]
+        header, *rows = ([escape(cell) for cell in row] for row in (table.header, *table.rows))
+        lines += [f"## {escape(table.title)}", ""]
         lines += [*(f"| {' | '.join(row)} |" for row in (header, rule, *rows)), ""]
-    return "\n".join([*lines, *(f"- {escaped(note)}" for note in notes), ""])
+    return "\n".join([*lines, *(f"- {escape(note)}" for note in notes), ""])
 
 
-def latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
+def to_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
     from pylatexenc.latexencode import unicode_to_latex
 
-    def escaped(text: str) -> str:
+    def escape(text: str) -> str:
         return unicode_to_latex(text, unknown_char_warning=False)
 
-    def line(cells: Sequence[str]) -> str:
+    def format_row(cells: Sequence[str]) -> str:
         # After a line break, LaTeX would take a leading [ or * for an argument.
         guard = "{}" if cells[0].startswith(("[", "*")) else ""
-        return f"    {guard}{' & '.join(map(escaped, cells))} \\\\"
+        return f"    {guard}{' & '.join(map(escape, cells))} \\\\"
 
     lines = [r"% Needs \usepackage{booktabs} and \usepackage[T1]{fontenc}."]
     for index, table in enumerate(tables):
-        caption = " ".join([f"{table.title}.", *(notes if index == 0 else ())])
+        caption = f"{table.title}."
+        if index == 0:
+            caption = " ".join([caption, *notes])
         lines += [
             r"\begin{table}",
             r"  \centering",
-            rf"  \caption{{{escaped(caption)}}}",
+            rf"  \caption{{{escape(caption)}}}",
             rf"  \begin{{tabular}}{{{('l' * table.text_columns).ljust(len(table.header), 'r')}}}",
             r"    \toprule",
-            line(table.header),
+            format_row(table.header),
             r"    \midrule",
-            *map(line, table.rows),
+            *map(format_row, table.rows),
             r"    \bottomrule",
             r"  \end{tabular}",
             r"\end{table}",
@@ -108,44 +104,51 @@ def latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def html_fragment(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    def line(tag: str, cells: Sequence[str]) -> str:
+def _to_html(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    def format_row(tag: str, cells: Sequence[str]) -> str:
         return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
-    drawn = (
-        f"<table><caption>{html.escape(table.title)}</caption>{line('th', table.header)}"
-        f"{''.join(line('td', row) for row in table.rows)}</table>"
+    elements = (
+        f"<table><caption>{html.escape(table.title)}</caption>{format_row('th', table.header)}"
+        f"{''.join(format_row('td', row) for row in table.rows)}</table>"
         for table in tables
     )
-    return "".join([*drawn, *(f"<p>{html.escape(note)}</p>" for note in notes)])
+    return "".join([*elements, *(f"<p>{html.escape(note)}</p>" for note in notes)])
 
 
-def table_csv(table: Table) -> str:
-    """As it is shown, but with numbers alone in their cells: ± and * get columns of their own."""
+def to_csv(table: Table) -> str:
+    """Write a table with numbers alone in their cells: ± and * get columns of their own."""
     columns: list[list[Any]] = []
     for index, title in enumerate(table.header):
-        cells = [row[index] for row in table.rows]
-        found = [None if index < table.text_columns else _ESTIMATE.fullmatch(own) for own in cells]
-        means = (_decimal(own[1]) if own else cell for own, cell in zip(found, cells, strict=True))
-        columns.append([title, *("" if own == ABSENT else own for own in means)])
-        if any(own and own[2] for own in found):
-            columns.append(
-                [f"{title} ±", *(_decimal(own[2]) if own and own[2] else "" for own in found)]
-            )
-        if any(own and own[3] for own in found):
-            columns.append(
-                [f"{title} significant", *("yes" if own and own[3] else "" for own in found)]
-            )
+        is_text = index < table.text_columns
+        cells = [_parse_cell(row[index], is_text) for row in table.rows]
+        columns.append([title, *(mean for mean, _, _ in cells)])
+        if any(half_width != "" for _, half_width, _ in cells):
+            columns.append([f"{title} ±", *(half_width for _, half_width, _ in cells)])
+        if any(star for _, _, star in cells):
+            columns.append([f"{title} significant", *(star for _, _, star in cells)])
     header, *rows = zip(*columns, strict=True)
-    return csv_text([_inert(title) for title in header], rows)
+    return csv_text([_csv_field(title) for title in header], rows)
 
 
-def _decimal(text: str) -> Decimal:
+def _parse_cell(cell: str, is_text: bool) -> tuple[Decimal | str, Decimal | str, str]:
+    """Return a cell's value, its half width, and "yes" for a star. What it lacks is empty."""
+    if is_text or not (match := _ESTIMATE.fullmatch(cell)):
+        return "" if cell == ABSENT else cell, "", ""
+    mean, half_width, star = match.groups()
+    return (
+        _parse_decimal(mean),
+        _parse_decimal(half_width) if half_width else "",
+        "yes" if star else "",
+    )
+
+
+def _parse_decimal(text: str) -> Decimal:
     return Decimal(text.replace("−", "-").replace(",", ""))
 
 
 def table_writer(file: Path) -> Callable[[pa.Table], None]:
-    """Checks the file's name now, so that a wrong one costs no work."""
+    """Return a function that saves a table to `file`, whose name is checked before any work."""
     if file.suffix not in (".csv", ".parquet"):
         raise InputError(f"{file}: the name must end in .csv or .parquet")
     if file.exists():
@@ -164,13 +167,13 @@ def table_writer(file: Path) -> Callable[[pa.Table], None]:
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    lines = ([_inert(value) for value in row] for row in rows)
+    lines = ([_csv_field(value) for value in row] for row in rows)
     csv.writer(text, lineterminator="\n").writerows([header, *lines])
     return text.getvalue()
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that looks like a formula."""
+def _csv_field(value: Any) -> Any:
+    """Shorten a float, and quote text that a spreadsheet would run as a formula."""
     if isinstance(value, float):
         return f"{value:.6g}"
     return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value

@@ -1,4 +1,4 @@
-"""How far each test question pulls a run's explanation scores.
+"""The influence of each test question on a run's explanation scores.
 
 These scores are no plain means over the test set: each run has its own rightly answered questions,
 and S_E combines several means. The delta method makes them sums over the questions all the same,
@@ -14,65 +14,66 @@ from vqalab.metrics.answers import task_credits
 from vqalab.metrics.explanations import NGRAM_PARTS, ORDER
 
 _BLEU = ("bleu1", "bleu2", "bleu3", "bleu4")
+_Columns = dict[str, np.ndarray]
+"""By metric, an array with a value for each question."""
 
 
-def pulls_of(
+def question_influences(
     scores: pa.Table, values: Mapping[str, float], protocol: Mapping[str, str]
-) -> dict[str, np.ndarray]:
-    """By metric, each question's share of the score's error; they add up to zero.
+) -> _Columns:
+    """Return each question's share of each score's error. A metric's shares add up to zero.
 
-    `scores` has each question's own values, and `values` the run's unrounded scores.
+    `scores` has a row for each question, and `values` holds the run's unrounded scores.
     """
     task = task_credits(scores, protocol["right_by"]) if "right_by" in protocol else None
-    counts = np.ones(scores.num_rows, bool)
+    is_counted = np.ones(scores.num_rows, bool)
     if task is not None and (subset := protocol["explanations"]) != "all":
-        counts = task["is_majority" if subset == "majority" else "credit"].to_numpy() > 0
-    each = {
-        name: np.where(counts, scores[name].to_numpy(), np.nan)
+        is_counted = task["is_majority" if subset == "majority" else "credit"].to_numpy() > 0
+    columns = {
+        name: np.where(is_counted, scores[name].to_numpy(), np.nan)
         for name in ORDER
         if name in values and name in scores.column_names
     }
-    pulls = {name: _pulls_on_mean(column) for name, column in each.items()}
-    if "meteor" in each:  # pooled over the questions, it is smaller than their mean
-        pulls["meteor"] *= values["meteor"] / (np.nanmean(each["meteor"]) or 1)
-    if "bleu4" in each:
-        pulls |= _pulls_on_bleu(each, values)
+    shares = {name: _influence_on_mean(column) for name, column in columns.items()}
+    if "meteor" in columns:  # METEOR is pooled over the questions, and smaller than their mean
+        shares["meteor"] *= values["meteor"] / (np.nanmean(columns["meteor"]) or 1)
+    if "bleu4" in columns:
+        shares |= _influence_on_bleu(columns, values)
     if "answer_bertscore" in values:
-        pulls["answer_bertscore"] = _pulls_on_mean(scores["answer_bertscore"].to_numpy())
+        shares["answer_bertscore"] = _influence_on_mean(scores["answer_bertscore"].to_numpy())
     if "s_e" in values:
-        pulls["s_e"] = _pulls_on_s_e(pulls, values)
+        shares["s_e"] = _influence_on_s_e(shares, values)
     if task is not None and "s_t" in values:
-        pulls["s_t"] = _pulls_on_mean(100 * task["credit"].to_numpy())
+        shares["s_t"] = _influence_on_mean(100 * task["credit"].to_numpy())
     if "s_o" in values:
-        pulls["s_o"] = (values["s_t"] * pulls["s_e"] + values["s_e"] * pulls["s_t"]) / 100
-    return pulls
+        shares["s_o"] = (values["s_t"] * shares["s_e"] + values["s_e"] * shares["s_t"]) / 100
+    return shares
 
 
-def _pulls_on_mean(values: np.ndarray) -> np.ndarray:
-    """A question that does not count is NaN."""
+def _influence_on_mean(values: np.ndarray) -> np.ndarray:
+    """Return each value's influence on their mean. NaN marks a question that does not count."""
     return np.nan_to_num(values - np.nanmean(values)) / np.isfinite(values).sum()
 
 
-def _pulls_on_bleu(
-    each: Mapping[str, np.ndarray], values: Mapping[str, float]
-) -> dict[str, np.ndarray]:
-    """BLEU is a geometric mean of precisions that are pooled over the questions.
+def _influence_on_bleu(columns: _Columns, values: Mapping[str, float]) -> _Columns:
+    """Return the influences on BLEU, a geometric mean of precisions pooled over the questions.
 
-    A sentence's own BLEU is mostly 0, and a poor guide to its pull; but it gives its precisions.
+    A sentence's own BLEU is mostly 0, and a poor guide to its influence, but its n-gram precisions
+    can be recovered from it.
     """
-    pulls, relative, lower = {}, [], np.ones(len(each["bleu1"]))
+    shares, relative, lower = {}, [], np.ones(len(columns["bleu1"]))
     for order, name in enumerate(_BLEU, 1):
-        product = (each[name] / 100) ** order
+        product = (columns[name] / 100) ** order  # this multiplies the precisions so far
         precision = np.divide(product, lower, out=0 * product, where=lower > 0)
-        relative.append(_pulls_on_mean(precision) / (np.nanmean(precision) or 1))
-        pulls[name], lower = values[name] * np.mean(relative, axis=0), product
-    return pulls
+        relative.append(_influence_on_mean(precision) / (np.nanmean(precision) or 1))
+        shares[name], lower = values[name] * np.mean(relative, axis=0), product
+    return shares
 
 
-def _pulls_on_s_e(pulls: Mapping[str, np.ndarray], values: Mapping[str, float]) -> np.ndarray:
-    """1/S_E is half the mean of 1/x over the n-gram scores, plus half of 1/BERTScore."""
+def _influence_on_s_e(shares: _Columns, values: Mapping[str, float]) -> np.ndarray:
+    """Use that 1/S_E is half the mean of 1/x over the n-gram scores, plus half of 1/BERTScore."""
     if not values["s_e"]:
-        return 0 * pulls["bertscore"]
+        return 0 * shares["bertscore"]
     weights = dict.fromkeys(NGRAM_PARTS, 0.5 / len(NGRAM_PARTS)) | {"bertscore": 0.5}
-    terms = [w * (values["s_e"] / values[name]) ** 2 * pulls[name] for name, w in weights.items()]
+    terms = [w * (values["s_e"] / values[name]) ** 2 * shares[name] for name, w in weights.items()]
     return np.sum(terms, axis=0)

@@ -1,43 +1,43 @@
-"""What a reader must know to trust the tables."""
+"""The notes under the tables, which say what a reader must know to trust them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from vqalab.data.parts import TEST
 from vqalab.decoding.settings import JOINT
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.report.data_notes import data_notes
-from vqalab.report.learning_notes import epoch_notes, learning_notes
+from vqalab.report.learning_notes import learning_notes
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import on_split
-from vqalab.store.stage import with_dependencies
-from vqalab.study.cells import Cell
-from vqalab.study.input_notes import input_notes
-from vqalab.study.plan import Plan
+from vqalab.study.records import CellRecord, ScoreRecord, StudyRecord
+from vqalab.study.study import Study
 from vqalab.study.unused_settings import shadows
 
 
-def notes_of(plan: Plan, summaries: Sequence[RowSummary]) -> list[str]:
+def study_notes(record: StudyRecord, summaries: Sequence[RowSummary]) -> list[str]:
+    """Return every note once, in the order in which the report shows them."""
+    finished = [summary for summary in summaries if summary.cells]
     notes = [
-        *_method(plan, summaries),
-        *_absent_choices(plan, summaries),
-        *data_notes(summaries),
-        *input_notes(plan),
-        *_published(plan, summaries),
-        *_comparability(plan, summaries),
-        *_stages(plan, summaries),
-        *learning_notes(plan, summaries),
-        *_gaps(plan),
+        *_method_notes(record.study, finished),
+        *_choice_notes(finished),
+        *data_notes(finished),
+        *record.input_notes,
+        *_published_notes(record.study, summaries),
+        *_comparability_notes(finished),
+        *_setting_notes(record),
+        *_stage_notes(finished),
+        *learning_notes(finished),
+        *_unfinished_notes(record),
     ]
     return list(dict.fromkeys(notes))
 
 
-def _method(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
-    splits = any(len(summary.by_split) > 1 for summary in summaries)
-    baselines = _baselines(summaries)
-    if len(plan.study.schema.seeds) == 1:
-        covered = " ± is a 95% interval over splits and test images only." if splits else ""
+def _method_notes(study: Study, summaries: Sequence[RowSummary]) -> Iterator[str]:
+    """Say what ±, Δ and * mean in this study."""
+    has_splits = any(len(summary.by_split) > 1 for summary in summaries)
+    baselines = _describe_baselines(summaries)
+    if len(study.schema.seeds) == 1:
+        covered = " ± is a 95% interval over splits and test images only." if has_splits else ""
         yield (
             "With one seed, nothing is known of the variance between seeds, and no difference is "
             f"tested.{covered}"
@@ -45,47 +45,44 @@ def _method(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
         if baselines:
             yield f"Δ is the difference from {baselines}."
         return
-    yield f"± is a 95% interval over seeds{', splits' * splits} and test images."
-    if len(plan.study.schema.seeds) == 2:
+    yield f"± is a 95% interval over {'seeds, splits' if has_splits else 'seeds'} and test images."
+    if len(study.schema.seeds) == 2:
         yield "Two seeds make it up to 12.7 standard errors wide on each side; three, 4.3."
     if baselines:
         yield f"Δ is the paired difference from {baselines}; * marks Holm-corrected p < 0.05."
 
 
-def _baselines(summaries: Sequence[RowSummary]) -> str | None:
-    rows = list(
-        dict.fromkeys(own.baseline for own in summaries if own.baseline and own.differences)
-    )
-    if len(rows) < 2:
-        return rows[0].label if rows else None
-    return f"{rows[0].variant_label} at the same grid point, or else from the table's first row"
+def _describe_baselines(summaries: Sequence[RowSummary]) -> str | None:
+    rows = [summary.baseline for summary in summaries if summary.baseline and summary.differences]
+    if len(set(rows)) > 1:
+        return f"{rows[0].variant_label} at the same grid point, or else from the table's first row"
+    return rows[0].label if rows else None
 
 
-def _absent_choices(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
-    runs = [facts for summary in summaries for facts in summary.test_facts(plan)]
-    is_expected = any(
-        "multiple_choice" in own["metrics"] or own["protocol"]["evaluator"] in JUDGED_BY_CHOICE
-        for own in runs
-    )
-    for summary in (summary for summary in summaries if summary.cells):
-        tested, label = summary.scored(summary.cells[0])[TEST], summary.data.label
-        counts = plan.cache.artefact(tested.score).facts["counts"]
-        with_choices = counts.get("multiple_choice", 0)
+def _choice_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
+    """Say why the multiple-choice score is absent, or is over fewer questions than accuracy."""
+    for summary in summaries:
+        tested, label = summary.test_parts[0], summary.data.label
+        counts = tested.score.facts["counts"]
+        count = counts.get("multiple_choice", 0)
         if tested.dataset.split.test.has_unresolved_choices:
             yield f"{label} has no Choice: some answers are not among their choices."
-        elif with_choices not in (0, counts["questions"]):
-            yield (
-                f"Choice is over the {with_choices:,} test questions of {label} that have choices."
-            )
-    if is_expected and any("multiple_choice" in own["absent"] for own in runs):
+        elif count not in (0, counts["questions"]):
+            yield f"Choice is over the {count:,} test questions of {label} that have choices."
+    runs = [tested.score.facts for summary in summaries for tested in summary.test_parts]
+    is_expected = any(
+        "multiple_choice" in run["metrics"] or run["protocol"]["evaluator"] in JUDGED_BY_CHOICE
+        for run in runs
+    )
+    if is_expected and any("multiple_choice" in run["absent"] for run in runs):
         yield (
             "A row has no Choice if any of its runs gave an answer that is not among the choices; "
             "score.word_vectors would map those."
         )
 
 
-def _published(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
-    if not (published := plan.study.schema.published):
+def _published_notes(study: Study, summaries: Sequence[RowSummary]) -> Iterator[str]:
+    if not (published := study.schema.published):
         return
     if published.note:
         yield f"Published by {published.source}: {published.note}"
@@ -95,91 +92,89 @@ def _published(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
         yield f"Published scores are for {datasets} without a grid, so none stands beside these."
 
 
-def _comparability(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
-    finished = {(summary.row, summary.block): summary for summary in summaries if summary.cells}
-    first_with: dict[tuple[str, ...], str] = {}
+def _comparability_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
+    """Name the rows that cannot be compared, that are identical, or that choose differently."""
+    finished = {(summary.row, summary.block): summary for summary in summaries}
+    first_label_with: dict[tuple[object, ...], str] = {}
+    labels_by_mapping = defaultdict[str, dict[str, None]](dict)
     for (row, block), summary in finished.items():
         if (summary.baseline, block) in finished and not summary.differences:
             yield f"{row.label} has no run on the baseline's test questions, so it has no Δ."
-        runs = tuple(own.score.key for cell in summary.cells for own in cell.scored)
-        if (twin := first_with.setdefault(runs, row.label)) != row.label:
+        scores = tuple(part.score for cell in summary.cells for part in cell.scored)
+        if (twin := first_label_with.setdefault(scores, row.label)) != row.label:
             yield f"{row.label} is the same computation as {twin}: no setting that it uses differs."
-    mappings = defaultdict[str, dict[str, None]](dict)
-    for summary in finished.values():
-        scored = plan.cache.artefact(summary.scored(summary.cells[0])[TEST].score)
-        if mapping := scored.facts["protocol"].get("choice_mapping"):
-            mappings[mapping][summary.row.label] = None
-    if len(mappings.keys() - {"given"}) > 1:
-        ways = (f"{mapping} in {', '.join(labels)}" for mapping, labels in mappings.items())
+        if mapping := summary.test_parts[0].score.facts["protocol"].get("choice_mapping"):
+            labels_by_mapping[mapping][row.label] = None
+    if len(labels_by_mapping.keys() - {"given"}) > 1:
+        ways = (f"{way} in {', '.join(labels)}" for way, labels in labels_by_mapping.items())
         yield f"Choices are made in different ways: {'; '.join(ways)}."
-    for row in plan.study.ensembles:
+
+
+def _setting_notes(record: StudyRecord) -> Iterator[str]:
+    """Name the oracles, and the rows that the grid or the search does not fully reach."""
+    study = record.study
+    for row in study.ensembles:
         if row.combine == "oracle":
             yield f"{row.label} takes each question's best member by its label, so it is no model."
-    for row in plan.study.rows:
+    for row in study.rows:
         for key in row.point:
             for fixed in shadows(row, key):
                 yield f"In {row.variant_label}, {fixed} overrides the grid's {key}."
-    if (settings := plan.study.schema.search) is None:
+    if (settings := study.schema.search) is None:
         return
-    searched = {row: search.space for search in plan.searches for row in search.rows}
-    for row in plan.study.rows:
+    searched = {row: search.keys for search in record.searches for row in search.rows}
+    for row in study.rows:
         if row not in searched:
             yield f"No searched setting applies to {row.label}, which is therefore untuned."
         elif left := [k for k in settings.space if row.is_open_to(k) and k not in searched[row]]:
             yield f"{', '.join(left)} is untuned in {row.label}; search.per_variant would tune it."
 
 
-def _stages(plan: Plan, summaries: Sequence[RowSummary]) -> Iterator[str]:
-    devices = set()
-    said: dict[str, dict[str, None]] = defaultdict(dict)
+def _stage_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
+    """Pass on each note of the stages behind the test scores, with the rows that it is about."""
+    labels_by_note = defaultdict[str, dict[str, None]](dict)
     for summary in summaries:
-        runs_with = defaultdict(list)
-        for cell in summary.cells:
-            tested = summary.scored(cell)[TEST].score
-            notes = list(_on_protocol(cell, plan.cache.artefact(tested).facts))
-            for stage in with_dependencies([tested]).values():
-                if artefact := plan.cache.find(stage):
-                    if stage.kind != "light":
-                        devices.add(artefact.manifest["device"])
-                    found = [*artefact.facts.get("notes", ()), *epoch_notes(artefact.facts)]
-                    notes += [f"{stage.title}: {note}" for note in found]
-            for note in dict.fromkeys(notes):
-                runs_with[note].append(cell)
-        for note, cells in runs_with.items():
-            is_single = len(cells) == 1 < len(summary.cells)
-            run = f" at seed {cells[0].model.seed}{on_split(cells[0].model.split_seed)}" * is_single
-            said[note][summary.row.label + run] = None
-    for note, labels in said.items():
+        cells_by_note = defaultdict(list)
+        for cell, tested in zip(summary.cells, summary.test_parts, strict=True):
+            for note in dict.fromkeys(_run_notes(cell, tested)):
+                cells_by_note[note].append(cell)
+        for note, cells in cells_by_note.items():
+            label = summary.row.label
+            if len(cells) == 1 and len(summary.cells) > 1:
+                label += f" at seed {cells[0].seed}{on_split(cells[0].split_seed)}"
+            labels_by_note[note][label] = None
+    for note, labels in labels_by_note.items():
         yield f"Stage {note} (in {', '.join(labels)})."
+    stages = (stage for s in summaries for tested in s.test_parts for stage in tested.stages)
+    devices = {stage.artefact.manifest["device"] for stage in stages if stage.kind != "light"}
     if len(devices) > 1:
         yield f"These results come from different kinds of device: {', '.join(sorted(devices))}."
 
 
-def _on_protocol(cell: Cell, scored: dict[str, Any]) -> Iterator[str]:
-    if route := _route(cell):
-        yield f"decoding: {route}"
-    if scored["protocol"].get("explained_answer") == "gold":
+def _run_notes(cell: CellRecord, tested: ScoreRecord) -> Iterator[str]:
+    """Yield the notes on one test score, each after the name of the stage that it is about."""
+    if JOINT in cell.decoding:
+        yield "decoding: answers and explanations come from Q→AE"
+    elif any(option.task == JOINT for option in cell.swept):
+        yield "decoding: the row reports Q→A and then QA→E; `model.route: joint` would report Q→AE"
+    facts = tested.score.facts
+    if facts["protocol"].get("explained_answer") == "gold":
         yield "qa-e: it was given the right answer, not its own"
-    if scored["explanations"]:
-        yield f"score: explanations count for: {scored['protocol']['explanations']}"
-        yield from (f"score: no {metric}: {why}" for metric, why in scored["absent"].items())
+    if facts["explanations"]:
+        yield f"score: explanations count for: {facts['protocol']['explanations']}"
+        yield from (f"score: no {metric}: {why}" for metric, why in facts["absent"].items())
+    for stage in tested.stages:
+        facts = stage.artefact.facts
+        yield from (f"{stage.title}: {note}" for note in facts.get("notes", ()))
+        if facts.get("best_epoch") == 1 and len(facts.get("curve", ())) > 1:
+            yield f"{stage.title}: its first epoch was its best, so it may have learned little"
 
 
-def _route(cell: Cell) -> str | None:
-    if JOINT in cell.model.decoding:
-        return "answers and explanations come from Q→AE"
-    if any(sweep.task == JOINT for sweep in cell.sweeper.sweeps):
-        return "the row reports Q→A and then QA→E; `model.route: joint` would report Q→AE"
-    return None
-
-
-def _gaps(plan: Plan) -> Iterator[str]:
-    gaps = Counter(
-        plan.failure_of(entry) is None for entry in plan.entries if not plan.is_finished(entry)
-    )
-    if plan.study.schema.same_subset and not plan.same_subsets:
+def _unfinished_notes(record: StudyRecord) -> Iterator[str]:
+    if record.study.schema.same_subset and not record.same_subsets:
         yield "No same subset: it needs all runs, and two rows that explain the same questions."
-    if gaps[False]:
-        yield f"{gaps[False]} of {len(plan.entries)} runs failed; means are over the others."
-    if gaps[True]:
-        yield f"{gaps[True]} of {len(plan.entries)} runs have not finished."
+    total = len(record.cells) + len(record.unfinished)
+    if failed := sum(entry.failure is not None for entry in record.unfinished):
+        yield f"{failed} of {total} runs failed; means are over the others."
+    if pending := len(record.unfinished) - failed:
+        yield f"{pending} of {total} runs have not finished."

@@ -13,39 +13,56 @@ import pyarrow.parquet as pq
 
 from vqalab.data.settings import Mix
 from vqalab.errors import InputError, named, nearest_hint
-from vqalab.metrics.answers import accuracy_by_slice
-from vqalab.report import formats
-from vqalab.report.decoding import Record, same_subset_records, sweep_records
-from vqalab.report.notes import notes_of
-from vqalab.report.samples import slices_in
+from vqalab.report import formats, json_results
+from vqalab.report.notes import study_notes
+from vqalab.report.study_tables import study_tables
 from vqalab.report.summary import RowSummary, summarise
 from vqalab.report.summary_csv import summary_csv
 from vqalab.report.table import Table
-from vqalab.report.tables import part_records, tables_of
-from vqalab.store.artefact import Artefact
 from vqalab.store.paths import StoragePath, write_with_copy
-from vqalab.study.cell_model import ScoredPart
-from vqalab.study.document import plain
-from vqalab.study.plan import Plan
+from vqalab.study.records import JsonDict, StudyRecord
 
 PAGE = "report.html"
 
 
 @dataclass(frozen=True, repr=False)
-class Results(formats.Displayed):
-    """Shows its tables in a notebook or when printed."""
+class Results(formats.TableDisplay):
+    """The results of a study, which `vqalab.run` returns.
 
-    records: list[Record]
-    """One for each finished cell and scored part."""
-    failures: list[Record]
-    searches: list[Record]
-    sweeps: list[Record]
-    """One for each decoding setting of a sweep, on each part that it was scored on."""
-    same_subset: list[Record]
-    parts: list[Record]
-    """The scores of each finished cell's parts on their own, if the study asks."""
-    leaderboard: list[Record]
-    """Each finished cell's file for the unlabelled split."""
+    It shows its tables and notes in a notebook or when printed. A cell is one row of the table at
+    one seed and split seed. A dictionary about a cell names it by the keys `variant`, `label`,
+    `grid`, `seed` and `split_seed`.
+
+    Attributes:
+        records: A dictionary for each finished cell on each dataset and split that it was scored
+            on, with its `settings`, its `metrics` and the path of its `predictions`.
+        failures: A dictionary for each failed cell, with its `error`.
+        searches: A dictionary for each search, with its `trials` and the number of its `winner`.
+        sweeps: A dictionary for each setting of a decoding sweep, on each split that it was
+            scored on.
+        same_subset: With `same_subset: true`, each cell's explanation scores on the questions
+            that every row answers rightly.
+        parts: With `parts: true`, the scores of each cell's components on their own.
+        leaderboard: Each cell's `file` of answers to the unlabelled split.
+        stages: How many stages were `computed`, were `cached` and `failed`.
+        report: The path of the HTML page, or of the Markdown if the page could not be drawn.
+        tables: The report's tables, as text.
+        notes: What a reader must know to trust the tables.
+        summaries: Each row's estimates on each test set, from which the tables are made.
+
+    Example:
+        >>> results = vqalab.run("study.yaml")
+        >>> results.table.select(["variant", "seed", "split", "accuracy"])
+        >>> results.predictions("gvqa", seed=0)
+    """
+
+    records: list[JsonDict]
+    failures: list[JsonDict]
+    searches: list[JsonDict]
+    sweeps: list[JsonDict]
+    same_subset: list[JsonDict]
+    parts: list[JsonDict]
+    leaderboard: list[JsonDict]
     stages: dict[str, int]
     report: Path
     tables: list[Table]
@@ -53,30 +70,29 @@ class Results(formats.Displayed):
     summaries: list[RowSummary]
 
     @classmethod
-    def write(cls, plan: Plan) -> "Results":
-        """Gather what has finished, and write all of the report's files but its page."""
-        summaries, sweeps = summarise(plan), list(sweep_records(plan))
-        same_subset, parts = list(same_subset_records(plan)), list(part_records(plan))
-        tables = tables_of(plan, summaries, sweeps, same_subset, parts)
-        notes = notes_of(plan, summaries)
-        folder = plan.folder.report
+    def write(cls, record: StudyRecord) -> "Results":
+        """Write all of the report's files but its page, and return the results."""
+        summaries, folder = summarise(record), record.report_folder
+        sweeps = list(json_results.list_sweeps(record))
+        same_subset = list(json_results.list_same_subsets(record))
+        component_scores = list(json_results.list_component_scores(record))
         results = cls(
-            records=list(_records(plan)),
-            failures=list(_failures(plan)),
-            searches=list(_searches(plan)),
+            records=list(json_results.list_scores(record)),
+            failures=list(json_results.list_failures(record)),
+            searches=list(json_results.list_searches(record)),
             sweeps=sweeps,
             same_subset=same_subset,
-            parts=parts,
-            leaderboard=list(_leaderboard_files(plan, folder / "leaderboard")),
-            stages=plan.state.counts(),
+            parts=component_scores,
+            leaderboard=list(_copy_leaderboard_files(record)),
+            stages=record.stage_counts,
             report=(folder / PAGE).local,
-            tables=tables,
-            notes=notes,
+            tables=study_tables(record, summaries, sweeps, same_subset, component_scores),
+            notes=study_notes(record, summaries),
             summaries=summaries,
         )
         files = {
-            "report.md": formats.markdown(tables, notes),
-            "table.tex": formats.latex(tables, notes),
+            "report.md": formats.markdown(results.tables, results.notes),
+            "table.tex": formats.to_latex(results.tables, results.notes),
             "table.csv": summary_csv(summaries),
             "results.json": json.dumps(results.as_json()),
         }
@@ -91,15 +107,30 @@ class Results(formats.Displayed):
         columns = {name: [record[name] for record in self.records] for name in names}
         for axis in dict.fromkeys(key for record in self.records for key in record["grid"]):
             values = [record["grid"].get(axis) for record in self.records]
-            kinds = {type(value) for value in values} - {type(None)}
-            plainly = kinds <= {int, float} or kinds in ({str}, {bool})
-            columns[axis] = values if plainly else [json.dumps(value) for value in values]
+            types = {type(value) for value in values} - {type(None)}
+            fits_arrow = types <= {int, float} or types in ({str}, {bool})
+            columns[axis] = values if fits_arrow else [json.dumps(value) for value in values]
         for metric in dict.fromkeys(name for record in self.records for name in record["metrics"]):
             columns[metric] = [record["metrics"].get(metric) for record in self.records]
         return pa.table(columns)
 
     def predictions(self, variant: str, split: str = "test", **where: Any) -> pa.Table:
-        """One run's predictions. `where` picks it by a record's keys, such as `seed`."""
+        """Read the predictions of one cell.
+
+        Args:
+            variant: The id of a variant or an ensemble in the study file.
+            split: The split that was predicted, such as `test` or `val`.
+            **where: Whichever of `seed`, `split_seed`, `grid` and `dataset` single the cell out.
+
+        Returns:
+            An Arrow table with a row for each question, including its `id` and the `answer`.
+
+        Raises:
+            InputError: If no finished cell matches, or more than one does.
+
+        Example:
+            >>> results.predictions("gvqa", "val", seed=1).select(["id", "answer"])
+        """
         if variant not in (variants := {record["variant"] for record in self.records}):
             raise InputError(f"no finished variant '{variant}'; {nearest_hint(variant, variants)}")
         wanted = {"variant": variant, "split": split, **where}
@@ -111,7 +142,8 @@ class Results(formats.Displayed):
             raise InputError(f"{len(found)} runs match {wanted}; choose from {choices}")
         return pq.read_table(pa.BufferReader(StoragePath.at(found[0]["predictions"]).read_bytes()))
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> JsonDict:
+        """Return what `vqalab run --json` prints and results.json holds."""
         return {
             "results": self.records,
             "stages": self.stages,
@@ -126,75 +158,27 @@ class Results(formats.Displayed):
         }
 
 
-def _records(plan: Plan) -> Iterator[Record]:
-    artefact = plan.cache.artefact
-    for entry in plan.entries:
-        if (cell := entry.cell) is None or not plan.is_finished(entry):
-            continue
-        settings = cell.model.settings()
-        models = {name: plan.cache.find(stage) for name, stage in cell.model.trained.items()}
-        epochs = {name: model and model.facts.get("best_epoch") for name, model in models.items()}
-        decoding = cell.model.decoding_as_json
-        for own in cell.scored:
-            yield entry.identity | {
-                "settings": settings,
-                "dataset": own.dataset.settings.label,
-                "split": own.name,
-                **artefact(own.score).facts,
-                "slices": _slices(own, artefact(own.score)),
-                "best_epochs": epochs,
-                **({"decoding": decoding} if decoding else {}),
-                "predictions": str(artefact(own.predictions).place / "predictions.parquet"),
-            }
-
-
-def _slices(scored: ScoredPart, score: Artefact) -> dict[str, dict[str, float]]:
-    slices = slices_in(scored)
-    return accuracy_by_slice(score.table("scores"), slices) if slices else {}
-
-
-def _leaderboard_files(plan: Plan, folder: StoragePath) -> Iterator[Record]:
-    """Copied out of the stages under readable names. Those of earlier settings must not linger."""
+def clear_folder(folder: StoragePath) -> None:
+    """Remove a folder of the report and its local copy, so that no earlier file lingers."""
     folder.remove()
     shutil.rmtree(folder.local, ignore_errors=True)
-    for entry in plan.entries:
-        finished = entry.cell.leaderboards if entry.cell and plan.is_finished(entry) else {}
-        for dataset, stage in finished.items():
-            artefact, row, data = plan.cache.artefact(stage), entry.row, entry.row.recipe.data
-            siblings = [other for other in plan.study.table_rows if other.variant == row.variant]
-            name = row.variant + f"-point{siblings.index(row) + 1}" * bool(row.point)
+
+
+def _copy_leaderboard_files(record: StudyRecord) -> Iterator[JsonDict]:
+    """Copy the leaderboard files out of their stages under readable names, and list the copies."""
+    folder = record.report_folder / "leaderboard"
+    clear_folder(folder)
+    for cell in record.cells:
+        row, data = cell.row, cell.row.recipe.data
+        for dataset, artefact in cell.leaderboards.items():
+            name, file = row.variant, artefact.facts["file"]
+            if row.point:
+                points = [r for r in record.study.table_rows if r.variant == row.variant]
+                name += f"-point{points.index(row) + 1}"
             if isinstance(data, Mix):
                 name += f"-{dataset.settings.format}{data.datasets.index(dataset.settings) + 1}"
-            name += f"-split{entry.split_seed}" * (entry.split_seed is not None)
-            copy = folder / f"{name}-seed{entry.seed}{Path(artefact.facts['file']).suffix}"
-            write_with_copy(copy, (artefact / artefact.facts["file"]).read_bytes())
-            yield entry.identity | {"dataset": dataset.settings.label, "file": str(copy.local)}
-
-
-def _failures(plan: Plan) -> Iterator[Record]:
-    for entry in plan.entries:
-        if error := plan.failure_of(entry):
-            yield entry.identity | {"error": error}
-    for own in plan.same_subsets:
-        if error := plan.state.error(own.stage):
-            names: Record = {
-                "variant": None,
-                "label": f"the same subset of {own.dataset}",
-                "grid": {},
-            }
-            cell = own.cells[0]
-            yield names | {
-                "seed": cell.model.seed,
-                "split_seed": cell.model.split_seed,
-                "error": error,
-            }
-
-
-def _searches(plan: Plan) -> Iterator[Record]:
-    for search in plan.searches:
-        yield {
-            "variant": search.rows[0].variant,
-            "split_seed": search.split_seed,
-            "winner": search.winner.number if search.winner else None,
-            "trials": [plain(vars(trial)) for trial in search.trials],
-        }
+            if cell.split_seed is not None:
+                name += f"-split{cell.split_seed}"
+            copy = folder / f"{name}-seed{cell.seed}{Path(file).suffix}"
+            write_with_copy(copy, (artefact / file).read_bytes())
+            yield cell.identity | {"dataset": dataset.settings.label, "file": str(copy.local)}

@@ -20,38 +20,48 @@ class Sample:
     split: Hashable
     seed: int
     images: np.ndarray
-    """Numbers that mean the same image in every split."""
+    """The images' numbers. A number means the same image in every split."""
     totals: np.ndarray
+    """The sum of the scores of each image's questions."""
     counts: np.ndarray
+    """The number of each image's questions."""
 
     @property
     def mean(self) -> float:
         return float(self.totals.sum() / self.counts.sum())
 
 
-class _Source(NamedTuple):
+class _Variance(NamedTuple):
+    """The variance that one source (seeds, splits or images) adds to a mean."""
+
     variance: float
     degrees_of_freedom: int
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean, with as much as its runs can tell of its uncertainty."""
+
     mean: float
     half_width: float | None = None
-    """Of the 95% interval. One run alone has none."""
+    """Half the width of the 95% interval. One run alone has none."""
     standard_error: float | None = None
     p: float | None = None
-    """For a true mean of zero. One seed says nothing of other seeds, so it has none."""
+    """The p-value for a true mean of zero. One seed says nothing of others, so it has none."""
     split_standard_error: float | None = None
-    """Of the splits' means alone, as the GVQA paper reports it."""
+    """The standard error of the splits' means alone, as the GVQA paper reports it."""
+
+    @property
+    def is_significant(self) -> bool:
+        return self.p is not None and self.p < ALPHA
 
 
 def estimate(samples: Sequence[Sample], seeds_per_run: int = 1) -> Estimate:
-    """The mean over seeds, then over splits.
+    """Return the mean over seeds and then over splits, with its interval.
 
     Each source of variance keeps its own t quantile (Banerjee, 1961). Pooling their degrees of
     freedom would call too many differences significant when there are only three seeds.
-    With `seeds_per_run` above one, each run averages that many of the same seeds, going round.
+    With `seeds_per_run` above one, each run is an ensemble of that many seeds, taken cyclically.
     """
     by_split: dict[Hashable, list[Sample]] = defaultdict(list)
     for sample in samples:
@@ -62,8 +72,9 @@ def estimate(samples: Sequence[Sample], seeds_per_run: int = 1) -> Estimate:
     residuals = defaultdict(list)
     for sample in samples:
         residuals[sample.seed].append(sample.mean - means[sample.split])
-    replicated = any(len(runs) > 1 for runs in by_split.values())
-    seeds = _spread([float(np.mean(own)) for own in residuals.values()]) if replicated else None
+    seeds = None
+    if any(len(runs) > 1 for runs in by_split.values()):
+        seeds = _variance_of_mean([float(np.mean(values)) for values in residuals.values()])
     if seeds and seeds_per_run > 1:
         count = len(residuals)
         if count <= seeds_per_run:  # every run is then the same one
@@ -71,8 +82,8 @@ def estimate(samples: Sequence[Sample], seeds_per_run: int = 1) -> Estimate:
         # Runs that share members differ less than independent ones, by this factor on average.
         shrinkage = (count - seeds_per_run) / (seeds_per_run * (count - 1))
         seeds = seeds._replace(variance=seeds.variance / shrinkage)
-    splits = _spread(list(means.values()))
-    images = _image_source(list(by_split.values()))
+    splits = _variance_of_mean(list(means.values()))
+    images = _image_variance(list(by_split.values()))
     if images is None or (seeds is None and splits is None):
         return Estimate(mean)
     sources = [source for source in (seeds, splits, images) if source is not None]
@@ -86,27 +97,23 @@ def estimate(samples: Sequence[Sample], seeds_per_run: int = 1) -> Estimate:
 
 
 def estimate_over_images(sample: Sample) -> Estimate:
-    """For fixed predictions, where only the choice of test images can vary."""
-    if (images := _image_source([[sample]])) is None:
+    """Estimate the score of fixed predictions, where only the choice of test images can vary."""
+    if (images := _image_variance([[sample]])) is None:
         return Estimate(sample.mean)
-    error = math.sqrt(images.variance)
-    return Estimate(
-        sample.mean, _half_width([images], ALPHA), error, _p_value(sample.mean, [images])
-    )
+    half_width, p = _half_width([images], ALPHA), _p_value(sample.mean, [images])
+    return Estimate(sample.mean, half_width, math.sqrt(images.variance), p)
 
 
 def estimate_over_runs(values: Sequence[float]) -> Estimate:
-    """For a score that is no mean over questions, so that only its runs can tell its variance."""
-    mean, runs = float(np.mean(values)), _spread(values)
-    return (
-        Estimate(mean, _half_width([runs], ALPHA), math.sqrt(runs.variance))
-        if runs
-        else Estimate(mean)
-    )
+    """Estimate a score that is no mean over questions, so that only its runs tell its variance."""
+    mean, runs = float(np.mean(values)), _variance_of_mean(values)
+    if runs is None:
+        return Estimate(mean)
+    return Estimate(mean, _half_width([runs], ALPHA), math.sqrt(runs.variance))
 
 
 def paired(samples: Sequence[Sample], baseline: Sequence[Sample]) -> list[Sample]:
-    """The differences between runs with the same test questions and seed."""
+    """Return the differences between runs with the same test questions and seed."""
     partner = {(sample.split, sample.seed): sample for sample in baseline}
     return [
         replace(sample, totals=sample.totals - other.totals)
@@ -116,7 +123,7 @@ def paired(samples: Sequence[Sample], baseline: Sequence[Sample]) -> list[Sample
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    """Holm's correction. A comparison without a p-value still counts towards the family."""
+    """Apply Holm's correction. A comparison without a p-value still counts as one."""
     corrected: list[float | None] = [None] * len(p_values)
     floor = 0.0
     known = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
@@ -125,32 +132,37 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return corrected
 
 
-def _spread(values: Sequence[float]) -> _Source | None:
+def _variance_of_mean(values: Sequence[float]) -> _Variance | None:
     if len(values) < 2:
         return None
-    return _Source(float(np.var(values, ddof=1)) / len(values), len(values) - 1)
+    return _Variance(float(np.var(values, ddof=1)) / len(values), len(values) - 1)
 
 
-def _image_source(splits: Sequence[Sequence[Sample]]) -> _Source | None:
-    """A cluster-robust variance: an image's questions stand or fall together, in every split."""
-    pulls = []
+def _image_variance(splits: Sequence[Sequence[Sample]]) -> _Variance | None:
+    """Return a cluster-robust variance: an image's questions vary together, in every split."""
+    influences = []
     for runs in splits:
         totals, counts = np.mean([run.totals for run in runs], axis=0), runs[0].counts
-        pulls.append((totals - counts * totals.sum() / counts.sum()) / counts.sum() / len(splits))
+        residuals = totals - counts * totals.sum() / counts.sum()
+        influences.append(residuals / counts.sum() / len(splits))
     _, image = np.unique(np.concatenate([runs[0].images for runs in splits]), return_inverse=True)
-    by_image = np.bincount(image, np.concatenate(pulls))
+    by_image = np.bincount(image, np.concatenate(influences))
     count = len(by_image)
     if count < 2:
         return None
-    return _Source(float(by_image @ by_image) * count / (count - 1), count - 1)
+    return _Variance(float(by_image @ by_image) * count / (count - 1), count - 1)
 
 
-def _half_width(sources: Sequence[_Source], alpha: float) -> float:
+def _half_width(sources: Sequence[_Variance], alpha: float) -> float:
     return math.sqrt(sum(stdtrit(df, alpha / 2) ** 2 * variance for variance, df in sources))
 
 
-def _p_value(mean: float, sources: Sequence[_Source]) -> float:
-    """The level at which the interval just reaches zero. SciPy's solvers are slow to import."""
+def _p_value(mean: float, sources: Sequence[_Variance]) -> float:
+    """Return the level at which the interval just reaches zero.
+
+    It bisects the level's logarithm by hand, because importing SciPy's `brentq` takes 0.28 s,
+    which would add nearly a fifth to the 1.5 s of a rerun that computes nothing.
+    """
     if abs(mean) < _SMALLEST_P:
         return 1.0
     low, high = math.log(_SMALLEST_P), 0.0

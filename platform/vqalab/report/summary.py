@@ -1,10 +1,10 @@
 """Each row's estimates, and its differences from the baseline, from the saved scores."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import fmean
-from typing import Any, cast
 
 from vqalab.data.parts import CHANGED_VAL, TEST, VAL
 from vqalab.data.settings import DataSettings, Mix
@@ -12,176 +12,164 @@ from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.explanations import ORDER
 from vqalab.report.samples import SampleReader, is_slice
 from vqalab.report.statistics import Estimate, Sample, estimate, holm, paired
-from vqalab.study.cell_model import ScoredPart
-from vqalab.study.cells import Cell
-from vqalab.study.plan import Plan
+from vqalab.study.records import CellRecord, ScoreRecord, StudyRecord
 from vqalab.study.rows import Row
 
-_ESTIMATED = (*METRICS, "answer_bertscore", *ORDER)
+_ESTIMATED_METRICS = (*METRICS, "answer_bertscore", *ORDER)
 
 
 @dataclass
 class RowSummary:
-    """One row on one dataset."""
+    """The estimates of one row on one test set, over its runs. A run is a finished cell."""
 
     row: Row
     data: DataSettings
     block: str
-    """Rows of one block share a table. Without mixes there is one, whatever their datasets."""
+    """Rows of one block share a table. It is the dataset's label if the study mixes datasets."""
     baseline: Row | None
-    wanted: int = 0
-    """How many runs the study asks for."""
-    cells: list[Cell] = field(default_factory=list)
-    """The finished ones."""
-    test: dict[str, Estimate] = field(default_factory=dict)
-    """Of the answers' metrics and slices that every run has."""
-    differences: dict[str, Estimate] = field(default_factory=dict)
-    """Of those and of the explanations' metrics. Each p is Holm-corrected."""
-    validation: dict[str, float] = field(default_factory=dict)
-    """Mean accuracy, by the part's name."""
-    explanations: dict[str, Estimate] = field(default_factory=dict)
-    """Test scores, of the metrics that every run has; also VCR's `answer_bertscore`."""
-    by_split: dict[int | None, float] = field(default_factory=dict)
-    """Mean test accuracy, by split seed."""
+    cells: list[CellRecord]
+    runs_wanted: int
     published: dict[str, float] = field(default_factory=dict)
-    """By metric."""
+    """The published scores that stand beside it, by metric."""
+    test: dict[str, Estimate] = field(default_factory=dict)
+    """The answers' test scores, for the metrics and slices that every run has."""
+    explanations: dict[str, Estimate] = field(default_factory=dict)
+    """The explanations' test scores that every run has, and VCR's `answer_bertscore`."""
+    differences: dict[str, Estimate] = field(default_factory=dict)
+    """The paired differences from the baseline, by metric. Each p is Holm-corrected."""
+    validation: dict[str, float] = field(default_factory=dict)
+    """The mean validation accuracy, by the part's name."""
+    by_split: dict[int | None, float] = field(default_factory=dict)
+    """The mean test accuracy, by split seed."""
     explanation_baseline: Row | None = None
-    """The baseline, or the first row that explains if that one does not."""
+    """The baseline, or the first row that explains if the baseline does not."""
+
+    @cached_property
+    def test_parts(self) -> list[ScoreRecord]:
+        """The test scores of `cells`, in the same order."""
+        return [cell.scored_on(self.data)[TEST] for cell in self.cells]
 
     @property
     def choosing_accuracy(self) -> float:
+        """The accuracy on the validation set that epochs and settings are chosen on."""
         return self.validation.get(CHANGED_VAL, self.validation.get(VAL, 0.0))
 
     @property
     def caveat(self) -> str | None:
-        cell = next(iter(self.cells), None)
-        return cell.model.caveat(self.data.format) if cell else None
+        """The reason why its scores may not be those of unseen questions, if there is one."""
+        return self.cells[0].caveats[self.data.format] if self.cells else None
 
     @property
     def label(self) -> str:
-        return (
-            self.row.label + " (zero-shot)" * (not self.data.is_trained) + " †" * bool(self.caveat)
-        )
+        label = self.row.label if self.data.is_trained else f"{self.row.label} (zero-shot)"
+        return f"{label} †" if self.caveat else label
 
     def baseline_for(self, metric: str) -> Row | None:
         return self.explanation_baseline if metric in ORDER else self.baseline
 
-    def scored(self, cell: Cell) -> dict[str, ScoredPart]:
-        """By the part's name."""
-        return {own.name: own for own in cell.scored if own.dataset.settings == self.data}
 
-    def test_facts(self, plan: Plan) -> list[dict[str, Any]]:
-        return [plan.cache.artefact(self.scored(cell)[TEST].score).facts for cell in self.cells]
-
-
-def summarise(plan: Plan) -> list[RowSummary]:
-    study = plan.study
+def summarise(record: StudyRecord) -> list[RowSummary]:
+    """Return a summary for each row of the table on each dataset that it is tested on."""
+    study, published = record.study, record.study.schema.published
     has_mixes = any(isinstance(row.recipe.data, Mix) for row in study.rows)
-    by_row = {
-        row: [
-            RowSummary(row, data, data.label if has_mixes else "", study.baseline_of(row))
-            for data in row.recipe.data.datasets
-            if data.is_tested
-        ]
-        for row in study.table_rows
-    }
-    for entry in plan.entries:
-        finished = [entry.cell] if entry.cell and plan.is_finished(entry) else []
-        for summary in by_row[entry.row]:
-            summary.wanted += 1
-            summary.cells += finished
-    summaries = [summary for own in by_row.values() for summary in own]
-    if published := study.schema.published:
-        for summary in (own for own in summaries if not own.row.point):
-            summary.published = published.of(summary.data, summary.row.variant)
-    for block in in_blocks(summaries):
-        _estimate(block, plan)
+    cells_of = defaultdict(list)
+    for cell in record.cells:
+        cells_of[cell.row].append(cell)
+    summaries = []
+    for row in study.table_rows:
+        wanted = len(study.schema.seeds) * len(study.split_seeds(row))
+        for data in row.recipe.data.datasets:
+            if data.is_tested:
+                block = data.label if has_mixes else ""
+                summary = RowSummary(
+                    row, data, block, study.baseline_of(row), cells_of[row], wanted
+                )
+                if published and not row.point:
+                    summary.published = published.of(data, row.variant)
+                summaries.append(summary)
+    for same_table in split_blocks(summaries).values():
+        _fill_estimates(same_table)
     return summaries
 
 
-def in_blocks(summaries: Sequence[RowSummary]) -> list[list[RowSummary]]:
+def split_blocks(summaries: Sequence[RowSummary]) -> dict[str, list[RowSummary]]:
+    """Group the summaries that share a table, by the words that end its title: " on DATASET"."""
     blocks = defaultdict(list)
     for summary in summaries:
-        blocks[summary.block].append(summary)
-    return list(blocks.values())
+        blocks[f" on {summary.block}" if summary.block else ""].append(summary)
+    return blocks
 
 
-def _estimate(block: Sequence[RowSummary], plan: Plan) -> None:
-    reader, rows = SampleReader(plan.cache), {summary.row for summary in block}
+def _fill_estimates(block: Sequence[RowSummary]) -> None:
+    reader, rows = SampleReader(), {summary.row for summary in block}
     for summary in block:
         if summary.baseline and summary.baseline not in rows:  # it was not tested on this dataset
             summary.baseline = None if summary is block[0] else block[0].row
     baselines = {summary.baseline for summary in block}
     first_explaining: Row | None = None
-    kept: dict[Row, dict[str, list[Sample]]] = {}
-    for summary in block:  # a baseline comes before the rows that face it
-        samples, reuse = _samples(summary, reader), summary.row.seeds_per_run
+    baseline_samples: dict[Row, dict[str, list[Sample]]] = {}
+    for summary in block:  # a baseline comes before the rows that are compared with it
+        samples, seeds_per_run = _read_samples(summary, reader), summary.row.seeds_per_run
         if first_explaining is None and samples.keys() & ORDER:
             first_explaining = summary.row
         if summary.row in baselines or summary.row is first_explaining:
-            kept[summary.row] = samples
-        if summary.baseline and kept[summary.baseline].keys() & ORDER:
+            baseline_samples[summary.row] = samples
+        if summary.baseline and baseline_samples[summary.baseline].keys() & ORDER:
             summary.explanation_baseline = summary.baseline
         elif first_explaining is not summary.row:
             summary.explanation_baseline = first_explaining
-        summary.explanations = _explained_questions(summary, plan)
+        counts = [part.score.facts["counts"].get("explanations") for part in summary.test_parts]
+        if counts and all(counts):
+            summary.explanations["questions"] = Estimate(fmean(counts))
         for metric, runs in samples.items():
-            estimates = summary.test if _is_of_answers(metric) else summary.explanations
-            estimates[metric] = estimate(runs, reuse)
+            estimates = summary.test if _is_answer_metric(metric) else summary.explanations
+            estimates[metric] = estimate(runs, seeds_per_run)
             baseline = summary.baseline_for(metric)
-            if baseline and (pairs := paired(runs, kept[baseline].get(metric, []))):
-                summary.differences[metric] = estimate(pairs, reuse)
-        summary.by_split = _by_split(samples.get("accuracy", []))
-        summary.validation = _validation(summary, plan)
-    _correct([summary for summary in block if summary.baseline])
+            if baseline and (pairs := paired(runs, baseline_samples[baseline].get(metric, []))):
+                summary.differences[metric] = estimate(pairs, seeds_per_run)
+        accuracies = (sample.mean for sample in samples.get("accuracy", ()))
+        summary.by_split = _mean_by_split(zip(summary.cells, accuracies, strict=False))
+        summary.validation = _validation_accuracies(summary)
+    _correct_p_values([summary for summary in block if summary.baseline])
 
 
-def _is_of_answers(metric: str) -> bool:
+def _is_answer_metric(metric: str) -> bool:
     return metric in METRICS or is_slice(metric)
 
 
-def _correct(compared: Sequence[RowSummary]) -> None:
-    for metric in {metric for summary in compared for metric in summary.differences}:
-        # Rows that do not explain are no comparisons of an explanation metric.
-        family = [s for s in compared if _is_of_answers(metric) or metric in s.explanations]
-        raw = [d.p if (d := summary.differences.get(metric)) else None for summary in family]
-        for summary, p in zip(family, holm(raw), strict=True):
+def _correct_p_values(summaries: Sequence[RowSummary]) -> None:
+    for metric in {metric for summary in summaries for metric in summary.differences}:
+        # A row that does not explain adds no comparison on an explanation metric.
+        compared = [s for s in summaries if _is_answer_metric(metric) or metric in s.explanations]
+        raw = [s.differences[metric].p if metric in s.differences else None for s in compared]
+        for summary, p in zip(compared, holm(raw), strict=True):
             if p is not None:
                 summary.differences[metric] = replace(summary.differences[metric], p=p)
 
 
-def _by_split(samples: Sequence[Sample]) -> dict[int | None, float]:
-    scores = defaultdict(list)
-    for sample in samples:
-        split_seed, _ = cast(tuple[int | None, str], sample.split)
-        scores[split_seed].append(sample.mean)
-    return {split_seed: fmean(own) for split_seed, own in scores.items()}
+def _mean_by_split(scores: Iterable[tuple[CellRecord, float]]) -> dict[int | None, float]:
+    by_split = defaultdict(list)
+    for cell, score in scores:
+        by_split[cell.split_seed].append(score)
+    return {split_seed: fmean(values) for split_seed, values in by_split.items()}
 
 
-def _validation(summary: RowSummary, plan: Plan) -> dict[str, float]:
-    """From the credits, since a mean of rounded scores can be off in its last place."""
-    scores: dict[str, dict[int | None, list[float]]] = defaultdict(lambda: defaultdict(list))
+def _validation_accuracies(summary: RowSummary) -> dict[str, float]:
+    """Average the credits, since a mean of rounded scores can be off in its last place."""
+    by_part = defaultdict(list)
     for cell in summary.cells:
-        for part, own in summary.scored(cell).items():
-            if part != TEST:
-                credits = credits_of(plan.cache.artefact(own.score).table("scores"), "accuracy")
-                scores[part][cell.model.split_seed].append(
-                    100 * credits["credit"].to_numpy().mean()
-                )
-    return {part: fmean(map(fmean, by_split.values())) for part, by_split in scores.items()}
+        for name, part in cell.scored_on(summary.data).items():
+            if name != TEST:
+                credits = credits_of(part.score.table("scores"), "accuracy")["credit"]
+                by_part[name].append((cell, 100 * credits.to_numpy().mean()))
+    return {name: fmean(_mean_by_split(scores).values()) for name, scores in by_part.items()}
 
 
-def _explained_questions(summary: RowSummary, plan: Plan) -> dict[str, Estimate]:
-    counts = [facts["counts"].get("explanations") for facts in summary.test_facts(plan)]
-    return {"questions": Estimate(fmean(counts))} if counts and all(counts) else {}
-
-
-def _samples(summary: RowSummary, reader: SampleReader) -> dict[str, list[Sample]]:
-    runs = [
-        reader.samples(summary.scored(cell)[TEST], cell.model.seed, cell.model.split_seed)
-        for cell in summary.cells
-    ]
-    # A mean over the runs that have a metric would leave out the worse ones.
-    metrics = (*_ESTIMATED, *filter(is_slice, runs[0])) if runs else ()
+def _read_samples(summary: RowSummary, reader: SampleReader) -> dict[str, list[Sample]]:
+    runs = list(map(reader.read, summary.cells, summary.test_parts))
+    if not runs:
+        return {}
+    # A mean over only the runs that have a metric would leave out the worse ones.
+    metrics = (*_ESTIMATED_METRICS, *filter(is_slice, runs[0]))
     shared = [metric for metric in metrics if all(metric in run for run in runs)]
     return {metric: [run[metric] for run in runs] for metric in shared}

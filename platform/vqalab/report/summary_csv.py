@@ -14,7 +14,7 @@ _HEADER = (
 
 
 def summary_csv(summaries: Sequence[RowSummary]) -> str:
-    """One line for each row and metric, with every estimate."""
+    """Return table.csv, which has a line for each row and metric."""
     return csv_text(_HEADER, _lines(summaries))
 
 
@@ -23,10 +23,10 @@ def _lines(summaries: Sequence[RowSummary]) -> Iterator[list[Any]]:
         row = summary.row
         estimates = summary.test | summary.explanations
         for metric in [name for name in estimates if name != "questions"] or ["accuracy"]:
-            own, gap = estimates.get(metric), summary.differences.get(metric)
+            score, gap = estimates.get(metric), summary.differences.get(metric)
             line: list[Any] = [row.variant, row.label, summary.data.label, metric]
-            line += [len(summary.cells), summary.wanted]
-            line += [own.mean, own.half_width] if own else [None] * 2
+            line += [len(summary.cells), summary.runs_wanted]
+            line += [score.mean, score.half_width] if score else [None] * 2
             if gap and (baseline := summary.baseline_for(metric)):
                 line += [baseline.label, gap.mean, gap.half_width, gap.standard_error]
                 line += [gap.split_standard_error, gap.p]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Decimal
+from typing import Self
 
 from vqalab.report.statistics import Estimate
 
@@ -19,32 +20,42 @@ METRIC_TITLES = {
 
 @dataclass(frozen=True)
 class Table:
+    """A titled table whose cells are already text."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 1
-    """The first so many hold text; the rest are numbers, set flush right."""
+    """How many of the first columns hold words. The rest hold numbers, set flush right."""
+
+    @classmethod
+    def from_columns(cls, title: str, columns: dict[str, list[str]], text_columns: int = 1) -> Self:
+        """Make a table from its columns by heading, so that an optional column is a plain `if`."""
+        rows = [list(row) for row in zip(*columns.values(), strict=True)]
+        return cls(title, list(columns), rows, text_columns)
 
 
 def number(value: float | None, sign: str = "") -> str:
+    """Round to two places, halves upwards. With `sign="+"`, a positive number shows its sign."""
     if value is None:
         return ABSENT
     rounded = Decimal(f"{value:.9f}").quantize(Decimal("0.01"), ROUND_HALF_UP)
     return f"{rounded:{sign}z}".replace("-", "−")
 
 
-def mean_of(estimate: Estimate | None) -> str:
+def format_mean(estimate: Estimate | None) -> str:
     return number(estimate.mean if estimate else None)
 
 
-def with_interval(estimate: Estimate | None, sign: str = "") -> str:
+def format_interval(estimate: Estimate | None, sign: str = "") -> str:
+    """Write an estimate as `mean ± half width`, or as its mean if it has no interval."""
     if estimate is None or estimate.half_width is None:
-        return mean_of(estimate)
+        return format_mean(estimate)
     return f"{number(estimate.mean, sign)} ± {number(estimate.half_width)}"
 
 
 def on_split(split_seed: int | None) -> str:
-    """To follow the name of a run or a dataset."""
+    """Return the words that name a split seed after a run or a dataset, if there is one."""
     return "" if split_seed is None else f", split seed {split_seed}"
 
 
@@ -54,7 +65,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def p_value(p: float | None) -> str:
+def format_p(p: float | None) -> str:
     if p is None:
         return ABSENT
     return "< 0.001" if p < 0.001 else f"{p:.3f}"

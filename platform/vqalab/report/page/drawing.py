@@ -1,4 +1,4 @@
-"""What all plots share."""
+"""What all plots share: their style, their panels and their export as PDF and SVG."""
 
 import base64
 import io
@@ -13,8 +13,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-WIDTH = 7.5
-# Okabe and Ito's colours, which stay apart for most colour-blind readers.
+# These are Okabe and Ito's colours, which stay apart for most colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _STYLE: Any = {
     "font.size": 9,
@@ -28,52 +27,44 @@ _STYLE: Any = {
     "svg.hashsalt": "vqalab",
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
 }
-_LONGEST_LABEL = 40
+_WIDTH_INCHES, _LABEL_WIDTH = 7.5, 40
 
 
 @dataclass(eq=False)
 class Plot:
+    """A captioned figure, as SVG for the page and as PDF for a paper."""
+
     name: str
     caption: str
     pdf: bytes = b""
-    source: str = ""
-    """Its SVG, as a data URI."""
+    svg_uri: str = ""
 
     @contextmanager
-    def drawn(self, height: float) -> Iterator[Any]:
+    def draw(self, height: float) -> Iterator[Any]:
+        """Yield a figure of `height` inches to draw on, and export it when the block ends."""
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure = Figure((WIDTH, height), layout="constrained")
+            figure = Figure((_WIDTH_INCHES, height), layout="constrained")
             yield figure
             figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-            figure.set_layout_engine("none")  # it is laid out, which takes half of the time
+            figure.set_layout_engine("none")  # laying it out again would take half of the time
             figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
         self.pdf = pdf.getvalue()
-        self.source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+        self.svg_uri = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
-def panels(figure: Figure, count: int, columns: int = 3, **options: Any) -> list[Any]:
+def add_panels(figure: Figure, count: int, columns: int, **options: Any) -> list[Any]:
+    """Return `count` axes, in a grid of at most `columns` columns."""
     columns = min(columns, count)
-    axes = list(figure.subplots(rows_for(count, columns), columns, squeeze=False, **options).flat)
+    axes = list(figure.subplots(math.ceil(count / columns), columns, squeeze=False, **options).flat)
     for spare in axes[count:]:
         spare.set_visible(False)
     return axes[:count]
 
 
-def rows_for(count: int, columns: int = 3) -> int:
-    return math.ceil(count / columns)
+def colour_of(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
 
 
-def colour_of(number: int) -> str:
-    return COLOURS[number % len(COLOURS)]
-
-
-def line_style(number: int) -> dict[str, Any]:
-    return {
-        "color": colour_of(number),
-        "linestyle": "--" if number >= len(COLOURS) else "-",
-    }
-
-
-def short(labels: Iterable[str]) -> list[str]:
-    return ["\n".join(textwrap.wrap(label, _LONGEST_LABEL, max_lines=2)) for label in labels]
+def wrap_labels(labels: Iterable[str]) -> list[str]:
+    return ["\n".join(textwrap.wrap(label, _LABEL_WIDTH, max_lines=2)) for label in labels]

@@ -1,4 +1,7 @@
-"""Seeded samples of the questions on which rows disagree or err, with their photos."""
+"""Seeded samples of the questions on which rows disagree or err, with their images.
+
+The page's script, report.js, reads what this module returns. There a thumbnail is a `photo`.
+"""
 
 import base64
 import io
@@ -6,7 +9,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,185 +16,155 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from PIL import Image
 
-from vqalab.data.features import BOXES
 from vqalab.data.image_refs import ImageRef
 from vqalab.errors import InputError
-from vqalab.report.page.samples import ScoredRun, TestSet
-from vqalab.store.cache import StageCache
+from vqalab.report.page.testsets import FirstRun, TestSet
 from vqalab.store.keys import key_of
-from vqalab.study.folder import StudyFolder
+from vqalab.study.records import JsonDict, StudyRecord
 
-SEED = 0
-_PHOTOS = "photos.json"
-_DISAGREEMENTS, _ERRORS = 30, 100
-# With these, the photos take at most 9 MB of the page, and what the rows said of them about 7.
-_MOST_QUESTIONS, _MOST_PHOTO_BYTES = 600, 11_000
-_PHOTO_SIDE, _ATTENTION_SIDE, _LONGEST_TEXT = 224, 14, 300
-_TEXTS = ("answer", "choice", "explanation", "extracted_concept")
-_QUESTION_COLUMNS = (
-    "id",
-    "question",
-    "question_type",
-    "answer",
-    "answers",
-    "image",
-    "entities",
-    "entity_names",
-)
+_SEED = 0
+_THUMBNAILS = "photos.json"
+_MAX_DISAGREEMENTS, _MAX_ERRORS = 30, 100
+# With these limits, thumbnails take at most 9 MB of the page, and the rows' replies about 7.
+_MAX_QUESTIONS, _MAX_THUMBNAIL_BYTES = 600, 11_000
+_THUMBNAIL_SIDE, _ATTENTION_SIDE, _MAX_TEXT = 224, 14, 300
+_QUESTION_TEXTS = ("id", "question", "question_type", "answer")
+_REPLY_TEXTS = ("answer", "choice", "explanation", "extracted_concept")
 
 
-def example_sets(
-    sets: Sequence[TestSet], cache: StageCache, folder: StudyFolder
-) -> list[dict[str, Any]]:
-    pictures: dict[str, ImageRef] = {}
-    made = [_example_set(own, _MOST_QUESTIONS // len(sets), pictures, cache) for own in sets]
-    photos = _photos(pictures, folder)
-    for own in made:
-        own["photos"] = {q["photo"]: photos.get(q["photo"]) for q in own["questions"].values()}
-    return made
+def example_sets(test_sets: Sequence[TestSet], record: StudyRecord) -> list[JsonDict]:
+    """Return each test set's sampled questions, with the runs' replies and the thumbnails."""
+    images: dict[str, ImageRef] = {}
+    examples = [_example_set(s, _MAX_QUESTIONS // len(test_sets), images) for s in test_sets]
+    thumbnails = _load_thumbnails(images, record)
+    for example in examples:
+        keys = (question["photo"] for question in example["questions"].values())
+        example["photos"] = {key: thumbnails.get(key) for key in keys}
+    return examples
 
 
-def _example_set(
-    tested: TestSet, most: int, pictures: dict[str, ImageRef], cache: StageCache
-) -> dict[str, Any]:
-    questions = tested.dataset.split.test.select(*_QUESTION_COLUMNS).read()
-    judged = [_judged(run) for run in tested.runs]
-    # One order for all lists, so that they share most of their questions.
-    order = np.random.default_rng(SEED).permutation(questions.num_rows)
-    found = {
-        f"{n}": ((own["credit"].to_numpy() == 0) & tested.counted, _ERRORS)
-        for n, own in enumerate(judged)
-    }
-    for (first, one), (second, other) in combinations(enumerate(judged), 2):
-        differs = pc.not_equal(one["said"], other["said"]).to_numpy()
-        found[f"{first}-{second}"] = (differs, _DISAGREEMENTS)
-    lists = {name: order[mask[order]][:size] for name, (mask, size) in found.items()}
-    while len(rows := np.unique(np.concatenate(list(lists.values())))) > most:
-        lists = {name: own[: math.floor(0.9 * len(own))] for name, own in lists.items()}
-
-    shown = {}
-    files = tested.runs[0].cell.model.data.images.files
-    for row, own in zip(rows.tolist(), questions.take(rows).to_pylist(), strict=True):
-        picture = ImageRef(files[own["image"]], own["image"], own["entities"], own["entity_names"])
-        pictures[photo := key_of(picture[1:])] = picture
-        texts = {name: own[name][:_LONGEST_TEXT] for name in _QUESTION_COLUMNS[:4]}
-        references = list(dict.fromkeys(own["answers"]))[:10]
-        shown[row] = texts | {"photo": photo, "references": "; ".join(references)[:_LONGEST_TEXT]}
-    images = questions["image"].take(rows).to_pylist()
-    return {
-        "title": tested.title,
-        "total": questions.num_rows,
-        "questions": shown,
-        "lists": {
-            name: {"count": int(found[name][0].sum()), "rows": own.tolist()}
-            for name, own in lists.items()
-        },
-        "runs": [
-            {
-                "label": run.summary.label,
-                "seed": run.cell.model.seed,
-                "replies": dict(zip(shown, _replies(run, own, rows, images, cache), strict=True)),
-            }
-            for run, own in zip(tested.runs, judged, strict=True)
-        ],
-    }
+def _example_set(test_set: TestSet, limit: int, images: dict[str, ImageRef]) -> JsonDict:
+    """Sample up to `limit` questions, and add the images that they are about to `images`."""
+    columns = (*_QUESTION_TEXTS, "answers", "image", "entities", "entity_names")
+    table = test_set.dataset.split.test.select(*columns).read()
+    lists, rows = _sample_lists(test_set, table.num_rows, limit)
+    questions, files = {}, test_set.runs[0].cell.data.images.files
+    for row, question in zip(rows.tolist(), table.take(rows).to_pylist(), strict=True):
+        identity = question["image"], question["entities"], question["entity_names"]
+        key = key_of(identity)
+        images[key] = ImageRef(files[question["image"]], *identity)
+        texts = {name: question[name][:_MAX_TEXT] for name in _QUESTION_TEXTS}
+        references = list(dict.fromkeys(question["answers"]))[:10]
+        questions[row] = texts | {"photo": key, "references": "; ".join(references)[:_MAX_TEXT]}
+    runs, hashes = [], table["image"].take(rows).to_pylist()
+    for run in test_set.runs:
+        replies = dict(zip(questions, _read_replies(run, rows, hashes), strict=True))
+        runs.append({"label": run.summary.label, "seed": run.cell.seed, "replies": replies})
+    summary = {"title": test_set.title, "total": table.num_rows}
+    return summary | {"questions": questions, "lists": lists, "runs": runs}
 
 
-def _judged(run: ScoredRun) -> pa.Table:
-    """What it `said` to each question and its `credit`, in the order of the ids."""
-    scores = run.scores.table("scores")
-    said = run.answers
-    if run.scores.facts["protocol"]["evaluator"] == "vcr" and "choice" in scores.column_names:
-        said = scores["choice"]
-    return pa.table({"said": said.cast(pa.string()).fill_null(""), "credit": scores["credit"]})
+def _sample_lists(test_set: TestSet, size: int, limit: int) -> tuple[JsonDict, np.ndarray]:
+    """Return the lists that the page offers, and all the rows in them, which are at most `limit`.
+
+    The list "2" samples the errors of run 2, and "0-2" the questions where runs 0 and 2 disagree.
+    """
+    # All lists follow one order, so that they share most of their questions.
+    order = np.random.default_rng(_SEED).permutation(size)
+    counts, samples = {}, {}
+
+    def add_list(name: str, mask: np.ndarray, length: int) -> None:
+        counts[name], samples[name] = int(mask.sum()), order[mask[order]][:length]
+
+    for index, run in enumerate(test_set.runs):
+        is_wrong = run.scores["credit"].to_numpy() == 0
+        add_list(str(index), is_wrong & test_set.is_counted, _MAX_ERRORS)
+    responses = [_judged_responses(run) for run in test_set.runs]
+    for first, second in combinations(range(len(responses)), 2):
+        differs = pc.not_equal(responses[first], responses[second])
+        add_list(f"{first}-{second}", np.asarray(differs), _MAX_DISAGREEMENTS)
+    while len(rows := np.unique(np.concatenate(list(samples.values())))) > limit:
+        samples = {name: kept[: math.floor(0.9 * len(kept))] for name, kept in samples.items()}
+    return {name: {"count": counts[name], "rows": samples[name].tolist()} for name in counts}, rows
 
 
-def _replies(
-    run: ScoredRun, judged: pa.Table, rows: np.ndarray, images: Sequence[str], cache: StageCache
-) -> Iterator[dict[str, Any]]:
-    schema = pq.read_schema(run.predictions / "predictions.parquet")
-    present = [field.name for field in schema if _can_be_shown(field.name, field.type)]
-    table = run.predictions.table("predictions", ["id", *present])
-    said = table.take(pc.sort_indices(table["id"]).take(rows)).to_pylist()
-    boxes = _boxes(run, images, cache) if "attention" in present else None
-    for number, (own, credit) in enumerate(zip(said, judged["credit"].take(rows), strict=True)):
-        reply: dict[str, Any] = {
-            n: str(own[n])[:_LONGEST_TEXT] for n in _TEXTS if own.get(n) is not None
-        }
-        reply["credit"] = round(credit.as_py() or 0, 2)
-        if math.isfinite(confidence := own.get("confidence") or math.nan):
+def _judged_responses(run: FirstRun) -> pa.Array:
+    """Return what the evaluator judged, in the order of the ids: the answers, or VCR's choices."""
+    is_vcr = run.tested.score.facts["protocol"]["evaluator"] == "vcr"
+    judges_choice = is_vcr and "choice" in run.scores.column_names
+    return (run.scores["choice"] if judges_choice else run.answers).cast(pa.string()).fill_null("")
+
+
+def _read_replies(run: FirstRun, rows: np.ndarray, images: Sequence[str]) -> Iterator[JsonDict]:
+    """Yield the run's reply to each of `rows`, which count questions in the order of the ids."""
+    schema = pq.read_schema(run.tested.predictions / "predictions.parquet")
+    columns = [field.name for field in schema if _can_be_shown(field)]
+    table = run.tested.predictions.table("predictions", ["id", *columns])
+    predictions = table.take(pc.sort_indices(table["id"]).take(rows)).to_pylist()
+    credits = run.scores["credit"].take(rows).to_pylist()
+    boxes = run.cell.region_boxes(images) if "attention" in columns else None
+    for index, prediction in enumerate(predictions):
+        given = (name for name in _REPLY_TEXTS if prediction.get(name) is not None)
+        reply: JsonDict = {name: str(prediction[name])[:_MAX_TEXT] for name in given}
+        reply["credit"] = round(credits[index] or 0, 2)
+        if math.isfinite(confidence := prediction.get("confidence") or math.nan):
             reply["confidence"] = round(confidence, 3)
-        if own.get("concepts"):
-            reply["concepts"] = ", ".join(own["concepts"])[:_LONGEST_TEXT]
-        if own.get("attention"):
-            reply |= _attention(np.array(own["attention"], np.float32), boxes and boxes[number])
+        if concepts := prediction.get("concepts"):
+            reply["concepts"] = ", ".join(concepts)[:_MAX_TEXT]
+        if weights := prediction.get("attention"):
+            grid = _attention_grid(np.array(weights, np.float32), boxes[index] if boxes else None)
+            if grid is not None and grid.max() > 0:
+                pixels = (255 * grid / grid.max()).astype(np.uint8)
+                reply["attention"] = base64.b64encode(pixels.tobytes()).decode()
         yield reply
 
 
-def _can_be_shown(name: str, kind: pa.DataType) -> bool:
-    """A user's family may mean something else by the same name."""
-    item = getattr(kind, "value_type", pa.null())
+def _can_be_shown(field: pa.Field) -> bool:
+    """Whether the page knows this column. A user's family may mean something else by its name."""
+    item_type = getattr(field.type, "value_type", pa.null())
     fits = {
-        "confidence": pa.types.is_floating(kind),
-        "concepts": pa.types.is_string(item),
-        "attention": pa.types.is_floating(item),
+        "confidence": pa.types.is_floating(field.type),
+        "concepts": pa.types.is_string(item_type),
+        "attention": pa.types.is_floating(item_type),
     }
-    return fits.get(name, name in _TEXTS)
+    return fits.get(field.name, field.name in _REPLY_TEXTS)
 
 
-def _boxes(run: ScoredRun, images: Sequence[str], cache: StageCache) -> list[np.ndarray] | None:
-    """Of imported regions; a backbone's form a square grid."""
-    if run.cell.model.recipe.features.regions is None:
-        return None
-    features = run.cell.model.members[0].setup.features()
-    if not all(map(cache.find, features.shards)):
-        return [np.zeros((0, 4))] * len(images)
-    reader = features.open(cache.workspace)
-    return list(np.load(reader.shards[0] / BOXES, mmap_mode="r")[reader.rows_of(images)])
-
-
-def _attention(weights: np.ndarray, boxes: Any) -> dict[str, str]:
-    """A small square of bytes, whatever the regions."""
+def _attention_grid(weights: np.ndarray, boxes: np.ndarray | None) -> np.ndarray | None:
+    """Spread the regions' weights over a small square, or return None if they do not fit it."""
     side = math.isqrt(len(weights))
+    if boxes is None and side**2 == len(weights):
+        size = min(side, _ATTENTION_SIDE)
+        image = Image.fromarray(weights.reshape(side, side))
+        return np.asarray(image.resize((size, size), Image.Resampling.BOX))
     if boxes is not None and len(boxes) == len(weights):
         centres = (np.arange(_ATTENTION_SIDE) + 0.5) / _ATTENTION_SIDE
-        inside = (boxes[:, :2, None] <= centres) & (
-            centres <= boxes[:, 2:, None]
-        )  # [box, axis, cell]
-        grid = np.einsum("b,by,bx->yx", weights, inside[:, 1], inside[:, 0])
-    elif boxes is None and side**2 == len(weights):
-        size = (min(side, _ATTENTION_SIDE),) * 2
-        grid = np.asarray(
-            Image.fromarray(weights.reshape(side, side)).resize(size, Image.Resampling.BOX)
-        )
-    else:
-        return {}
-    if not grid.max() > 0:
-        return {}
-    return {
-        "attention": base64.b64encode((255 * grid / grid.max()).astype(np.uint8).tobytes()).decode()
-    }
+        # [regions, 4] becomes [regions, 2, side]: whether a box covers a cell's x, and its y.
+        inside = (boxes[:, :2, None] <= centres) & (centres <= boxes[:, 2:, None])
+        return np.einsum("b,by,bx->yx", weights, inside[:, 1], inside[:, 0])
+    return None
 
 
-def _photos(pictures: Mapping[str, ImageRef], folder: StudyFolder) -> dict[str, str]:
-    """They are kept, since the next report may be made on a machine without the data."""
-    earlier = (folder.stored_report / _PHOTOS).read_json({})
+def _load_thumbnails(images: Mapping[str, ImageRef], record: StudyRecord) -> dict[str, str]:
+    """Return and store the thumbnails, since the next report may be made without the data."""
+    stored = (record.stored_report_folder / _THUMBNAILS).read_json({})
     with ThreadPoolExecutor() as pool:
-        made = pool.map(lambda key: earlier.get(key) or _thumbnail(pictures[key]), pictures)
-        photos = {key: photo for key, photo in zip(pictures, made, strict=True) if photo}
-    if photos.keys() - earlier.keys():
-        (folder.report / _PHOTOS).write_json(photos)
-    return photos
+        loaded = pool.map(lambda key: stored.get(key) or _make_thumbnail(images[key]), images)
+        thumbnails = {key: jpeg for key, jpeg in zip(images, loaded, strict=True) if jpeg}
+    if thumbnails.keys() - stored.keys():
+        (record.report_folder / _THUMBNAILS).write_json(thumbnails)
+    return thumbnails
 
 
-def _thumbnail(picture: ImageRef) -> str | None:
+def _make_thumbnail(reference: ImageRef) -> str | None:
+    """Return a small JPEG in base64, or None if the image cannot be read."""
     try:
-        image = picture.load()
+        image = reference.load()
     except InputError:
         return None
-    image.thumbnail((_PHOTO_SIDE, _PHOTO_SIDE))
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     for quality in (80, 60, 30, 5):
         image.save(stream := io.BytesIO(), "JPEG", quality=quality)
-        if stream.tell() <= _MOST_PHOTO_BYTES:
+        if stream.tell() <= _MAX_THUMBNAIL_BYTES:
             break
     return base64.b64encode(stream.getvalue()).decode()

@@ -1,86 +1,68 @@
 """How the results were made: on which data, with what, and at what cost."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from vqalab.data.parts import Part
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import Table, duration, on_split
 from vqalab.settings import without_folders
-from vqalab.store.stage import with_dependencies
-from vqalab.study.plan import Plan
+from vqalab.study.records import StudyRecord
 
-_MOST_SPLITS = 50
-
-
-def how_it_was_made(
-    plan: Plan, summaries: Sequence[RowSummary], detailed: Sequence[RowSummary]
-) -> dict[str, Any]:
-    found = {
-        key: own for key, stage in plan.state.requested.items() if (own := plan.cache.find(stage))
-    }
-    manifests = {key: artefact.manifest for key, artefact in found.items()}
-    settings = {
-        own.row.label: json.dumps(
-            without_folders(own.cells[0].model.settings()), indent=2, ensure_ascii=False
-        )
-        for own in detailed
-    }
-    tables = [_data(summaries), _compute(plan, manifests), _versions(list(manifests.values()))]
-    return {"tables": tables, "settings": settings}
+_MAX_SPLITS = 50
 
 
-def _data(summaries: Sequence[RowSummary]) -> Table:
+def provenance_tables(record: StudyRecord, summaries: Sequence[RowSummary]) -> list[Table]:
+    return [_data_table(summaries), _time_table(record), _version_table(record)]
+
+
+def format_settings(summary: RowSummary) -> str:
+    """Return a row's settings as JSON, without the folders of whoever ran it."""
+    return json.dumps(without_folders(summary.cells[0].settings), indent=2, ensure_ascii=False)
+
+
+def _data_table(summaries: Sequence[RowSummary]) -> Table:
     cells = (cell for summary in summaries for cell in summary.cells)
-    splits = {
-        (m.settings.label, c.model.split_seed, m.split): None
-        for c in cells
-        for m in c.model.data.datasets
-    }
-    rows = [
-        [
-            label + on_split(seed),
-            name,
-            part.select("id", "image", "question", "answers").key[:12],
-            f"{part.size:,}",
-            f"{facts['images']:,}",
-        ]
-        for label, seed, split in list(splits)[:_MOST_SPLITS]
-        for name, facts in split.artefact.facts["parts"].items()
-        for part in [Part(split.artefact, name)]
-    ]
-    return Table(
-        "Data", ["Dataset", "Part", "Content hash", "Questions", "Images"], rows, text_columns=3
+    splits = dict.fromkeys(
+        (dataset.settings.label + on_split(cell.split_seed), dataset.split.artefact)
+        for cell in cells
+        for dataset in cell.data.datasets
     )
+    rows = []
+    for label, split in list(splits)[:_MAX_SPLITS]:
+        for name, facts in split.facts["parts"].items():
+            part = Part(split, name)
+            key = part.select("id", "image", "question", "answers").key
+            rows.append([label, name, key[:12], f"{part.size:,}", f"{facts['images']:,}"])
+    header = ["Dataset", "Part", "Content hash", "Questions", "Images"]
+    return Table("Data", header, rows, text_columns=3)
 
 
-def _compute(plan: Plan, manifests: dict[str, Any]) -> Table:
-    uses = Counter(
-        key for cell in plan.single_model_work() for key in with_dependencies(cell.goals)
-    )
-    totals: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0])
-    for key, manifest in manifests.items():
-        seconds = manifest["seconds"] * manifest["facts"].get("workers", 1)
-        for name in (plan.state.requested[key].title, ""):
-            for column, value in enumerate((1, seconds, seconds * max(uses[key] - 1, 0))):
-                totals[name][column] += value
-    ranked = sorted(totals.items(), key=lambda pair: (not pair[0], -pair[1][1]))
+def _time_table(record: StudyRecord) -> Table:
+    uses = record.stage_uses()
+    times = defaultdict(list)  # each stage adds the seconds that it spent and that it saved
+    for key, stage in record.stages.items():
+        spent = stage.artefact.manifest["seconds"] * stage.artefact.facts.get("workers", 1)
+        for title in (stage.title, ""):  # the empty title collects all stages
+            times[title].append((spent, spent * max(uses.get(key, 0) - 1, 0)))
+    totals = {title: list(map(sum, zip(*pairs, strict=True))) for title, pairs in times.items()}
+    titles = sorted(totals, key=lambda title: (not title, -totals[title][0]))
     return Table(
         "Worker time of the kept stages, each since it last resumed; and the time saved by sharing",
         ["Stage", "Count", "Spent", "Saved"],
-        [[name or "All", f"{count:,}", *map(duration, times)] for name, (count, *times) in ranked],
+        [[t or "All", f"{len(times[t]):,}", *map(duration, totals[t])] for t in titles],
     )
 
 
-def _versions(manifests: Sequence[dict[str, Any]]) -> Table:
-    seen = defaultdict(set)
+def _version_table(record: StudyRecord) -> Table:
+    manifests = [stage.artefact.manifest for stage in record.stages.values()]
+    versions = defaultdict(set)
     for manifest in manifests:
-        seen["device"].add(manifest["device"])
+        versions["device"].add(manifest["device"])
         for name, version in manifest["libraries"].items():
-            seen[name].add(version)
-    rows = [[name, ", ".join(sorted(own))] for name, own in seen.items()]
+            versions[name].add(version)
+    rows = [[name, ", ".join(sorted(values))] for name, values in versions.items()]
     if days := sorted(manifest["finished"][:10] for manifest in manifests):
         rows.append(["computed", " to ".join(dict.fromkeys([days[0], days[-1]]))])
     return Table("Versions and devices", ["What", "Which"], rows, text_columns=2)

@@ -1,13 +1,13 @@
-"""The plot of a search."""
+"""The plot of a hyperparameter search."""
 
 from matplotlib.ticker import MaxNLocator
 
-from vqalab.report.page.drawing import COLOURS, Plot, colour_of, short
+from vqalab.report.page.drawing import COLOURS, Plot, colour_of, wrap_labels
 from vqalab.report.table import METRIC_TITLES
-from vqalab.study.search import Search
+from vqalab.study.records import SearchRecord
 
 
-def search_plot(search: Search) -> Plot:
+def search_plot(search: SearchRecord) -> Plot:
     split = "" if search.split_seed is None else f" on split seed {search.split_seed}"
     plot = Plot(
         "search",
@@ -15,7 +15,7 @@ def search_plot(search: Search) -> Plot:
         "reached, and each setting's share of the variance at the first rung (fANOVA), which few "
         "trials estimate only roughly.",
     )
-    with plot.drawn(2.6) as figure:
+    with plot.draw(2.6) as figure:
         history, shares = figure.subplots(1, 2, width_ratios=[2, 1])
         for rung in range(search.rungs):
             if trials := [t for t in search.trials if t.rung == rung and t.score is not None]:
@@ -24,14 +24,12 @@ def search_plot(search: Search) -> Plot:
         if winner := search.winner:
             ring = {"color": "black", "mfc": "none", "markersize": 12, "label": "winner"}
             history.plot(winner.number + 1, winner.score, "o", **ring)
-        history.set(
-            xlabel="Trial",
-            ylabel=f"Validation {' × '.join(METRIC_TITLES[m] for m in search.metrics)}",
-        )
+        criterion = " × ".join(METRIC_TITLES[metric] for metric in search.metrics)
+        history.set(xlabel="Trial", ylabel=f"Validation {criterion}")
         history.xaxis.set_major_locator(MaxNLocator(integer=True))
         figure.legend(loc="outside upper center", ncols=6)
         importance = search.importance()
-        shares.barh(short(importance), list(importance.values()), 0.5, color=COLOURS[0])
+        shares.barh(wrap_labels(importance), list(importance.values()), 0.5, color=COLOURS[0])
         shares.set(xlabel="Importance", xlim=(0, 1), ylim=(max(len(importance), 3) - 0.5, -0.5))
         shares.set_visible(bool(importance))
     return plot

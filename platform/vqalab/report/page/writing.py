@@ -2,122 +2,116 @@
 
 import base64
 import hashlib
-import shutil
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from vqalab.report import formats
-from vqalab.report.results import PAGE, Results
+from vqalab.report.results import PAGE, Results, clear_folder
 from vqalab.report.summary import RowSummary
 from vqalab.store.integrity import DamagedError
 from vqalab.store.keys import key_of
-from vqalab.store.paths import RemotePath, StoragePath, write_with_copy
-from vqalab.study.plan import Plan
+from vqalab.store.paths import RemotePath, write_with_copy
+from vqalab.study.records import StudyRecord
 
-_FILES = Path(__file__).parent
-_MOST_ROWS_IN_DETAIL = 16
-_MOST_TEST_SETS, _MOST_TABLES = 4, 100
+_ASSETS = Path(__file__).parent
+_MAX_ROWS_IN_DETAIL, _MAX_TEST_SETS, _MAX_TABLES = 16, 4, 100
 _PLOTS = "plots"
 
 
-def with_page(results: Results, plan: Plan) -> Results:
-    """If it cannot be drawn, the results say so and point to the Markdown instead."""
-    folder = plan.folder.report
+def with_page(results: Results, record: StudyRecord) -> Results:
+    """Write the HTML page and its plots, and return the results.
+
+    If the page cannot be drawn, the returned results say so and point to the Markdown instead.
+    """
     try:
-        _write_page(plan, results, folder)
+        _write_page(results, record)
         return results
     except (OSError, DamagedError):
         raise
     except Exception as error:  # a user's family can save anything, and its numbers still count
-        (folder / PAGE).remove()
-        (folder / PAGE).local.unlink(missing_ok=True)
-        log = plan.workspace.failure_log("page", key_of(plan.study.name))
-        log.write_text("".join(traceback.format_exception(error)))
-        notes = [*results.notes, f"The HTML report could not be drawn; see {log}"]
+        (record.report_folder / PAGE).remove()
+        results.report.unlink(missing_ok=True)
+        record.page_log.write_text("".join(traceback.format_exception(error)))
+        notes = [*results.notes, f"The HTML report could not be drawn; see {record.page_log}"]
         return replace(results, report=results.report.with_suffix(".md"), notes=notes)
 
 
-def _write_page(plan: Plan, results: Results, folder: StoragePath) -> None:
-    """Drawing takes seconds, which a rerun that computed nothing should not."""
-    content, record = _content_key(plan, results), folder / "page.json"
-    written = record.read_json({})
-    files = [folder / name for name in written.get("files", ())]
-    if written.get("content") == content and all(file.exists() for file in files):
+def _write_page(results: Results, record: StudyRecord) -> None:
+    """Draw the page only if its content has changed, because drawing takes seconds."""
+    folder, content = record.report_folder, _content_key(results, record)
+    stamp = folder / "page.json"
+    earlier = stamp.read_json({})
+    files = [folder / name for name in earlier.get("files", ())]
+    if earlier.get("content") == content and all(file.exists() for file in files):
         for file in files:
             if isinstance(file, RemotePath):
                 file.local.parent.mkdir(parents=True, exist_ok=True)
                 file.download(file.local)
         return
-    record.remove()
-    made, has_all_photos = _rendered(plan, results)
-    (folder / _PLOTS).remove()
-    shutil.rmtree((folder / _PLOTS).local, ignore_errors=True)
-    for name, data in made.items():
+    stamp.remove()
+    rendered, has_all_images = _render(results, record)
+    clear_folder(folder / _PLOTS)
+    for name, data in rendered.items():
         write_with_copy(folder / name, data)
-    if has_all_photos:
-        record.write_json({"content": content, "files": list(made)})
+    if has_all_images:
+        stamp.write_json({"content": content, "files": list(rendered)})
 
 
-def _content_key(plan: Plan, results: Results) -> str:
-    found = (plan.cache.find(stage) for stage in plan.state.requested.values())
-    times = sorted(artefact.manifest["finished"] for artefact in found if artefact)
+def _content_key(results: Results, record: StudyRecord) -> str:
+    times = sorted(stage.artefact.manifest["finished"] for stage in record.stages.values())
     shown = [[vars(table) for table in results.tables], results.notes, results.failures]
     return key_of([version("vqalab"), times, shown, results.records])
 
 
-def _rendered(plan: Plan, results: Results) -> tuple[dict[str, bytes], bool]:
+def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bool]:
+    """Return the page and its plots by file name, and whether every example's image was found."""
+    # These load Jinja and Matplotlib, which a rerun that keeps its page does not need.
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     from vqalab.report.page import curves, effects, priors, provenance
     from vqalab.report.page.examples import example_sets
-    from vqalab.report.page.samples import test_sets
+    from vqalab.report.page.testsets import group_by_test_set
 
-    detailed = _in_detail(results.summaries)
-    every_set = test_sets(plan, detailed)
-    sets = every_set[:_MOST_TEST_SETS]
-    distributions = [priors.Distributions.of(own) for own in sets]
-    plots = {
-        "effects": list(effects.plots(detailed)),
-        "priors": [plot for own in distributions for plot in own.plots()],
-        "curves": list(curves.plots(plan, detailed, results.sweeps)),
-    }
-    every = [plot for own in plots.values() for plot in own]
-    names = {plot: f"{_PLOTS}/{number:02}-{plot.name}.pdf" for number, plot in enumerate(every, 1)}
-    script = (_FILES / "report.js").read_text("utf-8")
-    loader = FileSystemLoader(_FILES)
-    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    context: dict[str, Any] = {
-        "name": plan.study.name,
-        "results": results,
-        "most_tables": _MOST_TABLES,
-        "latex": formats.latex,
-        "table_csv": formats.table_csv,
-        "left_out": len(
-            {own.row for own in results.summaries if own.cells} - {own.row for own in detailed}
-        ),
-        "sets_left_out": len(every_set) - len(sets),
-        "plots": plots,
-        "files": names,
-        "by_type": [priors.accuracy_by_type(own, plan) for own in sets],
-        "distributions": distributions,
-        "examples": example_sets(sets, plan.cache, plan.folder),
-        "made": provenance.how_it_was_made(plan, results.summaries, detailed),
-        "style": (_FILES / "report.css").read_text("utf-8"),
-        "script": script,
-        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    }
-    page = pages.get_template("report.html").render(context)
-    files = {name: plot.pdf for plot, name in names.items()} | {PAGE: page.encode()}
-    return files, all(all(own["photos"].values()) for own in context["examples"])
+    finished = [summary for summary in results.summaries if summary.cells]
+    detailed = _pick_for_detail(finished)
+    all_test_sets = group_by_test_set(detailed)
+    test_sets = all_test_sets[:_MAX_TEST_SETS]
+    analyses = [priors.analyse_types(test_set) for test_set in test_sets]
+    effect_plots = list(effects.plots(detailed))
+    curve_plots = list(curves.plots(detailed, results.sweeps, record.searches))
+    plots = [*effect_plots, *(analysis.plot for analysis in analyses), *curve_plots]
+    pdfs = {plot: f"{_PLOTS}/{index:02}-{plot.name}.pdf" for index, plot in enumerate(plots, 1)}
+    examples = example_sets(test_sets, record)
+    script = (_ASSETS / "report.js").read_text("utf-8")
+    loader = FileSystemLoader(_ASSETS)
+    jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    page = jinja.get_template("report.html").render(
+        name=record.study.name,
+        results=results,
+        max_tables=_MAX_TABLES,
+        formats=formats,
+        rows_left_out=len({s.row for s in finished} - {s.row for s in detailed}),
+        sets_left_out=len(all_test_sets) - len(test_sets),
+        effect_plots=effect_plots,
+        curve_plots=curve_plots,
+        pdfs=pdfs,
+        analyses=analyses,
+        examples=examples,
+        provenance=provenance.provenance_tables(record, finished),
+        settings={summary.row.label: provenance.format_settings(summary) for summary in detailed},
+        style=(_ASSETS / "report.css").read_text("utf-8"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    files = {name: plot.pdf for plot, name in pdfs.items()} | {PAGE: page.encode()}
+    return files, all(all(example["photos"].values()) for example in examples)
 
 
-def _in_detail(summaries: Sequence[RowSummary]) -> list[RowSummary]:
-    """The finished rows; of too many, the first and the best on validation."""
-    finished = [summary for summary in summaries if summary.cells]
-    ranked = sorted(finished, key=lambda own: (own is not finished[0], -own.choosing_accuracy))
-    rows = set(list(dict.fromkeys(own.row for own in ranked))[:_MOST_ROWS_IN_DETAIL])
+def _pick_for_detail(finished: Sequence[RowSummary]) -> list[RowSummary]:
+    """Return the rows to look into. Of too many, keep the first and the best on validation."""
+    ranked = sorted(finished, key=lambda s: (s is not finished[0], -s.choosing_accuracy))
+    rows = list(dict.fromkeys(summary.row for summary in ranked))[:_MAX_ROWS_IN_DETAIL]
     return [summary for summary in finished if summary.row in rows]

@@ -1,0 +1,144 @@
+"""Plain records of what a study has produced so far. The report reads nothing else.
+
+`study.gather.gather_record` makes them from a plan. A field is a function where its value is costly
+and only the HTML page needs it, since a rerun that changed nothing does not draw the page.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vqalab.data.parts import Rows
+from vqalab.data.settings import DataSettings
+from vqalab.decoding.settings import Decoding, Task
+from vqalab.store.artefact import Artefact
+from vqalab.store.paths import StoragePath
+from vqalab.study.datasets import CellData, CellDataset
+from vqalab.study.rows import Row
+from vqalab.study.search import Trial
+from vqalab.study.study import Study
+
+JsonDict = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StageRecord:
+    """A stage that has run, with the artefact that holds its files and its manifest."""
+
+    title: str
+    kind: str
+    artefact: Artefact
+
+
+@dataclass(frozen=True)
+class ScoreRecord:
+    """A model's predictions and scores on one part of one dataset."""
+
+    dataset: CellDataset
+    part_name: str
+    labels: Rows
+    """The references that were scored against. Equal keys mean the same questions."""
+    predictions: Artefact
+    score: Artefact
+    stages: Sequence[StageRecord]
+    """Every stored stage that led to the score, inputs first."""
+
+
+@dataclass(frozen=True)
+class DecodingRecord:
+    """One setting of a decoding sweep, with its scores."""
+
+    task: Task
+    setting: Decoding
+    is_chosen: bool
+    chosen_by: Sequence[str]
+    validation: float | None
+    """The product of the `chosen_by` metrics on validation."""
+    scored: Sequence[ScoreRecord]
+
+
+@dataclass(frozen=True, eq=False)
+class CellRecord:
+    """A finished entry of the table: one row at one seed and split seed."""
+
+    row: Row
+    seed: int
+    split_seed: int | None
+    identity: JsonDict
+    """The keys that name it in results.json: variant, label, grid, seed and split seed."""
+    settings: JsonDict
+    decoding: Mapping[Task, JsonDict]
+    data: CellData
+    caveats: Mapping[str, str | None]
+    """By a test set's format, why its scores may not be those of unseen questions."""
+    trained: Mapping[str, Artefact]
+    scored: Sequence[ScoreRecord]
+    swept: Sequence[DecodingRecord]
+    leaderboards: Mapping[CellDataset, Artefact]
+    component_scores: Mapping[CellDataset, Artefact]
+    region_boxes: Callable[[Sequence[str]], list[np.ndarray] | None]
+    """Returns each image's boxes as [regions, 4], or None if its features form a square grid."""
+
+    def scored_on(self, data: DataSettings) -> dict[str, ScoreRecord]:
+        """Return its scores on one dataset, by the part's name."""
+        return {part.part_name: part for part in self.scored if part.dataset.settings == data}
+
+
+@dataclass(frozen=True)
+class UnfinishedRecord:
+    """An entry of the table that has failed or, if `failure` is None, has yet to finish."""
+
+    identity: JsonDict
+    failure: str | None
+
+
+@dataclass(frozen=True)
+class SameSubsetRecord:
+    """Several cells' explanation scores on the questions that all of them answer rightly."""
+
+    dataset: str
+    cells: Sequence[CellRecord]
+    result: Artefact | None
+    failure: str | None
+
+
+@dataclass(frozen=True)
+class SearchRecord:
+    """A hyperparameter search, which tunes the first of `rows` for all of them."""
+
+    rows: Sequence[Row]
+    split_seed: int | None
+    keys: Sequence[str]
+    """The settings that it tunes."""
+    metrics: Sequence[str]
+    rungs: int
+    trials_wanted: int
+    trials: Sequence[Trial]
+    winner: Trial | None
+    importance: Callable[[], dict[str, float]]
+    """Returns each setting's share of the variance in score."""
+
+
+@dataclass(frozen=True)
+class StudyRecord:
+    """Everything that a study has produced, with the places where its report goes."""
+
+    study: Study
+    cells: Sequence[CellRecord]
+    unfinished: Sequence[UnfinishedRecord]
+    same_subsets: Sequence[SameSubsetRecord]
+    searches: Sequence[SearchRecord]
+    input_notes: Sequence[str]
+    stages: Mapping[str, StageRecord]
+    """The stored ones among the stages that the study needs, by key."""
+    stage_counts: dict[str, int]
+    """How many stages this command computed, found cached and saw fail."""
+    stage_uses: Callable[[], Mapping[str, int]]
+    """Returns how many cells and trials need each stage, by key."""
+    report_folder: StoragePath
+    stored_report_folder: StoragePath
+    """The same as `report_folder`, except that in a read-only workspace it is the owner's."""
+    page_log: StoragePath
+    """The file for the traceback if the page cannot be drawn."""
