@@ -15,7 +15,7 @@ import vqalab
 from vqalab.data.image_refs import PartImages
 from vqalab.data.parts import Rows
 from vqalab.data.shards import Shards
-from vqalab.store.keys import Keyed, describe
+from vqalab.store.keys import Keyed, json_for_key
 from vqalab.store.stage import Stage, with_dependencies
 
 # Image hashes follow the PNG encoder's version, and paths the test's folder.
@@ -23,11 +23,11 @@ _UNPORTABLE = {"image", "images", "content", "bertscore_model", "choice_mapping"
 # The record stays valid when a class is renamed.
 _RECORDED_AS = {PartImages: "Pictures"}
 _TOLERANCE = 2e-3
-_TOLERANCE_OF_ANSWERS = 7  # in points: a trained model's near tie may fall either way
+_TOLERANCE_OF_ANSWERS = 7  # These are points: a trained model's near tie may fall either way.
 
 
 def name_of(stage):
-    """Its key, but for the bytes of the test's own files."""
+    """Return a name that changes with the stage's key, but not with the test files' bytes."""
 
     def portable(value):
         if isinstance(value, Stage):
@@ -38,7 +38,7 @@ def name_of(stage):
             return sorted(map(name_of, value.shards))
         if isinstance(value, Keyed):
             return _RECORDED_AS.get(type(value), type(value).__name__)
-        return describe(value)
+        return json_for_key(value)
 
     if "golden_name" not in vars(stage):
         keyed = [stage.version, stage.seed, stage.budget, stage.keyed_call]
@@ -48,7 +48,7 @@ def name_of(stage):
 
 
 def of(stage, artefact):
-    """The sizes of real numbers, which any CPU nearly reproduces, and a hash of all else."""
+    """Return the sizes of real numbers, which any CPU nearly reproduces, and a hash of the rest."""
     reals, others = [], []
 
     def add(value):
@@ -75,7 +75,7 @@ def of(stage, artefact):
     sizes = [float(np.abs(values).mean(dtype=np.float64)) for values in reals if values.size]
     sizes += [epoch["loss"] for epoch in facts.get("curve", ())]
     sizes += [facts["metrics"][name] for name in sorted(facts.get("metrics", ()))]
-    if "metrics" not in facts:  # a score's other facts repeat its table
+    if "metrics" not in facts:  # A score's other facts repeat its table.
         add(facts)
     is_exact = all(upstream.kind != "training" for upstream in with_dependencies([stage]).values())
     return {
@@ -99,7 +99,7 @@ def _rounded(value):
 
 
 def changed_outputs(now, recorded):
-    """The stages that are recorded under the same name with another output."""
+    """Return the stages that are recorded under the same name with another output."""
 
     def agree(name):
         new, old = now[name], recorded[name]
@@ -112,7 +112,7 @@ def changed_outputs(now, recorded):
 
 
 def compare(now, file, *, update):
-    """With `update`, new names are recorded. A changed output never is."""
+    """Assert that `now` matches the record. `update` records new names, never changed outputs."""
     recorded = json.loads(file.read_text()) if file.exists() else {}
     changed = changed_outputs(now, recorded)
     assert not changed, (
@@ -135,7 +135,7 @@ def function_of(stage):
 
 
 def stage_functions():
-    """Every public function of the package whose first argument is a stage's `run` or `runs`."""
+    """Yield every public function of vqalab whose first argument is a stage's `run` or `runs`."""
     package = Path(vqalab.__file__).parent
     for file in package.rglob("*.py"):
         module = ".".join(file.relative_to(package.parent).with_suffix("").parts)

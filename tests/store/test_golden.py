@@ -29,7 +29,7 @@ ANSWERS = ["Red.", "red", " ", "two", "2", "the dog's", "", "yes", "dark red", "
 
 
 def in_turn(run, rows, start):
-    """Fixed texts, so that their scores are held exactly."""
+    """Predict a few fixed texts in turn, so that their scores can be recorded exactly."""
     ids = rows.read()["id"]
     turns = range(start, start + len(ids))
     answers = [("yes", "Red.", "two", "star", "no")[n % 5] for n in turns]
@@ -124,15 +124,16 @@ variants: {{first: {{}}, second: {{model.start: 5}}}}"""
 
 
 def formats(lab):
-    """Each official layout, with the blank and oddly written answers that real files have."""
+    """Write each official layout, with the blank and oddly written answers of real files."""
     (folder := lab.folder / "official").mkdir()
     write_vcr(folder / "vcr")
     files, okvqa = {}, folder / "okvqa"
     for offset, split in ((0, "train"), (20, "val"), (40, "test")):
         ids = range(offset, offset + 20)
-        asked = [{"question_id": n, "image_id": n, "question": "What color is it?"} for n in ids]
-        given = {n: (ANSWERS * 2)[n % 10 :][:10] for n in ids}
-        labels = [{"question_id": n, "answers": [{"answer": a} for a in given[n]]} for n in ids]
+        text = "What color is it?"
+        questions = [{"question_id": n, "image_id": n, "question": text} for n in ids]
+        answers = {n: (ANSWERS * 2)[n % 10 :][:10] for n in ids}
+        labels = [{"question_id": n, "answers": [{"answer": a} for a in answers[n]]} for n in ids]
         raw = [{"answer": a, "raw_answer": f"{a}s"} for a in ANSWERS]
         choices = {
             "choices": ["red", "two", "no"],
@@ -140,19 +141,19 @@ def formats(lab):
             "rationales": ["a", " "],
         }
         files |= {
-            folder / f"v2_OpenEnded_mscoco_{split}2014_questions.json": asked,
+            folder / f"v2_OpenEnded_mscoco_{split}2014_questions.json": questions,
             folder / f"v2_mscoco_{split}2014_annotations.json": labels,
-            folder / f"vqacp_v2_{split}_questions.json": asked,
+            folder / f"vqacp_v2_{split}_questions.json": questions,
             folder / f"vqacp_v2_{split}_annotations.json": labels,
-            okvqa / f"OpenEnded_mscoco_{split}2014_questions.json": asked,
+            okvqa / f"OpenEnded_mscoco_{split}2014_questions.json": questions,
             okvqa / f"mscoco_{split}2014_annotations.json": [a | {"answers": raw} for a in labels],
             folder / f"aokvqa_v1p0_{split}.json": [
-                q | choices | ({} if split == "test" else {"direct_answers": given[n]})
-                for n, q in zip(ids, asked, strict=True)
+                q | choices | ({} if split == "test" else {"direct_answers": answers[n]})
+                for n, q in zip(ids, questions, strict=True)
             ],
             folder / f"vqaX_{split}.json": {
                 n: q | a | {"explanation": ["It is red.", ""]}
-                for n, q, a in zip(ids, asked, labels, strict=True)
+                for n, q, a in zip(ids, questions, labels, strict=True)
             },
         }
         for n in ids:
@@ -171,8 +172,8 @@ def formats(lab):
         {"from": "human", "value": "<image>Which?\nA. Red.\nB. two"},
         {"from": "gpt", "value": "A"},
     ]
-    talks = [{"image": f"{n:012}.jpg", "conversations": turns} for n in range(30)]
-    (folder / "talks.json").write_text(json.dumps(talks))
+    conversations = [{"image": f"{n:012}.jpg", "conversations": turns} for n in range(30)]
+    (folder / "talks.json").write_text(json.dumps(conversations))
     paths |= {"llava": "official/talks.json"}
     lines = (
         f"  {name}: {{data: {{format: {name}, path: {path}}}}}" for name, path in paths.items()
@@ -180,10 +181,10 @@ def formats(lab):
     head = f"model: {FIXED}\nscore: {{metrics: [], word_vectors: vectors.txt}}\nvariants:"
     mix = "a: {format: shapes, scenes: 20}, b: {format: aokvqa, path: official, use: test}"
     table = "data: {format: table, path: official/table.csv}"
-    judged = (
+    by_evaluator = (
         f"  by-{name}: {{{table}, score.evaluator: {name}}}" for name in get_args(EvaluatorName)
     )
-    return "\n".join([head, *lines, *judged, f"  zero-shot: {{data: {{{mix}}}}}"])
+    return "\n".join([head, *lines, *by_evaluator, f"  zero-shot: {{data: {{{mix}}}}}"])
 
 
 CASES = [classifiers, training_loop, regions, umae, explanation_scores, formats]
@@ -211,7 +212,7 @@ def test_no_stage_changes_its_output_under_the_same_key(context_of, case, reques
     assert context.state.counts()["failed"] == 0
     for stage in context.state.requested.values():
         name = fingerprints.name_of(stage)
-        while name in now:  # it differs from another only in the bytes of a file
+        while name in now:  # It differs from another stage only in the bytes of a file.
             name += "'"
         now[name] = fingerprints.of(stage, context.cache.artefact(stage))
     update = bool(os.environ.get("UPDATE_GOLDEN"))
@@ -219,11 +220,8 @@ def test_no_stage_changes_its_output_under_the_same_key(context_of, case, reques
 
 
 def test_every_stage_is_in_some_case(context_of, with_spice):
-    covered = {
-        fingerprints.function_of(s)
-        for case in CASES
-        for s in context_of(case).state.requested.values()
-    }
+    stages = (stage for case in CASES for stage in context_of(case).state.requested.values())
+    covered = set(map(fingerprints.function_of, stages))
     assert set(fingerprints.stage_functions()) - covered == HELPERS
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.lab import Lab, computed
 from vqalab.api import studies
 
-# The changelog's upgrade step.
+# The changelog tells users to add these, to keep the results of 0.3.0.
 EARLIER_DEFAULTS = """\
 data.validation: changing-priors
 data.validation_share: 0.1
@@ -22,7 +22,7 @@ variants.updn.model.sigmoid_start: even
 
 
 @pytest.fixture
-def stored(fixtures, tmp_path):
+def old_lab(fixtures, tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("format_1.zip"), tmp_path)
     # The backbone's weights are seeded, and left out of the archive for their size.
     shutil.copy(fixtures / "backbone" / "model.safetensors", tmp_path / "backbone")
@@ -34,11 +34,11 @@ def scores(records):
     return {(record["variant"], record["split"]): record["metrics"] for record in records}
 
 
-def test_a_workspace_of_format_1_gives_its_results_without_training(stored):
-    recorded = json.loads((stored.workspace / "studies/tiny/results.json").read_bytes())["results"]
-    assert set(computed(stored.compute())) <= {"read", "split"}
-    assert scores(stored.results().records) == scores(recorded) and len(recorded) == 12
+def test_a_workspace_of_format_1_gives_its_results_without_training(old_lab):
+    recorded = json.loads((old_lab.workspace / "studies/tiny/results.json").read_bytes())["results"]
+    assert set(computed(old_lab.compute())) <= {"read", "split"}
+    assert scores(old_lab.results().records) == scores(recorded) and len(recorded) == 12
 
 
-def test_gc_keeps_the_models_of_a_copied_workspace_of_format_1(stored):
-    assert not studies.gc(stored.workspace).items
+def test_gc_keeps_the_models_of_a_copied_workspace_of_format_1(old_lab):
+    assert not studies.gc(old_lab.workspace).items

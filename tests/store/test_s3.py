@@ -1,4 +1,4 @@
-"""Against SeaweedFS, a real S3 server."""
+"""A workspace in a bucket works as one on a disk does. SeaweedFS is the S3 server."""
 
 import json
 import os
@@ -38,12 +38,11 @@ def server(tmp_path_factory):
         "actions": ["Admin", "Read", "List", "Write"],
     }
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    names = [
-        f"{own}.port{kind}" for own in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
-    ]
+    services = ("master", "volume", "filer", "s3")
+    names = [f"{service}.port{kind}" for service in services for kind in ("", ".grpc")]
     with ExitStack() as stack:
         probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in names]
-        ports = {name: own.getsockname()[1] for name, own in zip(names, probes, strict=True)}
+        ports = {name: probe.getsockname()[1] for name, probe in zip(names, probes, strict=True)}
     options = ports | {"dir": folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1"}
     options |= {"s3.config": folder / "s3.json", "s3.port.iceberg": 0, "master.telemetry": "false"}
     options |= {"master.volumeSizeLimitMB": 64, "volume.max": 100}
@@ -59,13 +58,13 @@ def server(tmp_path_factory):
 
     with (
         (folder / "log").open("w") as log,
-        subprocess.Popen(command, stderr=log, cwd=folder) as own,
+        subprocess.Popen(command, stderr=log, cwd=folder) as process,
     ):
         try:
             eventually(has_bucket)
             yield query
         finally:
-            own.kill()
+            process.kill()
 
 
 @pytest.fixture
@@ -75,7 +74,7 @@ def uri(server):
 
 
 def forget_copies(uri):
-    """From then on, this machine is like another node."""
+    """Delete this machine's copies, so that it is like a node that has read nothing yet."""
     shutil.rmtree(StoragePath.at(uri).local, ignore_errors=True)
 
 
@@ -96,7 +95,7 @@ def test_a_study_on_s3_gives_the_disks_numbers_and_is_read_from_anywhere(ray_run
 
     lab.add("variants.san.train.lr: 0.02")
     plan = studies.load_plan(lab.study, (), uri)
-    run_stages(plan.state, [goal for own in plan.runnable() for goal in own.goals])
+    run_stages(plan.state, [goal for work in plan.runnable() for goal in work.goals])
     vqalab.run(lab.study, workspace=uri, progress=False)
     assert list(StoragePath.at(uri).local.rglob("features.npy"))
     assert studies.gc(uri, delete=True).as_json()["spare"]["stage san"]["count"] == 1
@@ -108,8 +107,8 @@ def test_a_search_continues_its_checkpoints_through_s3(lab, uri):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
     lab.add("search: {space: {train.lr: [0.01, 0.003]}, trials: 2, rungs: 2}")
     plan = studies.load_plan(lab.study, (), uri)
-    while work := plan.runnable():
-        run_stages(plan.state, [goal for own in work for goal in own.goals])
+    while runnable := plan.runnable():
+        run_stages(plan.state, [goal for work in runnable for goal in work.goals])
         assert (plan.workspace.root / "checkpoints").entries() or computed(plan)["san"] > 1
         forget_copies(uri)
         plan.advance()
@@ -127,7 +126,7 @@ def test_a_damaged_object_is_never_read_and_is_computed_again(uri, content):
     with pytest.raises(InputError, match="damaged"):
         artefact.json("value")
     (again := PlanContext(workspace)).compute(stage).json("value")
-    assert again.counts()["computed"] == 1
+    assert again.state.counts()["computed"] == 1
 
 
 def test_a_nodes_copy_is_not_taken_for_a_stage_that_was_computed_again(uri):

@@ -1,3 +1,5 @@
+"""Several runs and `gc` share one workspace, without losing or mixing up results."""
+
 import os
 import subprocess
 import sys
@@ -25,7 +27,7 @@ def san(lab):
 
 
 def draw(run):
-    """Like training on a GPU, it never gives the same twice."""
+    """Save a value that is never the same twice, like weights trained on a GPU."""
     run.output.save_json("value", os.urandom(8).hex())
 
 
@@ -42,11 +44,8 @@ def test_what_came_from_lost_weights_is_computed_again_if_the_new_ones_differ(tm
     assert PlanContext(workspace).compute(score).json("value") == before
     context = PlanContext(workspace)
     run_stages(context.state, [model, score])
-    assert (
-        context.cache.artefact(score).json("value")
-        == context.cache.artefact(model).json("value")
-        != before
-    )
+    weights = context.cache.artefact(model).json("value")
+    assert context.cache.artefact(score).json("value") == weights != before
 
 
 @pytest.mark.parametrize("file", ["san/*/weights.safetensors", "predict/*/predictions.parquet"])
@@ -84,8 +83,8 @@ def test_a_claim_holds_while_its_run_lives_and_no_longer(tmp_path):
             (elsewhere, 99, True),
         ):
             killed = replace(workspace, owner=f"run-{machine}-{ended.pid}-0")
-            leases.sign_of(killed).touch()
-            os.utime(leases.sign_of(killed).local, (time.time() - silence,) * 2)
+            leases.lease_file(killed).touch()
+            os.utime(leases.lease_file(killed).local, (time.time() - silence,) * 2)
             with leases.claiming(killed, ["stage"]):
                 assert is_free() == expected
 
@@ -96,10 +95,10 @@ def test_gc_keeps_every_way_of_calling_a_study_and_frees_what_an_edit_left(san):
     assert not studies.gc(san.workspace).items
     san.add("train.lr: 0.02")
     san.keep()
-    assert not studies.gc(san.workspace).items  # the first call still has seed 0 at the old rate
+    assert not studies.gc(san.workspace).items  # The first call still needs seed 0 at the old rate.
     san.keep("seeds=[0, 1]")
     before, shown = finished_at(san), studies.gc(san.workspace).as_json()
-    assert {kind: own["count"] for kind, own in shown["spare"].items()} == {
+    assert {kind: total["count"] for kind, total in shown["spare"].items()} == {
         "stage san": 2, "stage predict": 4, "stage score": 4,
     }  # fmt: skip
     assert finished_at(san) == before
@@ -125,12 +124,12 @@ def test_gc_spares_a_running_job_and_clears_up_after_a_killed_one(san):
     (dead := san.workspace / "scratch" / "run-000000000000-1-0" / "draft").mkdir(parents=True)
     (dead / "weights").write_text("half")
     san.compute()
-    with studies.leased_workspace(san.workspace) as running, running.draft() as draft:
-        draft.save_json("early", 1)
+    with studies.leased_workspace(san.workspace) as running, running.temporary_output() as output:
+        output.save_json("early", 1)
         assert [item.kind for item in studies.gc(san.workspace).items] == ["left by killed runs"]
         Retention(studies.finished_plan(san.study, ["seeds=[0, 1]"], running)).record()
         studies.gc(san.workspace, delete=True)
-        assert (draft / "early.json").exists() and not dead.exists()
+        assert (output / "early.json").exists() and not dead.exists()
     assert not computed(san.compute())
 
 
@@ -156,7 +155,7 @@ def test_what_gc_keeps_does_not_rest_on_file_times(san):
     (san.workspace / "studies" / "tiny").mkdir(parents=True)
     (san.workspace / "studies" / "tiny" / "precision.json").write_text('"float32"')
     Retention(san.plan()).conclude()
-    for file in san.workspace.glob("stages/**/*"):  # as a copy may leave them
+    for file in san.workspace.glob("stages/**/*"):  # A copy may leave them with such times.
         os.utime(file, (time.time() + 60,) * 2)
     assert not studies.gc(san.workspace).items
 
@@ -171,17 +170,26 @@ def test_gc_keeps_what_a_running_command_made_after_its_last_record(san):
     assert [item.kind for item in studies.gc(san.workspace).items] == ["stage drawn"]
 
 
+def test_gc_does_not_follow_a_link_out_of_the_workspace(tmp_path):
+    workspace = Workspace.open(tmp_path / "workspace")
+    artefact = PlanContext(workspace).compute(Stage("drawn", draw, {}))
+    folder = artefact.folder.parent
+    folder.symlink_to(elsewhere := folder.rename(tmp_path / "elsewhere"))
+    studies.gc(tmp_path / "workspace", delete=True)
+    assert list(elsewhere.glob("*/value.json"))
+
+
 def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(san):
-    """Pitfalls 15 and 19."""
+    """Killed at trial 7 of 20, a rerun ends at exactly 20, and 50 trials keep few models."""
     space = "{train.lr: {loguniform: [1e-4, 1e-1]}}"
     san.add(f"search: {{space: {space}, trials: 20, round_size: 7, rungs: 2, halving_factor: 4}}")
-    most = []
+    stored_counts = []
 
     def count_and_die():
-        most.append(
+        stored_counts.append(
             len([*san.workspace.glob("stages/san/*"), *san.workspace.glob("checkpoints/*")])
         )
-        if len(most) == 2:
+        if len(stored_counts) == 2:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -198,7 +206,8 @@ def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(san):
 
     results = san.keep("search.trials=50", after_wave=count_and_die)
     assert len(results.searches[0]["trials"]) == 50
-    assert max(most) <= 3 * 7 + 2 * 7 + 9  # the best settings, a round, and the shorter search's
+    # What stays is the best settings' files, one round's, and those of the shorter search.
+    assert max(stored_counts) <= 3 * 7 + 2 * 7 + 9
     studies.gc(san.workspace, delete=True)
     assert san.keep("search.trials=50").stages["computed"] == 0
     where = {"set": ["search.trials=50"], "workspace": san.workspace}
@@ -220,6 +229,6 @@ def test_report_and_export_need_no_data(ray_running, lab):
 
 
 def test_weights_are_known_by_their_content(san):
-    one, other = (trained(own.compute(), "san") for own in (san, san.twin()))
-    assert one.weights_digest == other.weights_digest
-    assert one.weights_digest != trained(san.compute("seeds=[1]"), "san").weights_digest
+    first, second = (trained(lab.compute(), "san") for lab in (san, san.twin()))
+    assert first.weights_digest == second.weights_digest
+    assert first.weights_digest != trained(san.compute("seeds=[1]"), "san").weights_digest

@@ -12,8 +12,7 @@ FAMILY = """
 import pyarrow as pa
 {imports}
 
-from vqalab.models.family import Family
-from vqalab.store.stage import Stage
+from vqalab import Family, Stage
 
 
 def answer_all(run, rows):
@@ -32,7 +31,7 @@ class Constant(Family):
     def predict(self, setup, trained, part):
         return Stage("predict", answer_all, {{"rows": part.select("id")}})
 """
-# The family's file, how it gets WORD, and the file that holds it.
+# Each layout gives the family's file, how that gets WORD, and the file that defines WORD.
 LAYOUTS = {
     "beside it": ("mine.py", "from wording import WORD", "wording.py"),
     "on Python's path": ("mine.py", "from wording import WORD", "lib/wording.py"),
@@ -97,14 +96,15 @@ def test_an_edit_of_a_helper_gives_the_new_result(project, layout):
 @pytest.mark.parametrize("is_late", [False, True], ids=["at the top", "in a function"])
 def test_bytecode_that_outlives_its_source_is_not_run(project, is_late):
     line = "from wording import WORD"
-    write(project, "mine.py", FAMILY.format(imports=line * (not is_late), late=line * is_late))
+    imports, late = ("", line) if is_late else (line, "")
+    write(project, "mine.py", FAMILY.format(imports=imports, late=late))
     project.add("model: {family: 'mine:Constant'}")
     helper = write(project, "lib/wording.py", "WORD = 'yes'")
     assert answers(project.results()) == ["yes"]
     py_compile.compile(helper)
     before = helper.stat()
     helper.write_text("WORD = 'red'")
-    os.utime(helper, ns=(before.st_atime_ns, before.st_mtime_ns))  # as `cp -p` does
+    os.utime(helper, ns=(before.st_atime_ns, before.st_mtime_ns))  # `cp -p` does this too.
     assert answers(project.results()) == ["red"]
 
 

@@ -1,3 +1,5 @@
+"""Stages' keys, and how a workspace stores their results."""
+
 import json
 
 import numpy as np
@@ -48,7 +50,7 @@ def test_a_truncated_artefact_is_computed_again(tmp_path):
     (artefact / "numbers.npy").write_bytes(b"half")
     again = PlanContext(workspace)
     assert again.compute(stage).array("numbers").sum() == 4950
-    assert again.counts() == {"computed": 1, "cached": 0, "failed": 0}
+    assert again.state.counts() == {"computed": 1, "cached": 0, "failed": 0}
 
 
 def test_a_manifest_says_how_its_artefact_was_made(tmp_path):

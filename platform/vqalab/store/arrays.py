@@ -16,7 +16,11 @@ _ROWS_PER_GROUP = 1024
 
 
 class ArrayWriter:
-    """Appends rows to a `.npy` file. A full disk raises here; through a map it would kill us."""
+    """Appends rows to a `.npy` file that will have `rows` rows in the end.
+
+    It does not use NumPy's `open_memmap`, since writing through a map to a full disk kills the
+    process, where this raises an error.
+    """
 
     def __init__(self, file: Path, rows: int) -> None:
         self._file, self._rows = file, rows
@@ -31,7 +35,7 @@ class ArrayWriter:
 
 
 class TableWriter:
-    """Appends rows to a Parquet file, which is whole once the `with` block ends."""
+    """Appends rows to a Parquet file in large row groups. The file is complete after `with`."""
 
     def __init__(self, file: Path) -> None:
         self._file, self._waiting, self._rows = file, list[pa.Table](), 0
@@ -64,20 +68,21 @@ class MappedRows:
     def __init__(self, files: Sequence[Path]) -> None:
         maps = [np.load(file, mmap_mode="r") for file in files]
         self._pages = [mapped.base for mapped in maps]
-        self._arrays = [mapped.view(np.ndarray) for mapped in maps]  # which index faster
+        self._arrays = [mapped.view(np.ndarray) for mapped in maps]  # Plain arrays index faster.
         self._starts = np.cumsum([0, *map(len, maps)])
         self._is_large = sum(mapped.nbytes for mapped in maps) > _LARGEST_KEPT_MAPPED
         self._bytes_read = 0
         self.row_shape: tuple[int, ...] = maps[0].shape[1:]
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        """Return a copy of these rows, with shape (len(rows), *row_shape)."""
         if len(self._arrays) == 1:
             result = self._arrays[0][rows]
         else:
             result = np.empty((len(rows), *self.row_shape), self._arrays[0].dtype)
             files = np.searchsorted(self._starts, rows, side="right") - 1
-            places = zip(files.tolist(), (rows - self._starts[files]).tolist(), strict=True)
-            for position, (file, offset) in enumerate(places):
+            offsets = (rows - self._starts[files]).tolist()
+            for position, (file, offset) in enumerate(zip(files.tolist(), offsets, strict=True)):
                 result[position] = self._arrays[file][offset]
         self._bytes_read += result.nbytes
         if self._is_large and self._bytes_read > _RELEASE_AFTER_BYTES:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from vqalab.store.artefact import Artefact
-from vqalab.store.remote_artefact import map_in_threads
+from vqalab.store.paths import map_in_threads
 from vqalab.store.stage import Stage, with_dependencies
 from vqalab.store.workspace import Workspace
 
@@ -20,11 +20,12 @@ class StageCache:
         artefact = self.find_from_any_weights(stage)
         if artefact is None or not stage.models:
             return artefact
-        models = {key: self.find_from_any_weights(model) for key, model in stage.models.items()}
-        return artefact if artefact.is_made_by({k: m for k, m in models.items() if m}) else None
+        found = {key: self.find_from_any_weights(model) for key, model in stage.models.items()}
+        models = {key: model for key, model in found.items() if model}
+        return artefact if artefact.is_made_by(models) else None
 
     def find_from_any_weights(self, stage: Stage) -> Artefact | None:
-        """Like `find`, but also if the stage's model has been trained again since."""
+        """Return the stage's complete artefact, even if its model has been trained again since."""
         if stage.key not in self._complete:
             artefact = stage.open(self.workspace)
             self._complete[stage.key] = artefact if artefact.is_whole() else None
@@ -64,5 +65,6 @@ class StageCache:
         self._complete = {k: found for k, found in self._complete.items() if found and only_missing}
 
     def remove(self, stage: Stage) -> None:
+        """Delete the stage's artefact from the workspace."""
         stage.open(self.workspace).remove()
         self._complete[stage.key] = None

@@ -18,7 +18,8 @@ class Keyed(ABC):
 
     @property
     @abstractmethod
-    def key(self) -> str: ...
+    def key(self) -> str:
+        """The text that stands for this value in the key of a stage that takes it."""
 
 
 @dataclass(frozen=True)
@@ -34,30 +35,37 @@ class AddedLater:
 
 
 def added_later(name: str, value: Any, *, old_value: Any) -> dict[str, Any]:
-    """The same for a stage's argument. Its function must have `old_value` as the default."""
+    """Return `{name: value}` for a stage's arguments, or nothing if the value is the old one.
+
+    This keeps a new argument out of keys as `AddedLater` does a setting. The stage's function must
+    have `old_value` as that argument's default.
+    """
     return {} if value == old_value else {name: value}
 
 
 def digest(content: bytes) -> str:
+    """Return the first 32 hexadecimal digits of the content's SHA-256."""
     return hashlib.sha256(content).hexdigest()[:32]
 
 
 def key_of(value: Any) -> str:
-    return digest(json.dumps(value, sort_keys=True, default=describe).encode())
+    """Return a hash of any value that can be a stage's argument, whatever its keys' order."""
+    return digest(json.dumps(value, sort_keys=True, default=json_for_key).encode())
 
 
 def derive_seed(*parts: object) -> int:
-    """A 32-bit seed that depends on all of `parts`, the same in every process."""
+    """Return a 32-bit seed that depends on all of `parts`, the same in every process."""
     return int(key_of(parts)[:8], 16)
 
 
 def keyed_fields(settings: BaseModel) -> dict[str, Any]:
+    """Return the settings that enter keys: all but those `AddedLater` that have their old value."""
     marks = {name: field.metadata for name, field in type(settings).model_fields.items()}
     return {name: value for name, value in settings if AddedLater(value) not in marks.get(name, ())}
 
 
-def describe(value: Any) -> Any:
-    """The JSON form of a stage's argument. A user's own code counts by its source."""
+def json_for_key(value: Any) -> Any:
+    """Return what a key holds for a value that JSON lacks. A user's code counts by its source."""
     if isinstance(value, Keyed):
         return value.key
     if isinstance(value, BaseModel):
@@ -66,7 +74,7 @@ def describe(value: Any) -> Any:
     if inspect.isclass(value) or inspect.isfunction(value):
         if is_builtin(value.__module__):
             return value.__qualname__
-        if "<" in value.__qualname__:  # what it captured would be missing from the key
+        if "<" in value.__qualname__:  # The variables that it captured would not be in the key.
             raise InputError(f"{value.__qualname__}: define it at the top level of its module")
         return [value.__module__, value.__qualname__, source_digest(value)]
     raise InputError(

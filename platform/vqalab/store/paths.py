@@ -1,4 +1,4 @@
-"""A file or folder of a workspace, on a disk or in an object store."""
+"""A file or folder of a workspace, on a disk or in an object store such as S3."""
 
 import json
 import os
@@ -7,12 +7,13 @@ import shutil
 import tempfile
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -22,20 +23,26 @@ from vqalab.store.keys import key_of
 
 _CHUNK_BYTES = 2**24
 _DEEPEST_BELOW_ROOT = 4
+_REQUESTS_AT_ONCE = 16
+_Result = TypeVar("_Result")
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
+    """One file in the listing of a folder."""
+
     name: str
     """The file's path below the listed folder."""
     size: int
     modified: float
-    """By the storage's clock, which may not be this machine's."""
+    """When it was last written, by the storage's clock, which may differ from this machine's."""
 
 
 class StoragePath(ABC):
+    """The operations that a workspace needs from its storage, in the manner of `pathlib`."""
+
     @staticmethod
     def at(location: str | Path) -> "StoragePath":
-        """A path, or a URI of `pyarrow.fs`."""
+        """Return the right kind of path for a local path, or for a URI that `pyarrow.fs` knows."""
         if "://" not in str(location):
             return LocalPath(absolute(location))
         parts = urlsplit(str(location))
@@ -54,46 +61,47 @@ class StoragePath(ABC):
     @property
     @abstractmethod
     def local(self) -> Path:
-        """Its own path, or where this machine keeps what belongs to it."""
+        """The path itself on a disk, and for a remote one its counterpart in this user's cache."""
 
     @abstractmethod
     def exists(self) -> bool:
-        """Of a file."""
+        """Whether this file exists. An object store has no folders to ask about."""
 
     @abstractmethod
     def read_bytes(self) -> bytes: ...
 
     @abstractmethod
-    def reading(self) -> AbstractContextManager[Path]:
-        """A path at which the file can be read meanwhile."""
+    def local_copy(self) -> AbstractContextManager[Path]:
+        """Yield a local path at which the file can be read during the block."""
 
     @abstractmethod
-    def replacing(self) -> AbstractContextManager[Path]:
-        """A path to write, which then takes the file's place in one step."""
+    def atomic_write(self) -> AbstractContextManager[Path]:
+        """Yield a local path to write, which replaces the file in one step after the block."""
 
     @abstractmethod
     def touch(self) -> None:
         """Make an empty file, or renew its time. This works on a full disk."""
 
     @abstractmethod
-    def entries(self) -> list[Entry]:
-        """Every file below this folder, which need not exist."""
+    def entries(self) -> list[FileEntry]:
+        """Return every file at any depth below this folder, which need not exist."""
 
     @abstractmethod
     def remove(self) -> None:
-        """A file or a whole folder, if it is there."""
+        """Remove a file or a whole folder, if it is there."""
 
     def refresh(self) -> None:  # noqa: B027 (only disks need it)
-        """Before looking again for a file that another machine may have made."""
+        """Make a file that another machine has just written visible on this one."""
 
     def write_text(self, text: str) -> None:
-        with self.replacing() as partial:
-            partial.write_text(text, encoding="utf-8")
+        with self.atomic_write() as temporary:
+            temporary.write_text(text, encoding="utf-8")
 
     def write_json(self, value: Any) -> None:
         self.write_text(json.dumps(value))
 
     def read_json(self, default: Any = None) -> Any:
+        """Return the file's JSON value, or `default` if there is no such file."""
         try:
             return json.loads(self.read_bytes())
         except FileNotFoundError:
@@ -104,6 +112,12 @@ class StoragePath(ABC):
 
 @dataclass(frozen=True)
 class LocalPath(StoragePath):
+    """A path on a disk, which several machines may share over NFS.
+
+    It does not use `pyarrow.fs`, whose listing follows symbolic links, so that `gc` could delete
+    files outside the workspace. That also has no fsync, and rewords the system's error messages.
+    """
+
     path: Path
 
     def __str__(self) -> str:
@@ -122,10 +136,10 @@ class LocalPath(StoragePath):
     def read_bytes(self) -> bytes:
         return self.path.read_bytes()
 
-    def reading(self) -> AbstractContextManager[Path]:
+    def local_copy(self) -> AbstractContextManager[Path]:
         return nullcontext(self.path)
 
-    def replacing(self) -> AbstractContextManager[Path]:
+    def atomic_write(self) -> AbstractContextManager[Path]:
         return replacing(self.path)
 
     def refresh(self) -> None:
@@ -138,7 +152,7 @@ class LocalPath(StoragePath):
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch()
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FileEntry]:
         return list(_files_below(str(self.path), ""))
 
     def remove(self) -> None:
@@ -150,21 +164,26 @@ class LocalPath(StoragePath):
 
 @dataclass(frozen=True)
 class RemotePath(StoragePath):
-    """In a store where a file appears whole, and every reader sees it at once, as in S3."""
+    """A path in an object store, reached through `pyarrow.fs`.
+
+    As in S3, a file must appear whole, and to every reader at once.
+    """
 
     uri: str
-    below: str = ""
+    """The workspace's URI, which may have options in its query."""
+    subpath: str = ""
+    """The path below the workspace's root, with a leading slash."""
 
     def __str__(self) -> str:
         parts = urlsplit(self.uri)
-        return parts._replace(path=parts.path + self.below).geturl()
+        return parts._replace(path=parts.path + self.subpath).geturl()
 
     def __truediv__(self, name: str) -> "RemotePath":
-        return replace(self, below=f"{self.below}/{name}")
+        return replace(self, subpath=f"{self.subpath}/{name}")
 
     @property
     def local(self) -> Path:
-        return cache_folder() / "workspaces" / f"{key_of(self.uri)}{self.below}"
+        return cache_folder() / "workspaces" / f"{key_of(self.uri)}{self.subpath}"
 
     def exists(self) -> bool:
         return self._store.get_file_info(self._path).is_file
@@ -174,16 +193,16 @@ class RemotePath(StoragePath):
             return stream.read()
 
     @contextmanager
-    def reading(self) -> Iterator[Path]:
-        with self._temporary() as copy:
+    def local_copy(self) -> Iterator[Path]:
+        with self._temporary_file() as copy:
             self.download(copy)
             yield copy
 
     @contextmanager
-    def replacing(self) -> Iterator[Path]:
-        with self._temporary() as partial:
-            yield partial
-            self.upload(partial)
+    def atomic_write(self) -> Iterator[Path]:
+        with self._temporary_file() as temporary:
+            yield temporary
+            self.upload(temporary)
 
     def download(self, target: Path) -> None:
         with self._store.open_input_file(self._path) as stream, target.open("wb") as copy:
@@ -192,20 +211,19 @@ class RemotePath(StoragePath):
     def upload(self, source: Path) -> None:
         from pyarrow import fs
 
-        stores = {"source_filesystem": fs.LocalFileSystem(), "destination_filesystem": self._store}
-        fs.copy_files(str(source), self._path, chunk_size=_CHUNK_BYTES, **stores)
+        disk = fs.LocalFileSystem()
+        fs.copy_files(str(source), self._path, disk, self._store, chunk_size=_CHUNK_BYTES)
 
     def touch(self) -> None:
         self._store.open_output_stream(self._path, compression=None).close()
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FileEntry]:
         from pyarrow.fs import FileSelector
 
-        found = self._store.get_file_info(FileSelector(self._path, True, recursive=True))
+        selector = FileSelector(self._path, allow_not_found=True, recursive=True)
+        files = (info for info in self._store.get_file_info(selector) if info.is_file)
         start = len(self._path) + 1
-        return [
-            Entry(own.path[start:], own.size, own.mtime_ns / 1e9) for own in found if own.is_file
-        ]
+        return [FileEntry(file.path[start:], file.size, file.mtime_ns / 1e9) for file in files]
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
@@ -213,15 +231,15 @@ class RemotePath(StoragePath):
 
     @property
     def _store(self) -> Any:
-        return _connected(self.uri)[0]
+        return _connect(self.uri)[0]
 
     @property
     def _path(self) -> str:
-        return _connected(self.uri)[1] + self.below
+        return _connect(self.uri)[1] + self.subpath
 
     @contextmanager
-    def _temporary(self) -> Iterator[Path]:
-        # In the cache, since a checkpoint may not fit in /tmp.
+    def _temporary_file(self) -> Iterator[Path]:
+        # It lies in the cache, since a checkpoint may not fit in /tmp.
         (scratch := (RemotePath(self.uri) / "scratch").local).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             yield Path(folder) / "file"
@@ -229,33 +247,40 @@ class RemotePath(StoragePath):
 
 @contextmanager
 def replacing(file: Path) -> Iterator[Path]:
-    """Yield a path to write, which then takes the place of `file` in one step."""
+    """Yield a path to write, which replaces `file` in one step if the block ends without error."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{file.name}.{uuid.uuid4().hex}")
+    temporary = file.with_name(f".{file.name}.{uuid.uuid4().hex}")
     try:
-        yield partial
-        make_durable(partial)
-        partial.replace(file)
+        yield temporary
+        flush_to_disk(temporary)
+        temporary.replace(file)
     finally:
-        partial.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def make_durable(file: Path) -> None:
-    with file.open("rb+") as written:
-        os.fsync(written.fileno())
+def flush_to_disk(file: Path) -> None:
+    with file.open("rb+") as stream:
+        os.fsync(stream.fileno())
 
 
-def write_with_copy(place: StoragePath, content: bytes) -> None:
-    """For a file that people open, which they cannot do in an object store."""
-    with replacing(place.local) as partial:
-        partial.write_bytes(content)
-    if isinstance(place, RemotePath):
-        place.upload(place.local)
+def write_with_copy(path: StoragePath, content: bytes) -> None:
+    """Write a file that people will open. If it is remote, leave a copy at `path.local` too."""
+    with replacing(path.local) as temporary:
+        temporary.write_bytes(content)
+    if isinstance(path, RemotePath):
+        path.upload(path.local)
+
+
+def map_in_threads(function: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
+    """Apply a function that mostly waits for the storage to many items at once."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(function, items))
 
 
 @cache
-def _connected(uri: str) -> tuple[Any, str]:
-    from pyarrow import ArrowException, fs
+def _connect(uri: str) -> tuple[Any, str]:
+    """Return a URI's file system, and its path there."""
+    from pyarrow import ArrowException, fs  # This is slow, and a plain download does not need it.
 
     try:
         return fs.FileSystem.from_uri(uri)
@@ -263,8 +288,8 @@ def _connected(uri: str) -> tuple[Any, str]:
         raise InputError(f"{uri}: {error}") from None
 
 
-def _files_below(folder: str, prefix: str) -> Iterator[Entry]:
-    """Another run may remove any of them meanwhile."""
+def _files_below(folder: str, prefix: str) -> Iterator[FileEntry]:
+    """List files without entering linked folders, skipping any that another run removes."""
     with suppress(FileNotFoundError), os.scandir(folder) as scan:
         for entry in scan:
             if entry.is_dir(follow_symlinks=False):
@@ -272,4 +297,4 @@ def _files_below(folder: str, prefix: str) -> Iterator[Entry]:
             else:
                 with suppress(FileNotFoundError):
                     status = entry.stat()
-                    yield Entry(prefix + entry.name, status.st_size, status.st_mtime)
+                    yield FileEntry(prefix + entry.name, status.st_size, status.st_mtime)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from vqalab.store.artefact import Artefact
 from vqalab.store.cache import StageCache
 from vqalab.store.integrity import DamagedError
-from vqalab.store.remote_artefact import map_in_threads
+from vqalab.store.paths import map_in_threads
 from vqalab.store.run_state import RunState
 from vqalab.store.snapshot import InputSnapshot
 from vqalab.store.stage import Stage
@@ -36,9 +36,9 @@ class PlanContext:
         if not (missing := self.cache.missing(stages)):
             return
         # Stages take rows of the data by their content, without naming the stage that holds them.
-        inputs = self._used_in_planning | {
-            dependency.key: dependency for s in missing.values() for dependency in s.dependencies
-        }
+        inputs = dict(self._used_in_planning)
+        for stage in missing.values():
+            inputs |= {dependency.key: dependency for dependency in stage.dependencies}
         stored = filter(None, map(self.cache.result, inputs.values()))
         if damaged := [file for files in map_in_threads(_damaged_files, stored) for file in files]:
             raise DamagedError(*damaged)

@@ -19,47 +19,29 @@ from vqalab.store.workspace import Workspace
 
 # Weights come as safetensors, because other formats are pickles.
 _DOWNLOADED = ["*.json", "*.txt", "*.model", "*.jinja", "model*.safetensors"]
-# What timm and transformers read. A folder's notes, logs and spare weights are no part of a model.
+# These are the files that timm and transformers read. A folder's notes, logs and spare weights are
+# no part of a model.
 _MODEL_FILES = [
-    "config.json",
-    "generation_config.json",
-    "adapter_config.json",
-    "adapter_model.safetensors",
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "model*-of-*.safetensors",
-    "preprocessor_config.json",
-    "processor_config.json",
-    "video_preprocessor_config.json",
-    "chat_template.json",
-    "chat_template.jinja",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "tekken.json",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-    "dict.txt",
-    "emoji.json",
-    "entity_vocab.json",
-    "normalizer.json",
-    "byte_maps.json",
-    "target_vocab.json",
-    "vocab-src.json",
-    "vocab-tgt.json",
-    "word_shape.json",
-    "word_pronunciation.json",
-    "*.model",
-]
+    "config.json", "generation_config.json", "adapter_config.json", "adapter_model.safetensors",
+    "model.safetensors", "model.safetensors.index.json", "model*-of-*.safetensors",
+    # Processors read these.
+    "preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json",
+    "chat_template.json", "chat_template.jinja",
+    # Tokenizers read these.
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+    "tekken.json", "vocab.json", "vocab.txt", "merges.txt", "dict.txt", "emoji.json",
+    "entity_vocab.json", "normalizer.json", "byte_maps.json", "target_vocab.json",
+    "vocab-src.json", "vocab-tgt.json", "word_shape.json", "word_pronunciation.json", "*.model",
+]  # fmt: skip
 _SHA_256 = re.compile("[0-9a-f]{64}")
 OFA_WEIGHTS = "pytorch_model.bin"
-"""The one exception, since OFA was published in no other form. Only its tensors are read."""
+"""This is the only pickle allowed, since OFA was published in no other form."""
 
 
 @dataclass(frozen=True)
 class Pretrained(Keyed):
+    """A pretrained model, pinned to one version of its files."""
+
     name: str
     """An absolute path, or `owner/name` on the hub."""
     revision: str
@@ -74,31 +56,29 @@ class Pretrained(Keyed):
         folder = Path(name)
         if not _has_weights(folder):
             raise InputError(f"{name}: expected a folder with config.json and model.safetensors")
-        return cls(name, key_of([hashed(File(str(file)), workspace) for file in _files(folder)]))
+        files = [hashed(File(str(file)), workspace) for file in _model_files(folder)]
+        return cls(name, key_of(files))
 
     @property
     def key(self) -> str:
         return self.revision if self._is_folder else f"{self.name}@{self.revision}"
 
     def folder(self) -> Path:
-        """Where this node has the model's files, downloading them if need be."""
+        """Return the folder that holds the model's files on this node, downloading if need be."""
         if not self._is_folder:
-            return _checked(_snapshot(self.name, self.revision))
+            return _verify_weights(_snapshot(self.name, self.revision))
         if not (folder := Path(self.name)).is_dir():
             raise InputError(f"{folder}: the study's model is not on this machine")
         return folder
 
     def copy_to(self, target: Path) -> None:
-        """Its files, with any pickled weights turned into safetensors."""
-        for file in _files(self.folder()):
+        """Copy the model's files to a folder, and turn any pickled weights into safetensors."""
+        for file in _model_files(self.folder()):
             if file.name == OFA_WEIGHTS:
                 from safetensors.torch import save_file
 
-                tensors = {name: own.clone() for name, own in read_tensors(file).items()}
-                save_file(
-                    {n: own.contiguous() for n, own in tensors.items()},
-                    target / "model.safetensors",
-                )
+                tensors = {name: t.clone().contiguous() for name, t in read_tensors(file).items()}
+                save_file(tensors, target / "model.safetensors")
             else:
                 shutil.copyfile(file, target / file.name)
 
@@ -108,7 +88,7 @@ class Pretrained(Keyed):
 
 
 def read_tensors(file: Path) -> dict[str, Any]:
-    """From `OFA_WEIGHTS`, in a mode that builds tensors and plain containers and calls nothing."""
+    """Read OFA's pickled weights, in torch's mode that builds tensors and runs no other code."""
     import torch
 
     try:
@@ -121,7 +101,7 @@ def read_tensors(file: Path) -> dict[str, Any]:
 
 
 def hub_client() -> Any:
-    """`huggingface_hub` without its telemetry, which calls the hub even for a cached file."""
+    """Return `huggingface_hub` without telemetry, which calls the hub even for a cached file."""
     import huggingface_hub.constants
 
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
@@ -129,7 +109,7 @@ def hub_client() -> Any:
 
 
 def _snapshot(repository: str, revision: str) -> Path:
-    """The hub's cache folder for a revision, named by its commit. Only a miss asks the hub."""
+    """Return a revision's folder in the hub's cache, named by its commit. Only a miss downloads."""
     huggingface_hub = hub_client()
 
     def fetch(*, cached: bool) -> Path:
@@ -143,7 +123,7 @@ def _snapshot(repository: str, revision: str) -> Path:
             if _has_weights(folder := fetch(cached=True)):
                 return folder
         folder = fetch(cached=False)
-    except Exception as error:  # the hub's client raises several unrelated kinds
+    except Exception as error:  # The hub's client raises several unrelated kinds.
         cause = str(error).strip().splitlines()[0]
         form = "" if "/" in repository else ", named like timm/resnet18.a1_in1k"
         raise InputError(
@@ -154,8 +134,8 @@ def _snapshot(repository: str, revision: str) -> Path:
     return folder
 
 
-def _checked(snapshot: Path) -> Path:
-    """The hub's cache links each file of weights to one that is named by its SHA-256."""
+def _verify_weights(snapshot: Path) -> Path:
+    """Return the folder if its weights are intact. The hub's cache names each by its SHA-256."""
     for link in snapshot.glob("*.safetensors"):
         blob = link.resolve()
         if _SHA_256.fullmatch(blob.name) and not is_intact(blob, blob.name, _sha_256):
@@ -180,6 +160,6 @@ def _is_pickled_ofa(folder: Path) -> bool:
     return False
 
 
-def _files(folder: Path) -> list[Path]:
-    patterns = [*_MODEL_FILES, *[OFA_WEIGHTS] * _is_pickled_ofa(folder)]
+def _model_files(folder: Path) -> list[Path]:
+    patterns = [*_MODEL_FILES, OFA_WEIGHTS] if _is_pickled_ofa(folder) else _MODEL_FILES
     return sorted(file for pattern in patterns for file in folder.glob(pattern))

@@ -1,66 +1,71 @@
-"""What passes between a long stage and the run that started it."""
+"""How a long stage reports its progress, and learns that its command is stopping.
+
+Both pass through small files in the command's scratch folder, which every node can reach.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from vqalab.store.paths import StoragePath
 from vqalab.store.workspace import Workspace
+
+_STATUS_FOLDER, _STOP_FILE = "status", "stop"
 
 
 class StoppedError(Exception):
-    """The stage has saved its state and given up, as its run asked."""
+    """The stage has saved its state and given up, as its command asked."""
 
 
-class Status(NamedTuple):
+class StageStatus(NamedTuple):
+    """What a running stage last reported."""
+
     line: str
-    """Shown beside the progress bar."""
+    """The text to show beside the progress bar."""
     curve: list[dict[str, Any]]
+    """The loss and the validation score of each epoch so far."""
 
 
 class ProgressReporter:
-    """A stage's end. It may be used at every step, since it seldom goes to the workspace."""
+    """Reports a running stage's progress. It seldom writes, so it may be called at every step."""
 
     def __init__(self, workspace: Workspace, key: str) -> None:
-        self._workspace, self._status = workspace, _statuses(workspace) / key
-        self._pause = 5 if workspace.is_remote else 0.5
-        self._used_at = time.monotonic()
-        self._has_spoken = False
+        self._workspace, self._file = workspace, workspace.scratch / _STATUS_FOLDER / key
+        self._interval = 5 if workspace.is_remote else 0.5
+        self._reported_at = time.monotonic()
+        self._has_reported = False
 
     def report(self, line: str, curve: Sequence[dict[str, Any]] = ()) -> bool:
-        """Tell the run how far the stage is, and learn whether the run is stopping."""
-        if not self._workspace.owner or time.monotonic() - self._used_at < self._pause:
+        """Say how far the stage is, and return whether its command has asked it to stop."""
+        if not self._workspace.owner or time.monotonic() - self._reported_at < self._interval:
             return False
-        self._used_at, self._has_spoken = time.monotonic(), True
-        with suppress(OSError):  # no reason to lose the training
-            self._status.write_json(Status(line, list(curve)))
+        self._reported_at, self._has_reported = time.monotonic(), True
+        with suppress(OSError):  # A failed report is no reason to lose the training.
+            self._file.write_json(StageStatus(line, list(curve)))
         with suppress(OSError):
             return is_stopping(self._workspace)
         return False
 
     def close(self) -> None:
-        if self._has_spoken:
-            self._status.remove()
+        if self._has_reported:
+            self._file.remove()
 
 
-def statuses(workspace: Workspace) -> Iterator[tuple[str, Status]]:
-    """The key of each stage that has reported, with what it last said."""
-    folder = _statuses(workspace)
+def statuses(workspace: Workspace) -> Iterator[tuple[str, StageStatus]]:
+    """Yield the key and the latest status of each running stage that has reported."""
+    folder = workspace.scratch / _STATUS_FOLDER
     with suppress(OSError):
         for entry in sorted(folder.entries()):
-            if not entry.name.startswith(".") and (said := (folder / entry.name).read_json()):
-                yield entry.name, Status(*said)
+            if not entry.name.startswith(".") and (fields := (folder / entry.name).read_json()):
+                yield entry.name, StageStatus(*fields)
 
 
 def ask_to_stop(workspace: Workspace) -> None:
-    (workspace.scratch / "stop").touch()
+    """Ask all of this command's running stages to save their state and stop."""
+    (workspace.scratch / _STOP_FILE).touch()
 
 
 def is_stopping(workspace: Workspace) -> bool:
-    (request := workspace.scratch / "stop").refresh()
+    """Whether this command has asked its stages to stop."""
+    (request := workspace.scratch / _STOP_FILE).refresh()
     return request.exists()
-
-
-def _statuses(workspace: Workspace) -> StoragePath:
-    return workspace.scratch / "status"

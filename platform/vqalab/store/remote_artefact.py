@@ -3,47 +3,49 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock
 
 from vqalab.store.artefact import MANIFEST, Artefact, Draft
 from vqalab.store.integrity import checksum
 from vqalab.store.keys import key_of
-from vqalab.store.paths import RemotePath, replacing
+from vqalab.store.paths import RemotePath, map_in_threads, replacing
 
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
-_REQUESTS_AT_ONCE = 16
 _FREE_BYTES_KEPT = 10 * 2**30
 _IDLE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
 class RemoteArtefact(Artefact):
+    """An artefact whose files are read from copies in this node's cache.
+
+    The folder of its copies is named by a hash of its manifest, so that a copy is never taken for
+    a stage that has been computed again since.
+    """
+
     place: RemotePath
 
     def __truediv__(self, name: str) -> Path:
         copy = self._copies / name
         size = self.manifest["files"].get(name)
 
-        def is_here() -> bool:
-            return _has_size(copy, size) and self._holds(name, copy)
+        def is_downloaded() -> bool:
+            return _has_size(copy, size) and self._matches_checksum(name, copy)
 
-        if size is not None and not is_here():
+        if size is not None and not is_downloaded():
             copy.parent.mkdir(parents=True, exist_ok=True)
             # A node's workers all want the same features at the same moment.
             with FileLock(self._copies / f".{key_of(name)[:2]}.lock"):
-                if not is_here():
+                if not is_downloaded():
                     self._download(name, copy, size)
         with suppress(FileNotFoundError):
-            os.utime(self._copies)
+            os.utime(self._copies)  # This marks the copies as recently used.
         return copy
 
     @property
@@ -52,59 +54,49 @@ class RemoteArtefact(Artefact):
         return self._copies
 
     def check(self) -> None:
-        """Left to the node that reads it, since checking would download it all."""
+        """Leave the check to the node that reads the files, since it would download them all."""
 
-    def publish(self, draft: Draft, manifest: dict[str, Any], *, is_model: bool) -> None:
-        manifest = draft.seal(manifest)
+    def publish(self, output: Draft, manifest: dict[str, Any], *, is_model: bool) -> None:
+        """Upload the files and then the manifest, unless another run got there first."""
+        manifest = output.save_manifest(manifest)
         if self.is_whole():
             return
-        map_in_threads(lambda name: (self.place / name).upload(draft / name), manifest["files"])
-        (self.place / MANIFEST).upload(draft / MANIFEST)
-        copies = copies_of(self.place) / _version(manifest)
+        map_in_threads(lambda name: (self.place / name).upload(output / name), manifest["files"])
+        (self.place / MANIFEST).upload(output / MANIFEST)
+        copies = copies_folder(self.place) / key_of(manifest)
         _make_room(copies.parent, 0)
-        with suppress(OSError):  # it only saves a download
-            draft.folder.rename(copies)
+        with suppress(OSError):  # Keeping the files only saves a download.
+            output.folder.rename(copies)
 
     def remove(self) -> None:
         with suppress(FileNotFoundError, ValueError):
-            shutil.rmtree(copies_of(self.place) / _version(self._read_manifest()))
+            shutil.rmtree(copies_folder(self.place) / key_of(self._read_manifest()))
         super().remove()
 
     @property
     def _copies(self) -> Path:
-        return copies_of(self.place) / self._version
+        return copies_folder(self.place) / self._manifest_key
 
     @cached_property
-    def _version(self) -> str:
-        return _version(self.manifest)
+    def _manifest_key(self) -> str:
+        return key_of(self.manifest)
 
-    def _has(self, sizes: Mapping[str, int]) -> bool:
-        self.__dict__.pop("_version", None)
+    def _has_sizes(self, sizes: Mapping[str, int]) -> bool:
+        self.__dict__.pop("_manifest_key", None)  # The manifest has just been read again.
         return sizes.items() <= {entry.name: entry.size for entry in self.place.entries()}.items()
 
     def _download(self, name: str, copy: Path, size: int) -> None:
-        _make_room(copies_of(self.place), size)
-        with replacing(copy) as partial:
-            (self.place / name).download(partial)
+        _make_room(copies_folder(self.place), size)
+        with replacing(copy) as temporary:
+            (self.place / name).download(temporary)
             expected = self.manifest.get("checksums", {}).get(name)
-            if not _has_size(partial, size) or expected not in (None, checksum(partial)):
-                raise self._damaged(name)
+            if not _has_size(temporary, size) or expected not in (None, checksum(temporary)):
+                raise self._invalidate(name)
 
 
-def copies_of(place: RemotePath) -> Path:
-    """The folder of this node's copies of the workspace's artefacts."""
-    return RemotePath(place.uri).local / "copies"
-
-
-def map_in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-    """For calls that mostly wait for the store."""
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(function, items))
-
-
-def _version(manifest: Mapping[str, Any]) -> str:
-    """So that a copy is never taken for a stage that has been computed again since."""
-    return key_of(manifest)
+def copies_folder(path: RemotePath) -> Path:
+    """Return the folder of this node's copies of the artefacts in a path's workspace."""
+    return RemotePath(path.uri).local / "copies"
 
 
 def _has_size(file: Path, size: int) -> bool:
@@ -118,8 +110,9 @@ def _make_room(copies: Path, size: int) -> None:
         return shutil.disk_usage(copies).free < size + _FREE_BYTES_KEPT
 
     copies.mkdir(parents=True, exist_ok=True)
-    with suppress(FileNotFoundError):  # another worker is doing the same
-        used = sorted((own.stat().st_mtime, own) for own in copies.iterdir()) if is_tight() else ()
-        for when, folder in used:
-            if time.time() - when > _IDLE_SECONDS and is_tight():
+    if not is_tight():
+        return
+    with suppress(FileNotFoundError):  # Another worker is doing the same.
+        for used_at, folder in sorted((f.stat().st_mtime, f) for f in copies.iterdir()):
+            if time.time() - used_at > _IDLE_SECONDS and is_tight():
                 shutil.rmtree(folder)

@@ -8,6 +8,8 @@ from vqalab.store.stage import Stage, with_dependencies
 
 
 class RunState:
+    """Tracks the stages of one command. What earlier commands stored is looked up in `cache`."""
+
     def __init__(self, cache: StageCache) -> None:
         self.cache = cache
         self.requested: dict[str, Stage] = {}
@@ -17,6 +19,7 @@ class RunState:
         """Why each stage that failed in this command did so, by key."""
 
     def request(self, stages: Iterable[Stage]) -> None:
+        """Note that the command needs these stages, and all that they depend on."""
         self.requested |= with_dependencies(stages, stop_at=lambda s: s.key in self.requested)
 
     def record(self, key: str, error: str | None = None) -> None:
@@ -34,6 +37,7 @@ class RunState:
                 self.errors[key] = errors[key]
 
     def error(self, stage: Stage) -> str | None:
+        """Return why the stage failed, in this command or for good in an earlier one."""
         return self.errors.get(stage.key) or self.cache.permanent_failure(stage)
 
     def first_failure(self, stages: Iterable[Stage]) -> Stage | None:
@@ -49,8 +53,11 @@ class RunState:
         stage = self.requested[key]
         if self.error(stage):
             return "failed"
-        return "computed" if key in self.computed else "cached" if self.cache.find(stage) else None
+        if key in self.computed:
+            return "computed"
+        return "cached" if self.cache.find(stage) else None
 
     def counts(self) -> dict[str, int]:
+        """Return how many of the requested stages were computed, were cached, and failed."""
         statuses = Counter(map(self.status, self.requested))
         return {status: statuses[status] for status in ("computed", "cached", "failed")}

@@ -11,51 +11,54 @@ from vqalab.store.workspace import Workspace
 
 
 class InputSnapshot:
+    """Records what planning learns from files and models outside the workspace, such as digests.
+
+    Keys are made of these values. So `report` and `export` can find a run's results on a machine
+    that lacks the data, by taking the values that the run recorded.
+
+    Args:
+        workspace: The workspace that remembers files' digests.
+        as_written: Each absolute path as the study writes it, which is the same on every machine.
+        earlier: The `recorded` values of an earlier run, for the inputs that are absent here.
+    """
+
     def __init__(
         self,
         workspace: Workspace,
         as_written: Mapping[str, str] | None = None,
         earlier: Mapping[str, Any] | None = None,
     ) -> None:
-        """`spellings` give paths as the study writes them, which is the same on every machine.
-
-        What is absent here is taken from `earlier`, the `noted` of a run.
-        """
-        self._workspace, self._as_written, self._earlier = (
-            workspace,
-            as_written or {},
-            earlier or {},
-        )
+        self._workspace = workspace
+        self._as_written, self._earlier = as_written or {}, earlier or {}
         self.recorded: dict[str, Any] = {}
 
     def resolve(
-        self,
-        places: Sequence[object],
-        role: object,
-        read: Callable[[], Any],
-        *,
-        is_here: bool = True,
+        self, inputs: Sequence[object], role: object, read: Callable[[], Any], is_here: bool = True
     ) -> Any:
-        """The plain values that `read` gets from `places`: paths, or names on the hub."""
-        key = self._key(places, role)
-        if key not in self.recorded:
-            paths = (Path(str(place)) for place in places)
-            is_here = is_here and all(own.is_absolute() and own.exists() for own in paths)
-            self.recorded[key] = (
-                self._earlier[key] if key in self._earlier and not is_here else read()
-            )
+        """Record and return `read()`, or the earlier run's value if the inputs are not all here.
+
+        Args:
+            inputs: The paths, or names on the hub, that `read` uses.
+            role: Any value that tells apart different readings of the same inputs.
+            read: Reads the inputs, and returns plain values that JSON can hold.
+            is_here: False if the caller already knows that something is absent.
+        """
+        if (key := self._key(inputs, role)) not in self.recorded:
+            paths = (Path(str(name)) for name in inputs)
+            is_here = is_here and all(path.is_absolute() and path.exists() for path in paths)
+            use_earlier = key in self._earlier and not is_here
+            self.recorded[key] = self._earlier[key] if use_earlier else read()
         return self.recorded[key]
 
-    def merged(self, places: Sequence[object], role: object, read: Callable[[Any], Any]) -> Any:
-        """The same for what may be here in part. `read` gets the earlier values, or None."""
-        if (key := self._key(places, role)) not in self.recorded:
+    def merged(self, inputs: Sequence[object], role: object, read: Callable[[Any], Any]) -> Any:
+        """Record and return `read(earlier value or None)`, for inputs that may be partly here."""
+        if (key := self._key(inputs, role)) not in self.recorded:
             self.recorded[key] = read(self._earlier.get(key))
         return self.recorded[key]
 
-    def _key(self, places: Sequence[object], role: object) -> str:
-        return key_of([role, [self._as_written.get(str(place), str(place)) for place in places]])
-
     def model(self, name: str) -> Pretrained:
+        """Return the pretrained model in a folder or on the hub, pinned to its revision."""
+
         def read() -> list[str]:
             model = Pretrained.resolve(name, self._workspace)
             return [model.name, model.revision]
@@ -63,6 +66,10 @@ class InputSnapshot:
         return Pretrained(*self.resolve([name], "model", read))
 
     def file(self, path: Path) -> HashedFile:
+        """Return a file with the digest of its content."""
         file = File(str(path))
         digest = self.resolve([path], "file", lambda: hashed(file, self._workspace).digest)
         return HashedFile(file, digest)
+
+    def _key(self, inputs: Sequence[object], role: object) -> str:
+        return key_of([role, [self._as_written.get(str(name), str(name)) for name in inputs]])

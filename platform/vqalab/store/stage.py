@@ -19,27 +19,28 @@ Kind = Literal["light", "network", "training"]
 
 
 class Input(Keyed):
-    """An argument that a stage's function receives opened, once `stages` have run."""
+    """A stage's argument that refers to stored results. The function gets what `open` returns."""
 
     @property
     def stages(self) -> Iterable["Stage"]:
+        """The stages that must have run before this input can be read."""
         return ()
 
     @property
     def cost_class(self) -> str:
-        """Equal for inputs that make a stage cost about the same."""
+        """A key that is equal for inputs that make a stage cost about the same."""
         return self.key
 
     @abstractmethod
     def open(self, workspace: Workspace) -> Any:
-        """A light handle that can be sent to a worker. It must not read the workspace yet."""
+        """Return a light handle that can be sent to a worker, without reading the workspace yet."""
 
 
 class Batching(NamedTuple):
     """Lets one call compute up to `most` stages that differ only in `argument` and the seed.
 
     The function then takes a list of runs and a list for `argument`. It returns a list, with each
-    stage's facts or its `DeadEndError`. No result may depend on the others in the call.
+    stage's facts or its `PermanentError`. No result may depend on the others in the call.
     """
 
     argument: str
@@ -47,38 +48,73 @@ class Batching(NamedTuple):
 
 
 class Call(NamedTuple):
+    """A stage's function and arguments, as its key holds them."""
+
     function: str | Callable[..., Any]
-    """A function, or the bare name of one of ours."""
+    """A function, or the bare name of one of vqalab's."""
     arguments: Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Stage(Input):
-    """One call of `function(run, **arguments)`, kept in the workspace under its key.
+    """One call of `function(run, **arguments)`, whose result is kept in the workspace.
 
-    The function writes its files to `run.output` and may return a dictionary of small facts.
-    Any argument may be a stage, alone or in a list or dictionary; it arrives as an `Artefact`.
+    Making a stage runs nothing. Its key is a hash of its name, function, arguments, version, seed
+    and budget. Stages with equal keys are computed once, however many cells or studies ask for
+    them, so the function must get all that it uses as arguments.
+
+    The function gets a `StageRun` first. It writes its files to `run.output`, and may return a
+    dictionary of small facts that JSON can hold.
+
+    Args:
+        name: What progress and the workspace call it. A qualifier may follow a slash.
+        function: A function at the top level of its module. A user's function enters the key by
+            its source. vqalab's own may be given as `module:function`, so that planning need not
+            import torch.
+        arguments: Numbers, text, settings, selected rows, `setup.file(path)` or other stages, also
+            inside lists and dictionaries. A stage arrives in the function as its `Artefact`.
+        version: A number to raise whenever the function gives other results although its key is
+            the same, as happens when vqalab's own code changes.
+        seed: The cell's seed, if the result is random. The function draws from `run.seed`.
+        kind: `light` runs on one CPU, `network` gets a device, and `training` a group of workers.
+        budget: Stop training after this many epochs, and keep a checkpoint to continue from.
+        shared: Run as a task of its own, even when only one cell needs it.
+        expected_bytes: The size of its large files, where that is known beforehand.
+        batching: Lets one call compute several stages that are alike.
+        memory_advice: Which settings to change if it runs out of memory.
+        in_key: Maps its function and arguments to what the key holds in their place. This keeps
+            stored results valid when a function is renamed or its arguments are rearranged.
+
+    Example:
+        >>> def count_answers(run, rows):
+        ...     counts = Counter(rows.read()["answer"].to_pylist())
+        ...     run.output.save_json("counts", counts)
+        ...     return {"answer": counts.most_common(1)[0][0]}
+        >>> class Prior(Family):
+        ...     def train(self, setup):
+        ...         rows = setup.split.train.select("answer")
+        ...         return {"prior": Stage("prior", count_answers, {"rows": rows})}
     """
 
     name: str
     function: str | Callable[..., Any]
-    """A function. Ours may be `module:function`, so that planning need not import torch."""
     arguments: Mapping[str, Any]
     version: int = 1
-    """Raised whenever our code gives other results. A user's function counts by its source."""
     seed: int | None = None
     kind: Kind = "light"
     budget: int | None = None
-    """Stop training after this many epochs, and keep a checkpoint to continue from."""
     shared: bool = False
-    """Run as a task of its own even when only one cell needs it."""
     expected_bytes: int = 0
-    """The size of its large files, where known beforehand."""
     batching: Batching | None = None
     memory_advice: str | None = None
-    """Which settings to change if it runs out of memory."""
     in_key: Callable[[Call], Call] | None = None
-    """From its function and arguments to what its key holds in their place."""
+
+    @cached_property
+    def key(self) -> str:
+        """A hash of all that can change the stage's result."""
+        if self.budget is None:
+            return self.checkpoint_key
+        return key_of([self.checkpoint_key, self.budget])
 
     @cached_property
     def checkpoint_key(self) -> str:
@@ -88,35 +124,27 @@ class Stage(Input):
 
     @property
     def keyed_call(self) -> Call:
+        """The function and arguments that the key holds. vqalab's functions count by name only."""
         function = self.function
         if isinstance(function, str):
             module, _, function = function.partition(":")
             if not is_builtin(module):
-                raise InputError(
-                    f"{self.function}: pass the function itself, so that its source counts"
-                )
+                advice = "pass the function itself, so that its source counts"
+                raise InputError(f"{self.function}: {advice}")
         call = Call(function, self.arguments)
         return self.in_key(call) if self.in_key else call
 
     @cached_property
-    def key(self) -> str:
-        return (
-            self.checkpoint_key
-            if self.budget is None
-            else key_of([self.checkpoint_key, self.budget])
-        )
-
-    @cached_property
     def batch_key(self) -> str:
-        """Equal for stages that one call can compute."""
+        """A key that is equal for stages that one call can compute."""
         if self.batching is None:
             return self.key
         return key_of([self.name, self.version, {**self.arguments, self.batching.argument: None}])
 
     @cached_property
     def cost_class(self) -> str:
-        """Equal for stages that cost about the same: they differ at most in seeds and rates."""
-        return key_of([self.name, self.budget, _outline(self.arguments)])
+        """A key that is equal for stages that differ only in seeds and rates, and so cost alike."""
+        return key_of([self.name, self.budget, _without_floats(self.arguments)])
 
     @property
     def title(self) -> str:
@@ -125,6 +153,7 @@ class Stage(Input):
 
     @property
     def derived_seed(self) -> int:
+        """The seed that the function gets, which differs between the stages of one cell."""
         return derive_seed(self.seed, self.name)
 
     @property
@@ -134,37 +163,41 @@ class Stage(Input):
     @cached_property
     def dependencies(self) -> list["Stage"]:
         """The stages that this one reads directly."""
-        return list({s.key: s for i in _inputs(self.arguments) for s in i.stages}.values())
+        return list({stage.key: stage for stage in _stages_in(self.arguments)}.values())
 
     @cached_property
     def models(self) -> dict[str, "Stage"]:
         """The training stages among all that it reads, directly or not, by key."""
-        found: dict[str, Stage] = {}
+        models: dict[str, Stage] = {}
         for dependency in self.dependencies:
-            found |= dependency.models | (
-                {dependency.key: dependency} if dependency.kind == "training" else {}
-            )
-        return found
+            models |= dependency.models
+            if dependency.kind == "training":
+                models[dependency.key] = dependency
+        return models
 
     def open(self, workspace: Workspace) -> Artefact:
+        """Return the stage's artefact in a workspace, where it need not exist yet."""
         return workspace.artefact(self.name, self.key)
 
 
-def opened(value: Any, workspace: Workspace) -> Any:
-    """`value` with every input in it opened."""
+def open_inputs(value: Any, workspace: Workspace) -> Any:
+    """Return a stage's argument as its function gets it, with every input in it opened."""
     if isinstance(value, Input):
         return value.open(workspace)
     if isinstance(value, Mapping):
-        return {name: opened(item, workspace) for name, item in value.items()}
+        return {name: open_inputs(item, workspace) for name, item in value.items()}
     if isinstance(value, list):
-        return [opened(item, workspace) for item in value]
+        return [open_inputs(item, workspace) for item in value]
     return value
 
 
 def with_dependencies(
     stages: Iterable[Stage], stop_at: Callable[[Stage], bool] = lambda _: False
 ) -> dict[str, Stage]:
-    """`stages` and all they read, each once, inputs first; without those that `stop_at` picks."""
+    """Return `stages` and all that they read, by key and dependencies first.
+
+    A stage for which `stop_at` is true is left out, and its dependencies are not followed.
+    """
     found: dict[str, Stage] = {}
 
     def visit(stage: Stage) -> None:
@@ -178,19 +211,22 @@ def with_dependencies(
     return found
 
 
-def _outline(value: Any) -> Any:
+def _without_floats(value: Any) -> Any:
+    """Reduce an argument to what decides its cost. Floats are taken for rates, which do not."""
     if isinstance(value, Input):
         return value.cost_class
     if isinstance(value, Mapping | BaseModel):
-        return {name: _outline(item) for name, item in dict(value).items()}
+        return {name: _without_floats(item) for name, item in dict(value).items()}
     if isinstance(value, list):
-        return [_outline(item) for item in value]
+        return [_without_floats(item) for item in value]
     return None if isinstance(value, float) else value
 
 
-def _inputs(value: Any) -> Iterator[Input]:
+def _stages_in(value: Any) -> Iterator[Stage]:
     if isinstance(value, Input):
-        yield value
-    elif isinstance(value, Mapping | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _inputs(item)
+        yield from value.stages
+    elif isinstance(value, Mapping):
+        yield from _stages_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _stages_in(item)

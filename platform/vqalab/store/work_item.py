@@ -17,10 +17,10 @@ from pydantic import BaseModel
 
 from vqalab.errors import PermanentError
 from vqalab.store.artefact import Artefact, Draft
-from vqalab.store.keys import describe
+from vqalab.store.keys import json_for_key
 from vqalab.store.paths import StoragePath
 from vqalab.store.progress import ProgressReporter
-from vqalab.store.stage import Kind, Stage, opened
+from vqalab.store.stage import Kind, Stage, open_inputs
 from vqalab.store.user_code import is_builtin, running_from_source
 from vqalab.store.workspace import Workspace
 
@@ -32,20 +32,37 @@ class ExecutionOptions:
     """How to fit a stage into the hardware. It changes no result, so no key holds it."""
 
     checkpoint_seconds: float = math.inf
+    """Training saves a checkpoint this often."""
     gradient_accumulation: int = 1
     gradient_checkpointing: bool = False
     fsdp: bool = False
     decode_batch: int = 512
     gpu_share: float = 1.0
+    """The share of a GPU's memory that the stage may use."""
 
 
 @dataclass(frozen=True)
 class StageRun:
-    """What a stage's function gets besides its arguments."""
+    """The first argument of a stage's function, which vqalab supplies.
+
+    Attributes:
+        output: The folder to write results to, with `save_table`, `save_array` and `save_json`.
+        seed: The seed for all that is random, derived from the stage's seed and its name.
+        device: The torch device to compute on, such as `cpu` or `cuda:0`.
+        checkpoint: The file in which training keeps its state between runs.
+        options: How to fit the work into the hardware.
+        budget: The number of epochs after which training stops, if a search has set one.
+        progress: Its `report(text)` shows a line beside the progress bar.
+
+    Example:
+        >>> def guess(run, rows):
+        ...     ids = rows.read()["id"]
+        ...     answers = np.random.default_rng(run.seed).choice(["yes", "no"], len(ids))
+        ...     run.output.save_table("predictions", pa.table({"id": ids, "answer": answers}))
+    """
 
     output: Draft
     seed: int
-    """Derived from the cell's seed and the stage's name."""
     device: str
     checkpoint: StoragePath
     options: ExecutionOptions
@@ -55,35 +72,69 @@ class StageRun:
 
 @dataclass(frozen=True)
 class Target:
-    """One artefact that a job makes."""
+    """One of the stages that a work item computes."""
 
     key: str
     seed: int
     checkpoint_key: str
     description: dict[str, Any]
+    """What the manifest says about the stage and its settings."""
     artefact: Artefact
-    varied: Any
-    """Its own value of the argument in which a job's stages differ."""
+    batched_value: Any
+    """Its value of the argument in which the work item's stages differ."""
     models: Mapping[str, Artefact]
-    """Of the training stages that it comes from, by key."""
+    """The artefacts of the training stages that it comes from, by key."""
 
-    def whole_models(self) -> dict[str, Artefact]:
-        return {key: model for key, model in self.models.items() if model.is_whole()}
+    @classmethod
+    def of(cls, stage: Stage, workspace: Workspace) -> "Target":
+        description = {
+            "stage": stage.name,
+            "version": stage.version,
+            "seed": stage.seed,
+            "budget": stage.budget,
+            "likeness": stage.cost_class,  # The stored format has this name for it.
+            "settings": json.loads(json.dumps(stage.keyed_call.arguments, default=json_for_key)),
+        }
+        value = stage.arguments[stage.batching.argument] if stage.batching else None
+        return cls(
+            key=stage.key,
+            seed=stage.derived_seed,
+            checkpoint_key=stage.checkpoint_key,
+            description=description,
+            artefact=stage.open(workspace),
+            batched_value=open_inputs(value, workspace),
+            models={key: model.open(workspace) for key, model in stage.models.items()},
+        )
 
     def is_done(self) -> bool:
+        """Whether the workspace now holds its result, made from the weights stored now."""
         self.artefact.place.refresh()
-        return self.artefact.is_whole() and self.artefact.is_made_by(self.whole_models())
+        return self.artefact.is_whole() and self.artefact.is_made_by(self._stored_models())
+
+    def publish(self, output: Draft, outcome: dict[str, Any], *, is_model: bool) -> None:
+        """Store the stage's output, in place of any result that came from other weights."""
+        artefact, models = self.artefact, self._stored_models()
+        if models and artefact.is_whole() and not artefact.is_made_by(models):
+            artefact.remove()
+        digests = {key: model.weights_digest for key, model in models.items()}
+        manifest = self.description | outcome | {"models": dict.fromkeys(self.models) | digests}
+        artefact.publish(output, manifest, is_model=is_model)
+
+    def _stored_models(self) -> dict[str, Artefact]:
+        return {key: model for key, model in self.models.items() if model.is_whole()}
 
 
 @dataclass(frozen=True)
 class WorkItem:
-    """Stages cut loose from their graph, so that they are cheap to send to a worker."""
+    """One call of a stage's function, cut loose from the graph so that it is cheap to send."""
 
     name: str
     kind: Kind
     function: str | Callable[..., Any]
     arguments: Mapping[str, Any]
-    varies: str | None
+    """The arguments that all targets share, with their inputs opened."""
+    batched_argument: str | None
+    """The name of the argument in which the targets differ, if the function takes several."""
     budget: int | None
     targets: Sequence[Target]
     workspace: Workspace
@@ -94,18 +145,18 @@ class WorkItem:
     def of(
         cls, *stages: Stage, workspace: Workspace, options: ExecutionOptions | None = None
     ) -> "WorkItem":
-        """Several `stages` must be of one company."""
+        """Return the work item for one stage, or for several that have the same `batch_key`."""
         first = stages[0]
-        varies = first.batching.argument if first.batching else None
-        common = {name: value for name, value in first.arguments.items() if name != varies}
+        batched_argument = first.batching.argument if first.batching else None
+        common = {name: item for name, item in first.arguments.items() if name != batched_argument}
         return cls(
             name=first.name,
             kind=first.kind,
             function=first.function,
-            arguments=opened(common, workspace),
-            varies=varies,
+            arguments=open_inputs(common, workspace),
+            batched_argument=batched_argument,
             budget=first.budget,
-            targets=[_target(stage, varies, workspace) for stage in stages],
+            targets=[Target.of(stage, workspace) for stage in stages],
             workspace=workspace,
             options=options or ExecutionOptions(),
             memory_advice=first.memory_advice,
@@ -113,102 +164,72 @@ class WorkItem:
 
     @property
     def key(self) -> str:
+        """The key of its first stage, under which it reports progress and failures."""
         return self.targets[0].key
 
     def remainder(self) -> "WorkItem":
-        """Without what another run has finished since this job was planned."""
-        return replace(self, targets=[own for own in self.targets if not own.is_done()])
+        """Return it without the stages that another run has finished since it was planned."""
+        return replace(self, targets=[target for target in self.targets if not target.is_done()])
 
     def run(self, device: str = "cpu", *, publish: bool = True) -> None:
         """Compute the artefacts. Of a group of workers, all run and only one publishes."""
-        workspace, progress = self.workspace, ProgressReporter(self.workspace, self.key)
-        started = time.monotonic()
-        with ExitStack() as drafts:
-            drafts.callback(progress.close)
-            runs = [
-                StageRun(
-                    drafts.enter_context(workspace.draft()),
-                    target.seed,
-                    device,
-                    workspace.checkpoint(target.checkpoint_key),
-                    self.options,
-                    self.budget,
-                    progress,
-                )
-                for target in self.targets
-            ]
-            with running_from_source() if self._runs_user_code else nullcontext():
-                results = self._results(runs)
+        progress, started = ProgressReporter(self.workspace, self.key), time.monotonic()
+        with ExitStack() as stack:
+            stack.callback(progress.close)
+            runs = []
+            for target in self.targets:
+                output = stack.enter_context(self.workspace.temporary_output())
+                checkpoint = self.workspace.checkpoint(target.checkpoint_key)
+                seed, options, budget = target.seed, self.options, self.budget
+                runs.append(StageRun(output, seed, device, checkpoint, options, budget, progress))
+            with running_from_source() if self._runs_user_code() else nullcontext():
+                results = self._call(runs)
             if not publish:
                 return
-            made = {
+            provenance = {
                 "seconds": round((time.monotonic() - started) / len(runs), 3),
                 "finished": datetime.now(UTC).isoformat(timespec="seconds"),
                 "device": _device_name(device),
                 "libraries": _library_versions(),
-                "command": workspace.owner,
+                "command": self.workspace.owner,
             }
             for target, run, result in zip(self.targets, runs, results, strict=True):
                 outcome: dict[str, Any] = {"facts": result or {}}
-                if isinstance(result, PermanentError):
+                if isinstance(result, PermanentError):  # Manifests store it as `dead_end`.
                     outcome = {"facts": {}, "dead_end": str(result)}
-                self._publish(target, run.output, made | outcome)
+                target.publish(run.output, provenance | outcome, is_model=self.kind == "training")
                 if self.kind == "training" and self.budget is None:
                     run.checkpoint.remove()
 
-    @property
     def _runs_user_code(self) -> bool:
-        code = [type(value) for value in self.arguments.values() if isinstance(value, BaseModel)]
-        defined = code if isinstance(self.function, str) else [*code, self.function]
-        return not all(is_builtin(each.__module__) for each in defined)
+        """Whether the function, or the class of any settings that it takes, is a user's."""
+        classes = [type(value) for value in self.arguments.values() if isinstance(value, BaseModel)]
+        definitions = classes if isinstance(self.function, str) else [*classes, self.function]
+        return not all(is_builtin(definition.__module__) for definition in definitions)
 
-    def _publish(self, target: Target, draft: Draft, outcome: dict[str, Any]) -> None:
-        artefact, models = target.artefact, target.whole_models()
-        if models and artefact.is_whole() and not artefact.is_made_by(models):
-            artefact.remove()
-        digests = {key: model.weights_digest for key, model in models.items()}
-        manifest = target.description | outcome | {"models": dict.fromkeys(target.models) | digests}
-        artefact.publish(draft, manifest, is_model=self.kind == "training")
-
-    def _results(self, runs: list[StageRun]) -> list[Any]:
+    def _call(self, runs: list[StageRun]) -> list[Any]:
+        """Call the function, and return each target's facts or its `PermanentError`."""
         function = self.function
         call = pkgutil.resolve_name(function) if isinstance(function, str) else function
         try:
-            if self.varies is None:
+            if self.batched_argument is None:
                 return [call(*runs, **self.arguments)]
-            varied = {self.varies: [target.varied for target in self.targets]}
-            return call(runs, **varied, **self.arguments)
+            values = [target.batched_value for target in self.targets]
+            return call(runs, **{self.batched_argument: values}, **self.arguments)
         except PermanentError as error:
             return [error] * len(runs)
 
 
 def group_for_batching(stages: Iterable[Stage]) -> list[list[Stage]]:
-    """`stages`, whose inputs are all there, grouped into jobs."""
-    companies = defaultdict(list)
+    """Divide stages that are ready to run into even groups, each of which one call can compute."""
+    by_batch_key = defaultdict(list)
     for stage in stages:
-        companies[stage.batch_key].append(stage)
+        by_batch_key[stage.batch_key].append(stage)
     groups = []
-    for own in companies.values():
-        count = math.ceil(len(own) / own[0].batching.most) if own[0].batching else 1
-        groups += [own[start::count] for start in range(count)]
+    for alike in by_batch_key.values():
+        count = math.ceil(len(alike) / alike[0].batching.most) if alike[0].batching else 1
+        groups += [alike[start::count] for start in range(count)]
     return groups
-
-
-def _target(stage: Stage, varies: str | None, workspace: Workspace) -> Target:
-    description = {
-        "stage": stage.name,
-        "version": stage.version,
-        "seed": stage.seed,
-        "budget": stage.budget,
-        "likeness": stage.cost_class,
-        "settings": json.loads(json.dumps(stage.keyed_call.arguments, default=describe)),
-    }
-    varied = opened(stage.arguments[varies], workspace) if varies else None
-    artefact = stage.open(workspace)
-    models = {key: model.open(workspace) for key, model in stage.models.items()}
-    return Target(
-        stage.key, stage.derived_seed, stage.checkpoint_key, description, artefact, varied, models
-    )
 
 
 def _device_name(device: str) -> str:

@@ -21,14 +21,22 @@ _MARKER = "workspace.json"
 
 @dataclass(frozen=True)
 class Workspace:
+    """The layout of a workspace's files.
+
+    `stages/<name>/<key>/` holds each artefact, `checkpoints/` the unfinished trainings, `failures/`
+    the logs of failed stages, `studies/<name>/` the reports, and `scratch/` temporary files.
+    `leases.py` explains `runs/` and `claims/`.
+    """
+
     root: StoragePath
     owner: str = ""
-    """The running command that uses it, if that has announced itself."""
+    """The id of the running command that uses it, if that holds a lease."""
     is_read_only: bool = False
-    """Then what a command would add to it goes to this user's cache instead."""
+    """If so, what a command would add to the workspace goes to this user's cache instead."""
 
     @classmethod
     def open(cls, location: str | Path, *, create: bool = True) -> "Workspace":
+        """Open the workspace at a path or URI, and check that this release reads its format."""
         workspace = cls(StoragePath.at(location))
         marker = workspace.root / _MARKER
         try:
@@ -55,19 +63,21 @@ class Workspace:
 
     @property
     def writable(self) -> StoragePath:
+        """The root for new files, which is in this user's cache if the workspace is read-only."""
         if not self.is_read_only:
             return self.root
         return LocalPath(cache_folder() / "read-only" / key_of(str(self.root)))
 
     def artefact(self, name: str, key: str) -> Artefact:
-        place = self.root / (path := f"stages/{name}/{key}")
-        stored = RemoteArtefact(place) if isinstance(place, RemotePath) else Artefact(place)
+        """Return the artefact of the stage with this name and key, which need not exist yet."""
+        path = self.root / (subpath := f"stages/{name}/{key}")
+        stored = RemoteArtefact(path) if isinstance(path, RemotePath) else Artefact(path)
         if self.is_read_only and not stored.is_whole():
-            return Artefact(self.writable / path)
+            return Artefact(self.writable / subpath)
         return stored
 
     def artefacts(self, name: str) -> Iterator[Artefact]:
-        """Every whole artefact of the stages called `name`, in a fixed order."""
+        """Yield every complete artefact of the stages called `name`, in a fixed order."""
         for entry in sorted((self.root / f"stages/{name}").entries()):
             key, _, file = entry.name.partition("/")
             if file == MANIFEST and (artefact := self.artefact(name, key)).is_whole():
@@ -77,9 +87,9 @@ class Workspace:
         return self.root / f"checkpoints/{key}.safetensors"
 
     def checkpoint_times(self) -> dict[str, float]:
-        """When each was saved, by its key."""
+        """Return when each checkpoint was saved, by its key."""
         entries = (self.root / "checkpoints").entries()
-        return {own.name.removesuffix(".safetensors"): own.modified for own in entries}
+        return {entry.name.removesuffix(".safetensors"): entry.modified for entry in entries}
 
     def failure_log(self, name: str, key: str) -> StoragePath:
         return self.writable / f"failures/{name.replace('/', '-')}-{key}.log"
@@ -89,11 +99,12 @@ class Workspace:
 
     @property
     def scratch(self) -> StoragePath:
-        """The owner's temporary files."""
+        """The folder for the owner's temporary files."""
         return self.writable / (f"scratch/{self.owner}" if self.owner else "scratch")
 
     @contextmanager
-    def draft(self) -> Iterator[Draft]:
+    def temporary_output(self) -> Iterator[Draft]:
+        """Yield an empty folder for a stage's output, which is removed unless it is published."""
         folder = self.scratch.local / uuid.uuid4().hex
         folder.mkdir(parents=True)
         try:
