@@ -1,3 +1,5 @@
+"""The training loop keeps the best epoch, and resumes exactly."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +16,7 @@ from vqalab.store.paths import LocalPath
 from vqalab.store.progress import ProgressReporter
 from vqalab.store.work_item import ExecutionOptions, StageRun
 from vqalab.store.workspace import Workspace
-from vqalab.training.batching import shuffled
+from vqalab.training.batching import shuffle_rows
 from vqalab.training.dropout import MaskPool, Noise
 from vqalab.training.loop import fit
 from vqalab.training.optimizer import learning_rate
@@ -22,7 +24,7 @@ from vqalab.training.settings import TrainSettings
 
 
 class Line:
-    """Fitting a line, with scripted validation scores and mishaps."""
+    """An objective that fits a line, with scripted scores, an interruption or a NaN loss."""
 
     images = None
     training_rows = np.arange(100)
@@ -53,10 +55,9 @@ class Line:
 @pytest.fixture
 def train(tmp_path):
     def train(objective, budget=None, name="a", **settings):
-        link = ProgressReporter(Workspace(LocalPath(tmp_path)), name)
-        run = StageRun(
-            Draft(tmp_path), 7, "cpu", LocalPath(tmp_path / name), ExecutionOptions(0), budget, link
-        )
+        progress = ProgressReporter(Workspace(LocalPath(tmp_path)), name)
+        checkpoint, options = LocalPath(tmp_path / name), ExecutionOptions(checkpoint_seconds=0)
+        run = StageRun(Draft(tmp_path), 7, "cpu", checkpoint, options, budget, progress)
         defaults = {"epochs": 3, "batch_size": 2, "lr": 0.01, "precision": "float32"}
 
         def build():
@@ -68,8 +69,7 @@ def train(tmp_path):
     return train
 
 
-def test_the_best_epoch_is_the_one_saved(train):
-    """Pitfall 4."""
+def test_the_best_epoch_is_saved_and_not_the_last(train):
     objective = Line(scores=[0.5, 0.7, 0.6])
     facts, weight = train(objective)
     assert facts["best_epoch"] == 2
@@ -78,7 +78,6 @@ def test_the_best_epoch_is_the_one_saved(train):
 
 
 def test_an_epoch_with_nan_is_never_chosen(train):
-    """Pitfall 4."""
     objective = Line(scores=[0.5, 0.7, 0.9], nan_at=120)
     facts, weight = train(objective)
     assert weight.equal(objective.weights_by_epoch[1])
@@ -117,7 +116,7 @@ def test_every_precision_learns(train, precision):
     assert facts["curve"][-1]["loss"] < 0.3
 
 
-def test_schedules():
+def test_the_learning_rate_warms_up_and_then_decays():
     settings = TrainSettings(lr=1, warmup=0.2, schedule="linear")
     assert [learning_rate(settings, step, 10) for step in (0, 1, 2, 6)] == [0.5, 1, 1, 0.5]
     decaying = TrainSettings(lr=1, schedule="constant", lr_decay=0.5)
@@ -127,7 +126,7 @@ def test_schedules():
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=50), st.integers(1, 5))
 def test_an_epoch_visits_each_row_once_with_images_in_runs(images, per_image):
     images, rows = np.array(images), np.arange(len(images))
-    order = shuffled(rows, images, per_image, np.random.default_rng(0))
+    order = shuffle_rows(rows, images, per_image, np.random.default_rng(0))
     assert sorted(order) == list(rows)
     changes = np.count_nonzero(np.diff(images[order]))
     assert changes < np.ceil(np.bincount(images) / per_image).sum()
@@ -135,11 +134,8 @@ def test_an_epoch_visits_each_row_once_with_images_in_runs(images, per_image):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_dropout_masks_are_fair_fresh_and_independent_of_the_batch(dtype):
-    noise, ones, rows = (
-        Noise(MaskPool(0.5, 0), 1),
-        torch.ones(200, 5, 100, dtype=dtype),
-        np.arange(200),
-    )
+    noise = Noise(MaskPool(0.5, 0), 1)
+    ones, rows = torch.ones(200, 5, 100, dtype=dtype), np.arange(200)
     drop = noise.dropout(rows)
     masks = [
         drop(ones),

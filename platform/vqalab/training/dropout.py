@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 Dropout = Callable[[Tensor], Tensor]
-"""Drops from a tensor whose first axis has one entry for each row it was made for."""
+"""A function that applies dropout to a tensor of shape (rows, ...), for one batch's rows."""
 
 _POOL_BITS = 20
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 
 
 class MaskPool:
-    """One long random mask. A row's mask is a window of it, so no step draws random numbers.
+    """Holds one long random mask. A row's mask is a window of it, so no step draws numbers.
 
     Drawing them is otherwise a third to a half of an attention network's step on a CPU.
     """
@@ -28,10 +28,12 @@ class MaskPool:
         self._repeated: dict[torch.dtype, np.ndarray] = {}
 
     def windows(self, starts: np.ndarray, like: Tensor) -> Tensor:
+        """Return a mask of `like`'s shape and type, whose rows begin at `starts` in the pool."""
         size, width = len(self._mask), like.numel() // len(like)
         raw = self._repeated.get(like.dtype)
         if raw is None or len(raw) < size + width:
             mask = self._mask.to(like.dtype).repeat(2 + width // size)
+            # NumPy has no bfloat16, so it gets the mask's bits as integers.
             raw = mask.view(torch.int16 if mask.element_size() == 2 else torch.int32).numpy()
             self._repeated[like.dtype] = raw
         # NumPy gathers from overlapping windows with one memcpy a row.
@@ -51,24 +53,28 @@ class Noise:
         return self.pool.rate if self.pool else 0.0
 
     def dropout(self, ids: np.ndarray, stream: int = 0) -> Dropout:
-        """Dropout for the rows `ids`; `stream` tells kinds of row apart, such as images."""
+        """Return a dropout function whose masks depend only on the step and on each row's id.
+
+        Rows of another kind, such as images, take another `stream`, so that equal ids get
+        different masks.
+        """
         pool = self.pool
         if pool is None or not pool.rate:
             return lambda values: values
-        states = _scrambled(ids.astype(np.uint64) + np.uint64((self.seed << 32) ^ (stream << 30)))
+        states = _split_mix(ids.astype(np.uint64) + np.uint64((self.seed << 32) ^ (stream << 30)))
 
         def drop(values: Tensor) -> Tensor:
             nonlocal states
-            if values.is_cuda:  # where drawing is fused and nearly free
+            if values.is_cuda:  # There, drawing is fused and nearly free.
                 return torch.nn.functional.dropout(values, pool.rate)
-            states = states * _MULTIPLIER + _INCREMENT  # a step of Knuth's MMIX generator
+            states = states * _MULTIPLIER + _INCREMENT  # This is Knuth's MMIX generator.
             return values * pool.windows(states >> (64 - _POOL_BITS), values)
 
         return drop
 
 
-def _scrambled(states: np.ndarray) -> np.ndarray:
-    """A step of SplitMix64 for each state."""
+def _split_mix(states: np.ndarray) -> np.ndarray:
+    """Scramble each state by a step of SplitMix64."""
     states = states + np.uint64(0x9E3779B97F4A7C15)
     states = (states ^ (states >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     states = (states ^ (states >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -16,49 +16,53 @@ from vqalab.errors import PermanentError
 from vqalab.store.keys import derive_seed
 from vqalab.store.progress import StoppedError
 from vqalab.store.work_item import StageRun
-from vqalab.training.batching import batches, by_image, shuffled
-from vqalab.training.checkpoint import State
+from vqalab.training.batching import batches, by_image, shuffle_rows
+from vqalab.training.checkpoint import TrainingState
 from vqalab.training.dropout import MaskPool, Noise
 from vqalab.training.optimizer import Optimizer
-from vqalab.training.parallel import Parallel
+from vqalab.training.parallel import WorkerGroup, gradient_sync, parallelize
 from vqalab.training.settings import TrainSettings
 from vqalab.training.weights import are_finite, gathered, learned
 from vqalab.training.whole_batches import mixes_rows
-from vqalab.training.workers import Workers
 
 WEIGHTS = "weights.safetensors"
-# Steps between looks at the clock, for which workers wait for each other and for their GPUs.
-_CLOCK_STEPS = 20
-_PRETRAINED_CLOCK_PASSES = {"cpu": 1, "cuda": 5}
-_WHOLE_BATCHES = (
+# Reporting progress makes workers wait for each other and for their GPUs, so it is done only every
+# so many steps. A pretrained network is slow, so its interval is counted in forward passes.
+_STEPS_PER_REPORT = 20
+_PRETRAINED_PASSES_PER_REPORT = {"cpu": 1, "cuda": 5}
+_WHOLE_BATCHES_NOTE = (
     "its network mixes the questions of a batch, as BatchNorm does, so batches stayed whole and "
     "resources.workers and gradient_accumulation gained nothing"
 )
 
 
 class Objective(Protocol):
-    """What a network should do on one part of the data.
+    """What a network should learn from one part of the data: its batches, its loss and its score.
 
-    It may also have `expect(upcoming, gpu_share)`, which is told the rows of each pass's batches.
+    A row is the number of one example. An objective may also define `expect(upcoming, gpu_share)`,
+    which is given the rows of all batches before each pass, so that it can read them ahead.
     """
 
     @property
-    def training_rows(self) -> np.ndarray: ...
+    def training_rows(self) -> np.ndarray:
+        """The rows to train on, when this part is train."""
 
     @property
-    def validation_rows(self) -> np.ndarray: ...
+    def validation_rows(self) -> np.ndarray:
+        """The rows to score, when this part chooses the epoch."""
 
     @property
     def images(self) -> np.ndarray | None:
-        """Each row's image number, if the network looks at images."""
+        """Each row's image number, or None if the network takes no images."""
 
-    def batch(self, rows: np.ndarray, noise: Noise) -> Any: ...
+    def batch(self, rows: np.ndarray, noise: Noise) -> Any:
+        """Return the inputs that `loss` and `score` need for these rows."""
 
     def loss(self, network: Any, batch: Any) -> Tensor:
-        """One value for each row."""
+        """Return each row's loss, with shape (rows,)."""
 
     def score(self, network: Any, batch: Any) -> Tensor:
-        """One value for each row, such as its credit; the epoch with the highest mean is kept."""
+        """Return each row's score, with shape (rows,). The epoch with the highest mean is kept."""
 
 
 def fit(
@@ -69,28 +73,39 @@ def fit(
     validation: Sequence[Objective],
     blocks: Callable[[Any], Sequence[nn.Module]] | None = None,
 ) -> dict[str, Any]:
-    """Train `build()` and save its best epoch's weights.
+    """Train a network, and save its best epoch's weights to the stage's output.
 
-    The first of `validation` that has any rows chooses the epoch; with none, the last is kept.
     All randomness is a function of the seed and the step, so a resumed run continues exactly.
-    A pretrained network names its `blocks`, and only the weights that it trains are saved.
+
+    Args:
+        run: The stage's run, which gives the seed, the device and the checkpoint.
+        settings: The study's `train` block.
+        build: Makes the network. It is called once torch is seeded.
+        train: The objective to train on.
+        validation: The first of these that has any rows chooses the epoch. If none has, the last
+            epoch is kept.
+        blocks: Gives a pretrained network's transformer blocks, for FSDP and gradient
+            checkpointing. Only the weights that such a network trains are saved.
+
+    Returns:
+        The stage's facts: the best epoch, the learning curve, the number of workers, and notes.
     """
     torch.manual_seed(run.seed)
     network = build()
     trainer = _Trainer(run, settings, network, blocks(network) if blocks else (), train)
-    state = trainer.state
-    judge = next((objective for objective in validation if len(objective.validation_rows)), None)
+    state, workers = trainer.state, trainer.workers
+    held_out = next((objective for objective in validation if len(objective.validation_rows)), None)
     epochs = (run.budget or settings.epochs) if trainer.steps_per_epoch else 0
     state.restore(run.checkpoint, last_step=epochs * trainer.steps_per_epoch)
-    if trainer.workers.total(state.step) != state.step * trainer.workers.count:
+    if workers.sum(state.step) != state.step * workers.count:
         raise RuntimeError("the workers found different checkpoints")
 
-    notes = [_WHOLE_BATCHES] if trainer.keeps_batches_whole else []
+    notes = [_WHOLE_BATCHES_NOTE] if trainer.keeps_batches_whole else []
     for epoch in range(len(state.curve) + 1, epochs + 1):
         with keeping_freed_memory(run.device):
             loss = trainer.train_epoch(epoch)
-            score = trainer.validate(judge) if judge else 0.0
-        if trainer.workers.total(not (math.isfinite(loss + score) and are_finite(state.weights))):
+            score = trainer.validate(held_out) if held_out else 0.0
+        if workers.sum(not (math.isfinite(loss + score) and are_finite(state.weights))):
             if not state.curve:
                 raise PermanentError("the loss became NaN in the first epoch; try a lower train.lr")
             notes.append(f"the loss became NaN in epoch {epoch}, so an earlier epoch was kept")
@@ -98,7 +113,7 @@ def fit(
         if not state.curve or score >= state.curve[state.best_epoch - 1]["score"]:
             state.best_epoch, state.best_weights = epoch, gathered(state.weights)
         state.curve.append({"epoch": epoch, "loss": loss, "score": score})
-        trainer.tick(force_checkpoint=epoch == run.budget)
+        trainer.report_and_save(force_checkpoint=epoch == run.budget)
 
     if not epochs:
         notes.append("train has no question for it, so it is untrained")
@@ -106,13 +121,13 @@ def fit(
     return {
         "best_epoch": state.best_epoch,
         "curve": state.curve,
-        "workers": trainer.workers.count,
+        "workers": workers.count,
         "notes": notes,
     }
 
 
-class _Total(nn.Module):
-    """Puts a whole loss or score inside one `forward`, which data parallelism needs."""
+class _BatchSum(nn.Module):
+    """Sums a batch's losses or scores inside one `forward`, since DDP and FSDP hook that call."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -124,6 +139,11 @@ class _Total(nn.Module):
 
 
 class _Trainer:
+    """Runs one worker's share of the training and validation passes.
+
+    Gradient accumulation cuts a batch into micro-batches, and the workers divide each of those.
+    """
+
     def __init__(
         self,
         run: StageRun,
@@ -132,128 +152,120 @@ class _Trainer:
         blocks: Sequence[nn.Module],
         train: Objective,
     ) -> None:
-        self.run, self.settings, self.objective = run, settings, train
-        self.workers = Workers.current(run.device)
+        self.run, self.settings, self.network, self.objective = run, settings, network, train
+        self.workers = WorkerGroup.current(run.device)
         assert settings.batch_size, "planning turns `auto` into a number"
         self.batch_size = settings.batch_size
         self.steps_per_epoch = math.ceil(len(train.training_rows) / self.batch_size)
-        pieces = run.options.gradient_accumulation
-        self.keeps_batches_whole = (
-            pieces * self.workers.count > 1 and not blocks and self._mixes_rows(network)
-        )
-        if self.keeps_batches_whole:  # every worker then trains the same model on its own
-            pieces, self.workers = 1, Workers(0, 1, run.device)
-        self.piece_size = math.ceil(self.batch_size / pieces)
-        self.network, self.total = network, _Total(network)
-        self.parallel = Parallel(self.total, blocks, self.workers, run.options)
-        total_steps = settings.epochs * self.steps_per_epoch
-        self.state = State(
-            learned(network, pretrained=bool(blocks)),
-            Optimizer(network, settings, total_steps, run.device),
-        )
+        accumulation = run.options.gradient_accumulation
+        divides_batches = accumulation * self.workers.count > 1
+        self.keeps_batches_whole = divides_batches and not blocks and self._mixes_rows()
+        if self.keeps_batches_whole:  # Every worker then trains the same model by itself.
+            accumulation, self.workers = 1, WorkerGroup(run.device)
+        self.micro_batch_size = math.ceil(self.batch_size / accumulation)
+        self.module = _BatchSum(network)
+        self.parallel, self.is_sharded = parallelize(self.module, blocks, self.workers, run.options)
+        optimizer = Optimizer(network, settings, settings.epochs * self.steps_per_epoch, run.device)
+        self.state = TrainingState(learned(network, pretrained=bool(blocks)), optimizer)
         self.masks = MaskPool(settings.dropout, run.seed)
-        passes = _PRETRAINED_CLOCK_PASSES[torch.device(run.device).type]
-        pretrained_steps = math.ceil(passes / run.options.gradient_accumulation)
-        self.clock_steps = pretrained_steps if blocks else _CLOCK_STEPS
+        passes = _PRETRAINED_PASSES_PER_REPORT[torch.device(run.device).type]
+        self.steps_per_report = math.ceil(passes / accumulation) if blocks else _STEPS_PER_REPORT
         self.saved_at = time.monotonic()
 
-    def _mixes_rows(self, network: nn.Module) -> bool:
-        def losses(copy: nn.Module, rows: np.ndarray) -> Tensor:
-            return self.objective.loss(copy, self.objective.batch(rows, Noise()))
-
-        network.to(self.run.device)
-        return bool(self.workers.total(mixes_rows(network, losses, self.objective.training_rows)))
-
     def train_epoch(self, epoch: int) -> float:
-        state, settings = self.state, self.settings
+        """Train on what is left of an epoch, counted from 1, and return the epoch's mean loss."""
+        state, objective, rows = self.state, self.objective, self.objective.training_rows
         rng = np.random.default_rng([self.run.seed, epoch])
-        rows = self.objective.training_rows
-        order = shuffled(rows, self.objective.images, settings.questions_per_image, rng)
-        done = state.step - (epoch - 1) * self.steps_per_epoch
-        # Summed on the device, so that no step waits for the one before.
-        unsaved_loss = torch.zeros((), dtype=torch.float64, device=self.run.device)
+        order = shuffle_rows(rows, objective.images, self.settings.questions_per_image, rng)
+        steps_done = state.step - (epoch - 1) * self.steps_per_epoch
+        remaining = batches(order, self.batch_size)[steps_done:]
+        # The loss is summed on the device, so that no step waits for the one before.
+        recent_loss = torch.zeros((), dtype=torch.float64, device=self.run.device)
         self.network.train()
-        left = batches(order, self.batch_size)[done:]
-        self._announce(
-            self.objective, (own for batch in left for own in batches(batch, self.piece_size))
-        )
-        for batch in left:
-            unsaved_loss += self._step(batch)
-            if state.step % self.clock_steps == 0 or state.step % self.steps_per_epoch == 0:
-                state.epoch_loss += self.workers.total(unsaved_loss.item())
-                unsaved_loss.zero_()
-                if state.step % self.steps_per_epoch:
-                    self.tick()
+        upcoming = (micro for batch in remaining for micro in batches(batch, self.micro_batch_size))
+        self._read_ahead(objective, upcoming)
+        for batch in remaining:
+            recent_loss += self._step(batch)
+            ends_epoch = state.step % self.steps_per_epoch == 0
+            if ends_epoch or state.step % self.steps_per_report == 0:
+                state.epoch_loss += self.workers.sum(recent_loss.item())
+                recent_loss.zero_()
+                if not ends_epoch:
+                    self.report_and_save()
         loss, state.epoch_loss = state.epoch_loss / len(rows), 0.0
         return loss
 
+    def validate(self, objective: Objective) -> float:
+        """Return the mean score of the objective's validation rows, on a scale of 100."""
+        self.network.eval()
+        rows = by_image(objective.validation_rows, objective.images)
+        micro_batches = batches(rows, self.micro_batch_size)
+        self._read_ahead(objective, micro_batches)
+        with torch.no_grad():
+            sums = [self._forward(objective, micro, noise=None) for micro in micro_batches]
+        total = sum(torch.stack(sums).tolist())
+        # Rounding keeps the order of summation from breaking a tie between epochs.
+        return round(100 * self.workers.sum(total) / len(rows), 6)
+
+    def report_and_save(self, *, force_checkpoint: bool = False) -> None:
+        """Report progress, save a checkpoint if one is due, and stop if the command asks."""
+        run, state, is_first = self.run, self.state, self.workers.rank == 0
+        epochs = run.budget or self.settings.epochs
+        status = f"epoch {state.step / self.steps_per_epoch:.2f}/{epochs}"
+        must_stop = self.workers.sum(is_first and run.progress.report(status, state.curve))
+        is_overdue = time.monotonic() - self.saved_at >= run.options.checkpoint_seconds
+        must_save = is_first and (must_stop or force_checkpoint or is_overdue)
+        if self.is_sharded:  # The first worker needs the others' shards.
+            must_save = self.workers.sum(must_save)
+        if must_save:
+            state.save(run.checkpoint, write=is_first)
+            self.saved_at = time.monotonic()
+        if must_stop:
+            raise StoppedError
+
     def _step(self, batch: np.ndarray) -> Tensor:
+        """Take one optimiser step, and return the summed loss of this worker's rows."""
         state, workers = self.state, self.workers
         seed = derive_seed(self.run.seed, state.step)
         _seed_torch(seed + workers.rank, self.run.device)
-        noise, objective = Noise(self.masks, seed), self.objective
-        pieces, losses = batches(batch, self.piece_size), []
-        for piece in pieces:
-            with self.parallel.accumulating(is_last=piece is pieces[-1]):
-                loss = self._share_of(self.parallel.module, objective.loss, objective, piece, noise)
-                # Workers' gradients are averaged; this gives that of the whole batch's mean.
+        micro_batches, losses = batches(batch, self.micro_batch_size), []
+        for rows in micro_batches:
+            with gradient_sync(self.parallel, is_last=rows is micro_batches[-1]):
+                loss = self._forward(self.objective, rows, Noise(self.masks, seed))
+                # Workers' gradients are averaged, so this gives those of the whole batch's mean.
                 state.optimizer.accumulate(loss * (workers.count / len(batch)))
             losses.append(loss.detach())
         state.optimizer.step(state.step)
         state.step += 1
         return sum(losses[1:], losses[0])
 
-    def validate(self, objective: Objective) -> float:
-        self.network.eval()
-        rows = by_image(objective.validation_rows, objective.images)
-        self._announce(objective, pieces := batches(rows, self.piece_size))
-        with torch.no_grad():
-            sums = [
-                self._share_of(self.total, objective.score, objective, own, Noise())
-                for own in pieces
-            ]
-        total = sum(torch.stack(sums).tolist())
-        # Rounding keeps the order of summation from breaking a tie between epochs.
-        return round(100 * self.workers.total(total) / len(rows), 6)
-
-    def _announce(self, objective: Objective, pieces: Iterable[np.ndarray]) -> None:
-        if expect := getattr(objective, "expect", None):
-            expect(map(self._rows_of, pieces), self.run.options.gpu_share)
-
-    def _rows_of(self, piece: np.ndarray) -> np.ndarray:
-        """A worker without a share still needs a row, to join the exchanges."""
-        return share if len(share := self.workers.share(piece)) else piece[:1]
-
-    def _share_of(
-        self,
-        total: nn.Module,
-        measure: Callable[[Any, Any], Tensor],
-        objective: Objective,
-        rows: np.ndarray,
-        noise: Noise,
-    ) -> Tensor:
-        """The sum over this worker's share of `rows`."""
+    def _forward(self, objective: Objective, rows: np.ndarray, noise: Noise | None) -> Tensor:
+        """Sum the loss over this worker's share of `rows`, or without `noise` the score."""
         with autocast(self.run.device, self.settings.precision):
-            batch = objective.batch(self._rows_of(rows), noise)
-            result = total(lambda network: measure(network, batch))
-        return result if len(self.workers.share(rows)) else result * 0
+            batch = objective.batch(self._worker_rows(rows), noise or Noise())
+            if noise:
+                total = self.parallel(lambda network: objective.loss(network, batch))
+            else:
+                total = self.module(lambda network: objective.score(network, batch))
+        return total if len(self.workers.share(rows)) else total * 0
 
-    def tick(self, *, force_checkpoint: bool = False) -> None:
-        """Show progress, save a checkpoint if one is due, and stop if the run asks."""
-        run, state, is_first = self.run, self.state, self.workers.rank == 0
-        status = (
-            f"epoch {state.step / self.steps_per_epoch:.2f}/{run.budget or self.settings.epochs}"
-        )
-        stops = self.workers.total(is_first and run.progress.report(status, state.curve))
-        waited = time.monotonic() - self.saved_at
-        is_due = is_first and (
-            stops or force_checkpoint or waited >= run.options.checkpoint_seconds
-        )
-        if self.workers.total(is_due) if self.parallel.is_sharded else is_due:
-            state.save(run.checkpoint, write=is_first)
-            self.saved_at = time.monotonic()
-        if stops:
-            raise StoppedError
+    def _worker_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Return this worker's share, or else a stand-in row so that it can join the exchanges."""
+        share = self.workers.share(rows)
+        return share if len(share) else rows[:1]
+
+    def _read_ahead(self, objective: Objective, micro_batches: Iterable[np.ndarray]) -> None:
+        if expect := getattr(objective, "expect", None):
+            expect(map(self._worker_rows, micro_batches), self.run.options.gpu_share)
+
+    def _mixes_rows(self) -> bool:
+        """Whether any worker finds that a row's loss depends on the other rows in its batch."""
+
+        def losses(network: nn.Module, rows: np.ndarray) -> Tensor:
+            return self.objective.loss(network, self.objective.batch(rows, Noise()))
+
+        network = self.network.to(self.run.device)
+        return bool(self.workers.sum(mixes_rows(network, losses, self.objective.training_rows)))
 
 
 def _seed_torch(seed: int, device: str) -> None:

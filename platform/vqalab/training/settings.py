@@ -7,12 +7,14 @@ from pydantic import Field
 from vqalab.settings import Auto, Precision, Settings
 
 LOOP_VERSION = 1
-"""Raised whenever the training loop gives other results. It raises every trained stage's."""
+"""Raise this whenever the loop gives other results. It is in every training stage's version."""
 LARGEST_BATCH, _SMALLEST_BATCH = 128, 16
 _STEPS_PER_EPOCH = 100
 
 
 class TrainSettings(Settings):
+    """How a network is trained. All of these settings are part of a training stage's key."""
+
     epochs: int = Field(20, ge=1, le=100_000)
     batch_size: Annotated[int | None, Field(ge=1), Auto] = None
     """Questions per step, over all workers together. `auto` follows the size of train."""
@@ -23,7 +25,7 @@ class TrainSettings(Settings):
     weight_decay: float = Field(0.0, ge=0)
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     lr_decay: float = Field(1.0, gt=0, le=1)
-    """Multiplies the rate at every step, on top of the schedule."""
+    """The rate is multiplied by this at every step, on top of the schedule."""
     warmup: float = Field(0.0, ge=0, lt=1)
     """The share of steps over which the rate rises from zero."""
     clip_value: float | None = Field(None, gt=0)
@@ -32,7 +34,7 @@ class TrainSettings(Settings):
     precision: Precision = "auto"
 
     def sized_for(self, questions: int, largest: int = LARGEST_BATCH) -> Self:
-        """With a number for the batch size `auto`, so that a small set gets enough steps."""
+        """Return these settings with a batch size for `auto` that gives an epoch enough steps."""
         if self.batch_size:
             return self
         size = largest

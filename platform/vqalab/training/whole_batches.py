@@ -12,7 +12,7 @@ from torch.nn.modules.dropout import _DropoutNd
 from vqalab.store.user_code import is_builtin
 
 _ROWS_TRIED = 16
-_TOLERANCE = 1e-3  # above the rounding of a GPU's TF32
+_TOLERANCE = 1e-3  # This is above the rounding error of a GPU's TF32.
 
 
 def mixes_rows(
@@ -28,12 +28,12 @@ def mixes_rows(
         return True
     if len(rows) < _ROWS_TRIED:
         return False
-    trial = copy.deepcopy(network).train()
-    for layer in trial.modules():
+    clone = copy.deepcopy(network).train()
+    for layer in clone.modules():
         if isinstance(layer, _DropoutNd):
             layer.eval()
-    tried = np.random.default_rng(0).choice(rows, _ROWS_TRIED, replace=False)
+    sample = np.random.default_rng(0).choice(rows, _ROWS_TRIED, replace=False)
     with torch.no_grad():
-        whole = losses(trial, tried)
-        halves = torch.cat([losses(trial, half) for half in np.array_split(tried, 2)])
+        whole = losses(clone, sample)
+        halves = torch.cat([losses(clone, half) for half in np.array_split(sample, 2)])
     return not torch.allclose(whole, halves, rtol=_TOLERANCE, atol=_TOLERANCE)
