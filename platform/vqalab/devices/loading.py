@@ -1,4 +1,4 @@
-"""Loading a transformers model without making any of it up."""
+"""Loading a transformers model, and refusing a checkpoint that lacks some of its weights."""
 
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,15 @@ from vqalab.errors import InputError, named
 _UNUSED = "pooler."
 
 
-def load_whole(kind: Any, folder: Path, **changes: Any) -> Any:
-    """In float32, with `changes` to its config. The library would invent a missing weight."""
+def load_whole(model_class: Any, folder: Path, **changes: Any) -> Any:
+    """Load a model in float32, with `changes` to its config.
+
+    A missing weight is an `InputError`, since transformers would fill it with random values.
+    """
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    options = {"dtype": "float32", "use_safetensors": True, "trust_remote_code": False}
-    model, report = kind.from_pretrained(folder, output_loading_info=True, **options, **changes)
+    options = {"dtype": "float32", "use_safetensors": True, "trust_remote_code": False, **changes}
+    model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
     if missing := sorted(name for name in report["missing_keys"] if not name.startswith(_UNUSED)):
         raise InputError(f"{folder}: the checkpoint lacks the weights {named(missing)}")
     return model

@@ -1,4 +1,9 @@
-"""Mixed precision, and making a network that no longer trains run fast."""
+"""Mixed precision, and making a network that no longer trains run fast.
+
+This is the only module that calls torch's private oneDNN operators (`torch.ops.mkldnn._*`), which
+is why pyproject.toml bounds torch's version. They pack a linear layer's weight once, where
+`nn.Linear` rearranges it at each call and on AMD CPUs is half as fast in float32.
+"""
 
 from functools import partial
 
@@ -7,36 +12,40 @@ from torch import Tensor, nn
 
 
 def autocast(device: str, precision: str) -> torch.autocast:
+    """Return a context that computes in `precision`. For float32 it does nothing."""
     mixed = precision != "float32"
     dtype = getattr(torch, precision) if mixed else None
     return torch.autocast(torch.device(device).type, dtype, enabled=mixed)
 
 
 def cast_frozen_layers(network: nn.Module, precision: str) -> None:
-    """Autocast would convert these same weights again at every call."""
+    """Convert frozen layers' weights once, which autocast would otherwise do at every call."""
     for layer in network.modules():
         _cast_if_frozen(layer, precision)
 
 
 def _cast_if_frozen(layer: nn.Module, precision: str) -> None:
     if isinstance(layer, nn.Linear | nn.Conv2d) and not layer.weight.requires_grad:
-        # New parameters, so that an embedding tied to this layer stays as it is.
+        # The parameters are replaced, so that an embedding tied to this layer stays as it is.
         for name, weight in list(layer.named_parameters(recurse=False)):
             setattr(layer, name, nn.Parameter(weight.to(getattr(torch, precision)), False))
 
 
 def prepare_for_inference(network: nn.Module, precision: str) -> None:
-    """For a network on its device, which will run under `autocast` with this precision."""
+    """Freeze a network, and convert its layers to the form that runs fastest.
+
+    The network must already be on its device, and must then run under `autocast` with the same
+    precision.
+    """
     network.eval().requires_grad_(False)
-    packs = _has_onednn(precision)
+    use_onednn, dtype = _has_onednn(precision), getattr(torch, precision)
     for layer in network.modules():
-        if packs and type(layer) is nn.Linear and layer.weight.is_cpu:
-            dtype = getattr(torch, precision)
+        if use_onednn and type(layer) is nn.Linear and layer.weight.is_cpu:
             packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype))
             bias = None if layer.bias is None else layer.bias.to(dtype)
             layer.forward = partial(_onednn_linear, packed, bias)  # type: ignore[method-assign]
-        elif isinstance(layer, nn.LSTM) and packs and next(layer.parameters()).is_cpu:
-            layer.to(getattr(torch, precision))
+        elif use_onednn and isinstance(layer, nn.LSTM) and next(layer.parameters()).is_cpu:
+            layer.to(dtype)
         else:
             _cast_if_frozen(layer, precision)
 
@@ -48,5 +57,5 @@ def _has_onednn(precision: str) -> bool:
 
 
 def _onednn_linear(weight: Tensor, bias: Tensor | None, values: Tensor) -> Tensor:
-    """Torch's default rearranges the weight at each call, and on AMD is half as fast in float32."""
+    """Apply a linear layer whose weight is packed, with no activation fused into it."""
     return torch.ops.mkldnn._linear_pointwise(values.to(weight.dtype), weight, bias, "none", [], "")

@@ -9,31 +9,35 @@ from typing import Generic, TypeVar
 import numpy as np
 
 _BATCHES_AHEAD = 4
-_Read = TypeVar("_Read")
+_Result = TypeVar("_Result")
 
 
-class ReadAhead(Generic[_Read]):
-    """Gives `read(images)`, sooner if those images were expected."""
+class ReadAhead(Generic[_Result]):
+    """Calls `read` in background threads for the batches of images that it was told to expect.
 
-    def __init__(self, read: Callable[[np.ndarray], _Read]) -> None:
-        """`read` should not refer to its owner: the cycle would keep that one's GPU memory."""
+    `read` should not refer to the object that holds this one, since that cycle would keep the
+    holder's GPU memory from being freed.
+    """
+
+    def __init__(self, read: Callable[[np.ndarray], _Result]) -> None:
         self._read = read
         self._expected: Iterator[np.ndarray] = iter(())
-        self._ahead: deque[tuple[np.ndarray, Future[_Read]]] = deque()
+        self._ahead: deque[tuple[np.ndarray, Future[_Result]]] = deque()
         self._readers = ThreadPoolExecutor(_BATCHES_AHEAD)
 
     def expect(self, upcoming: Iterable[np.ndarray]) -> None:
-        """The images that will be asked for next, batch by batch."""
+        """Start reading these batches of image numbers, which will be asked for in this order."""
         self._ahead.clear()
         self._expected = iter(upcoming)
         self._fill()
 
-    def __getitem__(self, images: np.ndarray) -> _Read:
+    def __getitem__(self, images: np.ndarray) -> _Result:
+        """Return `read(images)`, which is already under way if this batch was expected next."""
         if not (self._ahead and np.array_equal(self._ahead[0][0], images)):
             return self._read(images)
-        read = self._ahead.popleft()[1].result()
+        result = self._ahead.popleft()[1].result()
         self._fill()
-        return read
+        return result
 
     def _fill(self) -> None:
         for images in islice(self._expected, _BATCHES_AHEAD - len(self._ahead)):

@@ -7,7 +7,11 @@ from torch import Tensor
 
 
 def to_device(values: Any, device: str | torch.device) -> Tensor:
-    """From pageable memory, a copy to a GPU may wait for all the work queued before it."""
+    """Return `values` as a tensor on `device`.
+
+    They reach a GPU through pinned memory, since a copy from pageable memory may wait for all the
+    work queued before it.
+    """
     tensor = torch.as_tensor(values)
     if not tensor.is_cpu or torch.device(device).type == "cpu":
         return tensor.to(device)
