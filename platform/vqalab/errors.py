@@ -1,4 +1,4 @@
-"""The errors that users see without a traceback."""
+"""The errors that users see without a traceback, and helpers for wording their messages."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,14 +12,30 @@ _LONG_WORD = re.compile(r"(\S{300})\S{20,}")
 
 
 class InputError(Exception):
-    """A study file, dataset or option is wrong. The message gives the place and the cause."""
+    """A study file, dataset or option is wrong. The message says where, and why.
+
+    The command line prints the message without a traceback. A family may raise it too, to refuse
+    settings or data that it cannot use. A cell that fails while it trains raises nothing; it is
+    listed in `Results.failures`.
+
+    Example:
+        >>> try:
+        ...     results = vqalab.run("study.yaml", set=["train.epochs=0"])
+        ... except vqalab.InputError as error:
+        ...     print(error)
+    """
 
     def __str__(self) -> str:
         return without_long_values(super().__str__())
 
     @classmethod
     def raise_for(cls, problems: Sequence[str], advice: str | None = None) -> None:
-        """Report all problems at once, so that fixing them takes one round."""
+        """Raise one error that lists all problems, so that fixing them takes one round.
+
+        Args:
+            problems: A line for each problem. If there are none, nothing is raised.
+            advice: A last line that says what to do about them.
+        """
         if not problems:
             return
         lines = list(problems[:_SHOWN_PROBLEMS])
@@ -33,24 +49,24 @@ class PermanentError(Exception):
 
 
 def shortened(value: str) -> str:
-    """A user's value, as a message may echo it."""
+    """Return a user's value, cut to a length that a message can quote."""
     return value if len(value) <= _SHOWN_CHARACTERS else f"{value[:_SHOWN_CHARACTERS]}…"
 
 
 def without_long_values(message: str) -> str:
-    """For those that reach a message inside a path, or in a library's words."""
+    """Cut a message's overlong words and lines, which may come from a path or a library."""
     lines = (_LONG_WORD.sub(r"\1…", line) for line in message.split("\n"))
     return "\n".join(f"{line[:1000]}…{line[-200:]}" if len(line) > 1500 else line for line in lines)
 
 
 def named(names: Sequence[str], most: int = _SHOWN_NAMES) -> str:
-    """The first few, and how many more there are."""
+    """Return the first few names and a count of the rest, as in "a, b and 3 more"."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return f"{', '.join(map(shortened, names[:most]))}{more}"
 
 
 def nearest_hint(word: str, valid: Iterable[str]) -> str:
-    """Name the nearest valid word, or all of them when none is near."""
+    """Return a hint that names the nearest valid word, or all of them when none is near."""
     choices = sorted(map(shortened, valid))
     if near := get_close_matches(shortened(word).lower(), choices, n=1):
         return f"did you mean '{near[0]}'?"

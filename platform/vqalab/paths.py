@@ -1,3 +1,3 @@
-"""Default places, in a module that the command line can import without delay."""
+"""The default workspace, in a module that the command line can import without delay."""
 
 DEFAULT_WORKSPACE = "workspace"

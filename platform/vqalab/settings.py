@@ -1,4 +1,4 @@
-"""What all blocks of settings share."""
+"""The base class and the field types that all blocks of settings share."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,8 @@ class Settings(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _true_is_not_one(cls, value: Any, info: ValidationInfo) -> Any:
+    def _refuse_booleans(cls, value: Any, info: ValidationInfo) -> Any:
+        """Refuse `true` and `false` in other kinds of field, where pydantic would read 1 and 0."""
         kind = cls.model_fields[info.field_name or ""].annotation
         if isinstance(value, bool) and not {bool, Any} & {kind, *get_args(kind)}:
             raise ValueError(f"cannot be {str(value).lower()}")
@@ -31,7 +32,9 @@ class Written(str):
     """Text that remembers where it was written, for error messages and relative paths."""
 
     place: str
+    """The file and line, or the option, that holds the text."""
     folder: Path
+    """The folder that a relative path in the text starts from."""
 
     @classmethod
     def at(cls, text: str, place: str, folder: Path) -> "Written":
@@ -41,25 +44,28 @@ class Written(str):
 
 
 def folder_of(text: Any) -> Path:
-    """The folder that a path written as `text` is relative to."""
+    """Return the folder that a path written as `text` is relative to."""
     return text.folder if isinstance(text, Written) else Path.cwd()
 
 
 def absolute(path: str | Path) -> Path:
+    """Resolve a path against the folder of the file that names it, or else the current one."""
     # Unlike Path's, this expanduser does not raise on a slip such as `~data`.
     return (folder_of(path) / os.path.expanduser(path)).resolve()  # noqa: PTH111
 
 
 def require_path(value: object, what: str) -> None:
+    """Raise an `InputError` unless `value` is a path. `what` names the value in the message."""
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{what} is given as a file's path, not as a {type(value).__name__}")
 
 
-def _absolute(value: Any) -> Any:
+def _resolve_if_path(value: Any) -> Any:
     return absolute(value) if isinstance(value, str | Path) else value
 
 
 def path_or_hub_name(value: Any) -> Any:
+    """Make `value` absolute if it exists or looks like a path, and leave a hub's name as it is."""
     if isinstance(value, str | Path):
         path = absolute(value)
         if path.exists() or str(value).startswith((".", "~", "/")) or path.suffix == ".txt":
@@ -67,18 +73,33 @@ def path_or_hub_name(value: Any) -> Any:
     return value
 
 
-UserPath = Annotated[Path, BeforeValidator(_absolute)]
-"""A path, relative to the study file that holds it."""
+UserPath = Annotated[Path, BeforeValidator(_resolve_if_path)]
+"""The type of a setting that names a file or folder. Once validated, it is an absolute `Path`.
+
+A relative path starts from the study file that holds it, and `~` is expanded. Pass a file to a
+stage through `setup.file`, so that the stage's key holds its content and not its path.
+
+Example:
+    >>> class Fixed(Family):
+    ...     file: UserPath
+    ...
+    ...     def predict(self, setup, trained, part):
+    ...         arguments = {"source": setup.file(self.file), "rows": part.select("id")}
+    ...         return Stage("predict", answer_all, arguments)
+"""
 
 Auto = BeforeValidator(lambda value: None if value == "auto" else value)
-"""Annotates a number that may be left to the hardware."""
+"""This annotation lets a number be written as `auto`, which is read as None."""
 
 PathOrHubName = Annotated[str, BeforeValidator(path_or_hub_name)]
-"""An absolute path once validated, or else `owner/name` with an optional `@revision`."""
+"""Once validated, this is an absolute path, or `owner/name` with an optional `@revision`."""
 
 
 def without_folders(value: Any) -> Any:
-    """Bundles and reports are passed on, and their maker's folders are nobody's business."""
+    """Cut every absolute path in nested settings down to its last name.
+
+    Bundles and reports are passed on, and should not reveal their maker's folders.
+    """
     if isinstance(value, dict):
         return {name: without_folders(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -87,7 +108,7 @@ def without_folders(value: Any) -> Any:
 
 
 def cache_folder() -> Path:
-    """Where this user's downloaded tools live."""
+    """Return the folder for this user's downloaded tools and copies of remote files."""
     if chosen := os.environ.get("VQALAB_CACHE"):
         return absolute(chosen)
     return absolute(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "vqalab"
