@@ -112,9 +112,8 @@ def test_a_search_continues_its_checkpoints_through_s3(lab, uri):
         assert (plan.workspace.root / "checkpoints").entries() or computed(plan)["san"] > 1
         forget_copies(uri)
         plan.advance()
-    assert accuracies(studies.Results.write(studies.gather_record(plan))) == accuracies(
-        lab.results()
-    )
+    results = studies.Results.write(studies.gather_record(plan))
+    assert accuracies(results) == accuracies(lab.results())
 
 
 @pytest.mark.parametrize("content", ["cut", '"0123456789abcdef"'], ids=["shorter", "same size"])
