@@ -1,4 +1,21 @@
-"""Ablations and hyperparameter searches for visual question answering, on Ray."""
+"""Ablations and hyperparameter searches for visual question answering, on Ray.
+
+A study is a YAML file that names a dataset, a model and the variants to compare. Its results are
+kept in a workspace, so nothing is computed twice. `vqalab init DIR` writes example studies.
+
+- `plan` checks a study and lists its work, and `run` computes it and returns its `Results`.
+- `submit` starts the same run as a job on a Ray cluster or on SLURM.
+- `export` writes a trained model as a bundle, and `load` opens one as a `Model` to ask.
+- `read` returns a dataset's questions, and `score` gives the `Scores` of anyone's predictions.
+- `Family`, `ClassifierFamily`, `Output` and `Stage` are for adding your own kind of model.
+- `InputError` is raised for a wrong study, dataset or argument.
+
+Example:
+    >>> import vqalab
+    >>> results = vqalab.run("ablations/quickstart.yaml")
+    >>> bundle = vqalab.export("ablations/quickstart.yaml", "best", "my-bundle")
+    >>> reply = vqalab.load(bundle).ask("scene.jpg", "What color is the star?")
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -38,7 +55,7 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, so that `vqalab --help` and Ray's workers import only what they use.
+    """Import a public name on first use, so that `--help` and Ray's workers import little."""
     if name == "__version__":
         return import_module("importlib.metadata").version("vqalab")
     if name not in _MODULES:

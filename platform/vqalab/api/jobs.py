@@ -1,4 +1,4 @@
-"""Submitting a study to a cluster, from the command line and from Python; and the job's own end."""
+"""Submits a study to a cluster as a job, and runs it once the job has started there."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,8 +8,8 @@ from rich.console import Console
 
 from vqalab.api.studies import Overrides, leased_workspace, load_study, run_in
 from vqalab.cluster.connection import connected
-from vqalab.cluster.jobs.job_package import unpack
-from vqalab.cluster.jobs.queue import Queue, SubmittedJob
+from vqalab.cluster.jobs.job_package import read_job_package
+from vqalab.cluster.jobs.queue import JobQueue, SubmittedJob
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
 from vqalab.report.results import Results
@@ -28,61 +28,84 @@ def submit(
     python: str | None = None,
     slurm: bool | Sequence[str] = False,
 ) -> SubmittedJob:
-    """Start the study on the Ray cluster whose dashboard is at `address`, or on SLURM.
+    """Start a study on a Ray cluster or on SLURM, where it goes on without this machine.
 
-    `slurm` may be a list of sbatch's options. What the job refuses in its first two minutes,
-    such as data that a node cannot see, raises `InputError` here.
+    The job carries vqalab, the study and your model's code, but never the data or the workspace.
+    Submitting the same study again continues it.
+
+    Args:
+        study: The study's YAML file.
+        set: Settings to change, as dotted keys with their values or as texts that `--set` takes.
+        workspace: A folder or URI that every node can see.
+        address: The URL of the Ray cluster's dashboard. By default it is
+            `RAY_API_SERVER_ADDRESS`, or else `http://127.0.0.1:8265`.
+        python: The Python that runs Ray on the cluster's head, if that is not `python`.
+        slurm: True to submit to SLURM from a login node, or a list of options for `sbatch`.
+
+    Returns:
+        The job, which has `status()`, `logs()`, `wait()` and `stop()`.
+
+    Raises:
+        InputError: The study is wrong, or the cluster cannot be reached. On Ray, this also raises
+            what the job refuses in its first two minutes, such as data that a node cannot see.
+
+    Example:
+        >>> job = vqalab.submit("study.yaml", workspace="/mnt/shared/workspace")
+        >>> job.wait()["state"]
+        'finished'
     """
     loaded = load_study(study, set)
-    StoragePath.at(workspace)
+    StoragePath.at(workspace)  # This refuses a malformed location.
     if slurm is False:
-        job = open_queue(address, python=python).start(loaded, str(workspace))
-        job.await_checks(_CHECK_SECONDS)
+        job = open_queue(address, python=python).submit(loaded, str(workspace))
+        job.wait_for_checks(_CHECK_SECONDS)
         return job
     if python:
         raise InputError("--python has no effect with --slurm, whose job runs this Python")
     queue = open_queue(address, slurm=slurm)
-    # The queue may take days to tell what this node can tell now.
+    # The job may wait in the queue for days, so whatever this node can check is checked now.
     loaded.require_data()
     Workspace.open(workspace)
-    return queue.start(loaded, str(workspace))
+    return queue.submit(loaded, str(workspace))
 
 
 def open_queue(
     address: str | None, *, python: str | None = None, slurm: bool | Sequence[str] = False
-) -> Queue:
+) -> JobQueue:
+    """Return the Ray cluster's queue or SLURM's. The arguments are those of `submit`."""
     if slurm is False:
-        from vqalab.cluster.jobs.ray_jobs import RayJobs
+        from vqalab.cluster.jobs.ray_jobs import RayQueue
 
-        return RayJobs(address, python or "python")
+        return RayQueue(address, python or "python")
     if address:
         raise InputError("--address has no effect with --slurm")
-    from vqalab.cluster.jobs.slurm import Slurm
+    from vqalab.cluster.jobs.slurm import SlurmQueue
 
-    return Slurm(() if slurm is True else [slurm] if isinstance(slurm, str) else slurm)
+    return SlurmQueue(() if slurm is True else [slurm] if isinstance(slurm, str) else slurm)
 
 
 @contextmanager
 def run_job_package(folder: Path, *, on_slurm: bool) -> Iterator[Results]:
-    """The job has succeeded only if the `with` block does."""
-    from vqalab.cluster.jobs.allocation import in_allocation
+    """Run the study that a job carries in `folder`, on the cluster, and yield its results.
+
+    The job counts as finished only if the caller's `with` block ends without an error too.
+    """
+    from vqalab.cluster.jobs.slurm_allocation import ray_in_allocation
     from vqalab.cluster.libraries import lacking_libraries
     from vqalab.cluster.node_requirements import NodeRequirements
 
     InputError.raise_for([f"the head lacks {library}" for library in lacking_libraries()])
-    study, location = unpack(folder)
+    study, location = read_job_package(folder)
     study.require_data()
-    if isinstance(place := StoragePath.at(location), LocalPath) and not place.path.parent.is_dir():
+    if isinstance(root := StoragePath.at(location), LocalPath) and not root.path.parent.is_dir():
         raise InputError(
-            f"the cluster has no folder {place.path.parent}; name a --workspace that it shares"
+            f"the cluster has no folder {root.path.parent}; name a --workspace that it shares"
         )
-    with (
-        in_allocation(folder) if on_slurm else connected("auto"),
-        leased_workspace(location) as workspace,
-    ):
+    connection = ray_in_allocation(folder) if on_slurm else connected("auto")
+    with connection, leased_workspace(location) as workspace:
         from vqalab.cluster.nodes import cluster_allocation, require_visible
 
-        # At once, since reading the data may take minutes.
+        # The cluster is checked first, since reading the data may take minutes.
         cluster_allocation(study.schema.resources)
         require_visible(NodeRequirements.of(workspace, study.paths()))
         yield run_in(workspace, study, None, Console(stderr=True))

@@ -1,4 +1,4 @@
-"""Exporting and serving, from the command line and from Python."""
+"""Exports and serves models, for the commands and for Python users."""
 
 import os
 import queue
@@ -12,12 +12,12 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from vqalab.api.studies import Overrides, finished_plan, opened_for_reading
-from vqalab.bundles import export as exporting
+from vqalab.bundles.export import choose_cell, export_cell, export_to_workspace
 from vqalab.cluster.connection import connected
 from vqalab.cluster.hardware import local_node
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
-from vqalab.serving.launching import fitted, launch_of, require_free, serve_config
+from vqalab.serving.launching import fit_to_nodes, read_launch, require_free_port, serve_config
 from vqalab.serving.settings import Launch, ModelSource
 from vqalab.settings import absolute
 from vqalab.store.paths import replacing
@@ -34,14 +34,38 @@ def export(
     split_seed: int | None = None,
     dataset: str | None = None,
 ) -> Path:
-    """Write a finished variant or ensemble, or the study's `best`, into a new folder as a bundle.
+    """Write a trained model or ensemble as a bundle, a folder that `vqalab.load` opens anywhere.
 
-    Among its grid points and seeds, validation accuracy chooses.
+    Validation accuracy chooses among the variant's grid points, and then among its seeds. Test
+    accuracy never chooses.
+
+    Args:
+        study: The study's YAML file. The study must have been run.
+        variant: The id of a variant or an ensemble, or `"best"` for the study's best row.
+        folder: Where to write the bundle. It must be new or empty.
+        set: The overrides with which the study was run.
+        workspace: The workspace in which the study was run.
+        seed: The seed to export. By default it is the best on validation.
+        split_seed: The split seed to export. By default it is the first.
+        dataset: In a mix of datasets, the one to answer like. By default it is the first that is
+            tested.
+
+    Returns:
+        The bundle's folder, as an absolute path.
+
+    Raises:
+        InputError: The variant is unknown, has not finished, or cannot be exported, as an oracle
+            or your own family cannot; or the folder holds files already.
+
+    Example:
+        >>> vqalab.run("ablations/quickstart.yaml")
+        >>> folder = vqalab.export("ablations/quickstart.yaml", "best", "my-bundle")
+        >>> model = vqalab.load(folder)
     """
-    with opened_for_reading(workspace) as opened:
-        plan = finished_plan(study, set, opened)
-        cell = exporting.chosen_cell(plan, variant, seed, split_seed)
-        exporting.export(plan, cell, target := absolute(folder), dataset)
+    with opened_for_reading(workspace) as store:
+        plan = finished_plan(study, set, store)
+        cell = choose_cell(plan, variant, seed, split_seed)
+        export_cell(plan, cell, target := absolute(folder), dataset)
     return target
 
 
@@ -51,57 +75,65 @@ def serve(
     port: int,
     workspace: str | Path,
     address: str | None,
-    say: Callable[[str], None],
+    announce: Callable[[str], None],
 ) -> None:
-    """On a cluster, deploy and return. Otherwise serve until interrupted, and reload on SIGHUP."""
-    launch = _launch(target, host, workspace)
+    """Serve `target`, a bundle or a deployment file, and pass lines for the user to `announce`.
+
+    With the `address` of a cluster, this deploys there and returns. Otherwise it starts a private
+    Ray, serves until it is interrupted, and reads `target` again on each SIGHUP.
+    """
+    launch = _prepare_launch(target, host, workspace)
     reloads: queue.SimpleQueue[None] = queue.SimpleQueue()
     if not address:
         signal.signal(signal.SIGHUP, lambda *_: reloads.put(None))
-        require_free(host, port)
-        fitted(launch, [local_node()], is_private=True)
-    print("Starting…" + " A busy cluster makes this wait." * bool(address), file=sys.stderr)
+        # These two checks fail at once, whereas Ray takes seconds to start.
+        require_free_port(host, port)
+        fit_to_nodes(launch, [local_node()], is_private=True)
+    print("Starting… A busy cluster makes this wait." if address else "Starting…", file=sys.stderr)
     with connected(address):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray's own prints a stack
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray's handler prints a stack.
         from vqalab.serving.server import deploy
 
         def start(launch: Launch) -> None:
             url = deploy(launch, host, port, is_private=not address)
-            say(f"Serving {', '.join(launch.bundles)} at {url}")
+            announce(f"Serving {', '.join(launch.bundles)} at {url}")
 
         start(launch)
         if address:
             return
-        say(f"Ctrl-C stops; `kill -HUP {os.getpid()}` loads the models again.")
+        announce(f"Ctrl-C stops; `kill -HUP {os.getpid()}` loads the models again.")
         while True:
             reloads.get()
             try:
-                start(new := _launch(target, host, workspace))
-                launch = new
-            except Exception as error:  # whatever it is, the models that work must go on
-                say(f"Not updated: {error}")
+                start(update := _prepare_launch(target, host, workspace))
+                launch = update
+            except Exception as error:  # Whatever went wrong, the models that work must go on.
+                announce(f"Not updated: {error}")
                 start(launch)
 
 
 def write_serve_config(
     target: str | Path, host: str, port: int, workspace: str | Path, file: str | Path
 ) -> None:
+    """Write a new `file` with which `serve deploy` or KubeRay can serve `target`."""
     if (path := absolute(file)).exists():
         raise InputError(f"{file}: already exists")
-    config = serve_config(_launch(target, host, workspace), host, port)
+    config = serve_config(_prepare_launch(target, host, workspace), host, port)
     with replacing(path) as partial:
         YAML().dump(config, partial)
 
 
-def _launch(target: str | Path, host: str, workspace: str | Path) -> Launch:
+def _prepare_launch(target: str | Path, host: str, workspace: str | Path) -> Launch:
+    """Return the launch for `target`, after exporting any models that it takes from studies."""
     stack = ExitStack()
-    opened = cache(lambda: stack.enter_context(opened_for_reading(workspace)))
-    plan_of = cache(lambda study, *changes: finished_plan(study, changes, opened()))
+    # The workspace is opened only if a study is named, and each study is planned once.
+    open_workspace = cache(lambda: stack.enter_context(opened_for_reading(workspace)))
+    plan_study = cache(lambda study, overrides: finished_plan(study, overrides, open_workspace()))
 
-    def exported(source: ModelSource) -> Path:
-        plan = plan_of(source.study, *source.set)
-        cell = exporting.chosen_cell(plan, source.variant, source.seed, source.split_seed)
-        return exporting.in_workspace(plan, cell, source.dataset)
+    def export_source(source: ModelSource) -> Path:
+        plan = plan_study(source.study, tuple(source.set))
+        cell = choose_cell(plan, source.variant, source.seed, source.split_seed)
+        return export_to_workspace(plan, cell, source.dataset)
 
     with stack:
-        return launch_of(target, host, exported)
+        return read_launch(target, host, export_source)

@@ -1,1 +1,1 @@
-"""Self-contained folders that answer questions without a workspace or Ray."""
+"""Exports, loads and asks bundles: folders that answer questions without a workspace or Ray."""

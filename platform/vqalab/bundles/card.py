@@ -1,24 +1,20 @@
-"""A bundle's card, for people to read."""
+"""Formats a bundle's card, which tells people where its model came from and how it scored."""
 
 from typing import Any
 
-from vqalab.report.formats import markdown
 from vqalab.report.table import METRIC_TITLES, Table, number, on_split
 
-_SHOWN = ("accuracy", "multiple_choice", "cider", "s_e")
+_CARD_METRICS = ("accuracy", "multiple_choice", "cider", "s_e")
 
 
-def card_text(card: dict[str, Any]) -> str:
-    return markdown(*card_parts(card))
-
-
-def card_parts(card: dict[str, Any]) -> tuple[list[Table], list[str]]:
+def format_card(card: dict[str, Any]) -> tuple[list[Table], list[str]]:
+    """Return the card's table of scores and its notes, for the terminal or the bundle's README."""
     scores = card["scores"]
-    metrics = [name for name in _SHOWN if any(name in own["metrics"] for own in scores)]
+    metrics = [name for name in _CARD_METRICS if any(name in score["metrics"] for score in scores)]
     rows = [
-        [own["dataset"], own["split"], f"{own['counts']['questions']:,}"]
-        + [number(own["metrics"].get(name)) for name in metrics]
-        for own in scores
+        [score["dataset"], score["split"], f"{score['counts']['questions']:,}"]
+        + [number(score["metrics"].get(name)) for name in metrics]
+        for score in scores
     ]
     header = ["Dataset", "Split", "Questions", *(METRIC_TITLES[name] for name in metrics)]
     split = on_split(card["split_seed"])
@@ -30,6 +26,6 @@ def card_parts(card: dict[str, Any]) -> tuple[list[Table], list[str]]:
         "bundle.json has every setting. Pretrained models in parts/ keep their own licences.",
     ]
     if card["combine"]:
-        members = ", ".join(f"{own['label']} (seed {own['seed']})" for own in card["models"])
-        notes.insert(0, f"An ensemble ({card['combine']}) of {members}.")
+        members = (f"{member['label']} (seed {member['seed']})" for member in card["models"])
+        notes.insert(0, f"An ensemble ({card['combine']}) of {', '.join(members)}.")
     return [Table(card["label"], header, rows, text_columns=2)], notes

@@ -1,17 +1,18 @@
-"""Picking a study's model by validation, and writing it as a bundle."""
+"""Chooses one of a study's models by its validation accuracy, and writes it as a bundle."""
 
 import shutil
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from vqalab.bundles.card import card_text
+from vqalab.bundles.card import format_card
 from vqalab.bundles.format import BEST, FORMAT_VERSION, Bundle, write_bundle
 from vqalab.errors import InputError, nearest_hint
+from vqalab.report.formats import markdown
 from vqalab.settings import without_folders
 from vqalab.store.keys import key_of
 from vqalab.store.stage import Stage
@@ -24,152 +25,154 @@ from vqalab.study.plan import Plan
 from vqalab.study.sweeps import validation_value
 
 
-def chosen_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | None) -> Cell:
-    """The best row on validation, then its best seed. `best` stands for every variant."""
-    variants = {entry.row.variant for entry in plan.entries}
-    if variant not in (*variants, BEST):
-        hint = nearest_hint(variant, [*variants, BEST])
+def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | None) -> Cell:
+    """Return the best seed of the variant's row that has the best mean accuracy on validation.
+
+    The variant `best` stands for all of the study's variants and ensembles, except oracles.
+    """
+    variants = {BEST, *(entry.row.variant for entry in plan.entries)}
+    if variant not in variants:
+        hint = nearest_hint(variant, variants)
         raise InputError(f"{plan.study.name} has no variant '{variant}'; {hint}")
     entries = [entry for entry in plan.entries if entry.row.variant == variant]
     if any(entry.row.combine == "oracle" for entry in entries):
         raise InputError(f"{variant} is an oracle: it reads the right answers, so it cannot answer")
     entries = entries or [entry for entry in plan.entries if entry.row.combine != "oracle"]
-    # Validation differs between splits, so their scores cannot be compared.
+    # Each split seed has a different validation set, so their scores cannot be compared.
     split_seed = entries[0].split_seed if split_seed is None else split_seed
-    entries = [own for own in entries if own.split_seed == split_seed and seed in (None, own.seed)]
+    entries = [e for e in entries if e.split_seed == split_seed and seed in (None, e.seed)]
     if not entries:
         raise InputError(f"{plan.study.name} has no run of {variant} with that seed or split seed")
-    choosing = (entry.cell.model.data.split.validation[0] for entry in entries if entry.cell)
-    if len({part.select("id", "image", "answers").key for part in choosing}) > 1:
+    validation = (entry.cell.model.data.split.validation[0] for entry in entries if entry.cell)
+    if len({part.select("id", "image", "answers").key for part in validation}) > 1:
         raise InputError(
             "these rows have different validation sets; name a variant with one, or fix the "
             "grid's axis with --set"
         )
-    if waiting := [s for s in entries if not plan.is_finished(s) and not plan.failure_of(s)]:
+    if waiting := [e for e in entries if not plan.is_finished(e) and not plan.failure_of(e)]:
         raise InputError(
             f"{len(waiting)} of the {len(entries)} runs to choose among are not in "
             f"{plan.workspace.root}; `vqalab run` the study first, with this data and "
             "the same --set options (`set` in a deployment file)"
         )
-    rows = defaultdict(list)
+    cells_by_row: dict[Any, list[Any]] = defaultdict(list)
     for entry in filter(plan.is_finished, entries):
-        rows[entry.row].append(entry.cell)
-    if not rows:
+        cells_by_row[entry.row].append(entry.cell)
+    if not cells_by_row:
         raise InputError(f"every run of {variant} failed")
 
-    def value(cell: Any) -> float:
-        accuracy = validation_value(cell.scored, ["accuracy"], plan.cache)
-        assert accuracy is not None, "every cell is scored on some validation set"
-        return accuracy
+    def accuracy(cell: Cell) -> float:
+        value = validation_value(cell.scored, ["accuracy"], plan.cache)
+        assert value is not None, "every cell is scored on some validation set"
+        return value
 
-    best: Any = max(max(rows.values(), key=lambda cells: fmean(map(value, cells))), key=value)
-    return best
+    best_row = max(cells_by_row.values(), key=lambda cells: fmean(map(accuracy, cells)))
+    return max(best_row, key=accuracy)
 
 
-def export(plan: Plan, cell: Cell, folder: Path, dataset: str | None = None) -> None:
-    """The folder appears whole or not at all."""
+def export_cell(plan: Plan, cell: Cell, folder: Path, dataset_name: str | None) -> None:
+    """Write the cell's model as a bundle. The folder appears whole or not at all.
+
+    In a mix of datasets, `dataset_name` says which of them the model should answer like.
+    """
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder}: already exists; name a new folder")
-    content = _content(plan, cell, dataset)
+    content = _bundle_content(plan, cell, _find_dataset(cell, dataset_name))
     partial = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
     try:
         partial.mkdir(parents=True)
         write_bundle(partial, content, plan.context)
-        (partial / "README.md").write_text(card_text(content["card"]), encoding="utf-8")
+        (partial / "README.md").write_text(markdown(*format_card(content["card"])), "utf-8")
         partial.replace(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def in_workspace(plan: Plan, cell: Cell, dataset: str | None) -> Path:
-    """The cell's bundle among the workspace's own, written if need be."""
-    # A stage that was deleted and trained again on a GPU has the same key and other weights.
-    trained = (stage for own in cell.model.members for stage in own.trained.values())
+def export_to_workspace(plan: Plan, cell: Cell, dataset_name: str | None) -> Path:
+    """Return the cell's bundle in the workspace, exporting it first if it is missing or damaged."""
+    # A stage that was deleted and trained again on a GPU has the same key but other weights, so
+    # the folder's name also depends on when each stage finished.
+    trained = (stage for member in cell.model.members for stage in member.trained.values())
     times = [plan.cache.artefact(stage).manifest["finished"] for stage in trained]
-    key = key_of(
-        [FORMAT_VERSION, plan.study.name, cell.model.row.label, dataset, cell.goals, times]
-    )
-    folder = plan.workspace.writable.local / "bundles" / key
+    identity = [FORMAT_VERSION, plan.study.name, cell.model.row.label, dataset_name, cell.goals]
+    folder = plan.workspace.writable.local / "bundles" / key_of([*identity, times])
     if folder.exists():
         try:
-            Bundle.open(folder).check()
+            Bundle.open(folder).verify()
+            return folder
         except InputError:
             shutil.rmtree(folder)
-    if not folder.exists():
-        export(plan, cell, folder, dataset)
+    export_cell(plan, cell, folder, dataset_name)
     return folder
 
 
-def _content(plan: Plan, cell: Cell, dataset: str | None) -> dict[str, Any]:
-    member, members = _member(cell, dataset), []
-    part = next(iter((member.tested or member.choosing).values()))
-    for own in cell.model.members:
-        if not own.recipe.model.can_be_served():
+def _find_dataset(cell: Cell, name: str | None) -> CellDataset:
+    """Return the cell's dataset of this name, or by default the first that is tested."""
+    datasets = {d.settings.name or d.settings.format: d for d in cell.model.data.datasets}
+    if name is not None and name not in datasets:
+        raise InputError(f"no dataset is called '{name}'; {nearest_hint(name, datasets)}")
+    return datasets[name] if name else next(d for d in datasets.values() if d.tested)
+
+
+def _bundle_content(plan: Plan, cell: Cell, dataset: CellDataset) -> dict[str, Any]:
+    """Return the fields of the cell's `Bundle`, with stages in place of the files they wrote."""
+    model, members = cell.model, []
+    part = next(iter((dataset.tested or dataset.choosing).values()))
+    members_per_row = Counter(member.row for member in model.members)
+    for member in model.members:
+        family, name = member.recipe.model, member.row.variant
+        if not family.can_be_served():
             raise InputError(
-                f"{own.row.label} cannot be exported, since a bundle holds no code of yours and "
+                f"{member.row.label} cannot be exported, since a bundle holds no code of yours and "
                 "no dataset; name another variant"
             )
-        served = own.recipe.model.served(own.predict_setup(member, own.decoding), own.trained, part)
-        is_repeated = [other.row for other in cell.model.members].count(own.row) > 1
-        members.append(
-            {"name": own.row.variant + f"-seed{own.seed}" * is_repeated} | served._asdict()
-        )
-    weights = cell.model.weights if isinstance(cell.model, Ensemble) else None
+        if members_per_row[member.row] > 1:
+            name += f"-seed{member.seed}"
+        spec = family.served(member.predict_setup(dataset, member.decoding), member.trained, part)
+        members.append({"name": name} | spec._asdict())
+    weights = model.weights if isinstance(model, Ensemble) else None
     if isinstance(weights, Stage):
         weights = plan.cache.artefact(weights).facts["weights"]
     return {
-        "name": cell.model.row.variant,
-        "card": _card(plan, cell, member),
+        "name": model.row.variant,
+        "card": _build_card(plan, cell, dataset),
         "members": members,
-        "is_ensemble": isinstance(cell.model, Ensemble),
+        "is_ensemble": isinstance(model, Ensemble),
         "weights": weights,
-        "vectors": cell.model.scoring(member).vectors,
+        "vectors": model.scoring(dataset).vectors,
     }
 
 
-def _member(cell: Cell, dataset: str | None) -> CellDataset:
-    by_name = {own.settings.name or own.settings.format: own for own in cell.model.data.datasets}
-    if dataset is not None and dataset not in by_name:
-        raise InputError(f"no dataset is called '{dataset}'; {nearest_hint(dataset, by_name)}")
-    return by_name[dataset] if dataset else next(own for own in by_name.values() if own.tested)
-
-
-def _card(plan: Plan, cell: Cell, member: CellDataset) -> dict[str, Any]:
-    cache = plan.cache
-    caveats = (cell.model.caveat(own.dataset.settings.format) for own in cell.scored)
+def _build_card(plan: Plan, cell: Cell, dataset: CellDataset) -> dict[str, Any]:
+    """Return the record of where the cell's model came from and how it scored."""
+    model, scores = cell.model, []
+    for scored in cell.scored:
+        facts = plan.cache.artefact(scored.score).facts
+        values = {key: facts[key] for key in ("metrics", "protocol", "counts")}
+        scores.append({"dataset": scored.dataset.settings.label, "split": scored.name} | values)
+    caveats = (model.caveat(scored.dataset.settings.format) for scored in cell.scored)
     return {
-        "label": cell.model.row.label,
+        "label": model.row.label,
         "study": plan.study.name,
-        "grid": plain(cell.model.row.point),
-        "seed": cell.model.seed,
-        "split_seed": cell.model.split_seed,
-        "dataset": member.settings.label,
-        "combine": cell.model.row.combine,
-        "models": [_described(own, plan) for own in cell.model.members],
-        "scores": [
-            {"dataset": own.dataset.settings.label, "split": own.name}
-            | {
-                key: cache.artefact(own.score).facts[key]
-                for key in ("metrics", "protocol", "counts")
-            }
-            for own in cell.scored
-        ],
+        "grid": plain(model.row.point),
+        "seed": model.seed,
+        "split_seed": model.split_seed,
+        "dataset": dataset.settings.label,
+        "combine": model.row.combine,
+        "models": [_describe_model(plan, member) for member in model.members],
+        "scores": scores,
         "caveats": list(dict.fromkeys(filter(None, caveats))),
         "exported": datetime.now(UTC).isoformat(timespec="seconds"),
         "vqalab": version("vqalab"),
     }
 
 
-def _described(model: SingleModel, plan: Plan) -> dict[str, Any]:
+def _describe_model(plan: Plan, model: SingleModel) -> dict[str, Any]:
     epochs = {
-        name: plan.cache.artefact(own).facts.get("best_epoch")
-        for name, own in model.trained.items()
+        name: plan.cache.artefact(stage).facts.get("best_epoch")
+        for name, stage in model.trained.items()
     }
-    decoding = model.decoding_as_json
-    settings = without_folders(model.recipe.as_json()) | ({"decode": decoding} if decoding else {})
-    return {
-        "label": model.row.label,
-        "seed": model.seed,
-        "best_epochs": epochs,
-        "settings": settings,
-    }
+    row, settings = model.row, without_folders(model.recipe.as_json())
+    if model.decoding:
+        settings["decode"] = model.decoding_as_json
+    return {"label": row.label, "seed": model.seed, "best_epochs": epochs, "settings": settings}

@@ -1,4 +1,9 @@
-"""A bundle's files: `bundle.json`, and the parts that it refers to. None is a pickle or code."""
+"""Reads and writes a bundle's files, none of which is a pickle or code.
+
+A bundle is an index, `bundle.json`, and the components that the index refers to. A component is a
+stage's artefact, a pretrained model or a table of word vectors. Each lies in a folder under
+`parts/` that is named by the digest of its files.
+"""
 
 import json
 import shutil
@@ -23,27 +28,34 @@ from vqalab.store.stage import Stage
 FORMAT_VERSION = 1
 INDEX = "bundle.json"
 BEST = "best"
-"""In place of a variant: the study's best row on validation."""
-_PART = "$part"
+"""Given in place of a variant, this names the study's best row on validation."""
+# The index refers to a component as {"$part": its folder's name, "kind": one of these kinds}.
+_REFERENCE = "$part"
+_KINDS = {Stage: "stage", Pretrained: "model", HashedFile: "word-vectors"}
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """The contents of a bundle's index. Opening a bundle loads no weights."""
+
     folder: Path
     digest: str
-    """Of its index, which names each part by its content."""
+    """The digest of the index. It covers the whole bundle, as components are named by content."""
     name: str
     card: dict[str, Any]
+    """Where the model came from, and its scores."""
     members: list[dict[str, Any]]
-    """Each has a `name`, a `predictor` and its `arguments`. A single model has one."""
+    """Each member's `name`, `predictor` and `arguments`. A single model is its only member."""
     is_ensemble: bool
     weights: list[float] | None
+    """The members' weights in a mean, or None if their probabilities are multiplied."""
     vectors: Pretrained | VectorTable | None
-    """With which its study mapped answers to choices."""
+    """The word vectors with which the study mapped answers to choices, if it did."""
     files: list[Path]
 
     @classmethod
     def open(cls, location: str | Path) -> "Bundle":
+        """Read the index, and check that every file that it lists has the right size."""
         require_path(location, "a bundle")
         folder = absolute(location)
         try:
@@ -53,90 +65,89 @@ class Bundle:
                     f"{location}: this bundle has format {index['format']} and this vqalab reads "
                     f"format {FORMAT_VERSION}; upgrade vqalab"
                 )
-            for name, size in index["files"].items():
-                if not (file := folder / name).is_file() or file.stat().st_size != size:
+            sizes = {folder / name: size for name, size in index["files"].items()}
+            for file, size in sizes.items():
+                if not file.is_file() or file.stat().st_size != size:
                     raise InputError(f"{file}: missing or cut short; copy the bundle again")
-            files = [folder / name for name in index["files"]]
-            return cls(folder, digest(text), files=files, **_opened(index["content"], folder))
+            return cls(folder, digest(text), files=list(sizes), **_unpack(index["content"], folder))
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{location}: not a bundle; `vqalab export` makes one") from None
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise InputError(f"{folder / INDEX}: damaged") from None
 
-    def check(self) -> None:
-        """Read all its bytes. Each part is named by its content, so damage shows."""
-        for part, listed in groupby(sorted(self.files), key=lambda file: file.parent):
-            files = list(listed)
-            is_stage = part / MANIFEST in files
-            if _content_name(files) != part.name or (
-                is_stage and not Artefact.in_folder(part).is_whole()
-            ):
+    def verify(self) -> None:
+        """Read every byte, and raise `InputError` if a component no longer matches its name."""
+        for component, group in groupby(sorted(self.files), key=lambda file: file.parent):
+            files = list(group)
+            is_stage = component / MANIFEST in files
+            is_intact = _content_name(files) == component.name
+            if not is_intact or (is_stage and not Artefact.in_folder(component).is_whole()):
                 names = named([file.name for file in files])
-                raise InputError(f"{part}: one of {names} is damaged; copy the bundle again")
+                raise InputError(f"{component}: one of {names} is damaged; copy the bundle again")
 
 
 def write_bundle(folder: Path, content: Mapping[str, Any], context: PlanContext) -> None:
-    """`content` has the fields of a `Bundle`. What its values refer to is copied, once each."""
+    """Write `content`, the fields of a `Bundle`, and copy each component that it mentions once."""
     names: dict[str, str] = {}
 
-    def packed(value: Any) -> Any:
+    def pack(value: Any) -> Any:
         if isinstance(value, Stage | Pretrained | HashedFile):
             if (key := key_of(value)) not in names:
-                _copy(value, part := folder / "parts" / key, context)
-                names[key] = _named_by_content(part)
-            kinds = {Stage: "stage", Pretrained: "model", HashedFile: "word-vectors"}
-            return {_PART: names[key], "kind": kinds[type(value)]}
+                _copy_component(value, component := folder / "parts" / key, context)
+                names[key] = _rename_by_content(component)
+            return {_REFERENCE: names[key], "kind": _KINDS[type(value)]}
         if isinstance(value, Mapping | BaseModel):
-            return {name: packed(item) for name, item in dict(value).items()}
-        return [packed(item) for item in value] if isinstance(value, list | tuple) else value
+            return {name: pack(item) for name, item in dict(value).items()}
+        return [pack(item) for item in value] if isinstance(value, list | tuple) else value
 
-    index = {"format": FORMAT_VERSION, "content": packed(content)}
-    files = (file for file in sorted(folder.glob("parts/*/*")))
+    index = {"format": FORMAT_VERSION, "content": pack(content)}
+    files = sorted(folder.glob("parts/*/*"))
     index["files"] = {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
     (folder / INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
 
 
-def _copy(value: Stage | Pretrained | HashedFile, part: Path, context: PlanContext) -> None:
-    part.mkdir(parents=True)
+def _copy_component(value: Stage | Pretrained | HashedFile, to: Path, context: PlanContext) -> None:
+    to.mkdir(parents=True)
     if isinstance(value, HashedFile):
-        VectorTable.write(value.file, part)
+        VectorTable.write(value.file, to)
     elif isinstance(value, Pretrained):
-        value.copy_to(part)
+        value.copy_to(to)
     else:
-        if any(stage.kind != "light" for stage in context.cache.missing([value]).values()):
-            raise InputError(
-                f"{context.cache.artefact(value).place}: not whole; run the study again"
-            )
+        cache = context.cache
+        # Exporting may compute a light stage that is missing, but it never trains.
+        if any(stage.kind != "light" for stage in cache.missing([value]).values()):
+            raise InputError(f"{cache.artefact(value).place}: not whole; run the study again")
         artefact = context.compute(value)
         for name in artefact.manifest["files"]:
-            shutil.copyfile(artefact / name, part / name)
-        Draft(part).save_json(Path(MANIFEST).stem, artefact.manifest)
+            shutil.copyfile(artefact / name, to / name)
+        Draft(to).save_json(Path(MANIFEST).stem, artefact.manifest)
 
 
 def _content_name(files: Iterable[Path]) -> str:
     return key_of({f.name: file_digest(File(str(f))) for f in files if f.name != MANIFEST})
 
 
-def _named_by_content(part: Path) -> str:
-    """Loaded bundles share the parts that have one name."""
-    name = _content_name(part.iterdir())
-    if (twin := part.with_name(name)).exists():
-        shutil.rmtree(part)
+def _rename_by_content(component: Path) -> str:
+    """Name a component by its content, so that loaded bundles can share it. Return that name."""
+    target = component.with_name(_content_name(component.iterdir()))
+    if target.exists():
+        shutil.rmtree(component)
     else:
-        part.rename(twin)
-    return name
+        component.rename(target)
+    return target.name
 
 
-def _opened(value: Any, folder: Path) -> Any:
+def _unpack(value: Any, folder: Path) -> Any:
+    """Return a value from the index, with each reference replaced by the component it names."""
     if isinstance(value, list):
-        return [_opened(item, folder) for item in value]
+        return [_unpack(item, folder) for item in value]
     if not isinstance(value, dict):
         return value
-    if _PART not in value:
-        return {name: _opened(item, folder) for name, item in value.items()}
-    if not (name := value[_PART]).isalnum():  # so that it cannot lead out of the bundle
+    if _REFERENCE not in value:
+        return {name: _unpack(item, folder) for name, item in value.items()}
+    if not (name := value[_REFERENCE]).isalnum():  # Any other name could lead out of the bundle.
         raise ValueError(name)
-    part = folder / "parts" / name
+    component = folder / "parts" / name
     if value["kind"] == "model":
-        return Pretrained(str(part), name)
-    return Artefact.in_folder(part) if value["kind"] == "stage" else VectorTable(part)
+        return Pretrained(str(component), name)
+    return Artefact.in_folder(component) if value["kind"] == "stage" else VectorTable(component)

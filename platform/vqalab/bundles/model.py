@@ -1,4 +1,4 @@
-"""A loaded bundle."""
+"""Loads a bundle, and answers questions with it."""
 
 import io
 import math
@@ -12,7 +12,7 @@ from PIL import Image
 
 from vqalab.bundles.feature_cache import DEFAULT_CACHE_MB, FeatureCache
 from vqalab.bundles.format import Bundle
-from vqalab.bundles.replies import Reply, reply_of
+from vqalab.bundles.replies import Reply, build_reply
 from vqalab.bundles.request import AskRequest
 from vqalab.data.text import clean_answer
 from vqalab.errors import InputError
@@ -33,20 +33,50 @@ _PREDICTORS = {
 
 
 def load(bundle: str | Path, device: str | None = None) -> "Model":
-    """A bundle, ready to answer on `device`: by default a GPU, if there is one."""
+    """Load a bundle, ready to answer questions. This needs no Ray, workspace or connection.
+
+    Args:
+        bundle: A folder that `vqalab.export` wrote.
+        device: A torch device, such as `"cpu"`. By default it is a GPU, if there is one.
+
+    Returns:
+        The bundle's model or ensemble.
+
+    Raises:
+        InputError: The folder is not a bundle, is damaged, or needs a newer vqalab.
+
+    Example:
+        >>> model = vqalab.load("my-bundle")
+        >>> reply = model.ask("scene.jpg", "What color is the star?")
+    """
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     return Model(Bundle.open(bundle), SharedModels(device), FeatureCache(DEFAULT_CACHE_MB * 2**20))
 
 
 class Model:
-    def __init__(self, bundle: Bundle, host: SharedModels, views: FeatureCache) -> None:
-        """Models with one `host` and `views` share their backbones and what those have seen."""
-        bundle.check()
+    """A trained model or ensemble that answers questions about images. `vqalab.load` makes one.
+
+    It runs the code that made the study's predictions. It keeps the features of recent images, so
+    a second question about an image is faster than the first.
+
+    Attributes:
+        name: The id of the variant or ensemble that was exported.
+        card: Where the model came from, with its settings and its scores, as JSON.
+
+    Example:
+        >>> model = vqalab.load("my-bundle", device="cpu")
+        >>> for question in ("Is there a star?", "What color is it?"):
+        ...     print(model.ask("scene.jpg", question)["answer"])
+    """
+
+    def __init__(self, bundle: Bundle, shared: SharedModels, cache: FeatureCache) -> None:
+        """Load `bundle`. Models with the same `shared` and `cache` share backbones and features."""
+        bundle.verify()
         self.name, self.card = bundle.name, bundle.card
-        self._bundle, self._views = bundle, views
-        self._members = {own["name"]: _predictor(own, host) for own in bundle.members}
+        self._bundle, self._cache = bundle, cache
+        self._members = {spec["name"]: _load_predictor(spec, shared) for spec in bundle.members}
         encoders = (encoder for member in self._members.values() for encoder in member.encoders)
-        self._viewers = list(dict.fromkeys(encoders))
+        self._encoders = list(dict.fromkeys(encoders))
 
     def __repr__(self) -> str:
         return f"<{self.card['label']}, from the study {self.card['study']}>"
@@ -60,70 +90,104 @@ class Model:
         explain: bool = True,
         objects: Sequence[str] | None = None,
     ) -> Reply:
-        """The reply that the endpoint would give. Bad input raises `InputError`."""
+        """Answer one question about one image, as the endpoint would.
+
+        Args:
+            image: An image file's path or its bytes, or a Pillow image.
+            question: The question, in at most 2,000 characters.
+            choices: Answers to choose among. The reply then also has a `choice`.
+            explain: Whether the reply includes what the model can show of its reasons, such as
+                `attention` or an `explanation`. Leaving those out is faster.
+            objects: For UMAE, the names of the objects in the image, in place of its detector's.
+
+        Returns:
+            A dictionary with the `answer`, its `confidence` where the model has one, and the
+            `alternatives`. An ensemble adds `members`. docs/serving.md lists every key.
+
+        Raises:
+            InputError: The image cannot be read, the question has no words, or an argument is too
+                large.
+
+        Example:
+            >>> reply = model.ask("scene.jpg", "What color is the star?", choices=["red", "blue"])
+            >>> print(reply["answer"], reply["choice"])
+        """
         fields = {"question": question, "choices": choices, "explain": explain, "objects": objects}
-        (reply,) = self.answer([AskRequest.of(_content(image), fields)])
+        (reply,) = self.answer([AskRequest.parse(_image_bytes(image), fields)])
         if isinstance(reply, InputError):
             raise reply
         return reply
 
     def warm_up(self) -> None:
-        """So that the first question does not pay for loading and compiling."""
+        """Ask a dummy question, so that the first real one need not load or compile anything."""
         self.ask(Image.new("RGB", (64, 64), "grey"), "Is it grey?", ["grey", "a cloud"])
 
-    def answer(self, questions: Sequence[AskRequest]) -> list[Reply | InputError]:
-        """As one batch, in which a bad image fails alone."""
-        views = self._views.of(self._viewers, {own.photo: own.image for own in questions})
+    def answer(self, requests: Sequence[AskRequest]) -> list[Reply | InputError]:
+        """Answer the requests as one batch. A request with a bad image gets an error instead."""
+        encoded = self._cache.encode(self._encoders, {r.image_id: r.image for r in requests})
+        outcomes = [encoded[request.image_id] for request in requests]
         queries = [
-            Query(own.photo, w.question, w.choices or (), w.objects, w.explain, seen)
-            for own, w in ((own, own.wording) for own in questions)
-            if not isinstance(seen := views[own.photo], InputError)
+            _build_query(request, features)
+            for request, features in zip(requests, outcomes, strict=True)
+            if not isinstance(features, InputError)
         ]
-        replies = iter(self._replies(queries) if queries else ())
-        outcomes = (views[own.photo] for own in questions)
-        return [own if isinstance(own, InputError) else next(replies) for own in outcomes]
+        replies = iter(self._predict(queries) if queries else ())
+        return [o if isinstance(o, InputError) else next(replies) for o in outcomes]
 
-    def _replies(self, queries: Sequence[Query]) -> list[Reply]:
-        results = {name: member.predict(queries) for name, member in self._members.items()}
-        rows, votes = next(iter(results.values()))
+    def _predict(self, queries: Sequence[Query]) -> list[Reply]:
+        """Run every member on the queries, and combine their answers if they are an ensemble."""
+        predictions = [member.predict(queries) for member in self._members.values()]
+        rows, distribution = predictions[0]
+        member_rows, member_distributions = zip(*predictions, strict=True)
         if self._bundle.is_ensemble:
-            votes = combined([own for _, own in results.values()], self._bundle.weights)
-            rows = votes.ranked()
+            distribution = combined(member_distributions, self._bundle.weights)
+            rows = distribution.ranked()
         replies = []
-        for number, (row, query) in enumerate(zip(rows, queries, strict=True)):
+        for index, (row, query) in enumerate(zip(rows, queries, strict=True)):
             if query.choices and "choice" not in row:
-                row |= self._choice(row["answer"], query.choices, votes, number)
-            replies.append(reply := reply_of(row, query.choices, explain=query.explain))
+                row |= self._choose(row["answer"], query.choices, distribution, index)
+            replies.append(reply := build_reply(row, query))
             if self._bundle.is_ensemble:
                 reply["members"] = [
-                    {"name": name} | reply_of(own[number], query.choices, explain=query.explain)
-                    for name, (own, _) in results.items()
+                    {"name": name} | build_reply(predicted[index], query)
+                    for name, predicted in zip(self._members, member_rows, strict=True)
                 ]
         return replies
 
-    def _choice(
-        self, answer: str, choices: Sequence[str], votes: AnswerDistribution, row: int
+    def _choose(
+        self, answer: str, choices: Sequence[str], distribution: AnswerDistribution, index: int
     ) -> Reply:
-        """As its study mapped answers, if it did; else the likeliest choice that it knows."""
+        """Return the `choice` for the question at `index`, or a note that none can be made.
+
+        If the study mapped answers to choices by word vectors, so does this. Otherwise the choice
+        is the likeliest of those in the model's vocabulary.
+        """
         spelled = as_spelled(answer, choices)
         if spelled in choices or self._bundle.vectors:
             return {"choice": nearest_choices([spelled], [choices], self._bundle.vectors)[0]}
-        known = dict(zip(votes.answers, votes.log_probabilities[row].tolist(), strict=True))
-        values = [known.get(clean_answer(choice), -math.inf) for choice in choices]
-        if max(values) == -math.inf:
+        log_probabilities = distribution.log_probabilities[index].tolist()
+        known = dict(zip(distribution.answers, log_probabilities, strict=True))
+        scores = [known.get(clean_answer(choice), -math.inf) for choice in choices]
+        if max(scores) == -math.inf:
             return {"notes": ["none of the choices is an answer that this model can give"]}
-        return {"choice": choices[values.index(max(values))]}
+        return {"choice": choices[scores.index(max(scores))]}
 
 
-def _predictor(member: dict[str, Any], host: SharedModels) -> Predictor:
-    if member["predictor"] not in _PREDICTORS:
-        raise InputError(f"this vqalab cannot run a '{member['predictor']}' model; upgrade it")
-    return pkgutil.resolve_name(_PREDICTORS[member["predictor"]])(host, **member["arguments"])
+def _load_predictor(spec: dict[str, Any], shared: SharedModels) -> Predictor:
+    if spec["predictor"] not in _PREDICTORS:
+        raise InputError(f"this vqalab cannot run a '{spec['predictor']}' model; upgrade it")
+    return pkgutil.resolve_name(_PREDICTORS[spec["predictor"]])(shared, **spec["arguments"])
 
 
-def _content(image: str | Path | bytes | Image.Image) -> bytes:
+def _build_query(request: AskRequest, features: Any) -> Query:
+    ask, image_id = request.fields, request.image_id
+    return Query(image_id, ask.question, ask.choices or (), ask.objects, ask.explain, features)
+
+
+def _image_bytes(image: str | Path | bytes | Image.Image) -> bytes:
+    """Return the bytes of an image's file. A Pillow image is encoded as one first."""
     if isinstance(image, Image.Image):
-        # Without loss, and with all that decides how it is read.
+        # TIFF is lossless, and keeps the orientation and transparency that decide how it is read.
         exif = image.getexif()
         image = image.convert("RGBA") if image.has_transparency_data else image
         image.save(stream := io.BytesIO(), "TIFF", exif=exif)

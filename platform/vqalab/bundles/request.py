@@ -1,7 +1,7 @@
-"""One question to a bundle, checked before any model sees it."""
+"""Checks a question for a bundle before any model sees it."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -14,26 +14,29 @@ MAX_QUESTION_LENGTH = 2000
 MAX_LIST_CHARACTERS = 10_000
 
 
-def _worded(text: str) -> str:
+def _require_words(text: str) -> str:
     if not words(text):
         raise ValueError("has no words")
     return text.strip()
 
 
-def _short_in_all(texts: list[str]) -> list[str]:
+def _limit_characters(texts: list[str]) -> list[str]:
     if sum(map(len, texts)) > MAX_LIST_CHARACTERS:
         raise ValueError(f"more than {MAX_LIST_CHARACTERS:,} characters in all")
     return texts
 
 
+_Schema = TypeVar("_Schema", bound=BaseModel)
 _Text = Annotated[str, Field(max_length=MAX_QUESTION_LENGTH)]
-_Texts = Annotated[list[_Text], Field(max_length=MAX_ANSWERS), AfterValidator(_short_in_all)]
+_Texts = Annotated[list[_Text], Field(max_length=MAX_ANSWERS), AfterValidator(_limit_characters)]
 
 
-class Wording(BaseModel):
+class AskFields(BaseModel):
+    """Everything that a request holds besides its image."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    question: Annotated[_Text, AfterValidator(_worded)]
+    question: Annotated[_Text, AfterValidator(_require_words)]
     choices: _Texts | None = Field(None, description="The reply then also has a `choice`.")
     explain: bool = Field(True, description="False leaves out all but the answers, and is faster.")
     objects: _Texts | None = Field(None, description="For UMAE, in place of its detector's.")
@@ -41,21 +44,24 @@ class Wording(BaseModel):
 
 @dataclass(frozen=True)
 class AskRequest:
+    """A checked question, with the bytes of its image's file."""
+
+    fields: AskFields
     image: bytes
-    photo: str
-    """The image's digest."""
-    wording: Wording
+    image_id: str
+    """A digest of the image, by which its features are cached."""
 
     @classmethod
-    def of(cls, image: bytes, fields: Any) -> "AskRequest":
-        try:
-            wording = Wording.model_validate(fields)
-        except ValidationError as error:
-            raise InputError(first_problem(error)) from None
-        return cls(image, image_id(image, "image"), wording)
+    def parse(cls, image: bytes, fields: dict[str, Any]) -> "AskRequest":
+        """Return the request, or raise `InputError` if a field or the image is wrong."""
+        return cls(validate_fields(AskFields, fields), image, image_id(image, "image"))
 
 
-def first_problem(error: ValidationError) -> str:
-    problem = error.errors(include_input=False)[0]
-    place = ".".join(map(str, problem["loc"]))[:100] or "the request"
-    return f"{place}: {problem['msg'].removeprefix('Value error, ')}"
+def validate_fields(schema: type[_Schema], fields: dict[str, Any]) -> _Schema:
+    """Return `fields` as a `schema`, or raise an `InputError` that names the first wrong field."""
+    try:
+        return schema.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        place = ".".join(map(str, problem["loc"]))[:100] or "the request"
+        raise InputError(f"{place}: {problem['msg'].removeprefix('Value error, ')}") from None

@@ -1,26 +1,28 @@
-"""The `data` commands."""
+"""Defines the `data` commands."""
 
 import json
 import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, Typer
 
 from vqalab.cli.data_options import (
-    PATHS,
+    PATH_HELP,
     Columns,
     Config,
     DataPath,
     Format,
     Slices,
     Where,
+    WordVectors,
     table_options,
 )
-from vqalab.cli.guard import EXIT_BAD_INPUT, AsJson, WordVectors, guarded, new_app
+from vqalab.cli.options import AsJson
+from vqalab.cli.output import EXIT_BAD_INPUT, exit_on_error, print_result
 from vqalab.errors import InputError
 
-app = new_app("Get, check and re-split datasets.")
+app = Typer(help="Get, check and re-split datasets.", no_args_is_help=True)
 Images = Annotated[Path | None, Option(help="The images' folder or zip.")]
 
 
@@ -42,7 +44,7 @@ def fetch(
     """Download a public dataset or tool. An interrupted download continues."""
     from vqalab.data.fetch import download
 
-    with guarded(as_json):
+    with exit_on_error(as_json):
         files = [str(file) for file in download.fetch(name, folder, mirror)]
     print(json.dumps({"files": files}) if as_json else "\n".join(files))
 
@@ -52,7 +54,7 @@ def check(
     formats: Annotated[
         list[str], Option("--format", help="Repeat it and --path to compare datasets.")
     ],
-    paths: Annotated[list[str], Option("--path", help=PATHS)],
+    paths: Annotated[list[str], Option("--path", help=PATH_HELP)],
     images: Images = None,
     columns: Columns = None,
     where: Where = None,
@@ -65,16 +67,13 @@ def check(
     from vqalab.cli.display import show_check
     from vqalab.data.check import check_datasets
 
-    with guarded(as_json):
+    with exit_on_error(as_json):
         if len(formats) != len(paths):
             raise InputError("give one --path for each --format")
         options = table_options(columns, where, slices, config)
         sources = [find_source(*pair, **options) for pair in zip(formats, paths, strict=True)]
         report = check_datasets(sources, images)
-    if as_json:
-        print(json.dumps(report))
-    else:
-        show_check(report)
+    print_result(report, as_json, show_check)
     for problem in report["problems"]:
         print(f"error: {problem}", file=sys.stderr)
     raise Exit(EXIT_BAD_INPUT if report["problems"] else 0)
@@ -83,7 +82,7 @@ def check(
 @app.command()
 def split(
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to write the four files.")],
-    format: Annotated[str, Option("--format", help="vqa-v1 or vqa-v2.")],
+    format: Annotated[str, Option(help="vqa-v1 or vqa-v2.")],
     path: DataPath,
     seed: Annotated[int, Option(min=0, help="As a study's split seed.")] = 0,
     test_share: Annotated[float, Option(min=0.01, max=0.99, show_default="1/3")] = 1 / 3,
@@ -93,15 +92,15 @@ def split(
     from vqalab.api.scoring import find_source
     from vqalab.data.vqa_cp import write_vqa_cp
 
-    with guarded(as_json):
-        made = write_vqa_cp(find_source(format, path), folder, seed, test_share)
-    counts, coverage = made["counts"], made["coverage"]
+    with exit_on_error(as_json):
+        result = write_vqa_cp(find_source(format, path), folder, seed, test_share)
+    counts, coverage = result["counts"], result["coverage"]
     summary = (
         f"{counts['train']:,} train and {counts['test']:,} test questions, in format "
-        f"{made['format']}. Train covers {coverage['question_words']}% of test's question words, "
+        f"{result['format']}. Train covers {coverage['question_words']}% of test's question words, "
         f"and its top 1,000 answers {coverage['answers']}% of test's."
     )
-    print(json.dumps(made) if as_json else "\n".join([*made["files"], summary]))
+    print(json.dumps(result) if as_json else "\n".join([*result["files"], summary]))
 
 
 @app.command()
@@ -119,14 +118,11 @@ def agreement(
     from vqalab.metrics.agreement import human_agreement
     from vqalab.settings import path_or_hub_name
 
-    with guarded(as_json):
+    with exit_on_error(as_json):
         vectors = resolve_vectors(path_or_hub_name(word_vectors)) if word_vectors else None
         source = find_source(format, path)
-        table = human_agreement(source.read(split, source.reading(for_scoring=True)), vectors)
-    if as_json:
-        print(json.dumps(table))
-    else:
-        show_agreement(table)
+        scores = human_agreement(source.read(split, source.reading(for_scoring=True)), vectors)
+    print_result(scores, as_json, show_agreement)
 
 
 @app.command()
@@ -148,7 +144,7 @@ def show(
     from vqalab.api.scoring import find_source
     from vqalab.data.show import find_question, picture_of
 
-    with guarded():
+    with exit_on_error():
         source = find_source(format, path, **table_options(columns, where, slices, config))
         question = find_question(source, id, split, reading := source.reading())
         for note in reading.notes:

@@ -1,4 +1,4 @@
-"""The options that say which questions to read."""
+"""Defines the options that say which questions to read, and how to score them."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -7,14 +7,14 @@ from typer import Option
 
 from vqalab.errors import InputError, shortened
 
-FORMATS = (
+FORMAT_HELP = (
     "table, hub, llava, vqa-v1, vqa-v2, vqa-cp-v1, vqa-cp-v2, okvqa, aokvqa, vqa-x, vcr, gqa, "
     "textvqa, vizwiz or e-snli-ve."
 )
-PATHS = "The dataset's file, folder, zip or glob, or its name on the hub."
+PATH_HELP = "The dataset's file, folder, zip or glob, or its name on the hub."
 
-Format = Annotated[str, Option("--format", help=FORMATS)]
-DataPath = Annotated[str, Option("--path", help=PATHS)]
+Format = Annotated[str, Option(help=FORMAT_HELP)]
+DataPath = Annotated[str, Option(help=PATH_HELP)]
 Columns = Annotated[
     list[str] | None,
     Option(
@@ -29,23 +29,28 @@ Slices = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Break down by its values. May be repeated.")
 ]
 Config = Annotated[str | None, Option(help="Of a dataset in the hub's layout that has several.")]
+WordVectors = Annotated[
+    str | None, Option(help="A GloVe file or hub encoder that maps answers to the nearest choice.")
+]
 
 
 def table_options(columns: Columns, where: Where, slices: Slices, config: Config) -> dict[str, Any]:
-    """As a study's `data` block has them. `NAME=` leaves a column unread."""
-    wanted: dict[str, list[str]] = {}
-    for column, value in _pairs("--where", where or ()):
-        wanted.setdefault(column, []).append(value)
-    listed = [pair for text in columns or () for pair in text.split(",")]
+    """Return the options as a study's `data` block has them. `NAME=` leaves a column unread."""
+    values_by_column: dict[str, list[str]] = {}
+    for column, value in _parse_pairs("--where", where or ()):
+        values_by_column.setdefault(column, []).append(value)
+    mappings = [pair for text in columns or () for pair in text.split(",")]
     return {
-        "columns": {name: column or None for name, column in _pairs("--columns", listed)},
-        "where": wanted,
+        "columns": {name: column or None for name, column in _parse_pairs("--columns", mappings)},
+        "where": values_by_column,
         "slices": [column for text in slices or () for column in text.split(",")],
         "config": config,
     }
 
 
-def _pairs(option: str, texts: Sequence[str]) -> list[tuple[str, str]]:
+def _parse_pairs(option: str, texts: Sequence[str]) -> list[tuple[str, str]]:
+    """Split each `name=value` that was given to `option`."""
     if malformed := [text for text in texts if "=" not in text]:
         raise InputError(f"{option} {shortened(malformed[0])}: expected a name, = and a value")
-    return [(text.partition("=")[0].strip(), text.partition("=")[2].strip()) for text in texts]
+    pairs = (text.split("=", 1) for text in texts)
+    return [(name.strip(), value.strip()) for name, value in pairs]

@@ -1,14 +1,16 @@
-"""What the commands print."""
+"""Prints the commands' results for people. Most functions take what `--json` would print."""
 
+import json
 import sys
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.filesize import decimal
 
+from vqalab.bundles.card import format_card
 from vqalab.report.formats import terminal
 from vqalab.report.table import ABSENT, METRIC_TITLES, Table, duration, number, on_split
 
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from vqalab.report.results import Results
 
 _WIDTH_IN_FILES = 160
-_STATES = {
+_CELL_STATES = {
     "cached": "cached",
     "missing": "to run",
     "search": "after the search",
@@ -24,45 +26,41 @@ _STATES = {
 }
 
 
-def show(tables: Sequence[Table], notes: Sequence[str]) -> None:
+def show_tables(tables: Sequence[Table], notes: Sequence[str]) -> None:
     console = Console(width=None if sys.stdout.isatty() else _WIDTH_IN_FILES)
     console.print(terminal(tables, ()))
-    for note in notes:  # unwrapped, so that a command in one can be copied
+    for note in notes:  # Notes are not wrapped, so that a command in one can be copied.
         console.print(note, style="dim", markup=False, highlight=False, soft_wrap=True)
 
 
-def show_results(results: "Results") -> None:
-    show(results.tables, results.notes)
-    print("\nStages: " + ", ".join(f"{count} {state}" for state, count in results.stages.items()))
-    print(f"Report: {results.report} (with table.tex, table.csv and plots/ beside it)")
-    if results.leaderboard:
-        print(f"Leaderboard files: {results.report.with_name('leaderboard')}")
-
-
-def show_failures(results: "Results") -> None:
-    runs = defaultdict(list)
-    for failure in results.failures:
-        split = on_split(failure["split_seed"])
-        runs[failure["error"]].append(f"{failure['label']} (seed {failure['seed']}{split})")
-    for error, names in runs.items():
+def show_results(results: "Results", as_json: bool = False) -> None:
+    """Print a study's results, and then its failed runs on standard error, grouped by cause."""
+    if as_json:
+        print(json.dumps(results.as_json()))
+    else:
+        show_tables(results.tables, results.notes)
+        counts = ", ".join(f"{count} {state}" for state, count in results.stages.items())
+        print(f"\nStages: {counts}")
+        print(f"Report: {results.report} (with table.tex, table.csv and plots/ beside it)")
+        if results.leaderboard:
+            print(f"Leaderboard files: {results.report.with_name('leaderboard')}")
+    runs_by_error = defaultdict(list)
+    for run in results.failures:
+        split = on_split(run["split_seed"])
+        runs_by_error[run["error"]].append(f"{run['label']} (seed {run['seed']}{split})")
+    for error, names in runs_by_error.items():
         print(f"failed: {', '.join(names)}\n  {error}", file=sys.stderr)
 
 
 def show_plan(preview: dict[str, Any]) -> None:
-    stages = preview["stages"]
-    left = [stage for stage in stages if stage["missing"]]
+    """Print a study's cells and stages, with an estimate of what is left to run."""
+    cells, stages = preview["cells"], preview["stages"]
+    title = f"{preview['name']}: {len(cells)} cells"
+    cell_header = ["Variant", "Seeds", "Split seeds", "Cells"]
+    stage_header = ["Stage", "Cached", "To run", "Disk", "Worker time"]
     tables = [
-        Table(
-            f"{preview['name']}: {len(preview['cells'])} cells",
-            ["Variant", "Seeds", "Split seeds", "Cells"],
-            _cell_rows(preview["cells"]),
-            text_columns=4,
-        ),
-        Table(
-            "Stages",
-            ["Stage", "Cached", "To run", "Disk", "Worker time"],
-            [[s["name"], str(s["cached"]), str(s["missing"]), *_cost(s)] for s in stages],
-        ),
+        Table(title, cell_header, _cell_rows(cells), text_columns=4),
+        Table("Stages", stage_header, [_stage_row(stage) for stage in stages]),
     ]
     notes = [*preview["notes"], f"Automatic precision is {preview['precision']}."]
     for search in preview["searches"]:
@@ -74,47 +72,61 @@ def show_plan(preview: dict[str, Any]) -> None:
             )
     if preview["open_sweeps"]:
         notes.append("Stages that need a sweep's chosen setting are listed once it is chosen.")
-    notes.append(_total(left) if left else "Nothing to run.")
-    show(tables, notes)
+    missing = [stage for stage in stages if stage["missing"]]
+    show_tables(tables, [*notes, _total_cost(missing) if missing else "Nothing to run."])
 
 
-def show_jobs(jobs: Sequence[dict[str, Any]]) -> None:
-    for job in jobs:
-        print(f"{job['job']}  {job['state']}  {job['stages'] or ''}".rstrip())
-        if job["error"]:
-            print(textwrap.indent(job["error"], "  "))
-    if not jobs:
+def show_job(status: dict[str, Any]) -> None:
+    print(f"{status['job']}  {status['state']}  {status['stages'] or ''}".rstrip())
+    if status["error"]:
+        print(textwrap.indent(status["error"], "  "))
+
+
+def show_jobs(listing: dict[str, Any]) -> None:
+    for status in listing["jobs"]:
+        show_job(status)
+    if not listing["jobs"]:
         print("No jobs.")
 
 
-def show_garbage(found: dict[str, Any]) -> None:
-    kinds = sorted(found["spare"].items(), key=lambda pair: -pair[1]["bytes"])
-    rows = [[kind, f"{own['count']:,}", decimal(own["bytes"])] for kind, own in kinds]
-    size, kept = decimal(found["bytes"]), decimal(found["kept_bytes"])
-    outcome = f"Freed {size}" if found["deleted"] else f"`gc --delete` would free {size}"
+def show_garbage(garbage: dict[str, Any]) -> None:
+    """Print what `gc` found, with the largest kind first."""
+    kinds = sorted(garbage["spare"].items(), key=lambda pair: -pair[1]["bytes"])
+    rows = [[kind, f"{total['count']:,}", decimal(total["bytes"])] for kind, total in kinds]
+    size, kept = decimal(garbage["bytes"]), decimal(garbage["kept_bytes"])
+    outcome = f"Freed {size}" if garbage["deleted"] else f"`gc --delete` would free {size}"
     tables = [Table("Needed by no study", ["What", "Count", "Size"], rows)] if rows else []
-    show(tables, [*found["notes"], f"{outcome if rows else 'Nothing to free'}; {kept} are kept."])
+    summary = f"{outcome if rows else 'Nothing to free'}; {kept} are kept."
+    show_tables(tables, [*garbage["notes"], summary])
+
+
+def show_export(export: dict[str, Any]) -> None:
+    show_tables(*format_card(export["card"]))
+    print(f"\nBundle: {export['bundle']}")
 
 
 def show_reply(reply: dict[str, Any], indent: str = "") -> None:
-    def listed(name: str, text: str, value: str, form: str) -> str:
-        return ", ".join(f"{own[text]} ({own[value]:{form}})" for own in reply.get(name, ()))
+    """Print a model's reply. The replies of an ensemble's members follow it, indented."""
 
-    sure = f" ({reply['confidence']:.1%})" if "confidence" in reply else ""
-    print(f"{indent}{reply['name'] + ': ' if indent else ''}{reply['answer']}{sure}")
-    lines = {
+    def format_list(key: str, label: str, value: str, spec: str) -> str:
+        return ", ".join(f"{item[label]} ({item[value]:{spec}})" for item in reply.get(key, ()))
+
+    prefix = f"{indent}{reply['name']}: " if indent else ""
+    confidence = f" ({reply['confidence']:.1%})" if "confidence" in reply else ""
+    print(f"{prefix}{reply['answer']}{confidence}")
+    details = {
         "because": reply.get("explanation"),
         "choice": reply.get("choice"),
-        "perplexities": listed("perplexities", "choice", "perplexity", ".3g"),
-        "otherwise": listed("alternatives", "answer", "confidence", ".1%"),
+        "perplexities": format_list("perplexities", "choice", "perplexity", ".3g"),
+        "otherwise": format_list("alternatives", "answer", "confidence", ".1%"),
         "route": reply.get("route"),
         "checks": reply.get("extracted_concept"),
         "cluster": ", ".join(reply.get("cluster", {}).get("answers", ())),
-        "concepts": listed("concepts", "concept", "probability", ".1%"),
+        "concepts": format_list("concepts", "concept", "probability", ".1%"),
         "objects": ", ".join(reply.get("objects", ())),
         "note": "; ".join(reply.get("notes", ())),
     }
-    for name, text in lines.items():
+    for name, text in details.items():
         if text:
             print(f"{indent}  {name}: {text}")
     for member in reply.get("members", ()):
@@ -122,88 +134,84 @@ def show_reply(reply: dict[str, Any], indent: str = "") -> None:
 
 
 def show_check(report: dict[str, Any]) -> None:
-    counted = ("questions", "images", "labelled", "with_choices", "with_explanations")
-    splits = [
-        [s["dataset"], s["split"], *(f"{s[key]:,}" for key in counted)] for s in report["splits"]
-    ]
+    """Print what `data check` found: counts, slices, overlaps between splits, and odd records."""
+    splits, notes = report["splits"], list(report["notes"])
+    keys = ("questions", "images", "labelled", "with_choices", "with_explanations")
     header = ["Dataset", "Split", "Questions", "Images", "Labelled", "Choices", "Explained"]
-    tables = [Table("Counts", header, splits, text_columns=2)]
+    rows = [[s["dataset"], s["split"], *(f"{s[key]:,}" for key in keys)] for s in splits]
+    tables = [Table("Counts", header, rows, text_columns=2)]
     slices = [
         [split["split"], column, value, f"{count:,}"]
-        for split in report["splits"]
+        for split in splits
         for column, counts in split["slices"].items()
         for value, count in counts.items()
     ]
     if slices:
         tables.append(Table("Slices", ["Split", "Column", "Value", "Questions"], slices, 3))
-    notes = list(report["notes"])
-    if overlaps := report["overlaps"]:
-        rows = [
-            [o["first"], o["second"], f"{o['images']:,}", f"{o['questions']:,}"] for o in overlaps
-        ]
-        tables.append(
-            Table("Shared", ["Between", "And", "Images", "Questions"], rows, text_columns=2)
-        )
+    overlaps = [
+        [overlap["first"], overlap["second"], f"{overlap['images']:,}", f"{overlap['questions']:,}"]
+        for overlap in report["overlaps"]
+    ]
+    if overlaps:
+        tables.append(Table("Shared", ["Between", "And", "Images", "Questions"], overlaps, 2))
     elif len(splits) > 1:
         notes.append("No two splits share an image.")
-    if not all(split["images_checked"] for split in report["splits"]):
+    if not all(split["images_checked"] for split in splits):
         notes.append("COCO photos were not checked; give their folder with --images.")
-    quirks = defaultdict(list)
+    places_by_quirk = defaultdict(list)
     for place, _, quirk in (line.rpartition(": ") for line in report["quirks"]):
-        quirks[quirk].append(place)
-    notes += [
-        f"In {len(own):,} records {quirk}; the first is {own[0]}."
-        if len(own) > 1
-        else f"In {own[0]}, {quirk}."
-        for quirk, own in quirks.items()
-    ]
-    show(tables, [*notes, f"Bad records: {len(report['problems']):,}."])
+        places_by_quirk[quirk].append(place)
+    for quirk, places in places_by_quirk.items():
+        if len(places) > 1:
+            notes.append(f"In {len(places):,} records {quirk}; the first is {places[0]}.")
+        else:
+            notes.append(f"In {places[0]}, {quirk}.")
+    show_tables(tables, [*notes, f"Bad records: {len(report['problems']):,}."])
 
 
-def show_agreement(table: dict[str, dict[str, float]]) -> None:
-    header = ["Reference", *(METRIC_TITLES[metric] for metric in table)]
+def show_agreement(scores: dict[str, dict[str, float]]) -> None:
+    """Print the annotators' agreement, given by metric and then by which answer was picked."""
+    header = ["Reference", *(METRIC_TITLES[metric] for metric in scores)]
     rows = [
-        [pick.replace("_", " ").capitalize(), *(number(own[pick]) for own in table.values())]
-        for pick in table["accuracy"]
+        [pick.replace("_", " ").capitalize(), *(number(scores[metric][pick]) for metric in scores)]
+        for pick in scores["accuracy"]
     ]
-    show([Table("One annotator's answer against the rest", header, rows)], ())
+    show_tables([Table("One annotator's answer against the rest", header, rows)], ())
 
 
 def _cell_rows(cells: list[dict[str, Any]]) -> list[list[str]]:
-    by_label = defaultdict(list)
+    """Return a line for each row of the study's table, with its seeds and its cells' states."""
+    groups = defaultdict(list)
     for cell in cells:
-        by_label[cell["variant"], cell["label"]].append(cell)
-
-    def listed(own: list[dict[str, Any]], key: str) -> str:
-        values = dict.fromkeys(str(cell[key]) for cell in own if cell[key] is not None)
-        return ", ".join(values) or ABSENT
-
-    def states(own: list[dict[str, Any]]) -> str:
-        counts = Counter(cell["state"] for cell in own)
-        return ", ".join(f"{count} {_STATES[state]}" for state, count in counts.items())
-
-    return [
-        [label, listed(own, "seed"), listed(own, "split_seed"), states(own)]
-        for (_, label), own in by_label.items()
-    ]
+        groups[cell["variant"], cell["label"]].append(cell)
+    rows = []
+    for (_, label), group in groups.items():
+        seeds = _join_distinct(cell["seed"] for cell in group)
+        split_seeds = _join_distinct(cell["split_seed"] for cell in group)
+        counts = Counter(cell["state"] for cell in group)
+        states = ", ".join(f"{count} {_CELL_STATES[state]}" for state, count in counts.items())
+        rows.append([label, seeds, split_seeds, states])
+    return rows
 
 
-def _cost(stage: dict[str, Any]) -> list[str]:
-    if not stage["missing"]:
-        return ["", ""]
-    size, seconds = stage["bytes"], stage["seconds"]
-    return [
-        "?" if size is None else decimal(int(size)),
-        "?" if seconds is None else duration(seconds),
-    ]
+def _join_distinct(values: Iterable[int | None]) -> str:
+    return ", ".join(str(value) for value in dict.fromkeys(values) if value is not None) or ABSENT
 
 
-def _total(stages: list[dict[str, Any]]) -> str:
+def _stage_row(stage: dict[str, Any]) -> list[str]:
+    """Return a stage's counts, and the disk and time that its missing runs are likely to take."""
+    disk = time = ""
+    if stage["missing"]:
+        disk = "?" if stage["bytes"] is None else decimal(int(stage["bytes"]))
+        time = "?" if stage["seconds"] is None else duration(stage["seconds"])
+    return [stage["name"], str(stage["cached"]), str(stage["missing"]), disk, time]
+
+
+def _total_cost(stages: list[dict[str, Any]]) -> str:
+    """Return a sentence that estimates the disk and time that these stages still need."""
     size = decimal(int(sum(stage["bytes"] or 0 for stage in stages)))
-    count = sum(stage["missing"] for stage in stages)
+    to_run = f"{sum(stage['missing'] for stage in stages)} stages to run"
     if any(stage["seconds"] is None for stage in stages):
-        return (
-            f"{count} stages to run, needing roughly {size}. ? marks stages unlike any run so far."
-        )
-    seconds = duration(sum(stage["seconds"] for stage in stages))
-    return f"{count} stages to run, needing about {size} and {seconds} of worker time."
+        return f"{to_run}, needing roughly {size}. ? marks stages unlike any run so far."
+    time = duration(sum(stage["seconds"] for stage in stages))
+    return f"{to_run}, needing about {size} and {time} of worker time."

@@ -1,4 +1,4 @@
-"""The example study files, which ship in the wheel."""
+"""Copies the example study files, which ship in the wheel."""
 
 import shlex
 from pathlib import Path
@@ -9,7 +9,7 @@ _FILES = ("ablations/*.yaml", "experiments/*.yaml", "serve/*.yaml", "cluster.yam
 
 
 def write_examples(target: Path) -> list[str]:
-    """Copy the examples into `target`, never over an existing file. Returns what to tell."""
+    """Copy the examples into `target`, never over an existing file. Return the lines to print."""
     package = Path(__file__).parents[1]
     # In a checkout they lie at the top of the repository instead.
     root = package / "examples" if (package / "examples").is_dir() else package.parents[1]

@@ -1,28 +1,34 @@
-"""The commands. Each imports what it needs when it runs, so that `--help` is instant."""
+"""Gathers the commands into the `vqalab` program."""
 
 import io
 import sys
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Exit, Option, Typer
 
 import vqalab
 from vqalab.cli import bundles, data, jobs, studies
-from vqalab.cli.guard import new_app
 from vqalab.cli.score import score
 
-app = new_app("Ablations and hyperparameter searches for visual question answering, on Ray.")
+app = Typer(
+    help="Ablations and hyperparameter searches for visual question answering, on Ray.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 _BUNDLES = (bundles.export, bundles.ask, bundles.serve)
 _JOBS = (jobs.submit, jobs.status, jobs.logs, jobs.stop, jobs.requirements)
 _STUDIES = (studies.run, studies.plan, studies.report)
+# `--help` lists the commands in this order.
 for command in (*_STUDIES, score, *_JOBS, *_BUNDLES, studies.init, studies.gc):
     app.command()(command)
 app.command(hidden=True)(jobs.job)
 app.add_typer(data.app, name="data")
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(vqalab.__version__)
         raise Exit
 
@@ -33,10 +39,10 @@ def _options(
         bool, Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    """Declare the options that come before a command."""
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a table's ± must not fail a finished run
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An unprintable ± must not fail a finished run.
         sys.stdout.reconfigure(errors="replace")
     app(prog_name="vqalab")

@@ -1,4 +1,4 @@
-"""The `score` command."""
+"""Defines the `score` command."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from vqalab.cli.data_options import FORMATS, PATHS, Columns, Config, Slices, Where, table_options
-from vqalab.cli.guard import AsJson, WordVectors, guarded
+import vqalab
+from vqalab.cli.data_options import (
+    FORMAT_HELP,
+    PATH_HELP,
+    Columns,
+    Config,
+    Slices,
+    Where,
+    WordVectors,
+    table_options,
+)
+from vqalab.cli.options import AsJson
+from vqalab.cli.output import exit_on_error
 from vqalab.errors import InputError
 
 
@@ -16,9 +27,9 @@ def score(
         list[Path], Argument(help="One file, or several to compare with the first.")
     ],
     format: Annotated[
-        str | None, Option("--format", help=f"{FORMATS} None if the file holds its references.")
+        str | None, Option(help=f"{FORMAT_HELP} None if the file holds its references.")
     ] = None,
-    path: Annotated[str | None, Option("--path", help=PATHS)] = None,
+    path: Annotated[str | None, Option(help=PATH_HELP)] = None,
     split: Annotated[str | None, Option(help="train, val or test.")] = None,
     text: Annotated[
         str | None,
@@ -66,15 +77,15 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Score prediction files against a dataset, or against the references that they hold."""
-    from vqalab.api import scoring
-    from vqalab.cli.display import show
+    from vqalab.cli.display import show_tables
     from vqalab.report.formats import table_writer
 
-    with guarded(as_json):
+    with exit_on_error(as_json):
         if column and len(column) > 1:
             raise InputError("--column takes one column; score each in a call of its own")
+        # This refuses an unknown file type before any time is spent on scoring.
         save = table_writer(per_question) if per_question else None
-        scores = scoring.score(
+        scores = vqalab.score(
             predictions,
             format,
             path,
@@ -98,4 +109,4 @@ def score(
     if as_json:
         print(json.dumps(scores.as_json()))
     else:
-        show(scores.tables, scores.notes)
+        show_tables(scores.tables, scores.notes)

@@ -1,4 +1,4 @@
-"""The Serve application. A Serve config names `build` as its import path."""
+"""Defines the Serve application. Users' Serve configs name `build` as their import path."""
 
 from typing import Any
 
@@ -8,11 +8,12 @@ from vqalab.cluster import ray_internals
 from vqalab.cluster.nodes import is_on_loopback
 from vqalab.serving.settings import Launch
 
-NAME = "vqalab"
-_SECONDS_TO_FINISH = 300  # for an old replica's requests; UMAE on a CPU takes seconds for each
+APP_NAME = "vqalab"
 IMPORT_PATH = f"{__name__}:build"
-# Models run in threads of their own, so Serve's two extra ones would only add hand-overs.
-ENVIRONMENT = {
+# An old replica gets this long to finish its requests. UMAE on a CPU takes seconds for each.
+_SHUTDOWN_SECONDS = 300
+# Models run in their own threads, so Serve's two extra threads would only add hand-overs.
+_ENVIRONMENT = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
     "HF_HUB_OFFLINE": "1",
@@ -21,14 +22,13 @@ ENVIRONMENT = {
 
 @serve.ingress()
 class Replica:
-    """All models share a process, and so their backbones and each image's features."""
+    """A process that holds all the models, so that they share backbones and image features."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         from vqalab.serving.service import Service
 
-        self._launch = launch = Launch(**arguments)
-        replica = serve.get_replica_context().replica_id.unique_id
-        self._service = Service(launch, "cuda" if launch.gpus else "cpu", replica)
+        self._launch = Launch(**arguments)
+        self._service = Service(self._launch, serve.get_replica_context().replica_id.unique_id)
         if is_on_loopback():
             ray_internals.keep_replica_on_loopback()
 
@@ -39,8 +39,9 @@ class Replica:
 
 
 def build(arguments: dict[str, Any]) -> Any:
+    """Return the Serve application for `arguments`, which are the fields of a `Launch`."""
     launch = Launch(**arguments)
-    replicas, ongoing = launch.replicas, 2 * launch.max_batch
+    replicas = launch.replicas
     scaling: dict[str, Any] = {"num_replicas": replicas.min}
     if replicas.max > replicas.min:
         limits = {"min_replicas": replicas.min, "max_replicas": replicas.max}
@@ -52,13 +53,13 @@ def build(arguments: dict[str, Any]) -> Any:
         ray_actor_options={
             "num_cpus": launch.cpus or 0,
             "num_gpus": launch.gpus or 0,
-            "runtime_env": {"env_vars": ENVIRONMENT},
+            "runtime_env": {"env_vars": _ENVIRONMENT},
         },
-        max_ongoing_requests=ongoing,
+        max_ongoing_requests=2 * launch.max_batch,
         max_queued_requests=launch.max_queue,
         # Where there is no room for a second copy, requests wait for the new one instead.
         max_surge_percent=100 if launch.surge else 0,
-        graceful_shutdown_timeout_s=_SECONDS_TO_FINISH,
+        graceful_shutdown_timeout_s=_SHUTDOWN_SECONDS,
         health_check_period_s=1,
         max_constructor_retry_count=2,
         logging_config={"enable_access_log": False},

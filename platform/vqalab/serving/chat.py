@@ -1,25 +1,29 @@
-"""OpenAI's chat completions, so that existing clients and evaluation harnesses work."""
+"""Speaks OpenAI's chat completions API, so that existing clients and evaluation harnesses work.
+
+The titles and docstrings of these classes are published in the OpenAPI document.
+"""
 
 import time
 import uuid
 from typing import Any, Literal
 
 import msgspec
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from vqalab.bundles.replies import Reply
-from vqalab.bundles.request import AskRequest, first_problem
+from vqalab.bundles.request import AskRequest
 from vqalab.errors import InputError
-from vqalab.serving.bodies import image_bytes
-from vqalab.serving.errors import json_response
+from vqalab.serving.bodies import decode_base64_image
+from vqalab.serving.responses import json_response
 
 
 class ImageUrl(BaseModel):
     url: str = Field(description="A data URL.")
 
 
-class Part(BaseModel):
+# A message's content is a list of these, each a text or an image.
+class ContentItem(BaseModel, title="Part"):
     type: Literal["text", "image_url"]
     text: str = ""
     image_url: ImageUrl | None = None
@@ -27,15 +31,16 @@ class Part(BaseModel):
 
 class Message(BaseModel):
     role: str
-    content: str | list[Part] | None = None
+    content: str | list[ContentItem] | None = None
 
     @property
-    def parts(self) -> list[Part]:
+    def items(self) -> list[ContentItem]:
         if isinstance(self.content, str):
-            return [Part(type="text", text=self.content)]
+            return [ContentItem(type="text", text=self.content)]
         return self.content or []
 
 
+# This is the body of a chat completion request.
 class Chat(BaseModel):
     """Sampling options are ignored: a bundle decodes as it was evaluated."""
 
@@ -46,40 +51,30 @@ class Chat(BaseModel):
     choices: Any = None
     explain: bool = Field(False, description="Fills the reply's field `vqalab` in full.")
 
-    @classmethod
-    def of(cls, body: dict[str, Any]) -> "Chat":
-        try:
-            return cls.model_validate(body)
-        except ValidationError as error:
-            raise InputError(first_problem(error)) from None
-
-    def question(self) -> AskRequest:
-        """The user's last text, about the last picture that they sent."""
-        turns = [message.parts for message in self.messages if message.role == "user"]
-        pictures = [[part.image_url for part in turn if part.image_url] for turn in turns]
-        shown = next(filter(None, reversed(pictures)), [])
-        if len(shown) != 1:
+    def to_request(self) -> AskRequest:
+        """Return the user's last text, as a question about the last image that they sent."""
+        turns = [message.items for message in self.messages if message.role == "user"]
+        urls: list[str] = []
+        for turn in turns:
+            urls = [item.image_url.url for item in turn if item.image_url] or urls
+        if len(urls) != 1:
             raise InputError(
-                f"messages: expected one image_url in a user's message, not {len(shown)}"
+                f"messages: expected one image_url in a user's message, not {len(urls)}"
             )
-        text = " ".join(part.text for part in turns[-1] if part.text)
+        text = " ".join(item.text for item in turns[-1] if item.text)
         fields = {"question": text, "choices": self.choices, "explain": self.explain}
-        return AskRequest.of(image_bytes(shown[0].url), fields)
+        return AskRequest.parse(decode_base64_image(urls[0]), fields)
 
-    def completion(self, reply: Reply) -> Response:
+    def respond(self, reply: Reply) -> Response:
+        """Return `reply` as a chat completion, or as a stream of one chunk."""
         message = {"role": "assistant", "content": reply.get("choice", reply["answer"])}
+        message_key = "delta" if self.stream else "message"
         body = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
             "object": "chat.completion.chunk" if self.stream else "chat.completion",
             "created": int(time.time()),
             "model": self.model,
-            "choices": [
-                {
-                    "index": 0,
-                    "delta" if self.stream else "message": message,
-                    "finish_reason": "stop",
-                }
-            ],
+            "choices": [{"index": 0, message_key: message, "finish_reason": "stop"}],
             "vqalab": reply,
         }
         if not self.stream:

@@ -1,4 +1,4 @@
-"""Who may ask, and how much they may send."""
+"""Decides who may send requests, and how large and how slow those may be."""
 
 import asyncio
 import hashlib
@@ -7,15 +7,17 @@ import ipaddress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from vqalab.serving.errors import RefusalError, refusal
+from vqalab.serving.responses import error_response
 
 MAX_BODY_BYTES = 32 * 2**20
 KEY_VARIABLE = "VQALAB_API_KEY"
 _UPLOAD_SECONDS = 60
-_OPEN_PATHS = ("/", "/health")
+_PATHS_WITHOUT_KEY = ("/", "/health")
 _TOO_LARGE = f"the request is larger than {MAX_BODY_BYTES:,} bytes"
+_TOO_SLOW = f"the request took over {_UPLOAD_SECONDS} s to arrive"
 
 
 def key_digest(key: str) -> str:
@@ -30,53 +32,68 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
+    """ASGI middleware that checks the API key, and limits a body's size and upload time.
+
+    A server that has no key answers only requests from its own machine.
+    """
+
     def __init__(self, app: ASGIApp, key_sha256: str | None) -> None:
         self._app, self._key_sha256 = app, key_sha256
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
-            return
-        if fault := self._fault(scope):
-            await refusal(*fault)(scope, receive, send)
-            return
-        received, deadline = 0, asyncio.get_running_loop().time() + _UPLOAD_SECONDS
+        elif refusal := self._check_headers(scope):
+            await error_response(*refusal)(scope, receive, send)
+        else:
+            await self._app(scope, _limit_upload(receive), send)
 
-        async def counted() -> Message:
-            nonlocal received
-            try:  # or a few stalled uploads would hold all of a replica's places
-                async with asyncio.timeout_at(deadline):
-                    message = await receive()
-            except TimeoutError:
-                raise RefusalError(
-                    408, f"the request took over {_UPLOAD_SECONDS} s to arrive"
-                ) from None
-            received += len(message.get("body", b""))
-            if received > MAX_BODY_BYTES:  # a chunked body declares no length
-                raise RefusalError(413, _TOO_LARGE)
-            return message
-
-        await self._app(scope, counted, send)
-
-    def _fault(self, scope: Scope) -> tuple[int, str] | None:
+    def _check_headers(self, scope: Scope) -> tuple[int, str] | None:
+        """Return the status and message with which to refuse the request, or None to accept it."""
         headers = Headers(scope=scope)
         if self._key_sha256 is None:
             if not _is_local(scope, headers):
                 return 403, f"without an API key, only this machine is served; set {KEY_VARIABLE}"
-        elif scope["path"] not in _OPEN_PATHS:
+        elif scope["path"] not in _PATHS_WITHOUT_KEY:
             scheme, _, key = headers.get("authorization", "").partition(" ")
-            is_right = hmac.compare_digest(key_digest(key.strip()), self._key_sha256)
-            if scheme.lower() != "bearer" or not is_right:
+            key_matches = hmac.compare_digest(key_digest(key.strip()), self._key_sha256)
+            if scheme.lower() != "bearer" or not key_matches:
                 return 401, "send the API key as `Authorization: Bearer KEY`"
         length = headers.get("content-length", "")
         return (413, _TOO_LARGE) if length.isdecimal() and int(length) > MAX_BODY_BYTES else None
 
 
+def _limit_upload(receive: Receive) -> Receive:
+    """Return a `receive` that raises once the body has grown too large or taken too long."""
+    received_bytes, deadline = 0, asyncio.get_running_loop().time() + _UPLOAD_SECONDS
+
+    async def receive_within_limits() -> Message:
+        nonlocal received_bytes
+        try:
+            # Without a deadline, a few stalled uploads would hold all of a replica's slots.
+            async with asyncio.timeout_at(deadline):
+                message = await receive()
+        except TimeoutError:
+            raise HTTPException(408, _TOO_SLOW) from None
+        # The bytes are counted here too, because a chunked body declares no length.
+        received_bytes += len(message.get("body", b""))
+        if received_bytes > MAX_BODY_BYTES:
+            raise HTTPException(413, _TOO_LARGE)
+        return message
+
+    return receive_within_limits
+
+
 def _is_local(scope: Scope, headers: Headers) -> bool:
-    """Someone else may have opened Serve's port to all, and any web page can post to loopback."""
+    """Whether the client's address, the Host header and any Origin header are all loopback.
+
+    Listening on loopback is not enough. Someone else may have opened Serve's port to the network,
+    and any web page can post to loopback.
+    """
     try:
-        names = [urlsplit(f"//{headers.get('host', 'localhost')}").hostname]
-        names += [urlsplit(origin).hostname for origin in headers.getlist("origin")]
+        hosts = [urlsplit(f"//{headers.get('host', 'localhost')}").hostname]
+        hosts += [urlsplit(origin).hostname for origin in headers.getlist("origin")]
     except ValueError:
         return False
-    return all(is_loopback(name or "") for name in [*names, (scope.get("client") or [""])[0]])
+    client_host = (scope.get("client") or [""])[0]
+    return all(is_loopback(host or "") for host in [*hosts, client_host])

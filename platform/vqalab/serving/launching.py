@@ -1,4 +1,4 @@
-"""From what `vqalab serve` was given to the application's arguments. This module needs no Ray."""
+"""Turns what `vqalab serve` was given into a `Launch`. Importing this module imports no Ray."""
 
 import os
 import socket
@@ -13,16 +13,19 @@ from vqalab.serving.guard import KEY_VARIABLE, is_loopback, key_digest
 from vqalab.serving.settings import Capacity, Deployment, Launch, ModelSource
 from vqalab.settings import absolute
 
-_SHORTEST_KEY = 16
+_MIN_KEY_LENGTH = 16
 
 
-def launch_of(target: str | Path, host: str, exported: Callable[[ModelSource], Path]) -> Launch:
-    """`target` is a bundle or a deployment file; `exported` gives a study's model as a bundle."""
+def read_launch(target: str | Path, host: str, export: Callable[[ModelSource], Path]) -> Launch:
+    """Return the launch that serves `target`, which is a bundle or a deployment file.
+
+    `export` is called for each model that the file takes from a study, and returns its bundle.
+    """
     key = os.environ.get(KEY_VARIABLE, "").strip()
-    if not is_loopback(host) and len(key) < _SHORTEST_KEY:
+    if not is_loopback(host) and len(key) < _MIN_KEY_LENGTH:
         raise InputError(
             f"--host {host} can be reached from other machines, so set {KEY_VARIABLE} to a secret "
-            f"of at least {_SHORTEST_KEY} characters"
+            f"of at least {_MIN_KEY_LENGTH} characters"
         )
     path = absolute(target)
     if path.is_dir() or path.name == INDEX:
@@ -30,10 +33,8 @@ def launch_of(target: str | Path, host: str, exported: Callable[[ModelSource], P
         capacity, bundles = Capacity(), {bundle.name: bundle}
     else:
         capacity = deployment = Deployment.read(target)
-        bundles = {
-            name: Bundle.open(source.bundle or exported(source))
-            for name, source in deployment.models.items()
-        }
+        sources = deployment.models.items()
+        bundles = {name: Bundle.open(source.bundle or export(source)) for name, source in sources}
     return Launch(
         bundles={name: str(bundle.folder) for name, bundle in bundles.items()},
         digests={name: bundle.digest for name, bundle in bundles.items()},
@@ -42,25 +43,30 @@ def launch_of(target: str | Path, host: str, exported: Callable[[ModelSource], P
     )
 
 
-def fitted(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> Launch:
-    """With `auto` decided. What can never fit is refused, because Serve would wait for it."""
-    replicas, all_gpus = launch.replicas, sum(node.gpus for node in nodes)
-    changes: dict[str, Any] = {}
-    if (gpus := launch.gpus) is None:
-        # Half of each one's share, which leaves room for its successor during an update.
-        gpus = changes["gpus"] = int(50 * min(all_gpus / replicas.max, 1)) / 100
-    if launch.cpus is None and is_private:  # nothing else runs here, so nothing need be reserved
-        changes["threads"] = max(int(nodes[0].cpus) // replicas.max, 1)
-    cpus = changes["cpus"] = launch.cpus or (None if is_private else 1)
+def fit_to_nodes(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> Launch:
+    """Return `launch` with its `auto` resources decided for these nodes.
+
+    Resources that can never fit are refused, because Serve would wait for them forever.
+    `is_private` says that this Ray was started for the server alone, so it need reserve no CPUs.
+    """
+    replicas, cpus, gpus, threads = launch.replicas, launch.cpus, launch.gpus, launch.threads
+    total_gpus = sum(node.gpus for node in nodes)
+    if gpus is None:
+        # A replica takes half of its share, which leaves room for its successor during an update.
+        gpus = int(50 * min(total_gpus / replicas.max, 1)) / 100
+    if cpus is None and is_private:
+        threads = max(int(nodes[0].cpus) // replicas.max, 1)
+    elif cpus is None:
+        cpus = 1
     if places_on(nodes, cpus or 0, gpus) < replicas.min:
         raise InputError(
             f"{replicas.min} replica(s) with {cpus or 1} CPU(s) and {gpus:g} GPU(s) each do not "
-            f"fit on {sum(node.cpus for node in nodes):g} CPU(s) and {all_gpus:g} GPU(s)"
+            f"fit on {sum(node.cpus for node in nodes):g} CPU(s) and {total_gpus:g} GPU(s)"
         )
-    return launch.model_copy(update=changes)
+    return launch.model_copy(update={"cpus": cpus, "gpus": gpus, "threads": threads})
 
 
-def require_free(host: str, port: int) -> None:
+def require_free_port(host: str, port: int) -> None:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         socket.create_server((host, port), family=family).close()
@@ -70,15 +76,11 @@ def require_free(host: str, port: int) -> None:
 
 
 def serve_config(launch: Launch, host: str, port: int) -> dict[str, Any]:
-    """For `serve deploy`, and for the `serveConfigV2` of KubeRay's RayService."""
-    from vqalab.serving.application import IMPORT_PATH, NAME
+    """Return a config for `serve deploy`, or for the `serveConfigV2` of KubeRay's RayService."""
+    from vqalab.serving.application import APP_NAME, IMPORT_PATH
 
-    gpus = launch.gpus or 0  # nothing is known of the cluster
-    arguments = launch.model_copy(
-        update={"cpus": launch.cpus or 1, "gpus": gpus, "surge": gpus <= 0.5}
-    )
-    application = {"name": NAME, "route_prefix": "/", "import_path": IMPORT_PATH}
-    return {
-        "http_options": {"host": host, "port": port},
-        "applications": [application | {"args": arguments.model_dump(exclude_none=True)}],
-    }
+    gpus = launch.gpus or 0  # Nothing is known about the cluster, so `auto` means none.
+    resources = {"cpus": launch.cpus or 1, "gpus": gpus, "surge": gpus <= 0.5}
+    arguments = launch.model_copy(update=resources).model_dump(exclude_none=True)
+    app = {"name": APP_NAME, "route_prefix": "/", "import_path": IMPORT_PATH, "args": arguments}
+    return {"http_options": {"host": host, "port": port}, "applications": [app]}

@@ -1,14 +1,19 @@
-"""What the OpenAPI document says of the bodies that the routes read and write themselves."""
+"""Describes, for the OpenAPI document, the bodies that the routes read and write by hand.
+
+The document publishes each class's title and docstring, and refers to `Answer`, `MemberVote` and
+`Alternative` by their class names. So those names are public, and notes on them are comments.
+"""
 
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from vqalab.bundles.request import Wording
+from vqalab.bundles.request import AskFields
 from vqalab.serving.chat import Chat
 
 
-class Asking(Wording):
+# This is the JSON body of a request to `/v1/models/{name}/answer`.
+class AskBody(AskFields, title="Asking"):
     image: str = Field(description="The image's bytes in base64, or a data URL.")
 
 
@@ -17,7 +22,8 @@ class Alternative(BaseModel):
     confidence: float
 
 
-class Vote(BaseModel):
+# A model's reply and the reply of an ensemble's member have these fields in common.
+class _ReplyFields(BaseModel):
     answer: str
     confidence: float | None = None
     alternatives: list[Alternative]
@@ -34,34 +40,38 @@ class Vote(BaseModel):
     notes: list[str] | None = None
 
 
-class MemberVote(Vote):
+# This is the reply of one member of an ensemble.
+class MemberVote(_ReplyFields):
     name: str
 
 
-class Answer(Vote):
+# This is the whole reply to a question.
+class Answer(_ReplyFields):
     model: str
     members: list[MemberVote] | None = None
 
 
-def asking_body() -> dict[str, Any]:
-    form = Asking.model_json_schema()
+def ask_body() -> dict[str, Any]:
+    """Return the OpenAPI description of a question, which is sent as JSON or as a form."""
+    form = AskBody.model_json_schema()
     form["properties"]["image"] = {"type": "string", "format": "binary"}
-    return _body({"application/json": Asking.model_json_schema(), "multipart/form-data": form})
+    return _body({"application/json": AskBody.model_json_schema(), "multipart/form-data": form})
 
 
 def chat_body() -> dict[str, Any]:
+    """Return the OpenAPI description of a chat request, with its nested schemas inlined."""
     schema = Chat.model_json_schema()
     definitions = schema.pop("$defs")
 
-    def inlined(value: Any) -> Any:
+    def inline(value: Any) -> Any:
         if isinstance(value, dict):
-            own = definitions[value["$ref"].rpartition("/")[2]] if "$ref" in value else value
-            return {name: inlined(item) for name, item in own.items()}
-        return [inlined(item) for item in value] if isinstance(value, list) else value
+            target = definitions[value["$ref"].rpartition("/")[2]] if "$ref" in value else value
+            return {name: inline(item) for name, item in target.items()}
+        return [inline(item) for item in value] if isinstance(value, list) else value
 
-    return _body({"application/json": inlined(schema)})
+    return _body({"application/json": inline(schema)})
 
 
 def _body(schemas: dict[str, Any]) -> dict[str, Any]:
-    content = {kind: {"schema": schema} for kind, schema in schemas.items()}
+    content = {media_type: {"schema": schema} for media_type, schema in schemas.items()}
     return {"requestBody": {"required": True, "content": content}}

@@ -1,4 +1,7 @@
-"""The HTTP API and the page."""
+"""Defines the HTTP API and serves the page.
+
+The names and docstrings of the handlers are published in the OpenAPI document.
+"""
 
 import base64
 import hashlib
@@ -12,47 +15,49 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse
 
+from vqalab.bundles.request import validate_fields
 from vqalab.errors import InputError
-from vqalab.serving.bodies import json_body, question_of
+from vqalab.serving.bodies import read_json, read_question
 from vqalab.serving.chat import Chat
-from vqalab.serving.errors import RefusalError, json_response, refusal
 from vqalab.serving.guard import Guard
-from vqalab.serving.openapi import Answer, asking_body, chat_body
+from vqalab.serving.openapi import Answer, ask_body, chat_body
+from vqalab.serving.responses import error_response, json_response
 from vqalab.serving.service import Service
 
 _CLIENT_LEFT = 499
 
 
 def create_app(service: Service, key_sha256: str | None) -> FastAPI:
-    # FastAPI's own documentation pages load their scripts from other hosts.
+    # FastAPI's documentation pages are turned off, since they load scripts from other hosts.
     app = FastAPI(title="vqalab", version=version("vqalab"), docs_url=None, redoc_url=None)
     app.add_middleware(Guard, key_sha256=key_sha256)
-    for kind in (RefusalError, InputError, HTTPException, ClientDisconnect):
-        app.add_exception_handler(kind, _refused)
-    page, policy = _page()
+    for error_type in (InputError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(error_type, _handle_error)
+    page, policy = _build_page()
 
-    @app.post("/v1/models/{name}/answer", response_model=Answer, openapi_extra=asking_body())
+    @app.post("/v1/models/{name}/answer", response_model=Answer, openapi_extra=ask_body())
     async def answer(name: str, request: Request) -> Response:
         """Answer one question about one image."""
-        service.require(name)
-        return json_response(await service.answer(name, await question_of(request)))
+        service.require_model(name)
+        return json_response(await service.answer(name, await read_question(request)))
 
     @app.post("/v1/chat/completions", openapi_extra=chat_body())
     async def complete_chat(request: Request) -> Response:
         """The same for OpenAI's clients. The message holds the answer alone."""
-        chat = Chat.of(await json_body(request))
-        service.require(chat.model)
-        return chat.completion(await service.answer(chat.model, chat.question()))
+        chat = validate_fields(Chat, await read_json(request))
+        service.require_model(chat.model)
+        return chat.respond(await service.answer(chat.model, chat.to_request()))
 
     @app.get("/v1/models")
     async def list_models() -> dict[str, Any]:
-        listed = [_listing(name, service) for name in service.models]
-        return {"object": "list", "models": list(service.models), "data": listed}
+        entries = [_model_entry(name, model.card) for name, model in service.models.items()]
+        return {"object": "list", "models": list(service.models), "data": entries}
 
     @app.get("/v1/models/{name}")
     async def describe_model(name: str) -> dict[str, Any]:
         """With its card: where it comes from, and its scores."""
-        return _listing(name, service) | {"card": service.require(name).card}
+        card = service.require_model(name).card
+        return _model_entry(name, card) | {"card": card}
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -60,7 +65,7 @@ def create_app(service: Service, key_sha256: str | None) -> FastAPI:
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(service.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+        return Response(service.metrics.scrape(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)
     async def show_page() -> Response:
@@ -69,28 +74,28 @@ def create_app(service: Service, key_sha256: str | None) -> FastAPI:
     return app
 
 
-def _listing(name: str, service: Service) -> dict[str, Any]:
-    card = service.require(name).card
-    own = {"label": card["label"], "seed": card["seed"]}
-    return {"id": name, "object": "model", "created": 0, "owned_by": "vqalab"} | own
+def _model_entry(name: str, card: dict[str, Any]) -> dict[str, Any]:
+    """Return a model as OpenAI's API lists one, with its label and seed added for the page."""
+    entry = {"id": name, "object": "model", "created": 0, "owned_by": "vqalab"}
+    return entry | {"label": card["label"], "seed": card["seed"]}
 
 
-async def _refused(_: Request, error: Exception) -> Response:
+async def _handle_error(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        return refusal(error.status_code, error.detail)
+        return error_response(error.status_code, error.detail)
     if isinstance(error, ClientDisconnect):
-        return refusal(_CLIENT_LEFT, "the client left")
-    return refusal(error.status if isinstance(error, RefusalError) else 422, str(error))
+        return error_response(_CLIENT_LEFT, "the client left")
+    return error_response(422, str(error))
 
 
-def _page() -> tuple[str, str]:
-    """The page in one piece, and a policy that lets just its own script and style run."""
+def _build_page() -> tuple[str, str]:
+    """Return the page with its script and style inlined, and a policy that lets only those run."""
     folder = files("vqalab.serving") / "page"
-    page, sources = (folder / "index.html").read_text("utf-8"), []
+    page = (folder / "index.html").read_text("utf-8")
+    policy = ["default-src 'none'", "img-src blob: data:", "connect-src 'self'"]
     for tag, name in (("script", "page.js"), ("style", "page.css")):
         text = (folder / name).read_text("utf-8")
         page = page.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
         digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-        sources.append(f"{tag}-src 'sha256-{digest}'")
-    fixed = ("default-src 'none'", "img-src blob: data:", "connect-src 'self'")
-    return page, "; ".join([*fixed, *sources, "frame-ancestors 'none'"])
+        policy.append(f"{tag}-src 'sha256-{digest}'")
+    return page, "; ".join([*policy, "frame-ancestors 'none'"])

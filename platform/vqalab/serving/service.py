@@ -1,4 +1,4 @@
-"""One replica's models, each behind its own batching queue."""
+"""Runs one replica's models, each behind a batching queue."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from ray import serve
+from starlette.exceptions import HTTPException
 
 from vqalab.bundles.feature_cache import FeatureCache
 from vqalab.bundles.format import Bundle
@@ -17,67 +18,73 @@ from vqalab.bundles.request import AskRequest
 from vqalab.devices.allocator import keep_freed_memory
 from vqalab.errors import InputError, nearest_hint
 from vqalab.models.predictor import SharedModels
-from vqalab.serving.errors import RefusalError
-from vqalab.serving.metrics import Metrics
+from vqalab.serving.metrics import ReplicaMetrics
 from vqalab.serving.settings import Launch
 
 _Outcome = Reply | Exception
+_Batcher = Callable[[AskRequest], Awaitable[_Outcome]]
 
 
 class Service:
-    def __init__(self, launch: Launch, device: str, replica: str) -> None:
+    """The loaded models of one replica, which answer concurrent requests in batches."""
+
+    def __init__(self, launch: Launch, replica_id: str) -> None:
+        device = "cuda" if launch.gpus else "cpu"
         keep_freed_memory(device)
-        host, views = SharedModels(device), FeatureCache(launch.cache_mb * 2**20)
+        shared, cache = SharedModels(device), FeatureCache(launch.cache_mb * 2**20)
         self.models = {}
         for name, folder in launch.bundles.items():
             bundle = Bundle.open(folder)
             if launch.digests.get(name, bundle.digest) != bundle.digest:
                 raise InputError(f"{folder} has changed since it was deployed; deploy it again")
-            self.models[name] = Model(bundle, host, views)
-        self.metrics = Metrics(replica, views)
-        self._queues = {name: self._queue(name, launch) for name in self.models}
+            self.models[name] = Model(bundle, shared, cache)
+        self.metrics = ReplicaMetrics(replica_id, cache)
+        self._batchers = {name: self._start_batcher(name, launch) for name in self.models}
 
-    def require(self, name: str) -> Model:
+    def require_model(self, name: str) -> Model:
+        """Return the model of this name, or refuse the request with a 404."""
         if name not in self.models:
             hint = nearest_hint(name[:100], self.models)
-            raise RefusalError(404, f"no model is called '{name[:100]}'; {hint}")
+            raise HTTPException(404, f"no model is called '{name[:100]}'; {hint}")
         return self.models[name]
 
-    async def answer(self, name: str, question: AskRequest) -> Reply:
+    async def answer(self, name: str, request: AskRequest) -> Reply:
+        """Add a request to the next batch of the model `name`, and return its reply."""
         started = time.perf_counter()
-        outcome = await self._queues[name](question)
-        kind = "refused" if isinstance(outcome, InputError) else "failed"
-        kind = kind if isinstance(outcome, Exception) else "answered"
-        self.metrics.request(name, kind, time.perf_counter() - started)
+        outcome = await self._batchers[name](request)
+        seconds = time.perf_counter() - started
         if isinstance(outcome, Exception):
-            # A new one: the old may be shared, and would gather each request's frames.
-            raise RefusalError(422 if kind == "refused" else 500, str(outcome))
+            label, status = ("refused", 422) if isinstance(outcome, InputError) else ("failed", 500)
+            self.metrics.record_request(name, label, seconds)
+            # Requests may share `outcome`, so raising it would pile up all of their frames in it.
+            raise HTTPException(status, str(outcome))
+        self.metrics.record_request(name, "answered", seconds)
         return {"model": name} | outcome
 
-    def _queue(self, name: str, launch: Launch) -> Callable[[AskRequest], Awaitable[_Outcome]]:
-        # A thread for each model, so that a slow one holds up no other.
-        threads = launch.threads or launch.cpus or 1
-        thread = ThreadPoolExecutor(1, name, torch.set_num_threads, (threads,))
+    def _start_batcher(self, name: str, launch: Launch) -> _Batcher:
+        """Warm a model up, and return a function that answers one request as part of a batch."""
+        # Each model has a thread to itself, so that a slow model holds up no other.
+        torch_threads = launch.threads or launch.cpus or 1
+        thread = ThreadPoolExecutor(1, name, torch.set_num_threads, (torch_threads,))
         model = self.models[name]
         thread.submit(model.warm_up).result()
 
-        # Without waiting: a batch is whatever arrived while the last one ran.
+        # Nothing waits for a batch to fill. A batch is whatever arrived while the last one ran.
         @serve.batch(max_batch_size=launch.max_batch, batch_wait_timeout_s=0)
-        async def batched(questions: list[AskRequest]) -> list[_Outcome]:
-            self.metrics.batch(name, len(questions))
-            return await asyncio.wrap_future(thread.submit(_isolated, model, questions))
+        async def batcher(requests: list[AskRequest]) -> list[_Outcome]:
+            self.metrics.record_batch(name, len(requests))
+            return await asyncio.wrap_future(thread.submit(_answer_batch, model, requests))
 
-        return batched
+        return batcher
 
 
-def _isolated(model: Model, questions: Sequence[AskRequest]) -> list[_Outcome]:
-    """If a batch fails as a whole, each question is tried alone."""
+def _answer_batch(model: Model, requests: Sequence[AskRequest]) -> list[_Outcome]:
+    """Return each request's reply or error. If the whole batch fails, each is tried alone."""
     try:
-        return list(model.answer(questions))
+        return list(model.answer(requests))
     except Exception as error:
-        if len(questions) > 1:
-            return [_isolated(model, [question])[0] for question in questions]
+        if len(requests) > 1:
+            return [_answer_batch(model, [request])[0] for request in requests]
         logging.getLogger("ray.serve").exception("A question failed")
-        return [
-            RuntimeError(f"the model failed with a {type(error).__name__}; see the server's log")
-        ]
+        message = f"the model failed with a {type(error).__name__}; see the server's log"
+        return [RuntimeError(message)]

@@ -1,4 +1,4 @@
-"""A deployment file."""
+"""Defines the settings of a deployment file, and the arguments of the Serve application."""
 
 import os
 from pathlib import Path
@@ -15,6 +15,8 @@ from vqalab.study.validation import Checker
 
 
 class ModelSource(Settings):
+    """A model to serve: either a bundle, or a study and the options that `export` takes."""
+
     bundle: UserPath | None = None
     study: UserPath | None = None
     variant: str = BEST
@@ -22,58 +24,62 @@ class ModelSource(Settings):
     split_seed: int | None = None
     dataset: str | None = None
     set: list[str] = Field(default_factory=list)
-    """As given to `run` with `--set`."""
+    """The `--set` options with which the study was run."""
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_bundle(cls, value: Any) -> Any:
+    def _expand_bare_path(cls, value: Any) -> Any:
         return {"bundle": value} if isinstance(value, str) else value
 
     @field_validator("set", mode="before")
     @classmethod
-    def _as_options(cls, value: Any) -> Any:
+    def _require_list(cls, value: Any) -> Any:
         if not isinstance(value, list):
             raise ValueError('expected a list of --set options, as in ["seeds=[0]"]')
         return value
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _require_one_source(self) -> Self:
         if (self.bundle is None) == (self.study is None):
             raise ValueError("give either 'bundle' or 'study'")
-        if self.bundle and (idle := sorted(self.model_fields_set - {"bundle"})):
-            raise ValueError(f"'{idle[0]}' has no effect with a bundle")
+        if self.bundle and (unused := sorted(self.model_fields_set - {"bundle"})):
+            raise ValueError(f"'{unused[0]}' has no effect with a bundle")
         return self
 
 
 class Replicas(Settings):
+    """The range within which the number of replicas follows the load. A bare number fixes it."""
+
     min: int = Field(1, ge=1)
     max: int = Field(1, ge=1)
 
     @model_validator(mode="before")
     @classmethod
-    def _fixed(cls, value: Any) -> Any:
+    def _expand_bare_number(cls, value: Any) -> Any:
         return {"min": value, "max": value} if isinstance(value, int) else value
 
     @model_validator(mode="after")
-    def _in_order(self) -> Self:
+    def _require_order(self) -> Self:
         if self.min > self.max:
             raise ValueError("min is above max")
         return self
 
 
 class Capacity(Settings):
-    """Each replica holds all the models."""
+    """The resources and limits of a server. Each of its replicas holds all the models."""
 
     replicas: Replicas = Replicas()
     gpus: Annotated[float | None, Field(ge=0, le=1), Auto] = None
     cpus: Annotated[int | None, Field(ge=1), Auto] = None
     max_batch: int = Field(32, ge=1, le=1024)
     max_queue: int = Field(256, ge=1)
-    """Requests that may wait for a replica; more get 503."""
+    """How many requests may wait for a replica. Any more get a 503."""
     cache_mb: int = Field(DEFAULT_CACHE_MB, ge=0)
 
 
 class Deployment(Capacity):
+    """A deployment file, such as serve/best.yaml, which names the models to serve."""
+
     models: dict[Id, ModelSource] = Field(min_length=1)
 
     @classmethod
@@ -86,13 +92,15 @@ class Deployment(Capacity):
 
 
 class Launch(Capacity):
-    """The application's arguments, as a Serve config holds them."""
+    """The application's arguments. Users' Serve configs store these fields by name."""
 
     bundles: dict[Id, str] = Field(min_length=1)
-    """Folders that every node can see."""
+    """Each model's bundle, as a folder that every node can see."""
     digests: dict[Id, str] = Field(default_factory=dict)
-    """What they held at launch, so that no later replica serves another model by the same name."""
+    """Each bundle's digest at launch, so that a later replica cannot serve a different model."""
     key_sha256: str | None = None
+    """The digest of the API key. Without one, only this machine is served."""
     threads: int | None = Field(None, ge=1)
+    """How many threads torch uses for each model. By default it is `cpus`."""
     surge: bool = True
     """Whether an update starts new replicas before it stops the old."""

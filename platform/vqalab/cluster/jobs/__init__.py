@@ -1,1 +1,1 @@
-"""Runs that go on without the machine that started them."""
+"""Submits jobs to Ray or SLURM. A job runs a study without the machine that submitted it."""

@@ -1,4 +1,4 @@
-"""Jobs on SLURM. Each has a folder with its script, its parcel and its log."""
+"""Runs jobs on SLURM. Each job has a folder with its job package, its script and its log."""
 
 import math
 import re
@@ -9,73 +9,81 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from vqalab.cluster.jobs.job_package import pack
-from vqalab.cluster.jobs.queue import Queue, State
+from vqalab.cluster.jobs.job_package import write_job_package
+from vqalab.cluster.jobs.queue import JobQueue, JobState
 from vqalab.cluster.stopping import GRACE_SECONDS, OUT_OF_TIME
 from vqalab.errors import InputError
 from vqalab.study.study import Study
 
-FOLDER = "slurm-jobs"
-OUTCOME = "outcome"
-_NUMBER = "number"
+OUTCOME_FILE = "outcome"
+"""This file says `finished` or `stopped`. A job that left the queue without it has failed."""
+_NUMBER_FILE = "number"
+"""This file holds the number by which SLURM knows the job."""
 _CPUS_PER_GPU = 8
 
 
-class Slurm(Queue):
-    poll_seconds = 5  # its controller serves the whole site
+class SlurmQueue(JobQueue):
+    """The SLURM jobs that were submitted from the current folder."""
 
-    def __init__(self, options: Sequence[str] = ()) -> None:
-        """`options` go to sbatch, and override the script's."""
-        self._folder, self._options = Path.cwd() / FOLDER, options
+    poll_seconds = 5  # SLURM's controller serves the whole site, so it is asked seldom.
+
+    def __init__(self, options: Sequence[str]) -> None:
+        """Pass `options` to sbatch, where they override those in the job's script."""
+        self._folder, self._options = Path.cwd() / "slurm-jobs", options
 
     def __str__(self) -> str:
         return f"in {self._folder}"
 
-    def submit(self, id: str, study: Study, workspace: str) -> None:
-        folder, script = self._folder / id, self._script(id, study)
+    def enqueue(self, job_id: str, study: Study, workspace: str) -> None:
+        folder, script = self._folder / job_id, self._batch_script(job_id, study)
         folder.mkdir(parents=True)
         try:
-            pack(study, workspace, folder)
+            write_job_package(study, workspace, folder)
             (folder / "job.sh").write_text(script, encoding="utf-8")
-            reply = slurm("sbatch", "--parsable", *self._options, "job.sh", folder=folder)
+            reply = run_slurm("sbatch", "--parsable", *self._options, "job.sh", folder=folder)
         except InputError:
             shutil.rmtree(folder)
             raise
-        (folder / _NUMBER).write_text(reply.partition(";")[0])
+        (folder / _NUMBER_FILE).write_text(reply.partition(";")[0])
 
-    def states(self) -> dict[str, State]:
-        listed = slurm("squeue", "--me", "--noheader", "--format=%i %T").splitlines()
-        queued = dict(line.split()[:2] for line in listed)
+    def states(self) -> dict[str, JobState]:
+        lines = run_slurm("squeue", "--me", "--noheader", "--format=%i %T").splitlines()
+        queued = dict(line.split()[:2] for line in lines)
 
-        def state(folder: Path) -> State:
-            if now := queued.get((folder / _NUMBER).read_text()):
-                return "running" if now in ("RUNNING", "COMPLETING") else "pending"
-            outcome = (folder / OUTCOME).read_text() if (folder / OUTCOME).exists() else None
-            return "finished" if outcome == "finished" else "stopped" if outcome else "failed"
+        def state(folder: Path) -> JobState:
+            if slurm_state := queued.get((folder / _NUMBER_FILE).read_text()):
+                return "running" if slurm_state in ("RUNNING", "COMPLETING") else "pending"
+            file = folder / OUTCOME_FILE
+            if not file.exists() or not (outcome := file.read_text()):
+                return "failed"
+            return "finished" if outcome == "finished" else "stopped"
 
-        numbers = sorted(self._folder.glob(f"*/{_NUMBER}"), key=lambda file: file.stat().st_mtime)
-        return {file.parent.name: state(file.parent) for file in numbers}
+        files = sorted(self._folder.glob(f"*/{_NUMBER_FILE}"), key=lambda f: f.stat().st_mtime)
+        return {file.parent.name: state(file.parent) for file in files}
 
-    def log(self, id: str) -> str:
-        log = self._folder / id / "log"
+    def read_log(self, job_id: str) -> str:
+        log = self._folder / job_id / "log"
         return log.read_text("utf-8", "replace") if log.exists() else ""
 
-    def stop(self, id: str) -> None:
-        number = (self._folder / id / _NUMBER).read_text()
-        # To the driver alone, so that its workers live long enough to save their checkpoints.
-        gently = ["--batch", "--signal=TERM"] * (self.states()[id] == "running")
-        slurm("scancel", *gently, number)
-        (self._folder / id / OUTCOME).write_text("stopped")
+    def stop(self, job_id: str) -> None:
+        number = (self._folder / job_id / _NUMBER_FILE).read_text()
+        if self.states()[job_id] == "running":
+            # Only the driver is signalled, so that its workers live to save their checkpoints.
+            run_slurm("scancel", "--batch", "--signal=TERM", number)
+        else:
+            run_slurm("scancel", number)
+        (self._folder / job_id / OUTCOME_FILE).write_text("stopped")
 
-    def _script(self, id: str, study: Study) -> str:
+    def _batch_script(self, job_id: str, study: Study) -> str:
+        """Return a script for sbatch that asks for the resources that one stage needs."""
         resources = study.schema.resources
         nodes = re.search(r"(?:^| )(?:-N ?|--nodes[= ])([1-9]\d*)", " ".join(self._options))
-        workers = math.ceil(resources.workers / int(nodes[1] if nodes else 1))
+        workers_per_node = math.ceil(resources.workers / int(nodes[1] if nodes else 1))
         gpus = resources.gpus
-        if gpus is None:
-            gpus = "gpu" in slurm("sinfo", "--noheader", "--format=%G")
+        if gpus is None:  # `auto` means a GPU for each worker, if the site has any.
+            gpus = "gpu" in run_slurm("sinfo", "--noheader", "--format=%G")
         options = [
-            f"--job-name={id}",
+            f"--job-name={job_id}",
             "--output=log",
             "--open-mode=append",
             "--requeue",
@@ -85,9 +93,9 @@ class Slurm(Queue):
         ]
         if not self._has_option("--cpus-per-gpu"):
             cpus = resources.cpus or (_CPUS_PER_GPU if gpus else 1)
-            options.append(f"--cpus-per-task={workers * cpus}")
+            options.append(f"--cpus-per-task={workers_per_node * cpus}")
         if gpus and not self._has_option("-G", "--gpus", "--gres"):
-            options.append(f"--gpus-per-node={workers * math.ceil(gpus)}")
+            options.append(f"--gpus-per-node={workers_per_node * math.ceil(gpus)}")
         lines = [
             "#!/bin/sh",
             *(f"#SBATCH {option}" for option in options),
@@ -100,10 +108,11 @@ class Slurm(Queue):
         return any(option.startswith(names) for option in self._options)
 
 
-def slurm(*command: str, folder: Path | None = None) -> str:
+def run_slurm(*command: str, folder: Path | None = None) -> str:
+    """Run one of SLURM's commands in `folder`, and return what it printed."""
     if not shutil.which(command[0]):
         raise InputError(f"{command[0]} is not on this machine; use --slurm on a login node")
-    reply = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    reply = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if reply.returncode:
         raise InputError(reply.stderr.strip())
     return reply.stdout.strip()

@@ -2,7 +2,7 @@
 const byId = (id) => document.getElementById(id);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const CANVAS_WIDTH = 480;
-let picture = null;
+let imageFile = null;
 
 // Text only ever becomes a text node, so nothing that a user or a model says is markup.
 function element(tag, className, ...children) {
@@ -39,9 +39,9 @@ async function listModels() {
   }
 }
 
-function choose(file) {
+function chooseImage(file) {
   if (!file) return;
-  picture = file;
+  imageFile = file;
   const preview = byId("preview");
   URL.revokeObjectURL(preview.src);
   Object.assign(preview, {src: URL.createObjectURL(file), hidden: false});
@@ -51,7 +51,7 @@ function choose(file) {
   byId("question").focus();
 }
 
-// Darkens what the model did not attend to.
+// Draws the image, darkened where the model did not attend to it.
 function overlay(attention, image) {
   const side = attention.length, weights = attention.flat(), highest = Math.max(...weights);
   const shade = Object.assign(element("canvas"), {width: side, height: side});
@@ -65,15 +65,15 @@ function overlay(attention, image) {
 }
 
 function facts(reply) {
-  const listed = (items, show) => items?.map(show).join(", ");
+  const formatList = (items, show) => items?.map(show).join(", ");
   const rows = {
     Choice: reply.choice,
-    Perplexity: listed(reply.perplexities, (own) => `${own.choice} (${own.perplexity.toPrecision(3)})`),
-    Otherwise: listed(reply.alternatives.slice(0, 3), (own) => `${own.answer} (${percent(own.confidence)})`),
+    Perplexity: formatList(reply.perplexities, ({choice, perplexity}) => `${choice} (${perplexity.toPrecision(3)})`),
+    Otherwise: formatList(reply.alternatives.slice(0, 3), ({answer, confidence}) => `${answer} (${percent(confidence)})`),
     Route: reply.route,
     Checks: reply.extracted_concept,
     Cluster: reply.cluster?.answers.join(", "),
-    Concepts: listed(reply.concepts, (own) => `${own.concept} (${percent(own.probability)})`),
+    Concepts: formatList(reply.concepts, ({concept, probability}) => `${concept} (${percent(probability)})`),
     Objects: reply.objects?.join(", "),
     Note: reply.notes?.join("; "),
   };
@@ -89,7 +89,7 @@ function contents(title, reply, image) {
     reply.explanation && element("p", "explanation", reply.explanation),
     facts(reply),
     reply.attention && image && overlay(reply.attention, image),
-    ...(reply.members ?? []).map((own) => element("article", "", ...contents(own.name, own, image))),
+    ...(reply.members ?? []).map((member) => element("article", "", ...contents(member.name, member, image))),
   ].filter(Boolean);
 }
 
@@ -97,20 +97,20 @@ async function ask(event) {
   event.preventDefault();
   if (!byId("models").querySelector("input")) await listModels();
   const boxes = [...byId("models").querySelectorAll("input:checked")];
-  const lacking = !picture ? "Choose a picture first." : boxes.length ? "" : "Tick a model.";
-  if (byId("models").querySelector("input")) byId("problem").textContent = lacking;
-  if (lacking) return;
+  const problem = !imageFile ? "Choose a picture first." : boxes.length ? "" : "Tick a model.";
+  if (byId("models").querySelector("input")) byId("problem").textContent = problem;
+  if (problem) return;
   const body = new FormData();
-  body.append("image", picture);
+  body.append("image", imageFile);
   body.append("question", byId("question").value);
   const choices = byId("choices").value.split("|").map((text) => text.trim()).filter(Boolean);
   if (choices.length) body.append("choices", JSON.stringify(choices));
   // The server reads formats that a browser may not.
-  const drawn = createImageBitmap(picture).catch(() => null);
+  const bitmap = createImageBitmap(imageFile).catch(() => null);
   byId("replies").replaceChildren(...boxes.map(({value, dataset: {title}}) => {
     const card = element("article", "", element("h2", "", title), element("p", "", "Thinking…"));
     call(`v1/models/${value}/answer`, {method: "POST", body})
-      .then(async (reply) => card.replaceChildren(...contents(title, reply, await drawn)))
+      .then(async (reply) => card.replaceChildren(...contents(title, reply, await bitmap)))
       .catch((error) => card.replaceChildren(element("h2", "", title), element("p", "error", error.message)));
     return card;
   }));
@@ -118,13 +118,13 @@ async function ask(event) {
 
 byId("form").addEventListener("submit", ask);
 byId("key").addEventListener("change", listModels);
-byId("file").addEventListener("change", (event) => choose(event.target.files[0]));
-document.addEventListener("paste", (event) => choose(event.clipboardData.files[0]));
+byId("file").addEventListener("change", (event) => chooseImage(event.target.files[0]));
+document.addEventListener("paste", (event) => chooseImage(event.clipboardData.files[0]));
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
     event.preventDefault();
     byId("drop").classList.toggle("over", type === "dragover");
-    if (type === "drop") choose(event.dataTransfer.files[0]);
+    if (type === "drop") chooseImage(event.dataTransfer.files[0]);
   });
 }
 listModels();

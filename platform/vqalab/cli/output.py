@@ -1,0 +1,45 @@
+"""Gives every command the same exit codes, and a standard output that holds only its result."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from typer import Exit
+
+from vqalab.errors import InputError
+
+EXIT_FAILED, EXIT_BAD_INPUT, EXIT_INTERRUPTED = 1, 2, 130
+
+
+def print_result(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    """Print a command's result as JSON, or else let `show` print it for people."""
+    if as_json:
+        print(json.dumps(result))
+    else:
+        show(result)
+
+
+@contextmanager
+def exit_on_error(
+    as_json: bool = False, interrupt_hint: str = "the same command continues from here"
+) -> Iterator[None]:
+    """Turn a known error into a message and an exit code, without a traceback.
+
+    Whatever the block prints goes to standard error, which keeps libraries' chatter out of results.
+    """
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+        return
+    except InputError as error:
+        message, code = str(error), EXIT_BAD_INPUT
+    except OSError as error:
+        message, code = str(error), EXIT_FAILED
+    except KeyboardInterrupt:
+        message, code = f"interrupted; {interrupt_hint}", EXIT_INTERRUPTED
+    print(f"error: {message}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"error": message}))
+    raise Exit(code)
