@@ -1,4 +1,4 @@
-"""`python -m benchmarks NAME [--size small|large] [--json]`"""
+"""Runs one benchmark: `python -m benchmarks NAME [--size small|large] [--json]`."""
 
 import argparse
 import importlib

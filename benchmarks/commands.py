@@ -1,4 +1,4 @@
-"""Time and peak memory of each command and Python call, on synthetic files of VQA v2's shape.
+"""Measures each command's and Python call's time and peak memory, on files shaped like VQA v2.
 
 The models only count answers, so what is timed is everything but training. Memory is that of the
 command's own process, without Ray's.
@@ -50,9 +50,10 @@ def measure(size: str) -> dict[str, Any]:
         folder = Path(name)
         write_dataset(folder, QUESTIONS[size])
         (folder / "study.yaml").write_text(_STUDY)
-        runs = {title: ["-m", "vqalab", *own.split()] for title, own in _COMMANDS.items()}
-        runs |= {f"vqalab.{t}": ["-c", f"import vqalab; vqalab.{own}"] for t, own in _CALLS.items()}
-        figures = {title: _timed(arguments, folder) for title, arguments in runs.items()}
+        runs = {title: ["-m", "vqalab", *line.split()] for title, line in _COMMANDS.items()}
+        for title, call in _CALLS.items():
+            runs[f"vqalab.{title}"] = ["-c", f"import vqalab; vqalab.{call}"]
+        figures = {title: _time_python(arguments, folder) for title, arguments in runs.items()}
         page = folder / "workspace" / "studies" / "study" / "report.html"
         return {
             "questions": QUESTIONS[size],
@@ -60,8 +61,8 @@ def measure(size: str) -> dict[str, Any]:
         } | figures
 
 
-def _timed(arguments: list[str], folder: Path) -> dict[str, float]:
-    # Through GNU time, since a child forked from here would start with this process's peak.
+def _time_python(arguments: list[str], folder: Path) -> dict[str, float]:
+    # GNU time measures the memory, since a child forked from here would inherit this peak.
     command = ["/usr/bin/time", "--format=%M", f"--output={folder}/peak", sys.executable]
     started = time.perf_counter()
     subprocess.run([*command, *arguments], cwd=folder, stdout=subprocess.DEVNULL, check=True)

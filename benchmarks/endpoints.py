@@ -1,6 +1,6 @@
-"""Each route's median time for one client, and the replica's peak memory.
+"""Measures each route's median time for one client, and the replica's peak memory.
 
-A large request has ten times the pixels, words and choices. Every photo is new to the server.
+A large request has ten times the pixels, words and choices. Every image is new to the server.
 """
 
 import base64
@@ -16,8 +16,8 @@ import psutil
 import requests
 from PIL import Image
 
-from benchmarks.serving import start
-from benchmarks.serving.inputs import questions, write_bundle
+from benchmarks.serving import start_server
+from benchmarks.serving.inputs import read_questions, write_bundle
 from vqalab.cluster.connection import connected
 
 SIZES = {"small": ((640, 480), 1), "large": ((2024, 1518), 10)}
@@ -26,21 +26,21 @@ _PAGES = ("/", "/health", "/v1/models", "/v1/models/both", "/metrics", "/openapi
 
 
 def measure(size: str) -> dict[str, Any]:
-    shape, times = SIZES[size]
-    asked = iter(questions())
+    shape, scale = SIZES[size]
+    questions = iter(read_questions())
 
-    def request() -> tuple[bytes, dict[str, Any]]:
-        own, stream = next(asked), io.BytesIO()
-        photo = Image.open(io.BytesIO(base64.b64decode(own["image"])))
-        photo.convert("RGB").resize(shape).save(stream, "JPEG", quality=92)
-        choices = [f"choice {number}" for number in range(4 * times)]
+    def next_request() -> tuple[bytes, dict[str, Any]]:
+        question, stream = next(questions), io.BytesIO()
+        image = Image.open(io.BytesIO(base64.b64decode(question["image"])))
+        image.convert("RGB").resize(shape).save(stream, "JPEG", quality=92)
+        choices = [f"choice {number}" for number in range(4 * scale)]
         return stream.getvalue(), {
-            "question": " ".join([own["question"]] * times),
+            "question": " ".join([question["question"]] * scale),
             "choices": choices,
         }
 
     with tempfile.TemporaryDirectory() as name, connected(), requests.Session() as session:
-        url = start(write_bundle(Path(name), "small"))
+        url = start_server(write_bundle(Path(name), "small"))
 
         def median_ms(method: str, path: str, body: Callable[[], dict[str, Any]] = dict) -> float:
             seconds = []
@@ -53,30 +53,30 @@ def measure(size: str) -> dict[str, Any]:
 
         answer = "/v1/models/both/answer"
         figures = {
-            "answer, JSON": median_ms("POST", answer, lambda: _json(*request())),
-            "answer, form": median_ms("POST", answer, lambda: _form(*request())),
-            "chat": median_ms("POST", "/v1/chat/completions", lambda: _chat(*request())),
+            "answer, JSON": median_ms("POST", answer, lambda: _json_body(*next_request())),
+            "answer, form": median_ms("POST", answer, lambda: _form_body(*next_request())),
+            "chat": median_ms("POST", "/v1/chat/completions", lambda: _chat_body(*next_request())),
             **{path: median_ms("GET", path) for path in _PAGES},
         }
         return {"median_ms": figures, "replica_peak_mb": _replica_peak_mb()}
 
 
-def _data_url(photo: bytes) -> str:
-    return f"data:image/jpeg;base64,{base64.b64encode(photo).decode()}"
+def _data_url(image: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(image).decode()}"
 
 
-def _json(photo: bytes, fields: dict[str, Any]) -> dict[str, Any]:
-    return {"json": fields | {"image": _data_url(photo)}}
+def _json_body(image: bytes, fields: dict[str, Any]) -> dict[str, Any]:
+    return {"json": fields | {"image": _data_url(image)}}
 
 
-def _form(photo: bytes, fields: dict[str, Any]) -> dict[str, Any]:
-    return {"data": fields, "files": {"image": photo}}
+def _form_body(image: bytes, fields: dict[str, Any]) -> dict[str, Any]:
+    return {"data": fields, "files": {"image": image}}
 
 
-def _chat(photo: bytes, fields: dict[str, Any]) -> dict[str, Any]:
+def _chat_body(image: bytes, fields: dict[str, Any]) -> dict[str, Any]:
     content = [
         {"type": "text", "text": fields["question"]},
-        {"type": "image_url", "image_url": {"url": _data_url(photo)}},
+        {"type": "image_url", "image_url": {"url": _data_url(image)}},
     ]
     messages = [{"role": "user", "content": content}]
     return {"json": {"model": "both", "messages": messages, "choices": fields["choices"]}}
@@ -84,6 +84,6 @@ def _chat(photo: bytes, fields: dict[str, Any]) -> dict[str, Any]:
 
 def _replica_peak_mb() -> int:
     processes = psutil.Process().children(recursive=True)
-    replica = next(own for own in processes if "ServeReplica" in " ".join(own.cmdline()))
+    replica = next(p for p in processes if "ServeReplica" in " ".join(p.cmdline()))
     status = Path(f"/proc/{replica.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) // 1024

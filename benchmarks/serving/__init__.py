@@ -1,4 +1,4 @@
-"""GVQA+SAN over HTTP: questions a second on new photos, and on a few that come again."""
+"""Measures how many questions a second GVQA+SAN answers over HTTP, on new and repeated images."""
 
 import itertools
 import json
@@ -10,36 +10,36 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.serving.inputs import questions, write_bundle
-from benchmarks.serving.load import Exchange, send
+from benchmarks.serving.clients import Exchange, send
+from benchmarks.serving.inputs import read_questions, write_bundle
 from vqalab.cluster.connection import connected
 from vqalab.cluster.hardware import local_node
 from vqalab.serving.settings import Launch
 
 _SECONDS = 20
-_REPEATED_PHOTOS = 16
+_REPEATED_IMAGES = 16
 
 
 def measure(size: str) -> dict[str, Any]:
-    """The clients share the machine with the server."""
-    asked = questions()
-    few, new = asked[:_REPEATED_PHOTOS], asked[_REPEATED_PHOTOS:]
-    again = [own | {"image": few[n % len(few)]["image"]} for n, own in enumerate(new)]
-    loads = {"new": _encoded(new), "repeated": _encoded(again)}
+    """Return the throughput of vqalab and of the baseline. The clients run on the same machine."""
+    questions = read_questions()
+    few, new = questions[:_REPEATED_IMAGES], questions[_REPEATED_IMAGES:]
+    repeated = [body | {"image": few[n % len(few)]["image"]} for n, body in enumerate(new)]
+    loads = {"new": _encode(new), "repeated": _encode(repeated)}
     figures: dict[str, Any] = {}
     answers: dict[str, dict[tuple[str, int], str]] = {}
     with tempfile.TemporaryDirectory() as name:
         bundle = write_bundle(Path(name), size)
         for side in ("ours", "baseline"):
             with connected():
-                url = f"{start(bundle, side)}/v1/models/both/answer"
-                send(url, _encoded(few))
+                url = f"{start_server(bundle, side)}/v1/models/both/answer"
+                send(url, _encode(few))  # This warms the server up.
                 figures[side], answers[side] = {}, {}
                 for load, bodies in loads.items():
                     started = time.perf_counter()
                     done = send(url, bodies if load == "new" else itertools.cycle(bodies), _SECONDS)
-                    figures[side][load] = _figures(done, time.perf_counter() - started)
-                    answers[side] |= {(load, own.number): own.reply for own in done}
+                    figures[side][load] = _summarize(done, time.perf_counter() - started)
+                    answers[side] |= {(load, e.number): e.answer for e in done}
     ours, theirs = answers.values()
     ratios = {
         load: round(
@@ -53,10 +53,11 @@ def measure(size: str) -> dict[str, Any]:
     }
 
 
-def start(bundle: Path, side: str = "ours", **settings: Any) -> str:
+def start_server(bundle: Path, side: str = "ours", **settings: Any) -> str:
+    """Serve the bundle as the model `both`, with vqalab or the baseline, and return the URL."""
     from ray import serve
 
-    from benchmarks.serving.baseline import application
+    from benchmarks.serving.baseline import build_baseline
     from vqalab.serving.server import deploy
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -69,17 +70,17 @@ def start(bundle: Path, side: str = "ours", **settings: Any) -> str:
         http_options={"host": "127.0.0.1", "port": port},
         logging_config={"enable_access_log": False},
     )
-    serve.run(application(str(bundle), int(node.cpus), bool(node.gpus)))
+    serve.run(build_baseline(str(bundle), int(node.cpus), bool(node.gpus)))
     return f"http://127.0.0.1:{port}"
 
 
-def _encoded(asked: list[dict[str, str]]) -> list[bytes]:
-    """Without `explain`, so that both sides give the answer alone."""
-    return [json.dumps(own | {"explain": False}).encode() for own in asked]
+def _encode(questions: list[dict[str, str]]) -> list[bytes]:
+    """Return JSON bodies that turn `explain` off, so that both sides give the answer alone."""
+    return [json.dumps(question | {"explain": False}).encode() for question in questions]
 
 
-def _figures(done: list[Exchange], seconds: float) -> dict[str, float]:
-    if failed := [own.status for own in done if own.status != 200]:
+def _summarize(done: list[Exchange], seconds: float) -> dict[str, float]:
+    if failed := [exchange.status for exchange in done if exchange.status != 200]:
         raise RuntimeError(f"{len(failed)} requests failed, the first with {failed[0]}")
-    p95 = np.percentile([own.seconds for own in done], 95)
+    p95 = np.percentile([exchange.seconds for exchange in done], 95)
     return {"per_second": round(len(done) / seconds, 2), "p95_ms": round(1000 * p95)}

@@ -1,4 +1,4 @@
-"""The ensemble as a competent user would serve it: a batching deployment for each model, composed.
+"""Serves the ensemble as a competent user would: one batching deployment per model, composed.
 
 It runs vqalab's own networks, so the two sides differ only in how they are served.
 """
@@ -26,7 +26,9 @@ _OPTIONS = {"max_ongoing_requests": 64, "logging_config": {"enable_access_log": 
 
 
 @serve.deployment(**_OPTIONS)
-class Member:
+class MemberDeployment:
+    """One member of the ensemble, with its own copy of the backbone."""
+
     def __init__(self, bundle: str, number: int, threads: int, device: str) -> None:
         torch.set_num_threads(threads)
         arguments = Bundle.open(bundle).members[number]["arguments"]
@@ -41,46 +43,51 @@ class Member:
         self.mean, self.deviation = (torch.tensor(config[n]).to(device) for n in ("mean", "std"))
 
     @serve.batch(max_batch_size=32, batch_wait_timeout_s=0.002)
-    async def __call__(self, asked: list[tuple[bytes, str]]) -> list[dict[str, float]]:
-        return await asyncio.to_thread(self.predict, asked)
+    async def __call__(self, requests: list[tuple[bytes, str]]) -> list[dict[str, float]]:
+        return await asyncio.to_thread(self.predict, requests)
 
     @torch.inference_mode()
-    def predict(self, asked: list[tuple[bytes, str]]) -> list[dict[str, float]]:
-        images = (Image.open(io.BytesIO(content)).convert("RGB") for content, _ in asked)
+    def predict(self, requests: list[tuple[bytes, str]]) -> list[dict[str, float]]:
+        """Return the log-probability of every answer, for each pair of image and question."""
+        images = (Image.open(io.BytesIO(content)).convert("RGB") for content, _ in requests)
         pixels = np.stack([image.resize((self.size, self.size)) for image in images])
         pixels = (torch.from_numpy(pixels).to(self.device) / 255 - self.mean) / self.deviation
         with autocast(self.device, self.precision):
             (grids,) = self.backbone(pixels.permute(0, 3, 1, 2))
-        regions = grids.flatten(2).mT.float()
+        regions = grids.flatten(2).mT.float()  # [batch, regions, channels]
         regions = torch.nn.functional.rms_norm(regions, regions.shape[1:]).half().cpu().numpy()
         queries = [
             Query(str(n), question, (), None, False, {self.head.encoders[0]: regions[n]})
-            for n, (_, question) in enumerate(asked)
+            for n, (_, question) in enumerate(requests)
         ]
-        votes = self.head.predict(queries)[1]
+        distribution = self.head.predict(queries)[1]
         return [
-            dict(zip(votes.answers, row, strict=True)) for row in votes.log_probabilities.tolist()
+            dict(zip(distribution.answers, row, strict=True))
+            for row in distribution.log_probabilities.tolist()
         ]
 
 
 @serve.deployment(ray_actor_options={"num_cpus": 0}, **_OPTIONS)
-class Ensemble:
+class EnsembleDeployment:
+    """The endpoint, which asks both members and multiplies their probabilities."""
+
     def __init__(self, *members: Any) -> None:
         self.members = members
 
     async def __call__(self, request: Request) -> dict[str, str]:
         body = json.loads(await request.body())
-        asked = (base64.b64decode(body["image"]), body["question"])
-        first, second = await asyncio.gather(*(member.remote(asked) for member in self.members))
+        image_and_question = (base64.b64decode(body["image"]), body["question"])
+        calls = (member.remote(image_and_question) for member in self.members)
+        first, second = await asyncio.gather(*calls)
         return {"answer": max(first, key=lambda answer: first[answer] + second[answer])}
 
 
-def application(bundle: str, cpus: int, has_gpu: bool) -> Any:
-    """Each model gets half of the machine."""
+def build_baseline(bundle: str, cpus: int, has_gpu: bool) -> Any:
+    """Return the Serve application, in which each member gets half of the machine."""
     threads, device = max(cpus // 2, 1), "cuda" if has_gpu else "cpu"
-    resources = {"num_cpus": threads, "num_gpus": has_gpu / 2}
-    members = (
-        Member.options(name=name, ray_actor_options=resources).bind(bundle, n, threads, device)
-        for n, name in enumerate(("gvqa", "san"))
-    )
-    return Ensemble.bind(*members)
+    resources = {"num_cpus": threads, "num_gpus": 0.5 if has_gpu else 0}
+    members = []
+    for number, name in enumerate(("gvqa", "san")):
+        deployment = MemberDeployment.options(name=name, ray_actor_options=resources)
+        members.append(deployment.bind(bundle, number, threads, device))
+    return EnsembleDeployment.bind(*members)

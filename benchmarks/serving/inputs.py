@@ -1,4 +1,4 @@
-"""A GVQA+SAN bundle at the paper's layer sizes, and real questions to send it."""
+"""Makes a GVQA+SAN bundle at the paper's layer sizes, and real questions to send it."""
 
 import base64
 import json
@@ -11,13 +11,13 @@ from vqalab.api.studies import load_plan
 
 FEATURES = {
     "small": {"backbone": "timm/resnet18.a1_in1k", "size": 224},
-    "large": {"backbone": "timm/vgg16.tv_in1k", "size": 448},  # the paper's
+    "large": {"backbone": "timm/vgg16.tv_in1k", "size": 448},  # The paper uses these.
 }
 _DATA = Path(os.environ.get("VQALAB_TEST_DATA", "../shared/data")).resolve() / "mini"
 
 
 def write_bundle(folder: Path, size: str) -> Path:
-    """Trained for one epoch on a few scenes: speed does not depend on the weights' values."""
+    """Train for one epoch on a few scenes and export. Speed does not depend on the weights."""
     study = {
         "data": {"format": "shapes", "scenes": 20},
         "features": FEATURES[size],
@@ -32,8 +32,8 @@ def write_bundle(folder: Path, size: str) -> Path:
     return vqalab.export(file, "both", folder / "both", workspace=folder / "workspace")
 
 
-def questions() -> list[dict[str, str]]:
-    """One for each of 2,522 photos."""
+def read_questions() -> list[dict[str, str]]:
+    """Return one question for each of 2,522 images, as the fields of a JSON request."""
     rows = map(json.loads, (_DATA / "questions.jsonl").read_text().splitlines())
     return [
         {"image": base64.b64encode((_DATA / image).read_bytes()).decode(), "question": question}

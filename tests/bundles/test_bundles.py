@@ -1,3 +1,5 @@
+"""Tests exporting a bundle, and asking it questions without a server."""
+
 import io
 import json
 import shutil
@@ -18,8 +20,8 @@ from vqalab.bundles.request import AskRequest
 from vqalab.models.predictor import SharedModels
 
 
-def exported_and_moved(lab, variant, *overrides, **options):
-    """Then nothing is left of what it was made from."""
+def export_and_move(lab, variant, *overrides, **options):
+    """Export a bundle, delete all that it was made from, and return it in a new place."""
     folder = lab.folder / "exported"
     vqalab.export(lab.study, variant, folder, set=overrides, workspace=lab.workspace, **options)
     for name in ("workspace", "backbone", "blip", "ofa"):
@@ -31,11 +33,13 @@ def exported_and_moved(lab, variant, *overrides, **options):
 def assert_answers_as_saved(lab, bundle, saved, *columns):
     model, rows = vqalab.load(bundle), {row["id"]: row for row in lab.rows()}
     assert len(saved) >= 50
-    for own in saved[:50]:
-        row = rows[own["id"]]
+    for prediction in saved[:50]:
+        row = rows[prediction["id"]]
         reply = model.ask(lab.folder / "data" / row["image"], row["question"], row.get("choices"))
         for name in ("answer", *columns):
-            expected = pytest.approx(own[name], abs=2e-3) if name == "confidence" else own[name]
+            expected = prediction[name]
+            if name == "confidence":
+                expected = pytest.approx(expected, abs=2e-3)
             assert reply.get(name) == expected
 
 
@@ -51,10 +55,10 @@ def assert_answers_as_saved(lab, bundle, saved, *columns):
     ],
 )
 def test_a_moved_bundle_gives_the_saved_predictions(lab, variant, overrides, columns):
-    """Pitfall 23."""
+    """The model that is served must be the one that was evaluated."""
     lab.add(PAIR)
     saved = lab.results(*overrides).predictions(variant).to_pylist()
-    bundle = exported_and_moved(lab, variant, *overrides)
+    bundle = export_and_move(lab, variant, *overrides)
     assert_answers_as_saved(lab, bundle, saved, "confidence", *columns)
     assert str(lab.folder) not in (bundle / "bundle.json").read_text()
 
@@ -70,7 +74,6 @@ def test_a_moved_bundle_gives_the_saved_predictions(lab, variant, overrides, col
     ids=["lora and a sweep", "joint", "two blind models", "pickled ofa"],
 )
 def test_umaes_bundle_gives_the_saved_texts(lab, overrides, monkeypatch):
-    """Pitfall 23."""
     monkeypatch.chdir(lab.folder)
     tiny.write_ofa(ofa := lab.folder / "ofa")
     torch.save(load_file(ofa / "model.safetensors"), ofa / "pytorch_model.bin")
@@ -80,14 +83,14 @@ def test_umaes_bundle_gives_the_saved_texts(lab, overrides, monkeypatch):
     lab.study.write_text(UMAE_STUDY + "decode.q-a: {strategy: greedy, max_tokens: 3}")
     overrides = [*overrides, "data={format: table, path: data/questions.jsonl}"]
     saved = lab.results(*overrides).predictions("umae").to_pylist()
-    bundle = exported_and_moved(lab, "umae", *overrides)
+    bundle = export_and_move(lab, "umae", *overrides)
     assert_answers_as_saved(lab, bundle, saved, "explanation", "choice")
     suffixes = {file.suffix for file in bundle.rglob("*.*")}
     assert suffixes <= {".json", ".safetensors", ".txt", ".md"}
 
 
 def test_best_is_by_validation_and_never_the_oracle(lab):
-    """Pitfalls 1 and 4."""
+    """Test scores never choose, and the card has the scores that the table shows."""
     lab.add(PAIR + "ensembles.top: {members: [gvqa, san], combine: oracle}\nseeds: [0, 1]")
     results = lab.results()
     runs = [r for r in results.records if r["split"] == "val" and r["variant"] != "top"]
@@ -98,7 +101,7 @@ def test_best_is_by_validation_and_never_the_oracle(lab):
     best = max((r for r in runs if r["variant"] == variant), key=lambda r: r["metrics"]["accuracy"])
     with pytest.raises(InputError, match="oracle"):
         vqalab.export(lab.study, "top", lab.folder / "top", workspace=lab.workspace)
-    bundle = Bundle.open(exported_and_moved(lab, "best"))
+    bundle = Bundle.open(export_and_move(lab, "best"))
     assert (bundle.name, bundle.card["seed"]) == (variant, best["seed"])
     assert bundle.card["scores"][1]["metrics"] == best["metrics"]
 
@@ -131,51 +134,52 @@ def test_a_damaged_bundle_is_refused(bundles, tmp_path, damage, message):
         vqalab.load(index.parent)
 
 
-def encoded(image, format, **options):
+def encode(image, format, **options):
     image.save(stream := io.BytesIO(), format, **options)
     return stream.getvalue()
 
 
-def test_phone_photos_and_other_modes_are_read_as_the_plain_picture(bundles, scene):
-    model, picture = vqalab.load(bundles / "san"), Image.open(scene)
+def test_rotated_transparent_and_other_images_are_read_as_upright_rgb(bundles, scene):
+    model, original = vqalab.load(bundles / "san"), Image.open(scene)
     exif = Image.Exif()
-    exif[0x0112] = 6
-    turned = encoded(picture.rotate(90), "PNG", exif=exif)
-    white = picture.point(lambda value: 255 if value == 235 else value)
+    exif[0x0112] = 6  # This orientation, as a phone writes it, undoes the rotation below.
+    turned = encode(original.rotate(90), "PNG", exif=exif)
+    white = original.point(lambda value: 255 if value == 235 else value)
     clear = white.convert("RGBA")
     clear.putdata([(0, 0, 0, 0) if p[:3] == (255,) * 3 else p for p in clear.get_flattened_data()])
 
     def attention(image):
         return model.ask(image, "What color is the star?")["attention"]
 
-    for same in (turned, Image.open(io.BytesIO(turned)), encoded(picture, "WEBP", lossless=True)):
+    for same in (turned, Image.open(io.BytesIO(turned)), encode(original, "WEBP", lossless=True)):
         assert attention(same) == attention(scene)
-    assert attention(encoded(picture.convert("CMYK"), "TIFF")) == attention(scene)
-    assert attention(encoded(clear, "PNG")) == attention(white)
-    assert attention(encoded(picture.convert("L"), "PNG")) == attention(
-        picture.convert("L").convert("RGB")
+    assert attention(encode(original.convert("CMYK"), "TIFF")) == attention(scene)
+    assert attention(encode(clear, "PNG")) == attention(white)
+    assert attention(encode(original.convert("L"), "PNG")) == attention(
+        original.convert("L").convert("RGB")
     )
     Image.new("RGB", (9, 9), "red").save(keyed := io.BytesIO(), "PNG", transparency=(255, 0, 0))
     assert attention(Image.open(keyed)) == attention(Image.new("RGB", (9, 9), "white"))
-    assert attention(picture.rotate(90)) != attention(scene)
+    assert attention(original.rotate(90)) != attention(scene)
 
 
-def test_models_look_at_an_image_once_and_the_cache_is_bounded(bundles, scene):
-    host, views = SharedModels("cpu"), FeatureCache(capacity=20_000)
-    models = [Model(Bundle.open(bundles / name), host, views) for name in ("both", "san")]
+def test_models_encode_an_image_once_and_the_cache_is_bounded(bundles, scene):
+    shared, cache = SharedModels("cpu"), FeatureCache(capacity=20_000)
+    models = [Model(Bundle.open(bundles / name), shared, cache) for name in ("both", "san")]
     for model in models:
         model.ask(scene, "Is there a star?")
-    assert views.counts == {"miss": 1, "hit": 1}
+    assert cache.counts == {"miss": 1, "hit": 1}
     files = sorted(scene.parent.iterdir())
     replies = models[0].answer(
-        [AskRequest.of(f.read_bytes(), {"question": "What?"}) for f in files]
+        [AskRequest.parse(f.read_bytes(), {"question": "What?"}) for f in files]
     )
-    assert len(replies) == 60 and 0 < views.size <= 20_000 < 60 * views.size / len(views._kept)
+    assert len(replies) == 60 and 0 < cache.size <= 20_000 < 60 * cache.size / len(cache._entries)
 
 
 def test_a_classifier_picks_its_likeliest_choice(bundles, scene):
     model = vqalab.load(bundles / "san")
-    second, third = (own["answer"] for own in model.ask(scene, "What?")["alternatives"][:2])
+    alternatives = model.ask(scene, "What?")["alternatives"]
+    second, third = (alternative["answer"] for alternative in alternatives[:2])
     assert model.ask(scene, "What?", [third, "zebra", second.upper()])["choice"] == second.upper()
     assert "none of the choices" in model.ask(scene, "What?", ["zebra"])["notes"][0]
 
@@ -184,7 +188,7 @@ def test_ask_answers_without_ray(lab, bundles, scene):
     done = lab.command(
         "ask", bundles / "both", scene, "Is it red?", "--json", python=["-X", "importtime"]
     )
-    assert [own["name"] for own in json.loads(done.stdout)["members"]] == ["gvqa", "san"]
+    assert [member["name"] for member in json.loads(done.stdout)["members"]] == ["gvqa", "san"]
     assert " torch\n" in done.stderr and " ray\n" not in done.stderr
 
 
@@ -196,10 +200,10 @@ def test_a_zero_shot_studys_best_is_chosen_on_its_training_sets_validation(lab):
     records = lab.results(*overrides).records
     scores = {r["variant"]: r["metrics"]["accuracy"] for r in records if r["split"] == "val"}
     assert scores["learning"] > scores["idle"]
-    assert Bundle.open(exported_and_moved(lab, "best", *overrides)).name == "learning"
+    assert Bundle.open(export_and_move(lab, "best", *overrides)).name == "learning"
 
 
-def test_a_large_picture_in_memory_is_answered(bundles):
+def test_a_large_image_in_memory_is_answered(bundles):
     model = vqalab.load(bundles / "san")
     large, small = (Image.new("RGB", size, "red") for size in ((4000, 3000), (40, 30)))
     assert model.ask(large, "What?") == model.ask(small, "What?")

@@ -18,7 +18,7 @@ def test_a_bundle_of_format_1_answers_as_it_did(fixtures, tmp_path):
 
     for question, recorded in json.loads((tmp_path / "replies.json").read_text()).items():
         reply = model.ask(tmp_path / "photo.png", question)
-        replies = {"both": reply} | {own["name"]: own for own in reply["members"]}
-        for name, own in recorded.items():
-            assert replies[name]["answer"] == own["answer"]
-            assert replies[name]["confidence"] == pytest.approx(own["confidence"], abs=1e-4)
+        replies = {"both": reply} | {member["name"]: member for member in reply["members"]}
+        for name, expected in recorded.items():
+            assert replies[name]["answer"] == expected["answer"]
+            assert replies[name]["confidence"] == pytest.approx(expected["confidence"], abs=1e-4)

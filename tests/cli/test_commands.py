@@ -1,12 +1,15 @@
+"""Tests the commands that work on studies, each in a process of its own."""
+
 import json
 import re
 
 import pytest
 
-IMPORTS = ("-X", "importtime")
+LOG_IMPORTS = ("-X", "importtime")
 
 
-def imported(finished):
+def imported_packages(finished):
+    """Return the top-level packages that a process run with `LOG_IMPORTS` imported."""
     return set(re.findall(r"^import time:.*\| +(\w+)$", finished.stderr, re.MULTILINE))
 
 
@@ -20,9 +23,9 @@ def test_report_shows_an_unfinished_study_but_never_replaces_a_report_by_an_empt
 
 
 def test_plan_starts_no_ray(lab):
-    planned = lab.command("plan", "study.yaml", "--set", "seeds=[3, 4]", python=IMPORTS)
+    planned = lab.command("plan", "study.yaml", "--set", "seeds=[3, 4]", python=LOG_IMPORTS)
     assert planned.returncode == 0 and re.search(r"gvqa +3, 4 +– +2 to run", planned.stdout)
-    assert "ray" not in imported(planned)
+    assert "ray" not in imported_packages(planned)
 
 
 @pytest.mark.parametrize(
@@ -38,9 +41,9 @@ def test_plan_starts_no_ray(lab):
     ],
 )
 def test_bad_input_exits_with_2_before_ray_starts(lab, arguments, message):
-    finished = lab.command("run", *arguments, "--json", python=IMPORTS)
+    finished = lab.command("run", *arguments, "--json", python=LOG_IMPORTS)
     assert finished.returncode == 2 and message in json.loads(finished.stdout)["error"]
-    assert "Traceback" not in finished.stderr and "ray" not in imported(finished)
+    assert "Traceback" not in finished.stderr and "ray" not in imported_packages(finished)
 
 
 def test_init_writes_the_examples_and_overwrites_nothing(lab):

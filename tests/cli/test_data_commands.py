@@ -1,3 +1,5 @@
+"""Tests the `data` commands on real datasets."""
+
 import json
 
 import pytest
@@ -8,19 +10,23 @@ from tests.lab import read_dataset
 from vqalab.cli.main import app
 
 
-def data(*arguments):
+def run_data(*arguments):
+    """Run a `data` command, and return its exit code and its JSON."""
     result = CliRunner().invoke(app, ["data", *map(str, arguments), "--json"])
     return result.exit_code, json.loads(result.stdout)
 
 
-def datasets(folder, *formats):
-    return [
-        word for f in formats for word in ("--format", f, "--path", folder / f.replace("-", ""))
-    ]
+def dataset_options(folder, *formats):
+    options = []
+    for format in formats:
+        options += ["--format", format, "--path", folder / format.replace("-", "")]
+    return options
 
 
 def test_check_counts_the_full_datasets_and_their_quirks(real_data):
-    code, report = data("check", *datasets(real_data / "full", "aokvqa", "okvqa", "vqa-x"))
+    code, report = run_data(
+        "check", *dataset_options(real_data / "full", "aokvqa", "okvqa", "vqa-x")
+    )
     counts = {(s["dataset"], s["split"]): (s["questions"], s["labelled"]) for s in report["splits"]}
     assert code == 0 and counts == {
         ("aokvqa", "train"): (17055, 17055),
@@ -36,16 +42,18 @@ def test_check_counts_the_full_datasets_and_their_quirks(real_data):
     assert sum("_test" not in quirk for quirk in repeats) == 37
 
 
-def test_a_photo_is_one_photo_under_its_2014_and_2017_names(real_data):
+def test_an_image_is_one_image_under_its_2014_and_2017_names(real_data):
     mini = real_data / "mini"
     table = ("--format", "table", "--path", mini / "questions.jsonl")
-    code, report = data(
-        "check", *datasets(mini, "aokvqa", "okvqa", "vqa-x"), "--images", mini / "coco"
+    code, report = run_data(
+        "check", *dataset_options(mini, "aokvqa", "okvqa", "vqa-x"), "--images", mini / "coco"
     )
     shared = {(o["first"], o["second"]): o["images"] for o in report["overlaps"]}
     assert code == 0 and shared["aokvqa train", "okvqa val"] == 222
     assert shared["aokvqa train", "vqa-x test"] == 122
-    overlaps = data("check", *table, "--format", "vqa-v2", "--path", mini / "vqa_v2")[1]["overlaps"]
+    overlaps = run_data("check", *table, "--format", "vqa-v2", "--path", mini / "vqa_v2")[1][
+        "overlaps"
+    ]
     assert overlaps[0]["second"] == "vqa-v2 train" and overlaps[0]["questions"] > 550
 
 
@@ -55,7 +63,7 @@ def test_check_lists_every_bad_record(real_data, tmp_path):
         del record["question"]
     records[40]["correct_choice_idx"], records[50]["image_id"] = 4, 1
     (tmp_path / "aokvqa_v1p0_val.json").write_text(json.dumps([*records, records[60]]))
-    code, report = data(
+    code, report = run_data(
         "check", "--format", "aokvqa", "--path", tmp_path, "--images", real_data / "mini/coco"
     )
     places = [int(problem.split("record ")[1].split(":")[0]) for problem in report["problems"]]
@@ -64,27 +72,18 @@ def test_check_lists_every_bad_record(real_data, tmp_path):
 
 def test_split_writes_the_split_that_a_study_makes(real_data, tmp_path):
     mini = real_data / "mini"
-    arguments = (
-        "split",
-        tmp_path / "cp",
-        "--format",
-        "vqa-v2",
-        "--path",
-        mini / "vqa_v2",
-        "--seed",
-        3,
-    )
-    assert data(*arguments)[0] == 0
+    source = ("--format", "vqa-v2", "--path", mini / "vqa_v2")
+    arguments = ("split", tmp_path / "cp", *source, "--seed", 3)
+    assert run_data(*arguments)[0] == 0
     options = {"format": "vqa-v2", "path": mini / "vqa_v2", "images": mini / "coco"}
-    in_study = (
-        read_dataset(tmp_path, **options, resplit="changing-priors")[1](3).test.select("id").read()
-    )
+    _, split_with_seed = read_dataset(tmp_path, **options, resplit="changing-priors")
+    in_study = split_with_seed(3).test.select("id").read()
     written = vqalab.read("vqa-cp-v2", tmp_path / "cp", "test")
     assert sorted(written["id"].to_pylist()) == in_study["id"].to_pylist()
     records = json.loads((tmp_path / "cp" / "vqacp_v2_train_annotations.json").read_text())
     assert {record["coco_split"] for record in records} == {"train2014", "val2014"}
     assert records[0]["answers"][0].keys() == {"answer", "answer_confidence", "answer_id"}
-    assert data(*arguments)[0] == 2, "it must not overwrite"
+    assert run_data(*arguments)[0] == 2, "it must not overwrite"
 
 
 def test_a_dataset_is_never_taken_from_another_file_than_was_meant(tmp_path):
@@ -98,7 +97,7 @@ def test_a_dataset_is_never_taken_from_another_file_than_was_meant(tmp_path):
         vqalab.read("vqa-x", corrected, "val")
 
 
-def test_check_names_half_a_split_and_spares_absent_leaderboard_photos(real_data, tmp_path):
+def test_check_names_half_a_split_and_spares_absent_leaderboard_images(real_data, tmp_path):
     files = [
         *(real_data / "mini/okvqa").glob("*s.json"),
         real_data / "full/aokvqa/aokvqa_v1p0_test.json",
@@ -107,10 +106,8 @@ def test_check_names_half_a_split_and_spares_absent_leaderboard_photos(real_data
         if file.name != "mscoco_val2014_annotations.json":
             (tmp_path / file.name).symlink_to(file)
     (tmp_path / "unrelated.zip").write_text("broken")
-    both = [
-        word for format in ("okvqa", "aokvqa") for word in ("--format", format, "--path", tmp_path)
-    ]
-    _, report = data("check", *both, "--images", real_data / "mini/coco")
+    both = ("--format", "okvqa", "--path", tmp_path, "--format", "aokvqa", "--path", tmp_path)
+    _, report = run_data("check", *both, "--images", real_data / "mini/coco")
     (problem,) = report["problems"]
     assert "needs mscoco_val2014_annotations.json" in problem and "are absent" in report["notes"][0]
 

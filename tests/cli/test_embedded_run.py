@@ -1,4 +1,4 @@
-"""One `vqalab run` with a Ray of its own, under strace and with a grant of one CPU."""
+"""Tests one `vqalab run` that starts its own Ray, under strace and with a grant of one CPU."""
 
 import json
 import os
@@ -10,11 +10,20 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.test_commands import IMPORTS, imported
+from tests.cli.test_commands import LOG_IMPORTS, imported_packages
 from tests.conftest import unavailable
 from tests.lab import SAN, Lab
 
-PROMISED = {"variant", "seed", "split_seed", "settings", "dataset", "split", "metrics", "protocol"}
+DOCUMENTED_KEYS = {
+    "variant",
+    "seed",
+    "split_seed",
+    "settings",
+    "dataset",
+    "split",
+    "metrics",
+    "protocol",
+}
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +35,7 @@ def lab(fixtures, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def first(lab):
+def first_run(lab):
     if not shutil.which("strace"):
         unavailable("strace is not installed")
     calls = "trace=connect,sendto,sendmsg,sendmmsg,execve"
@@ -42,26 +51,26 @@ def first(lab):
     )
 
 
-def test_it_reports_its_progress_its_results_and_a_failed_cell(first):
-    output = json.loads(first.stdout)
-    assert first.returncode == 1, "pitfall 17: a failed cell must not exit with 0"
-    assert "failed: nan (seed 0)" in first.stderr and "Traceback" not in first.stderr
-    assert re.search(r"\d+ done, \d+ cached, \d+ left", first.stderr)
+def test_a_run_reports_its_progress_its_results_and_a_failed_cell(first_run):
+    output = json.loads(first_run.stdout)
+    assert first_run.returncode == 1, "a failed cell must not exit with 0"
+    assert "failed: nan (seed 0)" in first_run.stderr and "Traceback" not in first_run.stderr
+    assert re.search(r"\d+ done, \d+ cached, \d+ left", first_run.stderr)
     assert output["stages"]["failed"] == 1 and Path(output["report"]).is_file()
-    assert output["results"][0].keys() >= PROMISED
+    assert output["results"][0].keys() >= DOCUMENTED_KEYS
 
 
-def test_it_connects_to_loopback_alone_and_keeps_to_its_grant(lab, first):
+def test_a_run_connects_to_loopback_alone_and_keeps_to_its_grant(lab, first_run):
     trace = (lab.folder / "trace").read_text(errors="replace")
     found = re.findall(r'inet_addr\("([^"]+)"|inet_pton\(AF_INET6, "([^"]+)"', trace)
     assert found and {v4 or v6 for v4, v6 in found} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert re.search(r"--static_resource_list=[^\"]*CPU,1[,\"]", trace)
 
 
-def test_a_rerun_needs_neither_ray_nor_torch(lab, first):
+def test_a_rerun_needs_neither_ray_nor_torch(lab, first_run):
     only_san = f"variants={{san: {{model: {SAN}}}}}"
-    again = lab.command("run", "study.yaml", "--set", only_san, python=IMPORTS)
+    again = lab.command("run", "study.yaml", "--set", only_san, python=LOG_IMPORTS)
     assert again.returncode == 0 and "Stages: 0 computed" in again.stdout
-    accuracy = json.loads(first.stdout)["results"][0]["metrics"]["accuracy"]
+    accuracy = json.loads(first_run.stdout)["results"][0]["metrics"]["accuracy"]
     assert f"{accuracy:.2f}" in again.stdout
-    assert "pyarrow" in imported(again) and not imported(again) & {"ray", "torch"}
+    assert "pyarrow" in imported_packages(again) and not imported_packages(again) & {"ray", "torch"}

@@ -1,4 +1,4 @@
-"""Other people's predictions, and the scores that the official evaluators give them."""
+"""Tests that other people's predictions get the scores that the official evaluators give them."""
 
 import json
 
@@ -25,13 +25,13 @@ def score(real_data):
     return score
 
 
-def test_pica_on_okvqa(score):
+def test_pica_gets_its_official_score_on_okvqa(score):
     scores = score("okvqa_pica/pica_val.json", "okvqa", "val")
     assert scores["metrics"]["accuracy"] == 48.03 < scores["metrics"]["accuracy_normalized"]
     assert scores["counts"]["accuracy"] == 5046 and len(scores["accuracy_by_question_type"]) == 11
 
 
-def test_clipcap_on_aokvqa(score):
+def test_clipcap_gets_its_official_scores_on_aokvqa(score):
     assert score("aokvqa_clipcap/predictions_val.json", "aokvqa", "val")["metrics"] == {
         "multiple_choice": 46.99
     }
@@ -48,7 +48,7 @@ def test_clipcap_on_aokvqa(score):
         ("majority", 1477, [64.23, 28.50, 23.10, 51.51, 110.60]),
     ],
 )
-def test_nlx_gpt_on_vqa_x(score, with_java, subset, count, expected):
+def test_nlx_gpt_gets_its_official_scores_on_vqa_x(score, with_java, subset, count, expected):
     options = ("--metrics", "bleu,meteor,rouge_l,cider", "--explanations", subset)
     scores = score(NLX_GPT.format("full"), "vqa-x", "test", *options)
     assert scores["counts"]["explanations"] == count
@@ -57,7 +57,7 @@ def test_nlx_gpt_on_vqa_x(score, with_java, subset, count, expected):
 
 
 @pytest.mark.long
-def test_nlx_gpts_bertscore(score):
+def test_nlx_gpt_gets_its_official_bertscore(score):
     scores = score(NLX_GPT.format("exp"), "vqa-x", "test", "--metrics", "bertscore")
     assert scores["metrics"] == {"bertscore": 85.83} and scores["protocol"]["explanations"] == "all"
 

@@ -1,4 +1,4 @@
-"""With stand-ins for SLURM's commands, which note how they were called."""
+"""Tests SLURM jobs, using stand-ins for SLURM's commands that record how they were called."""
 
 import os
 import shutil
@@ -41,20 +41,18 @@ def test_the_script_asks_for_what_one_stage_needs(lab, slurm, resources, options
 
 
 def test_near_its_time_limit_a_job_saves_its_training_and_requeues(lab, slurm):
-    """Pitfall 16."""
     job = vqalab.submit(lab.study, set=["train.epochs=100000"], slurm=True)
     folder = lab.folder / "slurm-jobs" / job.id
-    warning = (folder / "job.sh").read_text().partition("--signal=B:")[2].partition("@")[0]
+    signal_name = (folder / "job.sh").read_text().partition("--signal=B:")[2].partition("@")[0]
     granted = {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "1", "SLURM_CPUS_PER_TASK": "1"}
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     with subprocess.Popen([shutil.which("sh"), "job.sh"], cwd=folder, env=env | granted) as running:
         try:
             eventually(lambda: list(lab.workspace.glob("scratch/*/status/*")))
-            running.send_signal(getattr(signal, f"SIG{warning}"))
+            running.send_signal(getattr(signal, f"SIG{signal_name}"))
             assert running.wait(100) == 0
         finally:
             running.kill()
     assert (slurm / "scontrol.calls").read_text() == "requeue 7\n"
-    assert (
-        list(lab.workspace.glob("checkpoints/*.safetensors")) and not (folder / "stalled").exists()
-    )
+    assert list(lab.workspace.glob("checkpoints/*.safetensors"))
+    assert not (folder / "stalled").exists()

@@ -12,7 +12,7 @@ def free_port():
 
 @pytest.fixture(scope="package")
 def deploy(ray_running, bundles):
-    """Deploys bundles by the names that they get, on one Serve."""
+    """Yield a function that serves `{model's name: test bundle}` and returns a URL."""
     from ray import serve
 
     from vqalab.serving import server

@@ -1,3 +1,5 @@
+"""Tests the HTTP API and the page of one running server."""
+
 import base64
 import io
 import json
@@ -20,12 +22,12 @@ from vqalab.serving.openapi import Answer
 QUESTION = "What color is the star?"
 
 
-def text_of(content):
+def to_base64(content):
     return base64.b64encode(content).decode()
 
 
-def rounded(text):
-    """Another process may round a product in its last digit."""
+def parse_rounded(text):
+    """Parse JSON to three decimals, since another process may differ in the last digit."""
     return json.loads(text, parse_float=lambda number: round(float(number), 3))
 
 
@@ -35,36 +37,31 @@ def ask(url, model="both", **body):
 
 @pytest.fixture
 def image(scene):
-    return text_of(scene.read_bytes())
+    return to_base64(scene.read_bytes())
 
 
 @pytest.mark.parametrize("name", ["both", "umae"])
 def test_json_and_forms_get_the_reply_of_the_bundle_itself(url, bundles, scene, image, name):
     choices = ["red", "blue"]
-    own = {"model": name} | vqalab.load(bundles / name).ask(scene, QUESTION, choices)
-    assert rounded(ask(url, name, image=image, question=QUESTION, choices=choices).text) == rounded(
-        json.dumps(own)
-    )
-    for listed in (choices, json.dumps(choices)):
-        form = {
-            "data": {"question": QUESTION, "choices": listed},
-            "files": {"image": scene.read_bytes()},
-        }
-        assert (
-            requests.post(f"{url}/v1/models/{name}/answer", **form).text
-            == ask(url, name, image=image, question=QUESTION, choices=choices).text
-        )
-    assert Answer(**own).model_dump(exclude_none=True) == own
+    expected = {"model": name} | vqalab.load(bundles / name).ask(scene, QUESTION, choices)
+    reply = ask(url, name, image=image, question=QUESTION, choices=choices)
+    assert parse_rounded(reply.text) == parse_rounded(json.dumps(expected))
+    for form_choices in (choices, json.dumps(choices)):
+        fields = {"question": QUESTION, "choices": form_choices}
+        files = {"image": scene.read_bytes()}
+        form_reply = requests.post(f"{url}/v1/models/{name}/answer", fields, files=files)
+        assert form_reply.text == reply.text
+    assert Answer(**expected).model_dump(exclude_none=True) == expected
     bare = ask(url, name, image=f"data:image/png;base64,{image}", question=QUESTION, explain=False)
-    assert bare.json()["answer"] == own["answer"]
+    assert bare.json()["answer"] == expected["answer"]
     assert "attention" not in bare.text and "explanation" not in bare.text
 
 
 def test_a_bad_request_spoils_nothing_in_its_batch(url, bundles, scene, image):
-    """Pitfall 22."""
+    """Good requests are mixed with null questions, cut images and clients that disconnect."""
     files, model = sorted(scene.parent.iterdir())[:12], vqalab.load(bundles / "both")
-    good = [{"image": text_of(file.read_bytes()), "question": QUESTION} for file in files]
-    cut = {"image": text_of(scene.read_bytes()[:300]), "question": QUESTION}
+    good = [{"image": to_base64(file.read_bytes()), "question": QUESTION} for file in files]
+    cut = {"image": to_base64(scene.read_bytes()[:300]), "question": QUESTION}
 
     def send(body):
         if body != "leave":
@@ -76,9 +73,8 @@ def test_a_bad_request_spoils_nothing_in_its_batch(url, bundles, scene, image):
                 client.sendall(f"{head}Content-Length: {len(whole)}\r\n\r\n".encode() + sent)
         return None
 
-    bodies = [
-        own for body in good for own in (body, {"image": image, "question": None}, cut, "leave")
-    ]
+    bad = [{"image": image, "question": None}, cut, "leave"]
+    bodies = [body for good_body in good for body in (good_body, *bad)]
     with ThreadPoolExecutor(len(bodies)) as pool:
         replies = list(pool.map(send, bodies))
     for file, reply in zip(files, replies[::4], strict=True):
@@ -88,9 +84,9 @@ def test_a_bad_request_spoils_nothing_in_its_batch(url, bundles, scene, image):
     assert {reply.status_code for reply in (*replies[1::4], *replies[2::4])} == {422}
 
 
-def many_pixels():
+def oversized_image():
     Image.new("1", (9000, 9000)).save(stream := io.BytesIO(), "PNG")
-    return text_of(stream.getvalue())
+    return to_base64(stream.getvalue())
 
 
 @pytest.mark.parametrize(
@@ -102,8 +98,8 @@ def many_pixels():
         ({"choice": ["a"]}, "choice: Extra"),
         ({"image": None}, "image: expected"),
         ({"image": "photo.png"}, "no address or path is opened"),
-        ({"image": text_of(b"<svg/>")}, "not a readable JPEG"),
-        ({"image": many_pixels()}, "more than 80,000,000 pixels"),
+        ({"image": to_base64(b"<svg/>")}, "not a readable JPEG"),
+        ({"image": oversized_image()}, "more than 80,000,000 pixels"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -147,7 +143,8 @@ def test_the_openai_client_works(url, image):
     completion = chat(max_tokens=9, temperature=0, extra_body={"explain": True})
     assert completion.choices[0].message.content == expected["answer"]
     assert completion.vqalab == expected
-    assert "".join(own.choices[0].delta.content for own in chat(stream=True)) == expected["answer"]
+    streamed = "".join(chunk.choices[0].delta.content for chunk in chat(stream=True))
+    assert streamed == expected["answer"]
     with pytest.raises(openai.NotFoundError, match="no model is called 'gpt'"):
         chat(model="gpt")
     with socket.create_server(("127.0.0.1", 0)) as bait:
@@ -158,15 +155,15 @@ def test_the_openai_client_works(url, image):
             bait.accept()
 
 
-def test_it_describes_itself_and_counts_its_work(url, image):
-    def answered():
+def test_the_server_describes_itself_and_counts_its_work(url, image):
+    def count_requests():
         families = text_string_to_metric_families(requests.get(f"{url}/metrics").text)
         samples = (sample for family in families for sample in family.samples)
         return sum(s.value for s in samples if s.name == "vqalab_requests_total")
 
-    before = answered()
+    before = count_requests()
     ask(url, image=image, question=QUESTION)
-    assert answered() == before + 1
+    assert count_requests() == before + 1
     assert requests.get(f"{url}/health").json() == {"status": "ok"}
     assert requests.get(f"{url}/v1/models/both").json()["card"]["combine"] == "product"
     operation = requests.get(f"{url}/openapi.json").json()["paths"]["/v1/models/{name}/answer"]
@@ -175,9 +172,9 @@ def test_it_describes_itself_and_counts_its_work(url, image):
 
 
 def test_the_page_compares_models_and_keeps_text_as_text(url, scene, image, browser):
-    markup, seen, errors = "<img src=x onerror=alert(1)>", [], []
+    markup, requested, errors = "<img src=x onerror=alert(1)>", [], []
     with browser.new_page() as page:
-        page.on("request", lambda request: seen.append(request.url))
+        page.on("request", lambda request: requested.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
         page.on("pageerror", errors.append)
         page.goto(url)
@@ -194,4 +191,5 @@ def test_the_page_compares_models_and_keeps_text_as_text(url, scene, image, brow
         expect(page.locator("#replies canvas")).to_have_count(3)
         expect(page.locator("#replies")).to_contain_text(markup)
         expect(page.locator("#replies img")).to_have_count(0)
-    assert not errors and all(own.removeprefix("blob:").startswith(url) for own in seen)
+    assert not errors
+    assert all(address.removeprefix("blob:").startswith(url) for address in requested)

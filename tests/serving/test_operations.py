@@ -1,3 +1,5 @@
+"""Tests starting, updating, securing and stopping a server."""
+
 import os
 import signal
 import socket
@@ -21,7 +23,7 @@ from vqalab import InputError
 from vqalab.api.serving import write_serve_config
 from vqalab.cluster.hardware import Node
 from vqalab.serving.guard import KEY_VARIABLE, key_digest
-from vqalab.serving.launching import fitted
+from vqalab.serving.launching import fit_to_nodes
 from vqalab.serving.settings import Deployment, Launch
 
 KEY = "a key of enough length"
@@ -35,7 +37,7 @@ def ask(url, scene, name="model", **options):
 
 @contextmanager
 def under_load(url, scene):
-    """Yields the replies so far: each one's confidence, or its status if it failed."""
+    """Keep asking, and yield a growing list of each reply's confidence, or its failed status."""
     replies, stop = [], threading.Event()
 
     def keep_asking():
@@ -76,16 +78,17 @@ def test_an_update_drops_no_request_and_a_killed_replica_comes_back(deploy, bund
 
         application = serve.context._get_global_client().get_serve_details()["applications"]
         replicas = application["vqalab"]["deployments"]["models"]["replicas"]
-        (pid,) = (own["pid"] for own in replicas if own["state"] == "RUNNING")
-        assert all(own.laddr.ip.endswith("127.0.0.1") for own in listening(psutil.Process(pid)))
+        (pid,) = (replica["pid"] for replica in replicas if replica["state"] == "RUNNING")
+        assert listens_only_on_loopback(psutil.Process(pid))
         replies.clear()
         os.kill(pid, signal.SIGKILL)
         wait_until(lambda: replies.count(new) > 20)
     assert set(replies) <= {new, 500, 503} and len(replies) - replies.count(new) <= 4
 
 
-def listening(process):
-    return [own for own in process.net_connections() if own.status == "LISTEN"]
+def listens_only_on_loopback(process):
+    addresses = [c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"]
+    return all(address.endswith("127.0.0.1") for address in addresses)
 
 
 def test_a_key_is_demanded_and_overload_gets_503(deploy, scene):
@@ -116,12 +119,12 @@ def test_the_command_serves_a_study_and_ctrl_c_leaves_no_process(lab, scene):
         try:
             url = server.stdout.readline().split()[-1]
             assert len(ask(url, scene).json()["members"]) == 2
-            family = psutil.Process(server.pid).children(recursive=True)
-            assert all(own.laddr.ip.endswith("127.0.0.1") for p in family for own in listening(p))
+            children = psutil.Process(server.pid).children(recursive=True)
+            assert all(map(listens_only_on_loopback, children))
         finally:
-            os.killpg(server.pid, signal.SIGINT)  # as a terminal does
+            os.killpg(server.pid, signal.SIGINT)  # A terminal signals the whole group too.
         assert server.wait(60) == 0
-    assert not psutil.wait_procs(family, timeout=5)[1]
+    assert not psutil.wait_procs(children, timeout=5)[1]
 
 
 def test_another_host_needs_a_key_and_the_config_is_one_that_serve_accepts(
@@ -142,9 +145,9 @@ def test_another_host_needs_a_key_and_the_config_is_one_that_serve_accepts(
 
 def test_resources_that_can_never_be_met_are_refused():
     launch = Launch(bundles={"a": "a"}, replicas={"min": 3, "max": 4})
-    assert fitted(launch, [Node(8, 2)], is_private=True).gpus == 0.25
+    assert fit_to_nodes(launch, [Node(8, 2)], is_private=True).gpus == 0.25
     with pytest.raises(InputError, match="do not fit"):
-        fitted(launch.model_copy(update={"gpus": 1}), [Node(8, 2)], is_private=True)
+        fit_to_nodes(launch.model_copy(update={"gpus": 1}), [Node(8, 2)], is_private=True)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
-"""Clients that each send their next request once the last is answered."""
+"""Loads a server with clients that each send their next request once the last is answered."""
 
 import asyncio
 import json
 import math
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import aiohttp
 
@@ -13,14 +13,16 @@ CLIENTS = 16
 
 
 class Exchange(NamedTuple):
+    """One request's position among those sent, and what came back."""
+
     number: int
     status: int
     seconds: float
-    reply: Any
+    answer: str | None
 
 
 def send(url: str, bodies: Iterable[bytes], seconds: float = math.inf) -> list[Exchange]:
-    """Until the bodies or the time run out."""
+    """Post the bodies from concurrent clients, until the bodies or the time run out."""
     return asyncio.run(_send(url, enumerate(bodies), time.perf_counter() + seconds))
 
 
@@ -29,11 +31,12 @@ async def _send(url: str, bodies: Iterator[tuple[int, bytes]], deadline: float) 
 
     async def client(session: aiohttp.ClientSession) -> None:
         while (started := time.perf_counter()) < deadline and (numbered := next(bodies, None)):
-            async with session.post(url, data=numbered[1]) as response:
+            number, body = numbered
+            async with session.post(url, data=body) as response:
                 content = await response.read()
-            reply = json.loads(content)["answer"] if response.ok else None
-            taken = time.perf_counter() - started
-            exchanges.append(Exchange(numbered[0], response.status, taken, reply))
+            answer = json.loads(content)["answer"] if response.ok else None
+            seconds = time.perf_counter() - started
+            exchanges.append(Exchange(number, response.status, seconds, answer))
 
     async with aiohttp.ClientSession(headers={"Content-Type": "application/json"}) as session:
         await asyncio.gather(*(client(session) for _ in range(CLIENTS)))
