@@ -9,7 +9,6 @@ import psutil
 import pytest
 import torch
 
-import vqalab
 from tests.cluster.network import HEAD, Cluster, can_isolate, eventually
 from tests.conftest import unavailable
 from tests.lab import SAN, finished_at, trained, weights

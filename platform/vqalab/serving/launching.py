@@ -50,10 +50,10 @@ def fit_to_nodes(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> 
     `is_private` says that this Ray was started for the server alone, so it need reserve no CPUs.
     """
     replicas, cpus, gpus, threads = launch.replicas, launch.cpus, launch.gpus, launch.threads
-    total_gpus = sum(node.gpus for node in nodes)
+    total = Node.total(nodes)
     if gpus is None:
         # A replica takes half of its share, which leaves room for its successor during an update.
-        gpus = int(50 * min(total_gpus / replicas.max, 1)) / 100
+        gpus = int(50 * min(total.gpus / replicas.max, 1)) / 100
     if cpus is None and is_private:
         threads = max(int(nodes[0].cpus) // replicas.max, 1)
     elif cpus is None:
@@ -61,7 +61,7 @@ def fit_to_nodes(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> 
     if places_on(nodes, cpus or 0, gpus) < replicas.min:
         raise InputError(
             f"{replicas.min} replica(s) with {cpus or 1} CPU(s) and {gpus:g} GPU(s) each do not "
-            f"fit on {sum(node.cpus for node in nodes):g} CPU(s) and {total_gpus:g} GPU(s)"
+            f"fit on {total.cpus:g} CPU(s) and {total.gpus:g} GPU(s)"
         )
     return launch.model_copy(update={"cpus": cpus, "gpus": gpus, "threads": threads})
 
