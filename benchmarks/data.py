@@ -36,26 +36,28 @@ train: {{epochs: 2}}
 
 
 def measure(size: str) -> dict[str, Any]:
+    """Return the seconds and peak memory of each step. "unchanged" is a second, cached split."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "study.yaml").write_text(_STUDY.format(scenes=SCENES[size]))
-        _alone(write_dataset, folder, QUESTIONS[size])
+        _in_new_process(write_dataset, folder, QUESTIONS[size])
         figures: dict[str, Any] = {"questions": QUESTIONS[size]}
-        figures["read"] = _alone(_read, folder)
-        figures["split"] = _alone(_split, folder)
-        figures["unchanged"] = _alone(_split, folder)
-        figures["score"] = _alone(_score, folder)
-        _alone(_train, folder, "network")
-        figures["train"] = _alone(_train, folder, "training") | {"images": SCENES[size]}
+        figures["read"] = _in_new_process(_read, folder)
+        figures["split"] = _in_new_process(_split, folder)
+        figures["unchanged"] = _in_new_process(_split, folder)
+        figures["score"] = _in_new_process(_score, folder)
+        _in_new_process(_train, folder, "network")
+        figures["train"] = _in_new_process(_train, folder, "training") | {"images": SCENES[size]}
     return figures
 
 
-def _alone(work: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+def _in_new_process(work: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+    """Measure `work` in a process of its own, so that the peak memory is its alone."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(_measured, work, *arguments).result()
+        return pool.submit(_measure_call, work, *arguments).result()
 
 
-def _measured(work: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+def _measure_call(work: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
     started = time.perf_counter()
     facts = work(*arguments) or {}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -82,6 +84,7 @@ def _score(folder: Path) -> dict[str, int]:
 
 
 def _train(folder: Path, kind: str) -> dict[str, int]:
+    """Compute the study's stages of one kind: "network" for features, or "training"."""
     plan = load_plan(folder / "study.yaml", (), folder / "workspace")
     stages = list(plan.state.requested.values())
     for stage in stages:
@@ -91,6 +94,7 @@ def _train(folder: Path, kind: str) -> dict[str, int]:
 
 
 def write_dataset(folder: Path, count: int) -> None:
+    """Write `count` questions in VQA v2's layout, tiny images, and predictions for val."""
     rng = np.random.default_rng(0)
     root = folder / "vqa"
     (root / "images").mkdir(parents=True)
@@ -124,7 +128,7 @@ def write_dataset(folder: Path, count: int) -> None:
         for name, content in files.items():
             (root / name).write_text(json.dumps(content))
     results = [
-        {"question_id": own["question_id"], "answer": own["answers"][0]["answer"]}
-        for own in annotations  # val's, which were written last
+        {"question_id": annotation["question_id"], "answer": annotation["answers"][0]["answer"]}
+        for annotation in annotations  # These are val's, which were written last.
     ]
     (folder / "results.json").write_text(json.dumps(results))

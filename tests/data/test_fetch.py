@@ -11,10 +11,12 @@ from vqalab import InputError
 from vqalab.data.fetch import download
 from vqalab.data.fetch.catalog import CORENLP_JARS
 
-PHOTOS = random.Random(0).randbytes(1_000_000)
+ARCHIVE = random.Random(0).randbytes(1_000_000)
 
 
 class Mirror(BaseHTTPRequestHandler):
+    """Serves `server.files` with ranges, and cuts each reply off at `server.breaks_after`."""
+
     def do_GET(self):
         server = self.server
         server.ranges.append(self.headers["Range"])
@@ -25,9 +27,8 @@ class Mirror(BaseHTTPRequestHandler):
         resumes = self.headers["Range"] and self.headers["If-Range"] == version
         rest = body[int(self.headers["Range"][6:-1]) :] if resumes else body
         self.send_response(206 if resumes else 200)
-        self.send_header(
-            "Content-Type", "text/html" if body.startswith(b"<html") else "application/zip"
-        )
+        content_type = "text/html" if body.startswith(b"<html") else "application/zip"
+        self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", len(rest))
         self.send_header("ETag", version)
         self.end_headers()
@@ -40,14 +41,14 @@ class Mirror(BaseHTTPRequestHandler):
 @pytest.fixture
 def mirror():
     with HTTPServer(("127.0.0.1", 0), Mirror) as server:
-        server.files, server.ranges, server.breaks_after = {"test2017.zip": PHOTOS}, [], None
+        server.files, server.ranges, server.breaks_after = {"test2017.zip": ARCHIVE}, [], None
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
 
 
-@pytest.mark.parametrize("later", [PHOTOS, PHOTOS[::-1]], ids=["the same file", "a changed file"])
+@pytest.mark.parametrize("later", [ARCHIVE, ARCHIVE[::-1]], ids=["the same file", "a changed file"])
 def test_a_broken_download_continues_unless_the_file_changed(mirror, tmp_path, later):
     mirror.breaks_after = 200_000
     with pytest.raises(OSError, match="the same command continues"):

@@ -17,19 +17,18 @@ from vqalab.store.keys import digest
 from vqalab.store.pretrained import Pretrained
 
 
-def encoded(image, format, **options):
+def encode(image, format, **options):
     stream = io.BytesIO()
     image.save(stream, format, **options)
     return stream.getvalue()
 
 
 def test_bad_images_are_each_named_by_record_before_training(lab):
-    """Pitfall 13."""
     images = lab.folder / "data" / "images"
     (images / "0000001.png").unlink()
     (images / "0000002.png").write_text("<html>Not found</html>")
     noise = np.random.default_rng(0).integers(256, size=(200, 200, 3), dtype=np.uint8)
-    (images / "0000003.png").write_bytes(encoded(Image.fromarray(noise), "JPEG")[:5000])
+    (images / "0000003.png").write_bytes(encode(Image.fromarray(noise), "JPEG")[:5000])
     with pytest.raises(InputError) as raised:
         lab.plan()
     missing, corrupt, truncated, _ = str(raised.value).splitlines()
@@ -39,7 +38,6 @@ def test_bad_images_are_each_named_by_record_before_training(lab):
 
 
 def test_a_duplicate_id_is_named_with_both_records(lab):
-    """Pitfall 13."""
     lab.save_rows([*lab.rows(), lab.rows()[4]])
     with pytest.raises(InputError, match=r"line 481: duplicate id '0000000-04', .*line 5"):
         lab.plan()
@@ -55,18 +53,15 @@ def test_a_duplicate_id_is_named_with_both_records(lab):
     ],
 )
 def test_every_mode_becomes_rgb(image, format, colour):
-    assert decode_image(encoded(image, format), "image").getpixel((1, 1)) == pytest.approx(
-        colour, abs=2
-    )
+    decoded = decode_image(encode(image, format), "image")
+    assert decoded.getpixel((1, 1)) == pytest.approx(colour, abs=2)
 
 
-def test_phone_photos_are_turned_upright():
+def test_an_exif_orientation_turns_the_image_upright():
     exif = Image.Exif()
     exif[0x0112] = 6
-    assert decode_image(encoded(Image.new("RGB", (8, 4)), "JPEG", exif=exif), "image").size == (
-        4,
-        8,
-    )
+    content = encode(Image.new("RGB", (8, 4)), "JPEG", exif=exif)
+    assert decode_image(content, "image").size == (4, 8)
 
 
 @pytest.mark.parametrize(
@@ -81,24 +76,24 @@ def test_phone_photos_are_turned_upright():
     ],
 )
 def test_deep_grey_images_keep_their_contrast(kind, low, high, format):
-    content = encoded(Image.fromarray(np.linspace([low] * 2, high, 52).astype(kind)), format)
+    content = encode(Image.fromarray(np.linspace([low] * 2, high, 52).astype(kind)), format)
     ramp = np.asarray(decode_image(content, "image"))[:, 0, 0]
     assert ramp.tolist() == pytest.approx(range(0, 256, 5), abs=1)
     assert image_id(content, "image") != digest(content)
 
 
-def test_bad_metadata_stops_no_sound_picture():
-    picture, comment = Image.new("RGB", (8, 4), "red"), PngImagePlugin.PngInfo()
+def test_bad_metadata_does_not_stop_an_image_from_decoding():
+    image, comment = Image.new("RGB", (8, 4), "red"), PngImagePlugin.PngInfo()
     comment.add_text("comment", "x" * 3_000_000, zip=True)
     exif = Image.Exif()
     exif[0x0112], exif[0x011A] = 6, 72
     # The resolution's type becomes text, with which Pillow cannot write the tags again.
     mistyped = exif.tobytes().replace(b"\x01\x1a\x00\x05", b"\x01\x1a\x00\x02")
     contents = {
-        encoded(picture, "PNG", pnginfo=comment): (8, 4),
-        encoded(picture, "PNG", exif=b"Exif\0\0nonsense"): (8, 4),
-        encoded(picture, "JPEG", exif=b"Exif\0\0nonsense"): (8, 4),
-        encoded(picture, "JPEG", exif=mistyped): (4, 8),
+        encode(image, "PNG", pnginfo=comment): (8, 4),
+        encode(image, "PNG", exif=b"Exif\0\0nonsense"): (8, 4),
+        encode(image, "JPEG", exif=b"Exif\0\0nonsense"): (8, 4),
+        encode(image, "JPEG", exif=mistyped): (4, 8),
     }
     for content, size in contents.items():
         assert decode_image(content, "image").size == size
@@ -117,11 +112,11 @@ def test_missing_images_can_be_skipped_but_not_in_the_test_split(lab):
 
 def test_features_equal_transformers_own_on_real_weights(real_data):
     model = Pretrained.resolve("facebook/dinov2-small")
-    photo = Image.open(min((real_data / "mini" / "coco" / "val2014").iterdir())).convert("RGB")
+    image = Image.open(min((real_data / "mini" / "coco" / "val2014").iterdir())).convert("RGB")
     extractor = Extractor("cpu", model, 112, -1, "float32")
-    (ours,) = extractor.features([extractor.pixels(photo)])
+    (ours,) = extractor.features([extractor.pixels(image)])
     processor = transformers.AutoImageProcessor.from_pretrained(model.folder())
-    square = photo.resize((112, 112), Image.Resampling.BICUBIC)
+    square = image.resize((112, 112), Image.Resampling.BICUBIC)
     inputs = processor(square, do_resize=False, do_center_crop=False, return_tensors="pt")
     with torch.no_grad():
         theirs = transformers.AutoModel.from_pretrained(model.folder())(**inputs)[0][0, 1:]
@@ -145,7 +140,7 @@ def test_the_vision_side_of_a_model_of_images_and_text_is_trained_on_and_served(
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
     lab.add("features.backbone: ./two-sided\nfeatures.layer: -2")
     saved = lab.results().predictions("san").to_pylist()[-1]
-    assert len(saved["attention"]) == 9  # 48 px in patches of 16, without a class token
+    assert len(saved["attention"]) == 9  # 48 px give 3 × 3 patches, and no class token is kept.
     bundle = vqalab.export(lab.study, "san", lab.folder / "bundle", workspace=lab.workspace)
     reply = vqalab.load(bundle).ask(scene, lab.rows()[-1]["question"])
     assert reply["confidence"] == pytest.approx(saved["confidence"], abs=1e-3)
@@ -153,7 +148,7 @@ def test_the_vision_side_of_a_model_of_images_and_text_is_trained_on_and_served(
 
 def test_features_equal_timms_own_on_real_weights(real_data, tmp_path):
     name = "timm/resnet18.a1_in1k"
-    photo = min((real_data / "mini" / "coco" / "val2014").iterdir())
+    file = min((real_data / "mini" / "coco" / "val2014").iterdir())
     extractor = Extractor("cpu", Pretrained.resolve(name), 128, -1, "float32")
     reference = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
     options = {
@@ -163,9 +158,9 @@ def test_features_equal_timms_own_on_real_weights(real_data, tmp_path):
         "interpolation": "bicubic",
     }
     with torch.no_grad():
-        (stored,) = extractor.features([extractor.pixels(decode_image(photo.read_bytes(), photo))])
+        (stored,) = extractor.features([extractor.pixels(decode_image(file.read_bytes(), file))])
         ours = torch.from_numpy(stored).float()
-        pixels = timm.data.create_transform(**options)(Image.open(photo).convert("RGB"))
+        pixels = timm.data.create_transform(**options)(Image.open(file).convert("RGB"))
         theirs = reference.forward_features(pixels[None])[0].flatten(1).T
     torch.testing.assert_close(ours, theirs / theirs.square().mean().sqrt(), atol=1e-3, rtol=1e-3)
 
@@ -190,11 +185,11 @@ def test_shapes_answers_match_their_pixels(tmp_path):
     checked = 0
     for row in artefact.table("questions").to_pylist():
         assert row["answer"] in row["choices"] and len(set(row["choices"])) == len(row["choices"])
-        shown = {colour for _, colour in Image.open(artefact / row["image"]).getcolors()}
+        colours = {colour for _, colour in Image.open(artefact / row["image"]).getcolors()}
         for name, colour in COLOURS.items():
             if row["answer"] == name or (
                 row["answer_type"] == "yes/no" and f"{name} object" in row["question"]
             ):
-                assert (colour in shown) == (row["answer"] != "no")
+                assert (colour in colours) == (row["answer"] != "no")
                 checked += 1
     assert checked > 200

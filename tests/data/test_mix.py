@@ -10,8 +10,8 @@ TABLE = "format: table, path: data/questions.jsonl"
 
 
 @pytest.fixture
-def other(lab):
-    """A second table: its test photos are smaller copies of four that the first trains on."""
+def test_only(lab):
+    """Write a test-only table whose images are smaller copies of four that the lab's trains on."""
     rows, lines = lab.rows(), ["image,question,answer"]
     for number in range(4):
         old, new = f"images/{number:07}.png", f"COCO_val2014_{number:012}.jpg"
@@ -24,10 +24,13 @@ def other(lab):
     return f"format: table, path: {lab.folder / 'other.csv'}, use: test"
 
 
-def test_a_resized_copy_of_a_coco_photo_is_the_same_photo(lab, other):
-    """Pitfall 8, on a family that knows nothing of mixes."""
+def test_a_resized_copy_of_a_coco_image_is_the_same_image(lab, test_only):
+    """A mix drops training images that another dataset tests on, and says how many.
+
+    The family here knows nothing of mixes.
+    """
     table = TABLE.replace("data/", f"{lab.folder}/data/")
-    mix = f"data={{a: {{{table}, upsample: 2}}, b: {{{other}}}}}"
+    mix = f"data={{a: {{{table}, upsample: 2}}, b: {{{test_only}}}}}"
     results = lab.results(mix, f"model={SAN}")
     assert lab.plan(mix).entries[0].cell.model.data.split.train.size == 2 * (320 - 32)
     assert any("32 of train and validation are on photos" in note for note in results.notes)

@@ -23,7 +23,7 @@ SPELLINGS = {
 }
 
 
-def imported(folder, name, text):
+def import_file(folder, name, text):
     (folder / name).write_text(text)
     arguments = {
         "file": hashed(File(str(folder / name)), None),
@@ -36,7 +36,7 @@ def imported(folder, name, text):
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_every_spelling_gives_the_same_objects(tmp_path, name):
-    assert imported(tmp_path, name, SPELLINGS[name]) == [["red bus", "tree"], []]
+    assert import_file(tmp_path, name, SPELLINGS[name]) == [["red bus", "tree"], []]
 
 
 @pytest.mark.parametrize(
@@ -51,11 +51,11 @@ def test_every_spelling_gives_the_same_objects(tmp_path, name):
 )
 def test_a_bad_file_names_its_record(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
-        imported(tmp_path, "o.csv", text)
+        import_file(tmp_path, "o.csv", text)
 
 
 def test_editing_a_test_images_objects_retrains_nothing(lab):
-    """Pitfall 10."""
+    """An edited file recomputes exactly the stages that depend on the edit."""
     lab.study.write_text(UMAE_STUDY + "model.objects: {file: o.csv}")
     data = f"data={{format: table, path: {lab.folder}/data/questions.jsonl}}"
     for last in ("star", "circle"):

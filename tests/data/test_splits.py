@@ -30,13 +30,12 @@ def images(table):
 
 def test_derived_types_agree_with_the_official_ones(real_questions):
     rows = real_questions.to_pylist()
-    assert sum(question_type_of(r["question"]) == r["question_type"] for r in rows) > 0.99 * len(
-        rows
-    )
+    same_type = sum(question_type_of(r["question"]) == r["question_type"] for r in rows)
+    assert same_type > 0.99 * len(rows)
     assert sum(answer_type_of(r["answer"]) == r["answer_type"] for r in rows) > 0.96 * len(rows)
 
 
-def test_changing_priors_on_real_questions(real_questions):
+def test_changing_priors_separates_groups_keeps_coverage_and_follows_its_seed(real_questions):
     in_test = hold_out_test(real_questions, 1 / 3, seed=0)
     train, test = real_questions.filter(~in_test), real_questions.filter(in_test)
     assert 0.333 <= in_test.mean() < 0.4
@@ -49,7 +48,7 @@ def test_changing_priors_on_real_questions(real_questions):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_validation_shares_no_image_or_group_and_leans_to_neither_yes_nor_no(real_questions, seed):
-    parts = hold_out_validation(real_questions, 0.1, seed, changing_priors=True)
+    parts = hold_out_validation(real_questions, 0.1, seed, by_groups=True)
     train, val, changed = parts["train"], parts["val"], parts["val-changed-priors"]
     assert not images(train) & (images(val) | images(changed))
     assert not groups(changed) & (groups(train) | groups(val))
@@ -59,8 +58,8 @@ def test_validation_shares_no_image_or_group_and_leans_to_neither_yes_nor_no(rea
     assert train.num_rows > 0.85 * real_questions.num_rows
 
 
-def plain_walk(ordered, sizes, share):
-    """The paper's procedure, step by step, with no bookkeeping."""
+def reference_split(ordered, sizes, share):
+    """Return the test groups by the paper's procedure, step by step, with no bookkeeping."""
 
     def concepts(chosen):
         return {word for group in chosen for word in " ".join(group).split()}
@@ -97,11 +96,11 @@ def test_the_splitter_equals_a_plain_reading_of_the_paper(pairs, seed):
     ordered = [
         distinct[i] for i in np.random.default_rng(derive_seed(seed)).permutation(len(distinct))
     ]
-    expected = plain_walk(ordered, {group: pairs.count(group) for group in distinct}, 1 / 3)
+    expected = reference_split(ordered, {group: pairs.count(group) for group in distinct}, 1 / 3)
     assert groups(table.filter(hold_out_test(table, 1 / 3, seed))) == expected
 
 
-def test_coverage_figures():
+def test_coverage_is_the_share_of_test_words_and_answers_that_train_has():
     train = pa.table({"question": ["Is the dog red?"], "answer": ["yes"]})
     test = pa.table({"question": ["Is a dog a dog?", "Is the cat red?"], "answer": ["yes", "no"]})
     expected = {"question_words": 75.0, "distinct_question_words": 66.67, "answers": 50.0}
@@ -148,7 +147,7 @@ def test_under_changing_priors_validation_is_ordinary_and_no_question_goes_unuse
 
 def test_validation_is_capped_unless_a_share_is_given(real_questions, tmp_path, monkeypatch):
     assert 7900 < hold_out_validation(real_questions, 0.5, 0, False, 8000)["val"].num_rows <= 8000
-    monkeypatch.setattr("vqalab.data.dataset.MOST_VALIDATION_QUESTIONS", 20)
+    monkeypatch.setattr("vqalab.data.dataset.MAX_VALIDATION_QUESTIONS", 20)
     for share, size in (({}, 16), ({"validation_share": 0.1}, 48)):
         split = read_dataset(tmp_path, format="shapes", scenes=90, **share)[1]()
         assert split.validation[0].size == size

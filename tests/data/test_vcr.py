@@ -41,7 +41,7 @@ def vcr(tmp_path):
 
 
 def write_vcr(folder):
-    """As downloaded: two zips."""
+    """Write a small VCR as it is downloaded, in two zips."""
     folder.mkdir()
     with (
         zipfile.ZipFile(folder / "vcr1annots.zip", "w") as annotations,
@@ -50,21 +50,18 @@ def write_vcr(folder):
         for shade, (split, count) in enumerate((("train", 20), ("val", 4), ("test", 3))):
             records = [record(split, number) for number in range(count)]
             annotations.writestr(f"{split}.jsonl", "\n".join(map(json.dumps, records)))
-            for number, own in enumerate(records):
-                with images.open(f"vcr1images/{own['img_fn']}", "w") as file:
+            for number in range(count):
+                stem = f"vcr1images/movie/{split}{number}"
+                with images.open(f"{stem}.jpg", "w") as file:
                     Image.new("RGB", (100, 40 + number), (0, 0, 9 * shade)).save(file, "PNG")
-                images.writestr(
-                    f"vcr1images/{own['img_fn'][:-4]}.json", json.dumps({"boxes": BOXES})
-                )
+                images.writestr(f"{stem}.json", json.dumps({"boxes": BOXES}))
     return folder
 
 
-def test_the_authors_own_record(real_data):
+def test_the_authors_example_record_is_read_as_sentences(real_data):
     (row,) = vqalab.read("vcr", real_data / "format_examples" / "vcr").to_pylist()
-    assert (row["question"], row["answers"]) == (
-        "Does Riley feel comfortable?",
-        ["No she does not."],
-    )
+    assert row["question"] == "Does Riley feel comfortable?"
+    assert row["answers"] == ["No she does not."]
     assert row["explanations"] == ["She is standing with her arms crossed and looks disturbed."]
 
 
@@ -73,8 +70,8 @@ def test_names_match_their_highlights_and_give_no_answer_away(vcr):
     assert rows[0]["question"] == "Why are Alex and Riley here?"
     assert rows[0]["choices"][:2] == ["Sam's late.", "To fix car."]
     assert {tuple(row["entity_names"]) for row in rows} == {("Alex", "Sam", "Riley", "car")}
-    picture = picture_of(find_source("vcr", vcr), rows[0], None)
-    outlines = [picture.getpixel((box[0] + 1, 20)) for box in BOXES]
+    image = picture_of(find_source("vcr", vcr), rows[0], None)
+    outlines = [image.getpixel((box[0] + 1, 20)) for box in BOXES]
     assert outlines == [*map(entity_colour, rows[0]["entity_names"]), (0, 0, 0)]
     assert len(set(outlines)) == 5
 
@@ -114,9 +111,8 @@ def test_a_study_writes_the_leaderboards_csv(lab, vcr):
     )
     with open(results.leaderboard[0]["file"]) as file:  # noqa: PTH123
         rows = list(csv.DictReader(file))
-    assert [row["annot_id"] for row in rows] == ["test-0", "test-1", "test-2"] and len(
-        rows[0]
-    ) == 21
+    assert [row["annot_id"] for row in rows] == ["test-0", "test-1", "test-2"]
+    assert len(rows[0]) == 21
     assert sum(float(rows[0][f"answer_{n}"]) for n in range(4)) == 1
 
 
@@ -128,14 +124,11 @@ def test_check_finds_missing_boxes(vcr):
         app, ["data", "check", "--format", "vcr", "--path", str(vcr), "--json"]
     )
     (problem,) = json.loads(result.stdout)["problems"]
-    assert (
-        result.exit_code == 2
-        and "val.jsonl, line 2" in problem
-        and "no box for object 3" in problem
-    )
+    assert result.exit_code == 2
+    assert "val.jsonl, line 2" in problem and "no box for object 3" in problem
 
 
-def test_umae_sees_the_highlights_and_scores_its_sentences(lab, vcr):
+def test_umae_gets_the_highlights_and_scores_its_sentences(lab, vcr):
     lab.study.write_text(UMAE_STUDY)
     overrides = (
         f"data={{format: vcr, path: {vcr}}}",
@@ -146,9 +139,9 @@ def test_umae_sees_the_highlights_and_scores_its_sentences(lab, vcr):
     results = lab.results(*overrides)
     assert {"multiple_choice", "answer_bertscore"} <= results.records[0]["metrics"].keys()
     assert len(results.leaderboard) == 2
-    shown = [
-        slot.cell.model.trained["umae"].arguments["train"]["pictures"]
-        for slot in lab.plan(*overrides).entries
+    part_images = [
+        entry.cell.model.trained["umae"].arguments["train"]["pictures"]
+        for entry in lab.plan(*overrides).entries
     ]
-    marked, plain = (own.by_id[own.ids[0]].load() for own in shown)
+    marked, plain = (images.by_id[images.ids[0]].load() for images in part_images)
     assert marked.getpixel((2, 20)) == entity_colour("Alex") != plain.getpixel((2, 20))

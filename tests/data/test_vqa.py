@@ -8,7 +8,8 @@ from vqalab import InputError
 from vqalab.data.question_types import NO_TYPE, QUESTION_TYPES
 
 
-def official(real_data, split):
+def load_official(real_data, split):
+    """Return the content of a split's questions file and of its annotations file."""
     folder = real_data / "mini" / "vqa_v2"
     questions = json.loads((folder / f"v2_OpenEnded_mscoco_{split}2014_questions.json").read_text())
     annotations = json.loads((folder / f"v2_mscoco_{split}2014_annotations.json").read_text())
@@ -16,16 +17,17 @@ def official(real_data, split):
 
 
 def write_layout(real_data, folder, format, edit=lambda questions, annotations: None):
+    """Write the small VQA v2 sample in the files of `format`, after `edit` has changed it."""
     folder.mkdir()
     for split in ("train", "val"):
-        questions, annotations = official(real_data, split)
+        questions, annotations = load_official(real_data, split)
         edit(questions["questions"], annotations["annotations"])
         if format.startswith("vqa-cp"):
             stem = f"vqacp_{format[-2:]}_{'test' if split == 'val' else split}"
             (folder / f"{stem}_questions.json").write_text(json.dumps(questions["questions"]))
             (folder / f"{stem}_annotations.json").write_text(json.dumps(annotations["annotations"]))
             continue
-        prefix = "v2_" * (format == "vqa-v2")
+        prefix = "v2_" if format == "vqa-v2" else ""
         with zipfile.ZipFile(folder / f"{prefix}{split}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
             name = f"mscoco_{split}2014"
             archive.writestr(f"{prefix}OpenEnded_{name}_questions.json", json.dumps(questions))
@@ -33,27 +35,28 @@ def write_layout(real_data, folder, format, edit=lambda questions, annotations: 
 
 
 @pytest.mark.parametrize("format", ["vqa-v1", "vqa-v2", "vqa-cp-v1", "vqa-cp-v2"])
-def test_official_layouts(real_data, tmp_path, format):
+def test_each_official_layout_gives_the_annotated_answers(real_data, tmp_path, format):
     write_layout(real_data, tmp_path / "vqa", format)
     images = real_data / "mini" / "coco"
     _, split = read_dataset(tmp_path, format=format, path=tmp_path / "vqa", images=images)
     test = split().test.select("id", "answers").read().to_pydict()
     expected = {
         str(record["question_id"]): [given["answer"] for given in record["answers"]]
-        for record in official(real_data, "val")[1]["annotations"]
+        for record in load_official(real_data, "val")[1]["annotations"]
     }
     assert dict(zip(test["id"], test["answers"], strict=True)) == expected
     assert ("coverage" in split().artefact.facts) == format.startswith("vqa-cp")
 
 
-def test_zipped_photos_and_annotations_give_the_same_keys(real_data, tmp_path):
+def test_zipped_images_and_annotations_give_the_same_keys(real_data, tmp_path):
     mini = real_data / "mini"
     write_layout(real_data, tmp_path / "vqa", "vqa-v2")
-    ids = {q["image_id"] for s in ("train", "val") for q in official(real_data, s)[0]["questions"]}
+    files = [load_official(real_data, split)[0] for split in ("train", "val")]
+    ids = {question["image_id"] for file in files for question in file["questions"]}
     with zipfile.ZipFile(tmp_path / "vqa" / "train2014.zip", "w") as archive:
-        for photo in (mini / "coco").glob("*2014/*.jpg"):
-            if int(photo.stem[-12:]) in ids:
-                archive.write(photo, photo.relative_to(mini / "coco"))
+        for image in (mini / "coco").glob("*2014/*.jpg"):
+            if int(image.stem[-12:]) in ids:
+                archive.write(image, image.relative_to(mini / "coco"))
     _, zipped = read_dataset(tmp_path, format="vqa-v2", path=tmp_path / "vqa")
     _, loose = read_dataset(tmp_path, format="vqa-v2", path=mini / "vqa_v2", images=mini / "coco")
     assert zipped().artefact.facts == loose().artefact.facts

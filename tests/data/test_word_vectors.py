@@ -23,7 +23,7 @@ def test_a_file_that_is_not_vectors_is_refused(tmp_path):
         resolve_vectors(str(tmp_path / "notes.txt"), Workspace.open(tmp_path))
 
 
-def test_the_hub_encoder_gives_a_word_the_same_vector_in_any_company(tmp_path):
+def test_the_hub_encoder_gives_a_word_the_same_vector_in_any_batch(tmp_path):
     source = resolve_vectors("sentence-transformers/all-MiniLM-L6-v2", Workspace.open(tmp_path))
     red, blue, _, truck = word_vectors(source, ["red", "blue", "skateboarding", "truck"])
     np.testing.assert_allclose(word_vectors(source, ["red"])[0], red, atol=1e-5)
@@ -34,6 +34,6 @@ def test_an_encoder_whose_weights_have_other_names_is_refused(tmp_path):
     config = transformers.BertConfig(hidden_size=12, num_hidden_layers=1, intermediate_size=8)
     transformers.BertModel(config).save_pretrained(tmp_path)
     weights = load_file(file := tmp_path / "model.safetensors")
-    save_file({f"mine.{name}": own for name, own in weights.items()}, file)
+    save_file({f"mine.{name}": weight for name, weight in weights.items()}, file)
     with pytest.raises(InputError, match="lacks the weights"):
         word_vectors(resolve_vectors(str(tmp_path)), ["red"])

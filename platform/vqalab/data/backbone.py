@@ -35,8 +35,9 @@ class ImageBackbone(nn.Module):
         self.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """[images, height, width, 3] bytes to [images, regions, channels]."""
+        """Map bytes of [images, height, width, 3] to features of [images, regions, channels]."""
         maps = self.network((pixels.permute(0, 3, 1, 2) - self.mean) / self.deviation)
+        # The maps are [images, channels, rows, columns].
         if self.grid and self.grid < maps.shape[2]:
             maps = nn.functional.adaptive_avg_pool2d(maps.float(), self.grid)
         regions = maps.permute(0, 2, 3, 1).flatten(1, 2).float()
@@ -45,7 +46,7 @@ class ImageBackbone(nn.Module):
 
 
 class Extractor:
-    """A backbone on its device: from images to the features that are stored or served."""
+    """A backbone on its device, which turns images into the features that are stored or served."""
 
     def __init__(
         self,
@@ -63,9 +64,11 @@ class Extractor:
         self.batch_size = math.ceil(_PIXELS_PER_BATCH[torch.device(device).type] / size**2)
 
     def pixels(self, image: Image.Image) -> np.ndarray:
+        """Resize an image to bytes of [size, size, 3]."""
         return np.asarray(image.resize((self._size, self._size), Image.Resampling.BICUBIC))
 
     def features(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
+        """Return float16 features of [images, regions, channels]."""
         with torch.inference_mode(), autocast(self._device, self._precision):
             features = self._backbone(torch.from_numpy(np.stack(pixels)).to(self._device))
         if not features.isfinite().all():
@@ -75,13 +78,16 @@ class Extractor:
         return features.half().cpu().numpy()
 
 
-_loaded = lru_cache(maxsize=1)(Extractor)
+_cached_extractor = lru_cache(maxsize=1)(Extractor)
 
 
 def measure(
     run: StageRun, model: Pretrained, size: int, layer: int, grid: int | None = None
 ) -> dict[str, Any]:
-    """Try the backbone on a blank image, so that wrong settings show before Ray starts."""
+    """Return the shape of an image's features, found by running the backbone on a blank image.
+
+    This also makes wrong settings show before Ray starts.
+    """
     try:
         with torch.inference_mode():
             features = ImageBackbone(model, size, layer, grid)(torch.zeros(1, size, size, 3))
@@ -89,19 +95,20 @@ def measure(
         raise InputError(
             f"features: {model.name} has no layer {layer}; layers count from 0, and -1 is the last"
         ) from None
-    except Exception as error:  # the libraries assert and raise in many ways
+    except Exception as error:  # The libraries assert and raise in many ways.
+        cause = (str(error).strip() or "it fails").splitlines()[0][:300]
         raise InputError(
-            f"features: {model.name} gives no feature map at size {size}, layer {layer} "
-            f"({str(error).strip().splitlines()[0][:300] if str(error).strip() else 'it fails'})"
+            f"features: {model.name} gives no feature map at size {size}, layer {layer} ({cause})"
         ) from None
     return {"shape": list(features.shape[1:])}
 
 
 def extract(run: StageRun, images: ImageBatch, **settings: Any) -> None:
-    backbone = _loaded(run.device, **settings)
+    """Save the features of each image of one shard."""
+    extractor = _cached_extractor(run.device, **settings)
     writer = ArrayWriter(run.output / FEATURES, len(images.ids))
-    prepared = images.prepared(backbone.pixels, backbone.batch_size, torch.get_num_threads())
+    prepared = images.prepared(extractor.pixels, extractor.batch_size, torch.get_num_threads())
     with keeping_freed_memory(run.device):
         for pixels in prepared:
-            writer.append(backbone.features(pixels))
+            writer.append(extractor.features(pixels))
     run.output.save_json("images", images.ids)

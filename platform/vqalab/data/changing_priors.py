@@ -1,4 +1,9 @@
-"""The VQA-CP split of Agrawal et al. (2018), and its coverage figures."""
+"""The VQA-CP split of Agrawal et al. (2018), and its coverage figures.
+
+A group is all questions with one question type and one answer. Its concepts are the words of that
+type and answer. Whole groups are held out, so that each type's answers differ between train and
+test, while other groups are kept so that train still covers the held-out concepts.
+"""
 
 from collections import Counter, defaultdict
 
@@ -10,60 +15,65 @@ from vqalab.data.text import STOP_WORDS, words
 from vqalab.store.keys import derive_seed
 
 _TOP_ANSWERS = 1000
-_OVERSHOOT = 2
+_MAX_OVERSHOOT = 2
 
 
 def hold_out_test(questions: pa.Table, share: float, seed: int) -> np.ndarray:
-    """Mark about `share` of the questions, in whole groups of one question type and answer.
+    """Return a mask that marks about `share` of the questions, in whole groups.
 
     Groups are held out in a seeded order. After each, the free group that covers most of the
-    held-out concepts still missing from the other side is kept for that side.
+    held-out concepts that train still lacks is kept for train.
     """
-    walk = _Walk(questions, seed)
+    split = _GreedySplit(questions, seed)
     total = 0
-    for group, size in enumerate(walk.sizes):
+    for group, size in enumerate(split.sizes):
         if total >= share * questions.num_rows:
             break
-        if walk.free[group] and total + size < questions.num_rows:
-            walk.hold_out(group)
+        if split.free[group] and total + size < questions.num_rows:
+            split.hold_out(group)
             total += size
-    return walk.held_out[walk.group_of]
+    return split.held_out[split.group_of]
 
 
 def hold_out_spare_groups(train: pa.Table, share: float, seed: int) -> np.ndarray:
-    """The same walk for validation, taking `share` each of yes, no, number and other answers.
+    """Return a mask of whole groups for validation: `share` each of yes, no, number and other.
 
-    It passes over the last group of a question type or an answer, and any that would far
+    The last group of a question type or an answer is never taken, nor is one that would far
     overshoot the share: validation must not cost a model what it needs on test.
     """
-    walk = _Walk(train, seed)
-    types_left, answers_left = (Counter(column) for column in zip(*walk.groups, strict=True))
-    kinds = np.array([a if a in BINARY else answer_type_of(a) for _, a in walk.groups])
+    split = _GreedySplit(train, seed)
+    sizes = split.sizes
+    types_left, answers_left = (Counter(column) for column in zip(*split.groups, strict=True))
+    kinds = np.array([a if a in BINARY else answer_type_of(a) for _, a in split.groups])
 
     def is_spare(group: int) -> bool:
-        question_type, answer = walk.groups[group]
-        return walk.free[group] and types_left[question_type] > 1 and answers_left[answer] > 1
+        question_type, answer = split.groups[group]
+        return split.free[group] and types_left[question_type] > 1 and answers_left[answer] > 1
 
     for kind in np.unique(kinds):
         candidates = np.flatnonzero(kinds == kind).tolist()
-        target, total = share * walk.sizes[candidates].sum(), 0
-        smallest = min((walk.sizes[group] for group in candidates if is_spare(group)), default=0)
+        target, total = share * sizes[candidates].sum(), 0
+        smallest = min((sizes[group] for group in candidates if is_spare(group)), default=0)
         for group in candidates:
             if total >= target:
                 break
-            if is_spare(group) and total + walk.sizes[group] <= _OVERSHOOT * max(target, smallest):
-                walk.hold_out(group)
-                total += walk.sizes[group]
-                types_left[walk.groups[group][0]] -= 1
-                answers_left[walk.groups[group][1]] -= 1
-    # One of yes and no alone would reward the model that always says it.
-    if not all(walk.held_out[kinds == answer].any() for answer in BINARY):
-        walk.held_out[np.isin(kinds, BINARY)] = False
-    return walk.held_out[walk.group_of]
+            if is_spare(group) and total + sizes[group] <= _MAX_OVERSHOOT * max(target, smallest):
+                split.hold_out(group)
+                total += sizes[group]
+                question_type, answer = split.groups[group]
+                types_left[question_type] -= 1
+                answers_left[answer] -= 1
+    # Holding out only yes, or only no, would reward the model that always says it.
+    if not all(split.held_out[kinds == answer].any() for answer in BINARY):
+        split.held_out[np.isin(kinds, BINARY)] = False
+    return split.held_out[split.group_of]
 
 
-class _Walk:
-    """Tracks how many uncovered concepts each group has, so that no step rescans them all."""
+class _GreedySplit:
+    """The groups in a seeded order. Each is free until it is held out or kept for train.
+
+    It tracks how many uncovered concepts each group has, so that no step rescans them all.
+    """
 
     def __init__(self, questions: pa.Table, seed: int) -> None:
         columns = questions.select(["question_type", "answer"]).to_pydict().values()
@@ -75,32 +85,30 @@ class _Walk:
         self.group_of = np.fromiter((position[pair] for pair in pairs), np.int64, len(pairs))
         self.sizes = np.bincount(self.group_of)
 
-        concepts = [
-            {*words(question_type), *words(answer)} for question_type, answer in self.groups
-        ]
-        lists = defaultdict(list)
-        for group, own in enumerate(concepts):
-            for concept in own:
-                lists[concept].append(group)
-        self._groups_with = {concept: np.array(groups) for concept, groups in lists.items()}
-        self._concepts = concepts
-        self._would_cover = np.zeros(len(concepts), np.int16)
+        self._concepts = [{*words(prefix), *words(answer)} for prefix, answer in self.groups]
+        groups_with = defaultdict(list)
+        for group, concepts in enumerate(self._concepts):
+            for concept in concepts:
+                groups_with[concept].append(group)
+        self._groups_with = {concept: np.array(groups) for concept, groups in groups_with.items()}
+        self._would_cover = np.zeros(len(self.groups), np.int16)
         self._covered: set[str] = set()
         self._uncovered: set[str] = set()
-        self.held_out = np.zeros(len(concepts), bool)
-        self.free = np.ones(len(concepts), bool)
+        self.held_out = np.zeros(len(self.groups), bool)
+        self.free = np.ones(len(self.groups), bool)
 
     def hold_out(self, group: int) -> None:
+        """Hold out `group`, and keep for train the free group that covers most of what it lacks."""
         self.free[group], self.held_out[group] = False, True
         for concept in self._concepts[group] - self._covered - self._uncovered:
             self._uncovered.add(concept)
             self._would_cover[self._groups_with[concept]] += 1
         gains = self._would_cover * self.free
-        best = int(gains.argmax())  # ties go to the earliest in the walk
+        best = int(gains.argmax())  # Ties go to the earliest group in the seeded order.
         if gains[best]:
-            self._keep(best)
+            self._keep_for_train(best)
 
-    def _keep(self, group: int) -> None:
+    def _keep_for_train(self, group: int) -> None:
         self.free[group] = False
         for concept in self._concepts[group] & self._uncovered:
             self._would_cover[self._groups_with[concept]] -= 1
@@ -109,13 +117,13 @@ class _Walk:
 
 
 def coverage(train: pa.Table, test: pa.Table) -> dict[str, float]:
-    """How much of test's wording and answers train has seen, in percent."""
+    """Return the percentages of test's question words and answers that occur in train."""
     train_words, test_words = _content_words(train), _content_words(test)
-    seen = [count for word, count in test_words.items() if word in train_words]
+    counts_in_train = [count for word, count in test_words.items() if word in train_words]
     top = {a for a, _ in Counter(train["answer"].to_pylist()).most_common(_TOP_ANSWERS)}
     return {
-        "question_words": _percent(sum(seen), test_words.total()),
-        "distinct_question_words": _percent(len(seen), len(test_words)),
+        "question_words": _percent(sum(counts_in_train), test_words.total()),
+        "distinct_question_words": _percent(len(counts_in_train), len(test_words)),
         "answers": _percent(sum(a in top for a in test["answer"].to_pylist()), test.num_rows),
     }
 

@@ -1,33 +1,32 @@
-"""From a study's `data` block to checked, split parts. All of this runs before Ray starts."""
+"""From a study's `data` block to a split dataset. All of this runs before Ray starts.
+
+`Dataset.read` turns the dataset's files into a table of questions and checks every image that
+they name. `Dataset.split` then divides the questions into train, validation and test.
+
+What was read is recorded in the run's input snapshot. A machine that lacks the files recalls the
+dataset from that record, and so arrives at the same keys and finds the same stored results.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from operator import truediv
+from operator import attrgetter, truediv
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from vqalab.data.formats import shapes
-from vqalab.data.images import ImageSet, with_images_at_hand
-from vqalab.data.locators import Locator, is_here
-from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, UNLABELLED, VAL, Part
-from vqalab.data.read_stage import reading_stage, stage_for, without_hashes
+from vqalab.data.image_checks import ImageChecker
+from vqalab.data.images import ImageSet
+from vqalab.data.parts import Split
+from vqalab.data.read_stage import HashedFiles, hash_files, map_files, read_stage
+from vqalab.data.schema import drop_unanswered
 from vqalab.data.settings import DataSettings
 from vqalab.data.source import Source
-from vqalab.data.splits import (
-    DEFAULT_VALIDATION_SHARE,
-    MOST_VALIDATION_QUESTIONS,
-    make_parts,
-    make_test_part,
-    test_rows,
-)
+from vqalab.data.splits import make_parts, make_test_part, select_test_questions
 from vqalab.data.tables.embedded import is_embedded, packed_file
 from vqalab.data.tables.files import has_csv
-from vqalab.errors import InputError, named
+from vqalab.errors import InputError
 from vqalab.store.artefact import Artefact
 from vqalab.store.files import File, HashedFile
 from vqalab.store.integrity import DamagedError
@@ -35,185 +34,62 @@ from vqalab.store.keys import added_later
 from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
 
+DEFAULT_VALIDATION_SHARE = 0.1
+MAX_VALIDATION_QUESTIONS = 8000
+"""The default cap. This many give an accuracy to about half a point; more are better trained on."""
 _NAME_THE_FOLDER = "`data.images` names the folder of the images."
 _SKIP_THEM = "`data.missing_images: skip` leaves out the questions whose image is missing."
 
 
 @dataclass(frozen=True)
-class Split:
-    """One division of a dataset into parts."""
-
-    artefact: Artefact
-
-    @property
-    def train(self) -> Part:
-        return Part(self.artefact, TRAIN)
-
-    @property
-    def validation(self) -> list[Part]:
-        """The first makes every choice. A second stands in where the first has no fitting rows."""
-        names = [name for name in (CHANGED_VAL, VAL) if name in self.artefact.facts["parts"]]
-        return [Part(self.artefact, name) for name in names]
-
-    @property
-    def test(self) -> Part:
-        return Part(self.artefact, TEST)
-
-    @property
-    def images(self) -> set[str]:
-        parts = (Part(self.artefact, name) for name in self.artefact.facts["parts"])
-        return {id for part in parts for id in part.select("image").read()["image"].to_pylist()}
-
-    @property
-    def unlabelled(self) -> Part | None:
-        """The dataset's own test split, where only a leaderboard has its answers."""
-        return (
-            Part(self.artefact, UNLABELLED) if UNLABELLED in self.artefact.facts["parts"] else None
-        )
-
-
-@dataclass(frozen=True)
 class Dataset:
+    """A dataset whose questions have been read and whose images have been checked."""
+
     questions: Stage
+    """The stage whose artefact holds the table of questions."""
+    files: HashedFiles
+    """The files that the questions were read from. Generated data has none."""
     images: ImageSet
     with_unlabelled: bool
-    notes: Sequence[str] = ()
-    """What was guessed in reading it."""
+    """Whether the questions without answers are to be answered, for a leaderboard."""
+    notes: Sequence[str]
+    """What to tell the user about guesses that were made and questions that were left out."""
 
     @classmethod
     def read(cls, settings: DataSettings, context: PlanContext) -> "Dataset":
+        """Read or generate a dataset, or recall it from the snapshot where its files are absent."""
         if settings.path is None:
-            size = {"scenes": settings.scenes, "questions_per_scene": settings.questions_per_scene}
-            stage = Stage("shapes", shapes.generate, size)
-            scenes = context.compute(stage)
-            root = scenes.folder
+            return _generate_shapes(settings, context)
 
-            def locate(name: str) -> File:
-                return File(f"{root}/{name}", fetch=partial(truediv, scenes, name))
+        def read_record(earlier: dict[str, Any] | None) -> dict[str, Any]:
+            recalled = _from_record(earlier, settings, context) if earlier else None
+            return _to_record(_read_files(settings, context, recalled))
 
-            return cls._checked(settings, stage, root, locate, context)
-
-        def read(earlier: dict[str, Any] | None) -> dict[str, Any]:
-            recalled = cls._from_json(settings, earlier, context) if earlier else None
-            return cls._of_files(settings, context, recalled)._as_json()
-
+        # The snapshot files a record under the places read and the settings that affect reading.
+        # A setting that is not in use is left out, as in the snapshots that workspaces hold.
         paths = settings.path if isinstance(settings.path, dict) else {"": settings.path}
-        places = filter(None, (*paths.values(), settings.images))
-        role: list[object] = [
-            settings.format,
-            _is_divided(settings),
-            settings.leaderboard and settings.is_tested,
-        ]
+        places = [*filter(None, (*paths.values(), settings.images))]
+        role: list[object] = [settings.format, settings.needs_splitting, settings.wants_leaderboard]
         role += filter(None, (settings.given, *paths, settings.missing_images == "skip"))
-        return cls._from_json(settings, context.snapshot.merged([*places], role, read), context)
-
-    @classmethod
-    def _of_files(
-        cls, settings: DataSettings, context: PlanContext, earlier: "Dataset | None"
-    ) -> "Dataset":
-        """Whatever is on this machine is read. Only what is absent is taken from `earlier`."""
-        places = settings.places
-        if earlier and not (places and all(place.exists() for place in places)):
-            source, stage = (
-                Source(settings.format, next(iter(places), Path()), {}),
-                earlier.questions,
-            )
-        else:
-            source = Source.find(settings)
-            stage = reading_stage(source, context.workspace, whole=_is_divided(settings))
-        read = context.compute(stage)
-        notes = [*source.notes, *read.facts.get("notes", ())]
-        beside = source.path.parent if settings.is_table else source.path
-        locate: Locator
-        if earlier and not (places and (settings.images or beside).exists()):
-            root, locate = settings.images or source.path, _nowhere
-        else:
-            root, locate = source.images(settings.images, read.table("questions", ["image"]), notes)
-
-        def locate_any(name: str) -> File | None:
-            return packed_file(name, read) if is_embedded(name) else locate(name)
-
-        dataset = cls._checked(settings, stage, root, locate_any, context, earlier)
-        return replace(dataset, notes=[*notes, *dataset.notes])
-
-    @classmethod
-    def _checked(
-        cls,
-        settings: DataSettings,
-        stage: Stage,
-        root: Path,
-        locate: Locator,
-        context: PlanContext,
-        earlier: "Dataset | None" = None,
-    ) -> "Dataset":
-        columns = ["record", "image", "answer", "split"]
-        questions = context.compute(stage).table("questions", columns)
-        count, known = questions.num_rows, earlier.images if earlier else ImageSet({}, {})
-        if not _is_divided(settings):
-            with _naming(settings):
-                questions = test_rows(questions)
-        elif settings.leaderboard and settings.is_tested:
-            questions = with_images_at_hand(questions, locate, known.digests)
-        else:
-            questions = questions.filter(pc.not_equal(questions["answer"], ""))
-        with_unlabelled, notes, problems = questions.num_rows == count, list[str](), list[str]()
-        if settings.missing_images == "skip":
-            questions = _without_missing_images(questions, settings, locate, known, notes)
-        images = ImageSet.check(questions, root, locate, context.workspace, problems, known)
-        advice = None if images.digests else _NAME_THE_FOLDER
-        if settings.missing_images == "error" and len(images.digests) > len(problems):
-            advice = _SKIP_THEM
-        InputError.raise_for(problems, advice)
-        return cls(stage, images, with_unlabelled, notes)
+        return _from_record(context.snapshot.merged(places, role, read_record), settings, context)
 
     @property
     def is_csv(self) -> bool:
-        return has_csv(without_hashes(self.questions.arguments.get("files", {})))
-
-    def _as_json(self) -> dict[str, Any]:
-        return {
-            "questions": {
-                split: {role: [own.digest, *own.file[:2]] for role, own in files.items()}
-                for split, files in self.questions.arguments["files"].items()
-            },
-            "version": self.questions.version,
-            "digests": self.images.digests,
-            "images": {digest: [*file[:2]] for digest, file in self.images.files.items()},
-            "with_unlabelled": self.with_unlabelled,
-            "notes": self.notes,
-        }
-
-    @classmethod
-    def _from_json(
-        cls, settings: DataSettings, noted: dict[str, Any], context: PlanContext
-    ) -> "Dataset":
-        files = {
-            split: {role: HashedFile(File(*file), digest) for role, (digest, *file) in own.items()}
-            for split, own in noted["questions"].items()
-        }
-        # Without its files, a dataset cannot be read again by a newer version.
-        stage = stage_for(settings.format, files, settings.options, noted.get("version", 1))
-        images = {digest: File(*file) for digest, file in noted["images"].items()}
-        read = context.cache.artefact(stage)
-        images |= {
-            id: packed_file(name, read)
-            for name, id in noted["digests"].items()
-            if is_embedded(name)
-        }
-        found = ImageSet(noted["digests"], images)
-        return cls(stage, found, noted["with_unlabelled"], noted.get("notes", ()))
+        """Whether any of the questions come from delimited text, whose values have no types."""
+        return has_csv(map_files(attrgetter("file"), self.files))
 
     def split(self, settings: DataSettings, seed: int, context: PlanContext) -> Split:
+        """Divide the questions into parts, or take only the test part of a test-only dataset."""
         arguments: dict[str, Any] = {
             "source": self.questions,
             "images": self.images,
             "clean_answers": settings.is_table,
             **added_later("limit", settings.limit, old_value=None),
         }
-        if not _is_divided(settings):
+        if not settings.needs_splitting:
             return Split(context.compute(Stage("split", make_test_part, arguments)))
         is_ordinary = settings.has_changing_priors and settings.validation == "ordinary"
-        most = None if settings.validation_share else MOST_VALIDATION_QUESTIONS
+        max_validation = None if settings.validation_share else MAX_VALIDATION_QUESTIONS
         arguments |= {
             "with_unlabelled": self.with_unlabelled,
             "resplit": settings.resplit,
@@ -222,10 +98,10 @@ class Dataset:
             "validation_share": settings.validation_share or DEFAULT_VALIDATION_SHARE,
             "split_seed": seed,
             **added_later("ordinary_validation", is_ordinary, old_value=False),
-            **added_later("most_validation", most, old_value=None),
+            **added_later("most_validation", max_validation, old_value=None),
             **added_later("train_share", settings.train_share, old_value=1),
         }
-        with _naming(settings):
+        with _name_dataset_in_errors(settings):
             artefact = context.compute(Stage("split", make_parts, arguments))
             given = settings.model_dump(exclude_unset=True, exclude_none=True)
             for key in given.keys() & artefact.facts["idle_settings"]:
@@ -233,36 +109,109 @@ class Dataset:
         return Split(artefact)
 
 
-def _is_divided(settings: DataSettings) -> bool:
-    """A test-only dataset needs no other split, unless it is where its test split is made."""
-    return settings.is_trained or bool(settings.resplit) or settings.format == "shapes"
+def _generate_shapes(settings: DataSettings, context: PlanContext) -> Dataset:
+    size = {"scenes": settings.scenes, "questions_per_scene": settings.questions_per_scene}
+    stage = Stage("shapes", shapes.generate, size)
+    artefact = context.compute(stage)
+    root = artefact.folder
+
+    def locate(name: str) -> File:
+        return File(f"{root}/{name}", fetch=partial(truediv, artefact, name))
+
+    checker = ImageChecker(root, locate, context.workspace)
+    images, with_unlabelled = _check_images(artefact, checker, settings, notes=[])
+    return Dataset(stage, {}, images, with_unlabelled, notes=[])
+
+
+def _read_files(settings: DataSettings, context: PlanContext, earlier: Dataset | None) -> Dataset:
+    """Read whatever is on this machine, and take only what is absent from `earlier`."""
+    places = settings.places
+    if earlier and not (places and all(place.exists() for place in places)):
+        # This source only says where to look for the images.
+        source = Source(settings.format, places[0] if places else Path(), files={})
+        files, stage = earlier.files, earlier.questions
+    else:
+        source = Source.find(settings)
+        files = hash_files(source, context.workspace, all_splits=settings.needs_splitting)
+        stage = read_stage(source.format, files, source.options)
+    artefact = context.compute(stage)
+    notes = [*source.notes, *artefact.facts.get("notes", ())]
+
+    default_folder = source.path.parent if settings.is_table else source.path
+    root, locate_file = settings.images or source.path, None
+    if not earlier or (places and (settings.images or default_folder).exists()):
+        questions = artefact.table("questions", ["image"])
+        root, locate_file = source.locate_images(settings.images, questions, notes)
+
+    def locate(name: str) -> File | None:
+        if is_embedded(name):
+            return packed_file(name, artefact)
+        return locate_file(name) if locate_file else None
+
+    checker = ImageChecker(root, locate, context.workspace, earlier.images if earlier else None)
+    images, with_unlabelled = _check_images(artefact, checker, settings, notes)
+    return Dataset(stage, files, images, with_unlabelled, notes)
+
+
+def _check_images(
+    artefact: Artefact, checker: ImageChecker, settings: DataSettings, notes: list[str]
+) -> tuple[ImageSet, bool]:
+    """Return the checked images of the questions in use, and whether all questions are in use."""
+    questions = artefact.table("questions", ["record", "image", "answer", "split"])
+    total = questions.num_rows
+    if not settings.needs_splitting:
+        with _name_dataset_in_errors(settings):
+            questions = select_test_questions(questions)
+    elif settings.wants_leaderboard:
+        questions = checker.drop_unanswerable_test(questions)
+    else:
+        questions = drop_unanswered(questions)
+    uses_all = questions.num_rows == total
+    if settings.missing_images == "skip":
+        questions = checker.drop_missing(questions, notes, keep_test=not settings.resplit)
+    images, problems = checker.check(questions)
+    advice = None if images.digests else _NAME_THE_FOLDER
+    if settings.missing_images == "error" and len(images.digests) > len(problems):
+        advice = _SKIP_THEM
+    InputError.raise_for(problems, advice)
+    return images, uses_all
+
+
+def _to_record(dataset: Dataset) -> dict[str, Any]:
+    """Return the JSON form in which the input snapshot keeps a dataset.
+
+    A file is written as its path and its name inside a zip, or None.
+    """
+    return {
+        "questions": map_files(lambda hashed: [hashed.digest, *hashed.file[:2]], dataset.files),
+        "version": dataset.questions.version,
+        "digests": dataset.images.digests,
+        "images": {digest: [*file[:2]] for digest, file in dataset.images.files.items()},
+        "with_unlabelled": dataset.with_unlabelled,
+        "notes": dataset.notes,
+    }
+
+
+def _from_record(record: dict[str, Any], settings: DataSettings, context: PlanContext) -> Dataset:
+    """Rebuild a dataset from the form that `_to_record` gives, without opening its files."""
+    files = map_files(lambda entry: HashedFile(File(*entry[1:]), entry[0]), record["questions"])
+    # The recorded version stays, since a newer one could not read a dataset whose files are gone.
+    stage = read_stage(settings.format, files, settings.options, record.get("version", 1))
+    artefact = context.cache.artefact(stage)
+    image_files = {digest: File(*file) for digest, file in record["images"].items()}
+    for name, digest in record["digests"].items():
+        if is_embedded(name):
+            image_files[digest] = packed_file(name, artefact)
+    images = ImageSet(record["digests"], image_files)
+    return Dataset(stage, files, images, record["with_unlabelled"], record.get("notes", ()))
 
 
 @contextmanager
-def _naming(settings: DataSettings) -> Iterator[None]:
+def _name_dataset_in_errors(settings: DataSettings) -> Iterator[None]:
     try:
         yield
     except DamagedError:
         raise
     except InputError as error:
-        raise InputError(
-            f"{next(iter(settings.places), settings.path or settings.format)}: {error}"
-        ) from None
-
-
-def _without_missing_images(
-    questions: pa.Table, settings: DataSettings, locate: Locator, known: ImageSet, notes: list[str]
-) -> pa.Table:
-    """A score on the dataset's own test split must be over all of it."""
-    names = pc.unique(questions["image"]).to_pylist()
-    missing = {name for name in names if name not in known.digests and not is_here(locate(name))}
-    if not settings.resplit and {TEST, VAL} & {*pc.unique(questions["split"]).to_pylist()}:
-        missing -= {*test_rows(questions)["image"].to_pylist()}
-    is_missing = pc.is_in(questions["image"], pa.array(missing, pa.string()))
-    if count := pc.sum(is_missing).as_py():
-        notes.append(f"{count:,} questions are left out for lack of {named(sorted(missing))}.")
-    return questions.filter(pc.invert(is_missing))
-
-
-def _nowhere(name: str) -> File | None:
-    return None
+        place = next(iter(settings.places), settings.path or settings.format)
+        raise InputError(f"{place}: {error}") from None

@@ -14,22 +14,27 @@ from vqalab.errors import InputError
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.work_item import StageRun
 
-_LONGEST_TO_SHORTEST = 5 / 3  # DETR's own 1,333 to 800
+_LONGEST_TO_SHORTEST = 5 / 3  # DETR itself resizes to at most 1,333 by 800.
 
 
 class Detector:
-    """One image at a time: padding it to a neighbour's size would change what is found in it."""
+    """A pretrained object detector on its device.
+
+    It takes one image at a time, since padding an image to a neighbour's size would change what
+    is found in it.
+    """
 
     def __init__(
         self, model: Pretrained, threshold: float, size: int | None, precision: str, device: str
     ) -> None:
+        folder = model.folder()
         try:
-            self._network = load_whole(transformers.AutoModelForObjectDetection, model.folder())
+            self._network = load_whole(transformers.AutoModelForObjectDetection, folder)
         except ValueError:
             raise InputError(f"model.objects: {model.name} is not an object detector") from None
         prepare_for_inference(self._network.to(device), precision)
         self._processor = transformers.AutoImageProcessor.from_pretrained(
-            model.folder(), trust_remote_code=False
+            folder, trust_remote_code=False
         )
         self._threshold, self._precision, self._device = threshold, precision, device
         self._options: dict[str, Any] = {"return_tensors": "pt"}
@@ -38,12 +43,13 @@ class Detector:
             self._options["size"] = {"shortest_edge": size, "longest_edge": longest}
 
     def prepare(self, image: Image.Image) -> Any:
+        """Return the network's inputs for one image."""
         return self._processor(images=image, **self._options)
 
-    def objects(self, prepared: Any) -> list[str]:
-        """The distinct ones, the surest first."""
+    def objects(self, inputs: Any) -> list[str]:
+        """Return the distinct objects in a prepared image, the most confident first."""
         with torch.inference_mode(), autocast(self._device, self._precision):
-            outputs = self._network(**prepared.to(self._device))
+            outputs = self._network(**inputs.to(self._device))
         outputs.logits = outputs.logits.float()
         (found,) = self._processor.post_process_object_detection(outputs, self._threshold)
         labels = found["labels"][found["scores"].argsort(descending=True, stable=True)].tolist()
@@ -51,11 +57,12 @@ class Detector:
         return [name for name in dict.fromkeys(names) if name != "n/a"]
 
 
-_loaded = lru_cache(maxsize=1)(Detector)
+_cached_detector = lru_cache(maxsize=1)(Detector)
 
 
 def detect(run: StageRun, images: ImageBatch, **settings: Any) -> None:
-    detector = _loaded(device=run.device, **settings)
-    objects = [detector.objects(own) for (own,) in images.prepared(detector.prepare, 1, 1)]
+    """Save the objects in each image of one shard."""
+    detector = _cached_detector(device=run.device, **settings)
+    objects = [detector.objects(inputs) for (inputs,) in images.prepared(detector.prepare, 1, 1)]
     run.output.save_json("images", images.ids)
     run.output.save_json("objects", objects)

@@ -1,4 +1,4 @@
-"""Image features: extracted once per image, kept in shards, read memory-mapped."""
+"""Image features, which are extracted once per image, kept in shards and read memory-mapped."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,14 +21,17 @@ FEATURES, BOXES = "features.npy", "boxes.npy"
 
 @dataclass(frozen=True)
 class FeatureReader:
+    """The stored features of some images, as a stage's function receives them."""
+
     shards: Sequence[Artefact]
 
     @cached_property
     def grids(self) -> MappedRows:
-        """An array of [regions, channels] for each image."""
+        """The features, with one row of [regions, channels] for each image."""
         return MappedRows([shard / FEATURES for shard in self.shards])
 
     def rows_of(self, ids: Iterable[str]) -> np.ndarray:
+        """Return each image's row in `grids`."""
         stored = (id for shard in self.shards for id in shard.json("images"))
         row_of = {id: row for row, id in enumerate(stored)}
         return np.array([row_of[id] for id in ids], np.int64)
@@ -37,7 +40,7 @@ class FeatureReader:
 def plan_features(
     planner: ShardPlanner, settings: FeatureSettings, files: Mapping[str, File]
 ) -> Shards:
-    """A timm backbone's float16 features of `files`, which are given by digest."""
+    """Plan a backbone's float16 features of `files`, which are given by digest."""
     backbone = {
         "model": planner.context.snapshot.model(settings.backbone),
         "size": settings.size,

@@ -1,4 +1,4 @@
-"""What a family can ask for about the images of a cell's datasets."""
+"""What a model family can ask for about the images of a cell's datasets."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,50 +19,47 @@ from vqalab.store.stage import Stage
 
 
 class ImageCatalog:
-    """Each answer is worked out once, however many cells ask."""
+    """Plans the features, images and objects that stages read.
 
-    def __init__(self, images: Sequence[ImageSet], planner: ShardPlanner) -> None:
-        self._images, self.planner = images, planner
-        self.features = cache(self._features)
-        self.pictures = cache(self._pictures)
-        self.objects = cache(self._objects)
+    `features`, `pictures` and `objects` work out each result once, however many cells ask for it.
+    """
+
+    def __init__(self, image_sets: Sequence[ImageSet], planner: ShardPlanner) -> None:
+        self._image_sets, self.planner, self._context = image_sets, planner, planner.context
+        self.features = cache(self._plan_features)
+        self.pictures = cache(self._plan_part_images)
+        self.objects = cache(self._plan_objects)
 
     @cached_property
     def files(self) -> dict[str, File]:
-        return {digest: file for own in self._images for digest, file in own.files.items()}
+        """The file of every image of the datasets, by its digest."""
+        return {digest: f for images in self._image_sets for digest, f in images.files.items()}
 
-    def _features(self, settings: FeatureSettings) -> Shards:
+    def _plan_features(self, settings: FeatureSettings) -> Shards:
+        """Plan the features of all images: a backbone's, or regions from the user's files."""
         if settings.regions is None:
             return plan_features(self.planner, settings, self.files)
-        path, snapshot = settings.regions, self.planner.context.snapshot
+        path, snapshot = settings.regions, self._context.snapshot
 
-        def read() -> list[list[str]]:
+        def hash_region_files() -> list[list[str]]:
             paths = sorted(path.rglob("*.tsv*")) if path.is_dir() else [path]
             if not paths:
                 raise InputError(f"features.regions: {path} has no .tsv file")
-            return [[str(own), snapshot.file(own).digest] for own in paths]
+            return [[str(file), snapshot.file(file).digest] for file in paths]
 
-        listed = snapshot.resolve([path], "regions", read)
-        files = [HashedFile(File(name), digest) for name, digest in listed]
-        arguments = {"files": files, "images": self._names(sorted(self.files))}
+        recorded = snapshot.resolve([path], "regions", hash_region_files)
+        files = [HashedFile(File(name), digest) for name, digest in recorded]
+        arguments = {"files": files, "images": self._image_names(sorted(self.files))}
         stage = Stage("regions", import_regions, arguments, shared=True)
         # An image's name, not its bytes, decides which record it gets, so the names count too.
-        return Shards(stage.key, [stage], FeatureReader)
+        return Shards(stage.key, [stage], FeatureReader, settings={"files": files})
 
-    def _names(self, digests: Iterable[str]) -> ImageNames:
-        names, fitting = defaultdict(list), defaultdict(set)
-        for name, digest in (pair for own in self._images for pair in own.digests.items()):
-            names[digest].append(name)
-            for spelling in spellings(name):
-                fitting[spelling].add(coco_id(self.files[digest].name) or digest)
-        ambiguous = sorted(spelling for spelling, own in fitting.items() if len(own) > 1)
-        return ImageNames({digest: names[digest] for digest in digests}, ambiguous)
+    def _plan_part_images(self, part: Part, highlights: bool) -> PartImages:
+        return PartImages.of(part, self.files, self._context, highlights=highlights)
 
-    def _pictures(self, part: Part, highlights: bool) -> PartImages:
-        return PartImages.of(part, self.files, self.planner.context, highlights=highlights)
-
-    def _objects(self, part: Part, settings: ObjectSettings, precision: str) -> Shards:
-        context, photos = self.planner.context, self.pictures(part, False).by_id
+    def _plan_objects(self, part: Part, settings: ObjectSettings, precision: str) -> Shards:
+        """Plan the objects in a part's images: a detector's, or those in the user's file."""
+        context, images = self._context, self.pictures(part, False).by_id
         if settings.file is None:
             arguments = {
                 "model": context.snapshot.model(settings.detector),
@@ -71,14 +68,20 @@ class ImageCatalog:
                 "precision": precision,
             }
             function = "vqalab.data.detector:detect"
-            return self.planner.plan("objects", function, arguments, photos, ObjectReader)
-        stage = Stage(
-            "import-objects",
-            import_objects,
-            {
-                "file": context.snapshot.file(settings.file),
-                "images": self._names(photos),
-            },
-        )
-        # Keyed by this part's own objects, so that editing a test image's retrains nothing.
-        return Shards(context.compute(stage).facts["content"], [stage], ObjectReader)
+            return self.planner.plan("objects", function, arguments, images, ObjectReader)
+        file, names = context.snapshot.file(settings.file), self._image_names(images)
+        stage = Stage("import-objects", import_objects, {"file": file, "images": names})
+        # The key is this part's own objects, so that editing a test image's retrains nothing.
+        key = context.compute(stage).facts["content"]
+        return Shards(key, [stage], ObjectReader, settings={"file": file})
+
+    def _image_names(self, digests: Iterable[str]) -> ImageNames:
+        """Return the names by which a user's file may refer to the images with these digests."""
+        names, images_by_spelling = defaultdict(list), defaultdict(set)
+        for image_set in self._image_sets:
+            for name, digest in image_set.digests.items():
+                names[digest].append(name)
+                for spelling in spellings(name):
+                    images_by_spelling[spelling].add(coco_id(self.files[digest].name) or digest)
+        ambiguous = sorted(name for name, ids in images_by_spelling.items() if len(ids) > 1)
+        return ImageNames({digest: names[digest] for digest in digests}, ambiguous)

@@ -31,45 +31,48 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
 def decode_image(content: bytes, name: object, *, as_thumbnail: bool = False) -> Image.Image:
-    """An upright RGB image, whose transparent parts are white.
+    """Return an upright RGB image, with transparent areas in white. Errors call it `name`.
 
     With `as_thumbnail`, a JPEG is read whole but decoded at an eighth of its size, which is faster.
     """
-    with _naming(name):
+    with _name_in_errors(name):
         try:
-            image = _loaded(content, as_thumbnail)
+            image = _load(content, as_thumbnail)
         except (OSError, ValueError, SyntaxError):
-            image = _loaded(_without_metadata(content), as_thumbnail)
-        turn = _turn_upright(image)
+            image = _load(_without_metadata(content), as_thumbnail)
+        transpose = _upright_transpose(image)
         if _is_deep_grey(image):
-            image = _stretched(image)
+            image = _stretch_contrast(image)
         elif image.has_transparency_data:
             white = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(white, image.convert("RGBA"))
         image = image.convert("RGB")
-        return image if turn is None else image.transpose(turn)
+        return image if transpose is None else image.transpose(transpose)
 
 
 def image_id(content: bytes, name: object) -> str:
-    """Equal for files that give the same pixels. Only the header is decoded, and checked."""
-    with _naming(name):
+    """Return the image's digest, which files share only if they give the same pixels.
+
+    Only the header is decoded and checked.
+    """
+    with _name_in_errors(name):
         try:
-            image = _opened(content)
+            image = _open(content)
         except (OSError, ValueError, SyntaxError):
-            image = _opened(_without_metadata(content))
-    # Workspaces hold features of deep images that were not stretched, under the plain hash.
+            image = _open(_without_metadata(content))
+    # Under the plain hash, older workspaces hold features of deep images that were not stretched.
     return digest(content + b"stretched" if _is_deep_grey(image) else content)
 
 
-def _opened(content: bytes) -> Image.Image:
+def _open(content: bytes) -> Image.Image:
     image = Image.open(io.BytesIO(content), formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"more than {MAX_PIXELS:,} pixels")
     return image
 
 
-def _loaded(content: bytes, as_thumbnail: bool) -> Image.Image:
-    image = _opened(content)
+def _load(content: bytes, as_thumbnail: bool) -> Image.Image:
+    image = _open(content)
     if as_thumbnail:
         image.draft("L", (1, 1))
     image.load()
@@ -77,7 +80,7 @@ def _loaded(content: bytes, as_thumbnail: bool) -> Image.Image:
 
 
 def _without_metadata(content: bytes) -> bytes:
-    """Pillow gives a PNG up for a bad comment or colour profile."""
+    """Strip a PNG down to its pixels, since Pillow rejects one for a bad comment or profile."""
     if not content.startswith(_PNG_SIGNATURE):
         return content
     kept, start = [_PNG_SIGNATURE], len(_PNG_SIGNATURE)
@@ -90,18 +93,23 @@ def _without_metadata(content: bytes) -> bytes:
     return b"".join(kept)
 
 
-def _turn_upright(image: Image.Image) -> Image.Transpose | None:
-    with suppress(Exception):  # damaged EXIF data raises many kinds, and the picture is sound
+def _upright_transpose(image: Image.Image) -> Image.Transpose | None:
+    """Return the flip or rotation that the image's EXIF orientation calls for, if any.
+
+    `ImageOps.exif_transpose` also writes the tags back, and fails where one is malformed.
+    """
+    with suppress(Exception):  # Damaged EXIF data raises many kinds, while the pixels are sound.
         return _UPRIGHT_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None
 
 
 def _is_deep_grey(image: Image.Image) -> bool:
+    """Whether the image is greyscale with more than eight bits a pixel, as medical images are."""
     return image.mode.startswith(("I", "F"))
 
 
-def _stretched(image: Image.Image) -> Image.Image:
-    """From its darkest value to its lightest, since the storage type says nothing of the range."""
+def _stretch_contrast(image: Image.Image) -> Image.Image:
+    """Map the darkest value to 0 and the lightest to 255, as the type does not give the range."""
     values = np.asarray(image, np.float64)
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
@@ -110,10 +118,10 @@ def _stretched(image: Image.Image) -> Image.Image:
 
 
 @contextmanager
-def _naming(name: object) -> Iterator[None]:
+def _name_in_errors(name: object) -> Iterator[None]:
     try:
         yield
     except Image.UnidentifiedImageError:
         raise InputError(f"{name}: not a readable {', '.join(_FORMATS)} image") from None
-    except Exception as error:  # Pillow's decoders raise many kinds on damaged files
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
         raise InputError(f"{name}: cannot be decoded: {error}") from None

@@ -1,5 +1,6 @@
-"""The pictures that a part's questions show: photos, with VCR's highlights drawn on."""
+"""References to the images that a part's questions are about, with VCR's highlights."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from vqalab.data.entities import boxes_file, highlighted, read_boxes
+from vqalab.data.entities import boxes_file, draw_highlights, read_boxes
 from vqalab.data.image_decoding import decode_image, image_id
 from vqalab.data.parts import Part
 from vqalab.errors import InputError
@@ -20,41 +21,50 @@ from vqalab.store.workspace import Workspace
 
 
 class ImageRef(NamedTuple):
+    """An image that has not been loaded yet, and the VCR objects to highlight in it."""
+
     file: File
     digest: str
     entities: Sequence[int] = ()
     names: Sequence[str] = ()
 
     def load(self) -> Image.Image:
+        """Decode and highlight the image. Raise an `InputError` if its file has changed."""
         content = self.file.read_bytes()
         if image_id(content, self.file) != self.digest:
             raise InputError(f"{self.file} changed after the run began; run again")
-        return highlighted(decode_image(content, self.file), self.file, self.entities, self.names)
+        image = decode_image(content, self.file)
+        return draw_highlights(image, self.file, self.entities, self.names)
 
 
 @dataclass(frozen=True)
 class PartImages(Input):
+    """The image of each of a part's questions, as a stage's argument."""
+
     ids: Sequence[str]
-    """For each of a part's rows. A photo without highlights goes by its digest."""
+    """An id for each row: its image's digest, or with highlights a hash that covers those too."""
     by_id: Mapping[str, ImageRef]
 
     @classmethod
     def of(
         cls, part: Part, files: Mapping[str, File], context: PlanContext, *, highlights: bool
     ) -> "PartImages":
-        selected = part.select("image", "entities", "entity_names")
-        rows = selected.read().to_pydict()
-        shown = [
-            ImageRef(files[image], image, *(marks if highlights and marks[0] else ()))
-            for image, *marks in zip(*rows.values(), strict=True)
+        """Return the images of `part`, whose `files` are given by digest."""
+        rows = part.select("image", "entities", "entity_names")
+        images = []
+        for digest, entities, names in zip(*rows.read().to_pydict().values(), strict=True):
+            drawn = (entities, names) if highlights and entities else ()
+            images.append(ImageRef(files[digest], digest, *drawn))
+        boxes = {}
+        if highlighted := [image for image in images if image.entities]:
+            hash_boxes = partial(_hash_box_files, highlighted, context.workspace)
+            is_here = Path(highlighted[0].file.path).exists()
+            boxes = context.snapshot.resolve([], ["boxes", rows], hash_boxes, is_here=is_here)
+        ids = [
+            key_of([digest, entities, names, boxes[digest]]) if entities else digest
+            for _, digest, entities, names in images
         ]
-        marked, boxes = [picture for picture in shown if picture.entities], {}
-        if marked:
-            read = partial(_boxes_digests, marked, context.workspace)
-            is_here = Path(marked[0].file.path).exists()
-            boxes = context.snapshot.resolve([], ["boxes", selected], read, is_here=is_here)
-        ids = [key_of([*p[1:], boxes[p.digest]]) if p.entities else p.digest for p in shown]
-        return cls(ids, dict(zip(ids, shown, strict=True)))
+        return cls(ids, dict(zip(ids, images, strict=True)))
 
     @cached_property
     def key(self) -> str:
@@ -62,36 +72,40 @@ class PartImages(Input):
 
     @property
     def cost_class(self) -> str:
-        return f"{len(self.by_id):.0e} pictures"
+        return f"{len(self.by_id):.0e} pictures"  # Manifests store a hash of this wording.
 
     def open(self, workspace: Workspace) -> "PartImages":
         return self
 
     def swapped(self, seed: int) -> "PartImages":
-        """With each picture replaced by that of another photo of the same part."""
-        by_photo = {picture.digest: id for id, picture in self.by_id.items()}
-        if len(by_photo) < 2:
+        """Return a copy in which each image is replaced by a random other image of the part."""
+        id_by_digest = {image.digest: id for id, image in self.by_id.items()}
+        if len(id_by_digest) < 2:
             raise InputError("a random image needs at least two photos in each split")
-        place, pool = {photo: n for n, photo in enumerate(by_photo)}, list(by_photo.values())
-        other = {
-            id: pool[(place[own.digest] + 1 + derive_seed(seed, id) % (len(pool) - 1)) % len(pool)]
-            for id, own in self.by_id.items()
-        }
-        return PartImages([other[id] for id in self.ids], self.by_id)
+        pool = list(id_by_digest.values())
+        position = {digest: index for index, digest in enumerate(id_by_digest)}
+        replacement = {}
+        for id, image in self.by_id.items():
+            offset = 1 + derive_seed(seed, id) % (len(pool) - 1)
+            replacement[id] = pool[(position[image.digest] + offset) % len(pool)]
+        return PartImages([replacement[id] for id in self.ids], self.by_id)
 
 
-def _boxes_digests(pictures: Sequence[ImageRef], workspace: Workspace) -> dict[str, str]:
-    """Each new or changed file of boxes is checked, so that none fails an epoch in."""
-    highest: dict[File, int] = {}
-    for picture in pictures:
-        highest[picture.file] = max(highest.get(picture.file, 0), *picture.entities)
-    image_of = {boxes_file(image): image for image in highest}
+def _hash_box_files(images: Sequence[ImageRef], workspace: Workspace) -> dict[str, str]:
+    """Return the digest of each image's file of boxes, by the image's digest.
 
-    def checked(file: File) -> str:
-        read_boxes(image_of[file], [highest[image_of[file]]])
+    Each new or changed file is checked too, so that none fails an epoch in.
+    """
+    entities_of: dict[File, list[int]] = defaultdict(list)
+    for image in images:
+        entities_of[image.file] += image.entities
+    image_of = {boxes_file(file): file for file in entities_of}
+
+    def check_and_hash(file: File) -> str:
+        read_boxes(image_of[file], entities_of[image_of[file]])
         return file_digest(file)
 
-    results = digests(list(image_of), workspace, "boxes", checked)
+    results = digests(list(image_of), workspace, "boxes", check_and_hash)
     InputError.raise_for([str(result) for result in results if not isinstance(result, str)])
-    of_file = dict(zip(highest, map(str, results), strict=True))
-    return {picture.digest: of_file[picture.file] for picture in pictures}
+    digest_of = dict(zip(entities_of, map(str, results), strict=True))
+    return {image.digest: digest_of[image.file] for image in images}

@@ -1,7 +1,7 @@
-"""One training set out of several datasets, kept apart from all their held-out photos."""
+"""The stage that makes one training set of several datasets, without any held-out image."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from vqalab.data.images import ImageSet
 from vqalab.data.locators import coco_id
 from vqalab.data.parts import TRAIN, VAL, Rows, save_part
-from vqalab.data.schema import with_column
+from vqalab.data.schema import distinct, drop_images, with_column
 from vqalab.errors import InputError
 from vqalab.store.work_item import StageRun
 
 
 def own_part(name: str, dataset: int) -> str:
-    """The name of one dataset's share of a mix's validation part."""
+    """Return the name under which a mix saves one dataset's share of a validation part."""
     return f"{name}-{dataset}"
 
 
@@ -26,63 +26,61 @@ def mix_parts(
     others: Sequence[Rows],
     images: Sequence[ImageSet],
 ) -> dict[str, Any]:
-    """Each of `trained` has `parts` by name, `test` or None, `upsample` and `overlap`.
+    """Pool the datasets' train and validation parts, less the images that another holds out.
 
-    `others` are the test splits of the datasets that are not trained on. What a dataset's own
-    splits share is its authors' design, and stays.
+    Each of `trained` describes a dataset by its `parts` by name, its `test` rows or None, and its
+    settings `upsample` and `overlap`. `others` are the test rows of the test-only datasets.
+    Images that a dataset's own splits share are its authors' design, and stay.
     """
-    same = _SamePhotos(images)
+    files = (pair for image_set in images for pair in image_set.files.items())
+    coco_ids = {digest: id for digest, file in files if (id := coco_id(file.name))}
+    overlaps = [0] * len(trained)
+
+    def drop_overlap(number: int, name: str, validation: Sequence[pa.Table]) -> pa.Table:
+        dataset = trained[number]
+        tests = [*others, *(other["test"] for other in trained if other is not dataset)]
+        held_out = [*validation, *(rows.read() for rows in tests if rows)]
+        questions = dataset["parts"][name].read()
+        kept = drop_images(questions, _images_and_copies(held_out, coco_ids))
+        overlaps[number] += questions.num_rows - kept.num_rows
+        return kept if dataset["overlap"] == "drop" else questions
+
     parts: dict[str, pa.Table] = {}
-    pooled, overlaps = defaultdict(list), [0] * len(trained)
-
-    def kept(number: int, name: str, held_out: Sequence[pa.Table]) -> pa.Table:
-        tests = [*others, *(own["test"] for n, own in enumerate(trained) if n != number)]
-        barred = same.widened([*held_out, *(rows.read() for rows in tests if rows)])
-        questions = trained[number]["parts"][name].read()
-        is_barred = pc.is_in(questions["image"], barred)
-        overlaps[number] += pc.sum(is_barred).as_py()
-        drops = trained[number]["overlap"] == "drop"
-        return questions.filter(pc.invert(is_barred)) if drops else questions
-
+    pooled = defaultdict(list)
     for number, dataset in enumerate(trained):
         for name in sorted(dataset["parts"].keys() - {TRAIN}):
-            parts[own_part(name, number)] = questions = kept(number, name, [])
-            pooled[name].append(_numbered(questions, number, 0))
+            parts[own_part(name, number)] = questions = drop_overlap(number, name, [])
+            pooled[name].append(_tag(questions, number, copy=0))
     for number, dataset in enumerate(trained):
-        own = {own_part(name, number) for name in dataset["parts"]}
-        questions = kept(number, TRAIN, [part for name, part in parts.items() if name not in own])
-        pooled[TRAIN] += [_numbered(questions, number, n) for n in range(dataset["upsample"])]
-    parts |= {
-        name: pa.concat_tables(tables, promote_options="default").sort_by("id")
-        for name, tables in pooled.items()
-    }
+        its_names = {own_part(name, number) for name in dataset["parts"]}
+        other_validation = [part for name, part in parts.items() if name not in its_names]
+        questions = drop_overlap(number, TRAIN, other_validation)
+        pooled[TRAIN] += [_tag(questions, number, copy) for copy in range(dataset["upsample"])]
+    for name, tables in pooled.items():
+        parts[name] = pa.concat_tables(tables, promote_options="default").sort_by("id")
     if not (parts[TRAIN].num_rows and parts[VAL].num_rows):
         raise InputError(
             "data: nothing is left to train or validate on without the photos of the other "
             "datasets' test splits; `overlap: keep` keeps them"
         )
-    saved = {name: save_part(run.output, name, own) for name, own in parts.items() if own.num_rows}
+    saved = {name: save_part(run.output, name, part) for name, part in parts.items() if len(part)}
     return {"parts": saved, "overlaps": overlaps}
 
 
-def _numbered(questions: pa.Table, dataset: int, copy: int) -> pa.Table:
-    ids = pc.binary_join_element_wise(f"{dataset}", f"{copy}", questions["id"], "/")
+def _tag(questions: pa.Table, dataset: int, copy: int) -> pa.Table:
+    """Mark each question with its dataset and its upsampled copy, in its id and in two columns."""
+    ids = pc.binary_join_element_wise(f"{dataset}/{copy}", questions["id"], "/")
     questions = with_column(questions, "id", ids)
     for name, value in (("dataset", dataset), ("copy", copy)):
         questions = questions.append_column(name, pa.repeat(value, questions.num_rows))
     return questions
 
 
-class _SamePhotos:
-    """Two files are one photo if their bytes are equal, or their COCO ids, whatever their size."""
+def _images_and_copies(tables: Sequence[pa.Table], coco_ids: Mapping[str, str]) -> set[str]:
+    """Return the digests of the tables' images, and of all other files with their COCO ids.
 
-    def __init__(self, images: Sequence[ImageSet]) -> None:
-        files = (pair for own in images for pair in own.files.items())
-        self._id_of = {digest: id for digest, file in files if (id := coco_id(file.name))}
-
-    def widened(self, tables: Sequence[pa.Table]) -> pa.Array:
-        """The digests of the tables' images, and those of the same photos' other files."""
-        digests = {digest for own in tables for digest in pc.unique(own["image"]).to_pylist()}
-        ids = {self._id_of.get(digest) for digest in digests}
-        twins = {digest for digest, id in self._id_of.items() if id in ids}
-        return pa.array(digests | twins, pa.string())
+    Such files show the same image, although they may have been resized.
+    """
+    digests = {digest for table in tables for digest in distinct(table["image"])}
+    ids = {coco_ids.get(digest) for digest in digests}
+    return digests | {digest for digest, id in coco_ids.items() if id in ids}

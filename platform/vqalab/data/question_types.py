@@ -21,21 +21,23 @@ QUESTION_TYPES = frozenset({
     "what sport is", "what time", "what type of", "where are the", "where is the", "which",
     "who is", "why", "why is the",
 })  # fmt: skip
-_LONGEST = max(len(prefix.split()) for prefix in QUESTION_TYPES)
+_MAX_PREFIX_WORDS = max(len(prefix.split()) for prefix in QUESTION_TYPES)
 
 
 def prefix_length(question: Sequence[str]) -> int:
-    """How many of the question's opening words make up its type."""
-    lengths = range(min(_LONGEST, len(question)), 0, -1)
+    """Return how many of a question's opening words make up its type."""
+    lengths = range(min(_MAX_PREFIX_WORDS, len(question)), 0, -1)
     return next((n for n in lengths if " ".join(question[:n]) in QUESTION_TYPES), 0)
 
 
 def question_type_of(question: str) -> str:
+    """Return the longest of `QUESTION_TYPES` that the question begins with, or `NO_TYPE`."""
     question_words = words(question)
     return " ".join(question_words[: prefix_length(question_words)]) or NO_TYPE
 
 
 def answer_type_of(answer: str) -> str:
+    """Return `YES_NO`, `NUMBER` or `OTHER` for a cleaned answer."""
     if answer in BINARY:
         return YES_NO
     is_number = answer in NUMBER_WORDS or answer.replace(",", "").replace(".", "", 1).isdecimal()

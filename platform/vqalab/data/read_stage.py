@@ -1,13 +1,13 @@
 """The stage that turns a dataset's files into the table of questions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from operator import attrgetter
 from typing import Any
 
 from vqalab.data.formats.layouts import LAYOUTS
 from vqalab.data.source import Source, read_questions
 from vqalab.data.tables.embedded import Packer
-from vqalab.data.tables.files import Files
 from vqalab.data.tables.options import TableOptions
 from vqalab.data.tables.rows import Reading
 from vqalab.errors import InputError
@@ -18,35 +18,46 @@ from vqalab.store.workspace import Workspace
 
 _VERSION = 2
 HashedFiles = Mapping[str, Mapping[str, HashedFile]]
+"""A dataset's files with their digests, by split and then by role."""
 
 
-def reading_stage(source: Source, workspace: Workspace, *, whole: bool) -> Stage:
-    """Unless `whole`, an official layout needs only the split that is tested on."""
-    needed = LAYOUTS[source.format].needed_to_train if source.format in LAYOUTS else ()
-    source.require(*(needed if whole else needed[-1:]))
-    files = {
-        split: {role: hashed(file, workspace) for role, file in by_role.items()}
-        for split, by_role in source.files.items()
-        if whole or not needed or split == needed[-1]
+def map_files(function: Callable[[Any], Any], files: Mapping[str, Mapping[str, Any]]) -> Any:
+    """Apply `function` to each of a dataset's files, keeping them by split and role."""
+    return {
+        split: {role: function(file) for role, file in by_role.items()}
+        for split, by_role in files.items()
     }
-    return stage_for(source.format, files, source.options, _VERSION)
 
 
-def stage_for(format: str, files: HashedFiles, options: TableOptions, version: int) -> Stage:
+def hash_files(source: Source, workspace: Workspace, *, all_splits: bool) -> HashedFiles:
+    """Hash the files to read. Without `all_splits`, an official layout gives its tested split."""
+    files = source.files
+    if layout := LAYOUTS.get(source.format):
+        required = layout.required_splits if all_splits else layout.required_splits[-1:]
+        source.require(*required)
+        if not all_splits:
+            files = {split: files[split] for split in required}
+    return map_files(lambda file: hashed(file, workspace), files)
+
+
+def read_stage(
+    format: str, files: HashedFiles, options: TableOptions, version: int = _VERSION
+) -> Stage:
+    """Return the stage that reads `files`, which is keyed by their content and not their place."""
     return Stage("read", read_files, {"format": format, "files": files, **options.given}, version)
 
 
-def without_hashes(files: HashedFiles) -> Files:
-    return {
-        split: {role: f.file for role, f in by_role.items()} for split, by_role in files.items()
-    }
+def reading_stage(source: Source, workspace: Workspace, *, whole: bool) -> Stage:
+    """Hash a source's files, and return the stage that reads them."""
+    files = hash_files(source, workspace, all_splits=whole)
+    return read_stage(source.format, files, source.options)
 
 
 def read_files(run: StageRun, format: str, files: HashedFiles, **options: Any) -> dict[str, Any]:
-    """Images that the files hold in themselves are saved beside the table."""
+    """Save the table of questions, and beside it any images that are embedded in the files."""
     with closing(Packer(run.output.folder)) as packer:
         reading = Reading(TableOptions.model_construct(**options), store_image=packer.store)
-        questions = read_questions(format, without_hashes(files), reading)
+        questions = read_questions(format, map_files(attrgetter("file"), files), reading)
     InputError.raise_for(reading.problems)
     run.output.save_table("questions", questions)
     return {"notes": reading.notes}

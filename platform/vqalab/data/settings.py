@@ -17,7 +17,7 @@ DEFAULT_BACKBONE, _DEFAULT_GRID = "timm/vit_small_patch14_dinov2.lvd142m", 8
 
 
 class Location(TableOptions):
-    """Which questions to read. The commands that take a dataset check their options by it too."""
+    """Which questions to read, as a study or a command that takes a dataset states it."""
 
     format: Literal[
         "vqa-v1", "vqa-v2", "vqa-cp-v1", "vqa-cp-v2", "okvqa", "aokvqa", "vqa-x", "vcr",
@@ -28,35 +28,31 @@ class Location(TableOptions):
 
     @field_validator("format", mode="before")
     @classmethod
-    def _in_any_case(cls, value: Any) -> Any:
+    def _lower_format(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
 
     @field_validator("path", mode="plain")
     @classmethod
-    def _from_the_study_file(cls, value: Any, info: ValidationInfo) -> Any:
+    def _resolve_path(cls, value: Any, info: ValidationInfo) -> Any:
+        """Make paths absolute, and leave a name on the hub as it is."""
         format = info.data.get("format")
         if isinstance(value, dict) and format in TABLE_FORMATS.keys() - {"hub"}:
-            paths = FrozenDict(
-                {usual_name(str(split)) or "": path for split, path in value.items()}
-            )
-            is_valid = paths.keys() <= {*SPLITS} and len(paths) == len(value) > 0
+            paths = {usual_name(str(split)) or "": path for split, path in value.items()}
+            is_valid = paths.keys() <= set(SPLITS) and len(paths) == len(value) > 0
             if not is_valid or not all(isinstance(path, str | Path) for path in paths.values()):
                 raise ValueError("expected a path for each of train, val and test, or for some")
             return FrozenDict({split: absolute(path) for split, path in paths.items()})
         if value is not None and not isinstance(value, str | Path):
             raise ValueError(f"format {format} takes one path")
-        if (
-            format == "hub"
-            and isinstance(value, str)
-            and not Path(path_or_hub_name(value)).is_absolute()
-        ):
+        may_be_hub_name = format == "hub" and isinstance(value, str)
+        if may_be_hub_name and not Path(path_or_hub_name(value)).is_absolute():
             return str(value)
-        return value and absolute(value)
+        return absolute(value) if value else value
 
     @model_validator(mode="after")
-    def _fits_format(self) -> Self:
+    def _check_against_format(self) -> Self:
         given = {key for key in self.model_fields_set if getattr(self, key) not in (None, {}, ())}
-        if unused := sorted(self.foreign_keys & given):
+        if unused := sorted(self.keys_of_other_formats & given):
             raise ValueError(f"'{unused[0]}' has no effect with format {self.format}")
         if self.format != "shapes" and not self.path:
             raise ValueError(f"format {self.format} needs a 'path'")
@@ -71,19 +67,19 @@ class Location(TableOptions):
         return self.format in TABLE_FORMATS
 
     @property
-    def foreign_keys(self) -> set[str]:
-        """The keys that belong to other formats."""
-        keys = (
-            {"path", "images", "missing_images", "slices"}
-            if self.format == "shapes"
-            else {"scenes", "questions_per_scene"}
-        )
+    def keys_of_other_formats(self) -> set[str]:
+        """The settings that have no effect with this format."""
+        if self.format == "shapes":
+            keys = {"path", "images", "missing_images", "slices"}
+        else:
+            keys = {"scenes", "questions_per_scene"}
         if not self.is_table:
             keys |= {"columns", "where", "splits"}
         return keys if self.format == "hub" else keys | {"config"}
 
     @property
     def options(self) -> TableOptions:
+        """The settings that the table reader takes."""
         return TableOptions.model_construct(**self.given)
 
     @property
@@ -93,43 +89,50 @@ class Location(TableOptions):
 
 
 class DataSettings(Location):
+    """A study's `data` block: which dataset to read, and how to split it."""
+
     name: str | None = None
-    """What results call this dataset; by default its format."""
+    """The name that results give this dataset. By default it is the format."""
     images: UserPath | None = None
-    """A folder or zip. By default, images are looked for beside the questions."""
+    """The folder or zip of the images. By default, they are looked for beside the questions."""
     missing_images: Literal["error", "skip"] = "error"
-    """`skip` leaves their questions out, except those of the dataset's own test split."""
+    """`skip` drops questions whose image is missing, except in the dataset's own test split."""
     resplit: Literal["changing-priors", "by-image"] | None = None
+    """How to pool the dataset's own splits and divide them anew."""
     test_share: float = Field(1 / 3, gt=0, lt=1)
-    """Of all questions, wherever vqalab makes the test split."""
+    """The share of all questions that go to test, wherever vqalab makes the test split."""
     validation: Literal["ordinary", "changing-priors"] = "ordinary"
     """`changing-priors` also holds whole groups out of train, and makes the choices on those."""
     validation_share: float | None = Field(None, gt=0, le=0.5)
-    """Of train's questions. By default a tenth, and at most 8,000."""
+    """The share of train's questions to hold out. By default it is a tenth, and at most 8,000."""
     train_share: float = Field(1, gt=0, le=1)
-    """Of train, in whole images. Validation and test stay as they are."""
+    """The share of train to keep, in whole images. Validation and test stay as they are."""
     limit: int | None = Field(None, ge=1)
-    """At most this many questions of each split, for a trial run."""
+    """At most this many questions of each split are used, for a trial run."""
     leaderboard: bool = True
-    """Also answer an unlabelled test split, if it and its images are there."""
+    """Whether to answer an unlabelled test split too, if it and its images are there."""
     scenes: int = Field(2000, ge=10, le=1_000_000)
+    """The number of images that the format `shapes` generates."""
     questions_per_scene: int = Field(8, ge=1, le=20)
 
     @model_validator(mode="after")
-    def _fits_split(self) -> Self:
+    def _check_validation(self) -> Self:
         if self.validation == "changing-priors" and not self.has_changing_priors:
             raise ValueError("validation: changing-priors needs VQA-CP or resplit: changing-priors")
         return self
 
     @property
     def label(self) -> str:
+        """The dataset's name in a report's headings."""
         name = self.name or self.format + self.selection
         remarks = ["synthetic"] if self.format == "shapes" else []
-        remarks += [f"a sample of {self.limit:,}"] if self.limit else []
+        if self.limit:
+            remarks.append(f"a sample of {self.limit:,}")
         return f"{name} ({', '.join(remarks)})" if remarks else name
 
     @property
     def datasets(self) -> tuple["DataSettings", ...]:
+        """This dataset alone, so that callers can treat it as they do a `Mix`."""
         return (self,)
 
     @property
@@ -140,8 +143,14 @@ class DataSettings(Location):
     def is_tested(self) -> bool:
         return True
 
-    def as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude=self.foreign_keys)
+    @property
+    def needs_splitting(self) -> bool:
+        """Whether more than the dataset's own test split is needed: to train, or to make one."""
+        return self.is_trained or bool(self.resplit) or self.format == "shapes"
+
+    @property
+    def wants_leaderboard(self) -> bool:
+        return self.leaderboard and self.is_tested
 
     @property
     def has_changing_priors(self) -> bool:
@@ -149,20 +158,23 @@ class DataSettings(Location):
             return self.resplit == "changing-priors"
         return self.format.startswith("vqa-cp")
 
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=self.keys_of_other_formats)
+
 
 class MixedData(DataSettings):
-    """One of several datasets."""
+    """The settings of one dataset in a mix of several."""
 
     use: Literal["both", "train", "test"] = "both"
     upsample: int = Field(1, ge=1, le=100)
     """How many times an epoch shows each of its questions."""
     overlap: Literal["drop", "keep"] = "drop"
-    """What becomes of its training questions on photos that another dataset holds out."""
+    """What becomes of its training questions on images that another dataset holds out."""
     like: str | None = None
     """The trained dataset whose prompt token a test-only one borrows."""
 
     @model_validator(mode="after")
-    def _fits_use(self) -> Self:
+    def _check_against_use(self) -> Self:
         if self.train_share < 1 and not self.is_trained:
             raise ValueError("'train_share' has no effect with `use: test`")
         if self.like and self.is_trained:
@@ -180,6 +192,8 @@ class MixedData(DataSettings):
 
 @dataclass(frozen=True)
 class Mix:
+    """A `data` block that names several datasets."""
+
     names: tuple[str, ...]
     datasets: tuple[MixedData, ...]
 
@@ -195,17 +209,19 @@ class Mix:
         return self.names[self.datasets.index(dataset)]
 
     def as_json(self) -> dict[str, Any]:
-        return {name: own.as_json() for name, own in zip(self.names, self.datasets, strict=True)}
+        return {name: data.as_json() for name, data in zip(self.names, self.datasets, strict=True)}
 
 
 class FeatureSettings(Settings):
+    """A study's `features` block: how images become the regions that classifiers attend to."""
+
     backbone: PathOrHubName = DEFAULT_BACKBONE
     size: int = Field(224, ge=16, le=2048)
     """Images are resized to a square of this side, without cropping."""
     layer: int = -1
     """Which of the backbone's feature maps to keep; −1 is the last."""
     grid: int | None = Field(None, ge=1)
-    """Average the map down to at most this many regions a side. The default backbone's has 8."""
+    """The map is averaged down to at most this many regions a side: 8 for the default backbone."""
     precision: Precision = "auto"
     regions: UserPath | None = None
     """A TSV file of bottom-up features, or a folder of them, in place of a backbone's."""
@@ -213,14 +229,14 @@ class FeatureSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _default_grid(cls, values: Any) -> Any:
-        """Attending to all of its 256 patches would take four times as long."""
+        """Pool the default backbone's 256 patches, which would take four times as long whole."""
         if not isinstance(values, dict) or values.get("regions"):
             return values
         is_default = values.get("backbone", DEFAULT_BACKBONE) == DEFAULT_BACKBONE
         return {"grid": _DEFAULT_GRID} | values if is_default else values
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if self.regions and (idle := sorted(self.model_fields_set - {"regions"})):
-            raise ValueError(f"'{idle[0]}' has no effect with a file of regions")
+    def _check_single_source(self) -> Self:
+        if self.regions and (unused := sorted(self.model_fields_set - {"regions"})):
+            raise ValueError(f"'{unused[0]}' has no effect with a file of regions")
         return self

@@ -17,17 +17,18 @@ from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Input, Stage
 from vqalab.store.workspace import Workspace
 
-_SHARDS_WANTED = 64
-_SMALLEST_SHARD, _LARGEST_SHARD = 256, 2048
+_TARGET_SHARD_COUNT = 64
+_MIN_SHARD_SIZE, _MAX_SHARD_SIZE = 256, 2048
 _Prepared = TypeVar("_Prepared")
 
 
 @dataclass(frozen=True)
 class ImageBatch(Keyed):
-    """The images of one shard. Its stage saves `ids` as `images`."""
+    """The images of one shard. The shard's stage must save `ids` as the JSON file `images`."""
 
     ids: Sequence[str]
-    pictures: Sequence[ImageRef] = ()
+    refs: Sequence[ImageRef] = ()
+    """The images to load. A shard that was already stored when it was planned has none."""
 
     @cached_property
     def key(self) -> str:
@@ -36,39 +37,38 @@ class ImageBatch(Keyed):
     def prepared(
         self, prepare: Callable[[Image.Image], _Prepared], size: int, threads: int
     ) -> Iterator[list[_Prepared]]:
-        """In lists of `size`, decoded one list ahead of the caller."""
-        if len(self.pictures) != len(self.ids):  # it was planned as one that is stored
+        """Yield the images in lists of `size`, loading and preparing one list ahead in threads."""
+        if len(self.refs) != len(self.ids):
             raise InputError("some stored features or objects were deleted; run the study again")
 
         def submit(start: int) -> Iterator[_Prepared]:
-            return pool.map(lambda own: prepare(own.load()), self.pictures[start : start + size])
+            return pool.map(lambda ref: prepare(ref.load()), self.refs[start : start + size])
 
         with ThreadPoolExecutor(threads) as pool:
             ahead = submit(0)
-            for start in range(0, len(self.pictures), size):
+            for start in range(0, len(self.refs), size):
                 current, ahead = ahead, submit(start + size)
                 yield list(current)
 
 
 @dataclass(frozen=True)
 class Shards(Input):
-    """The key covers the method alone.
+    """The results for some images, such as their features, as a stage's argument.
 
-    A stage's rows say which images it reads, so adding or editing others leaves it cached.
+    The key says how the results are made, and not for which images. A stage's rows say which
+    images it reads, so adding or editing other images leaves it cached.
     """
 
-    method: str
+    method_key: str
     shards: Sequence[Stage]
     reader: Callable[[Sequence[Artefact]], Any]
+    """It turns the shards' artefacts into the object that a stage's function receives."""
+    settings: dict[str, Any]
+    """The arguments that all shards' stages share, which are all but `images`."""
 
     @property
     def key(self) -> str:
-        return self.method
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """The arguments that its stages share."""
-        return {name: own for name, own in self.shards[0].arguments.items() if name != "images"}
+        return self.method_key
 
     @property
     def stages(self) -> Iterable[Stage]:
@@ -79,7 +79,7 @@ class Shards(Input):
 
 
 class ShardPlanner:
-    """Gives each image one shard: one that is stored, one planned earlier, or a new one."""
+    """Assigns each image to one shard: one that is stored, one planned earlier, or a new one."""
 
     def __init__(self, context: PlanContext) -> None:
         self.context = context
@@ -90,15 +90,18 @@ class ShardPlanner:
         title: str,
         function: str,
         arguments: Mapping[str, Any],
-        pictures: Mapping[str, ImageRef],
+        images: Mapping[str, ImageRef],
         reader: Callable[[Sequence[Artefact]], Any],
         *,
         version: int = 1,
         image_bytes: int = 0,
     ) -> Shards:
-        """Stages that call `function(run, images, **arguments)`, and together cover `pictures`."""
-        method = key_of([version, arguments])
-        name = f"{title}/{method}"
+        """Plan stages that call `function(run, images=batch, **arguments)` and cover `images`.
+
+        `image_bytes` is the expected size of one image's result.
+        """
+        method_key = key_of([version, arguments])
+        name = f"{title}/{method_key}"
         if name not in self._batches:
             stored = self.context.workspace.artefacts(name)
             self._batches[name] = [ImageBatch(shard.json("images")) for shard in stored]
@@ -112,25 +115,29 @@ class ShardPlanner:
                 shared=True,
                 expected_bytes=image_bytes * len(batch.ids),
             )
-            for batch in _covering(self._batches[name], pictures)
+            for batch in _cover(images, self._batches[name])
         ]
-        return Shards(method, shards, reader)
+        return Shards(method_key, shards, reader, dict(arguments))
 
 
-def _covering(batches: list[ImageBatch], pictures: Mapping[str, ImageRef]) -> list[ImageBatch]:
-    """Those of `batches` that `pictures` need, after adding new ones for those left over."""
-    missing = dict(pictures)
-    used = [batch for batch in batches if [missing.pop(id) for id in batch.ids if id in missing]]
-    # First those that a run on an empty workspace plans, which another may be computing now.
-    whole = [chunk for chunk in _chunks(pictures) if all(id in missing for id in chunk)]
-    chunks = [*whole, *_chunks(missing.keys() - {id for chunk in whole for id in chunk})]
-    new = [ImageBatch(chunk, [missing[id] for id in chunk]) for chunk in chunks]
+def _cover(images: Mapping[str, ImageRef], batches: list[ImageBatch]) -> list[ImageBatch]:
+    """Return the batches that hold `images`, and append to `batches` any new ones that it takes."""
+    missing, used = set(images), []
+    for batch in batches:
+        if not missing.isdisjoint(batch.ids):
+            used.append(batch)
+            missing.difference_update(batch.ids)
+    # Prefer the chunks that a run on an empty workspace plans, as one may be computing them now.
+    chunks = [chunk for chunk in _split_evenly(images) if missing.issuperset(chunk)]
+    chunks += _split_evenly(missing.difference(*chunks))
+    new = [ImageBatch(chunk, [images[id] for id in chunk]) for chunk in chunks]
     batches += new
     return used + new
 
 
-def _chunks(images: Iterable[str]) -> list[list[str]]:
+def _split_evenly(images: Iterable[str]) -> list[list[str]]:
+    """Sort the ids, and cut them into chunks of nearly equal size."""
     ids = sorted(images)
-    size = min(max(len(ids) // _SHARDS_WANTED, _SMALLEST_SHARD), _LARGEST_SHARD)
+    size = min(max(len(ids) // _TARGET_SHARD_COUNT, _MIN_SHARD_SIZE), _MAX_SHARD_SIZE)
     count = math.ceil(len(ids) / size)
     return [ids[len(ids) * n // count : len(ids) * (n + 1) // count] for n in range(count)]

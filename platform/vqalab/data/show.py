@@ -1,4 +1,4 @@
-"""One question of a dataset, and its picture."""
+"""`vqalab data show`: finding one question of a dataset, and loading its image."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow.compute as pc
 from PIL import Image
 
-from vqalab.data.entities import highlighted
+from vqalab.data.entities import draw_highlights
 from vqalab.data.image_decoding import decode_image
 from vqalab.data.source import Source
 from vqalab.data.tables.embedded import is_embedded, name_by_content
@@ -16,6 +16,7 @@ from vqalab.errors import InputError, named, shortened
 
 
 def find_question(source: Source, id: str, split: str | None, reading: Reading) -> dict[str, Any]:
+    """Return the row of the question with this id. It must be the only one."""
     questions = source.read(split, reading)
     found = questions.filter(pc.equal(questions["id"], id)).to_pylist()
     if not found:
@@ -27,18 +28,19 @@ def find_question(source: Source, id: str, split: str | None, reading: Reading) 
 
 
 def picture_of(source: Source, question: dict[str, Any], images: Path | None) -> Image.Image:
-    """As models get it, with its entities highlighted."""
+    """Return a question's image as models get it, with its entities highlighted."""
     name, split = question["image"], question["split"] or None
     if is_embedded(name):
-        return decode_image(_embedded(source, name, split), f"{question['record']}: its image")
-    root, locate = source.images(images, source.read(split), [])
+        return decode_image(_read_embedded(source, name, split), f"{question['record']}: its image")
+    root, locate = source.locate_images(images, source.read(split), [])
     if (file := locate(name)) is None:
         raise InputError(f"image {shortened(name)} is not in {root}")
     image = decode_image(file.read_bytes(), file)
-    return highlighted(image, file, question["entities"], question["entity_names"])
+    return draw_highlights(image, file, question["entities"], question["entity_names"])
 
 
-def _embedded(source: Source, wanted: str, split: str | None) -> bytes:
+def _read_embedded(source: Source, wanted: str, split: str | None) -> bytes:
+    """Read the table again, and return the bytes of the embedded image named `wanted`."""
     found = {}
 
     def keep_if_wanted(content: bytes, file_name: str) -> str:

@@ -1,4 +1,4 @@
-"""The questions of each value of a further column, such as SLAKE's OPEN and CLOSED."""
+"""Grouping questions by the values of a further column, such as SLAKE's OPEN and CLOSED."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,15 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 Slices = dict[str, dict[str, np.ndarray]]
-"""By column and value, the places of its questions."""
+"""The row indices of each slice, by column and then by value."""
 _BLANK = "(blank)"
 
 
 def slices_of(labels: pa.Table, columns: Sequence[str]) -> Slices:
-    """Values that differ only in letter case are one, under their commonest spelling."""
+    """Return the rows that have each value of each of `columns`.
+
+    Values that differ only in letter case are one slice, under their commonest spelling.
+    """
     slices = {}
-    for number, column in enumerate(columns):
-        values = pc.list_element(labels["slices"], number).to_pylist()
+    for index, column in enumerate(columns):
+        values = pc.list_element(labels["slices"], index).to_pylist()
         spellings = {v.casefold(): v or _BLANK for v, _ in reversed(Counter(values).most_common())}
         rows = defaultdict(list)
         for row, value in enumerate(values):

@@ -1,5 +1,6 @@
-"""A dataset's files, found by its format; and reading them without a workspace."""
+"""Finding a dataset's files by its format, and reading them without a workspace."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,9 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqalab.data.formats.layouts import LAYOUTS, official_files
+from vqalab.data.formats.layouts import LAYOUTS, find_official_files
 from vqalab.data.locators import Locator, coco_locator, path_locator, searching_locator
-from vqalab.data.schema import DERIVED_COLUMNS, question_table, with_column
+from vqalab.data.schema import DERIVED_COLUMNS, distinct, question_table, select_split, with_column
 from vqalab.data.settings import Location
 from vqalab.data.tables.embedded import is_embedded
 from vqalab.data.tables.files import Files, find_tables, places_of
@@ -26,20 +27,23 @@ MAX_SLICE_VALUES = 500
 
 @dataclass(frozen=True)
 class Source:
+    """The files of one dataset, which have been found but not yet read."""
+
     format: str
     path: Path
-    """The file, zip or folder beside which its images may lie."""
+    """The file, zip or folder beside which the images may lie."""
     files: Files
     options: TableOptions = field(default_factory=TableOptions)
     notes: Sequence[str] = ()
-    """What was guessed in finding the files."""
-    gaps: Mapping[str, str] = field(default_factory=dict)
-    """What each of an official layout's other splits lacks."""
-    incomplete: Sequence[str] = ()
-    """Those of them that have some of their files."""
+    """The guesses that were made in finding the files."""
+    missing_splits: Mapping[str, str] = field(default_factory=dict)
+    """For each split of an official layout that lacks files, the message that names them."""
+    incomplete_splits: Sequence[str] = ()
+    """The missing splits of which some files are there."""
 
     @classmethod
     def find(cls, location: Location) -> "Source":
+        """Find the files that `location` names, or raise an `InputError` that says what lacks."""
         format, path, options = location.format, location.path, location.options
         assert path is not None, "generated data has no files"
         absent = [place for place in location.places if not place.exists()]
@@ -49,57 +53,38 @@ class Source:
         if format in TABLE_FORMATS:
             notes: list[str] = []
             files = find_tables(path, TABLE_FORMATS[format].pattern, options.splits, notes)
-            return cls(format, _common_place(places_of(path)), files, options, notes)
+            return cls(format, Path(os.path.commonpath(places_of(path))), files, options, notes)
         assert isinstance(path, Path)
-        return cls._official(format, path, options)
-
-    @classmethod
-    def _official(cls, format: str, path: Path, options: TableOptions) -> "Source":
-        """Look in `path`, its subfolders and its zips; or take one split's own file."""
-        names = LAYOUTS[format].names
-        official = {name.lower() for own in names.values() for name in own.values()}
-        if path.is_file() and path.suffix.lower() != ".zip" and path.name.lower() not in official:
-            example = next(iter(names["train"].values()))
-            raise InputError(
-                f"{path}: {format} is read from files with its own names, like {example}"
-            )
-        found, unreadable = official_files(path, official)
-        files, gaps = {}, {}
-        for split, own in names.items():
-            if lacking := [name for name in own.values() if name.lower() not in found]:
-                gaps[split] = f"{path}: split {split} of {format} needs {' and '.join(lacking)}"
-                gaps[split] += "".join([", plain or in a zip", *(f"; {e}" for e in unreadable)])
-            else:
-                files[split] = {role: found[name.lower()] for role, name in own.items()}
-        if not files:
-            InputError.raise_for(list(gaps.values()))
-        begun = [split for split in gaps if any(n.lower() in found for n in names[split].values())]
-        return cls(format, path, files, options, (), gaps, begun)
+        files, missing, incomplete = find_official_files(format, path)
+        return cls(format, path, files, options, (), missing, incomplete)
 
     @property
     def has_coco_ids(self) -> bool:
-        """Whether its images are named by COCO id, or else by path."""
-        return self.format in LAYOUTS and LAYOUTS[self.format].coco
+        """Whether the questions name their images by COCO id, and not by path."""
+        return self.format in LAYOUTS and LAYOUTS[self.format].has_coco_ids
 
     def require(self, *splits: str) -> None:
-        InputError.raise_for([self.gaps[split] for split in splits if split in self.gaps])
+        """Raise an `InputError` if any of these splits of an official layout lacks a file."""
+        InputError.raise_for([self.missing_splits[s] for s in splits if s in self.missing_splits])
 
     def reading(self, *, for_scoring: bool = False) -> Reading:
+        """Return a new `Reading`, which gives a reader its options and collects its findings."""
         return Reading(self.options, for_scoring, notes=list(self.notes))
 
     def read(self, split: str | None = None, reading: Reading | None = None) -> pa.Table:
-        """One split, or all that were found. Bad records raise."""
+        """Return the questions of one split, or of all. A bad record raises an `InputError`."""
         reading, files = reading or self.reading(), self.files
-        if split and "" not in files:
-            split = self._among([*files, *self.gaps], split)
+        has_files_by_split = "" not in files
+        if split and has_files_by_split:
+            split = self._match_split(split, [*files, *self.missing_splits])
             self.require(split)
             files = {split: files[split]}
         questions = read_questions(self.format, files, reading)
         InputError.raise_for(reading.problems)
-        if not split or "" not in files:
+        if not split or has_files_by_split:
             return questions
-        if (splits := pc.unique(questions["split"]).to_pylist()) != [""]:
-            return questions.filter(pc.equal(questions["split"], self._among(splits, split)))
+        if (splits := distinct(questions["split"])) != [""]:
+            return select_split(questions, self._match_split(split, splits))
         if split_in(self.path.name) == (usual_name(split) or split):
             return questions
         raise InputError(
@@ -107,7 +92,8 @@ class Source:
             "for a part of it, such as a study's test set, use --missing skip"
         )
 
-    def _among(self, splits: Sequence[str], wanted: str) -> str:
+    def _match_split(self, wanted: str, splits: Sequence[str]) -> str:
+        """Return the one of `splits` that the user means by `wanted`, such as "val" for "dev"."""
         name = usual_name(wanted) or wanted
         for candidate in (wanted, name, "val" if name == "dev" else name):
             if candidate in splits:
@@ -115,10 +101,13 @@ class Source:
         hint = nearest_hint(wanted, splits)
         raise InputError(f"{self.path} has no split '{shortened(wanted)}'; {hint}")
 
-    def images(
+    def locate_images(
         self, given: Path | None, questions: pa.Table, notes: list[str]
     ) -> tuple[Path, Locator]:
-        """The folder or zip that holds the images, and how to find one in it."""
+        """Return the folder or zip of the images, and a function that finds an image in it.
+
+        That is `given`, if the user gave one. Otherwise the images lie beside the questions.
+        """
         if given is not None and not given.exists():
             raise InputError(f"{given}: no such file or folder")
         is_zip = self.path.suffix.lower() == ".zip" and self.path.exists()
@@ -126,46 +115,39 @@ class Source:
         if self.has_coco_ids:
             return root, coco_locator(root)
         if self.format == "vcr":
-            root = next(iter(sorted(root.glob("vcr1images*"))), root)
+            root = min(root.glob("vcr1images*"), default=root)
             return root, path_locator(root)
-        names = [n for n in pc.unique(questions["image"]).to_pylist() if not is_embedded(n)]
+        names = [name for name in distinct(questions["image"]) if not is_embedded(name)]
         return root, searching_locator(root, names, notes)
 
 
 def read_questions(format: str, files: Files, reading: Reading) -> pa.Table:
-    """Bad records are added to `reading.problems`."""
+    """Return the table of the good records in `files`. Bad ones go to `reading.problems`."""
     problems, slices = reading.problems, reading.options.slices
     if format in TABLE_FORMATS:
-        questions = question_table(
-            read_tables(TABLE_FORMATS[format], files, reading), problems, reading.notes
-        )
+        groups = read_tables(TABLE_FORMATS[format], files, reading)
+        questions = question_table(groups, problems, reading.notes)
     else:
-        read = LAYOUTS[format].questions
-        pooled = (q for split, own in files.items() for q in read(split, own, problems))
+        read = LAYOUTS[format].read
+        pooled = (q for split, by_role in files.items() for q in read(split, by_role, problems))
         questions = question_table([pooled], problems, reading.notes)
-    if derived := {*DERIVED_COLUMNS}.intersection(slices) - reading.filled:
+    if derived := set(DERIVED_COLUMNS).intersection(slices) - reading.filled:
         questions = _with_derived_slices(questions, slices, derived)
-    source = next(file for own in files.values() for file in own.values())
+    file = next(file for by_role in files.values() for file in by_role.values())
     if not questions.num_rows and not problems:
-        raise InputError(f"{source}: no questions")
-    for number, name in enumerate(slices):
-        if (
-            pc.count_distinct(pc.list_element(questions["slices"], number)).as_py()
-            > MAX_SLICE_VALUES
-        ):
-            raise InputError(f"{source}: '{name}' has over {MAX_SLICE_VALUES} values to slice by")
+        raise InputError(f"{file}: no questions")
+    for index, name in enumerate(slices):
+        values = pc.list_element(questions["slices"], index)
+        if pc.count_distinct(values).as_py() > MAX_SLICE_VALUES:
+            raise InputError(f"{file}: '{name}' has over {MAX_SLICE_VALUES} values to slice by")
     return questions
 
 
 def _with_derived_slices(questions: pa.Table, slices: Sequence[str], derived: set[str]) -> pa.Table:
+    """Fill in the slices that no column of the file holds, from the derived types."""
     columns = (
-        questions[name] if name in derived else pc.list_element(questions["slices"], number)
-        for number, name in enumerate(slices)
+        questions[name] if name in derived else pc.list_element(questions["slices"], index)
+        for index, name in enumerate(slices)
     )
     values = zip(*(column.to_pylist() for column in columns), strict=True)
     return with_column(questions, "slices", pa.array(values, pa.list_(pa.string())))
-
-
-def _common_place(places: Sequence[Path]) -> Path:
-    first = places[0]
-    return next(p for p in (first, *first.parents) if all(own.is_relative_to(p) for own in places))

@@ -1,4 +1,4 @@
-"""Words of questions and answers."""
+"""Splitting questions into words, and cleaning answers."""
 
 import re
 import unicodedata
@@ -11,8 +11,8 @@ _TOKEN = re.compile(r"'s\b|\w+")
 _MARK = regex.compile(r"\p{M}")
 _MARKED_TOKEN = regex.compile(r"'s\b|[\p{L}\p{N}_][\p{L}\p{N}_\p{M}]*")
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
-_MOST_FOREIGN = 0.3
-_LONGEST_CACHED = 32  # longer answers rarely repeat, and would fill a server's memory
+_MAX_FOREIGN_SHARE = 0.3
+_MAX_CACHED_LENGTH = 32  # Longer answers rarely repeat, and would fill a server's memory.
 
 NUMBER_WORDS = (
     "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten",
@@ -29,15 +29,18 @@ STOP_WORDS = frozenset(
         """
     )
 )
-# Those that are no common word of another language.
-_ENGLISH = STOP_WORDS - {
+# These stop words are not common words of another language too.
+_ENGLISH_ONLY = STOP_WORDS - {
     "a", "an", "i", "me", "he", "s", "t", "am", "do", "was", "will", "in", "on", "as", "so", "to",
     "by", "her",
 }  # fmt: skip
 
 
 def words(text: str) -> list[str]:
-    """A word keeps its combining marks, which in many scripts are its vowels."""
+    """Split a text into lower-case words.
+
+    A word keeps its combining marks, which in many scripts are its vowels.
+    """
     text = text.lower().replace("’", "'")
     if text.isascii() or not _MARK.search(text):
         return _TOKEN.findall(text)
@@ -45,31 +48,32 @@ def words(text: str) -> list[str]:
 
 
 def foreign_share(questions: Sequence[str]) -> float | None:
-    """The share without any common English word, if that is more than English questions have."""
-    share = sum(_ENGLISH.isdisjoint(words(text)) for text in questions) / max(len(questions), 1)
-    return share if share > _MOST_FOREIGN else None
+    """Return the share of questions without a common English word, or None if it is normal."""
+    foreign = sum(_ENGLISH_ONLY.isdisjoint(words(text)) for text in questions)
+    share = foreign / max(len(questions), 1)
+    return share if share > _MAX_FOREIGN_SHARE else None
 
 
 def as_json_would_hold(text: str) -> str:
-    """A spreadsheet writes `2.0` for the number 2, and `TRUE` for true, which is read as yes."""
+    """Undo a spreadsheet's spelling of a value: `2.0` becomes 2, and `TRUE` becomes yes."""
     if whole := _WHOLE_NUMBER.fullmatch(text):
         return whole[1]
     return {"TRUE": "yes", "FALSE": "no"}.get(text, text)
 
 
 def comparable(text: str) -> str:
-    """Equal for texts that differ only in letter case, or as `2.0` and `TRUE` do from 2 and yes."""
+    """Return a form for comparing texts, which ignores letter case and a spreadsheet's spelling."""
     return as_json_would_hold(text.upper()).casefold()
 
 
 def clean_answer(answer: str) -> str:
-    """Lower case, single spaces and no closing full stop, as VQA's own answers are written."""
-    return _cached(answer) if len(answer) <= _LONGEST_CACHED else _cleaned(answer)
+    """Write an answer as VQA does: in lower case, with single spaces and no closing full stop."""
+    return _clean_cached(answer) if len(answer) <= _MAX_CACHED_LENGTH else _clean(answer)
 
 
-def _cleaned(answer: str) -> str:
+def _clean(answer: str) -> str:
     cleaned = " ".join(answer.lower().split())
     return cleaned.rstrip(". ") or cleaned
 
 
-_cached = lru_cache(maxsize=2**17)(_cleaned)
+_clean_cached = lru_cache(maxsize=2**17)(_clean)

@@ -1,4 +1,4 @@
-"""Questions as sequences of word numbers."""
+"""Questions as sequences of word indices."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from vqalab.store.work_item import StageRun
 
 @dataclass(frozen=True)
 class Sequences:
-    """Rows of unequal length, stored end to end."""
+    """Integer sequences of unequal length, stored end to end in `values`."""
 
     values: np.ndarray
     starts: np.ndarray
@@ -45,7 +45,10 @@ class Sequences:
         return len(self.starts)
 
     def padded(self, rows: np.ndarray, fill: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """The rows as a matrix at least one wide, filled on the right; and their lengths."""
+        """Return `rows` as a matrix of [rows, longest] that is filled on the right, and lengths.
+
+        The matrix is at least one wide.
+        """
         lengths = self.ends[rows] - self.starts[rows]
         steps = np.arange(max(lengths.max(), 1))
         inside = steps < lengths[:, None]
@@ -56,28 +59,30 @@ class Sequences:
 
 @dataclass(frozen=True)
 class Tokens:
-    """One part's questions. Its word list is its own, so nothing is fitted across parts."""
+    """One part's tokenised questions. Its vocabulary is its own, so no part leaks into another."""
 
     words: list[str]
-    """Word 0 is the empty padding word."""
+    """The vocabulary. Word 0 is the empty padding word."""
     full: Sequences
+    """Each whole question, as indices into `words`."""
     main: Sequences
-    """Q_main: each question without its question-type prefix."""
+    """Each question without its question-type prefix, which GVQA's paper calls Q_main."""
 
     @classmethod
     def of(cls, questions: Iterable[str]) -> "Tokens":
-        number_of = {"": 0}
+        index_of = {"": 0}
         rows, prefixes = [], []
         for question in questions:
             question_words = words(question)
-            rows.append([number_of.setdefault(word, len(number_of)) for word in question_words])
+            rows.append([index_of.setdefault(word, len(index_of)) for word in question_words])
             prefixes.append(prefix_length(question_words))
         full = Sequences.of(rows)
-        return cls(list(number_of), full, Sequences(full.values, full.starts + prefixes, full.ends))
+        return cls(list(index_of), full, Sequences(full.values, full.starts + prefixes, full.ends))
 
     def type_of(self, row: int) -> str:
+        """Return the type of the question in `row`, such as "what color is the"."""
         prefix = self.full.values[self.full.starts[row] : self.main.starts[row]]
-        return " ".join(self.words[number] for number in prefix) or NO_TYPE
+        return " ".join(self.words[index] for index in prefix) or NO_TYPE
 
     @classmethod
     def load(cls, artefact: Artefact) -> "Tokens":
@@ -86,6 +91,7 @@ class Tokens:
 
 
 def tokens_stage(part: Part) -> Stage:
+    """Return the stage that tokenises a part's questions. `Tokens.load` reads its artefact."""
     return Stage("tokens", tokenise, {"rows": part.select("question")})
 
 

@@ -12,20 +12,25 @@ from vqalab.errors import InputError
 
 
 class VisionModel(nn.Module):
-    """`forward` maps normalised [images, 3, height, width] to [images, channels, rows, columns]."""
+    """A pretrained network that is cut off at one layer.
+
+    It maps normalised [images, 3, height, width] to [images, channels, rows, columns].
+    """
 
     mean: list[float]
     deviation: list[float]
-    """Of the pixels that it was trained on, on a scale of 1."""
+    """With `mean`, this normalises each channel of pixels from 0 to 1, as in pretraining."""
 
 
 def load_vision_model(folder: Path, size: int, layer: int) -> VisionModel:
+    """Load the timm or transformers model in `folder`, for square images of side `size`."""
     config = json.loads((folder / "config.json").read_bytes())
-    is_timm = "architecture" in config
-    return _Timm(folder, config, size, layer) if is_timm else _Transformers(folder, layer)
+    if "architecture" in config:
+        return _TimmModel(folder, config, size, layer)
+    return _TransformersModel(folder, layer)
 
 
-class _Timm(VisionModel):
+class _TimmModel(VisionModel):
     def __init__(self, folder: Path, config: dict[str, Any], size: int, layer: int) -> None:
         import timm
 
@@ -47,7 +52,7 @@ class _Timm(VisionModel):
         return maps.permute(0, 3, 1, 2) if is_channels_last else maps
 
 
-class _Transformers(VisionModel):
+class _TransformersModel(VisionModel):
     """Layer −1 is the model's last hidden state, and any other one of its `hidden_states`."""
 
     def __init__(self, folder: Path, layer: int) -> None:
@@ -57,14 +62,14 @@ class _Transformers(VisionModel):
 
         super().__init__()
         model = load_whole(transformers.AutoModel, folder)
-        self.network: Any = getattr(model, "vision_model", model)  # without CLIP's text side
+        self.network: Any = getattr(model, "vision_model", model)  # This drops CLIP's text side.
         accepted = inspect.signature(self.network.forward).parameters
         if "pixel_values" not in accepted or "input_ids" in accepted:
             raise InputError(f"a model of type {model.config.model_type} is no vision model")
         self.layer = layer
-        self.options = (
-            {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in accepted else {}
-        )
+        self.options = {}
+        if "interpolate_pos_encoding" in accepted:
+            self.options["interpolate_pos_encoding"] = True
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         self.mean, self.deviation = list(processor.image_mean), list(processor.image_std)
 
@@ -73,8 +78,8 @@ class _Transformers(VisionModel):
             pixel_values=pixels, output_hidden_states=self.layer != -1, **self.options
         )
         states = output.last_hidden_state if self.layer == -1 else output.hidden_states[self.layer]
-        if states.dim() == pixels.dim():  # a convolutional network's
+        if states.dim() == pixels.dim():  # A convolutional network gives a map already.
             return states
-        # The class token and any registers come before the patches.
+        # The states are [images, tokens, channels]. The class token and registers come first.
         side = min(pixels.shape[2] // self.network.config.patch_size, math.isqrt(states.shape[1]))
         return states[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)

@@ -23,55 +23,58 @@ from vqalab.store.work_item import StageRun
 from vqalab.store.workspace import Workspace
 
 DEFAULT_VECTORS = "sentence-transformers/all-MiniLM-L6-v2"
-_MOST_CACHED_WORDS = 20_000
+_MAX_CACHED_WORDS = 20_000
 _ENCODER_BATCH = 512
-_LONGEST_WORD = 16  # in the encoder's pieces
+_MAX_PIECES_PER_WORD = 16
 
 
 @dataclass(frozen=True)
 class VectorTable(Keyed):
-    """All of a GloVe file in a folder, in a form where any word is found at once."""
+    """A whole GloVe file, converted so that any word is found at once. Bundles hold these."""
 
     folder: Path
 
     @staticmethod
     def write(file: File, folder: Path) -> None:
+        """Convert the GloVe file `file` into `folder`."""
         with file.open() as lines:
             first_fields = (line[: line.find(b" ")].decode(errors="replace") for line in lines)
-            # No other can come out of a question.
-            listed = ["", *dict.fromkeys(word for word in first_fields if words_of(word) == [word])]
+            # Only words that tokenising a question can produce are kept.
+            words = ["", *dict.fromkeys(word for word in first_fields if words_of(word) == [word])]
         draft = Draft(folder)
-        draft.save_json("words", listed)
-        draft.save_array("vectors", _from_glove(file, listed))
+        draft.save_json("words", words)
+        draft.save_array("vectors", _from_glove(file, words))
 
     @property
     def key(self) -> str:
         return self.folder.name
 
-    def of(self, words: Sequence[str]) -> np.ndarray:
-        row_of, vectors = self._opened
+    def lookup(self, words: Sequence[str]) -> np.ndarray:
+        row_of, vectors = self._contents
         return vectors[[row_of.get(word, 0) for word in words]]
 
     @cached_property
-    def _opened(self) -> tuple[dict[str, int], np.ndarray]:
-        listed = json.loads((self.folder / "words.json").read_bytes())
-        row_of = {word: row for row, word in enumerate(listed)}
+    def _contents(self) -> tuple[dict[str, int], np.ndarray]:
+        words = json.loads((self.folder / "words.json").read_bytes())
+        row_of = {word: row for row, word in enumerate(words)}
         return row_of, np.load(self.folder / "vectors.npy", mmap_mode="r").view(np.ndarray)
 
 
 VectorSource = HashedFile | Pretrained | VectorTable
+"""Word vectors come from a GloVe text file, a hub encoder, or a bundle's copy of a GloVe file."""
 
 
 class CachedVectors:
-    """Keeps the vectors of the words that it was asked for, up to a limit."""
+    """A source of word vectors that remembers the words it was asked for, up to a limit."""
 
     def __init__(self, source: VectorSource) -> None:
         self._source, self._known = source, dict[str, np.ndarray]()
         self._lock = threading.Lock()
 
     def of(self, words: Sequence[str]) -> np.ndarray:
+        """Return vectors of [words, width]."""
         with self._lock:
-            if len(self._known) > _MOST_CACHED_WORDS:
+            if len(self._known) > _MAX_CACHED_WORDS:
                 self._known.clear()
             if new := [word for word in words if word not in self._known]:
                 self._known.update(zip(new, word_vectors(self._source, new), strict=True))
@@ -79,6 +82,7 @@ class CachedVectors:
 
 
 def resolve_vectors(name: str, workspace: Workspace | None = None) -> VectorSource:
+    """Return the source that `name` means: a GloVe file or zip, or an encoder's folder or name."""
     path = Path(name)
     if not path.is_absolute() or path.is_dir():
         return Pretrained.resolve(name, workspace)
@@ -93,6 +97,8 @@ def resolve_vectors(name: str, workspace: Workspace | None = None) -> VectorSour
 
 
 def recorded_vectors(name: str, context: PlanContext) -> VectorSource:
+    """Resolve `name` through the input snapshot, so that a machine without the file can too."""
+
     def read() -> list[str | None] | None:
         source = resolve_vectors(name, context.workspace)
         return [source.file.member, source.digest] if isinstance(source, HashedFile) else None
@@ -103,7 +109,7 @@ def recorded_vectors(name: str, context: PlanContext) -> VectorSource:
 
 
 def vectors_stage(source: VectorSource, word_list: Stage) -> Stage:
-    """Vectors for the `words` that the stage `word_list` saved."""
+    """Return the stage that embeds the `words` which the stage `word_list` saved."""
     return Stage("word-vectors", embed_words, {"source": source, "word_list": word_list})
 
 
@@ -115,42 +121,43 @@ def embed_words(run: StageRun, source: VectorSource, word_list: Artefact) -> dic
 
 
 def word_vectors(source: VectorSource, words: Sequence[str]) -> np.ndarray:
-    """One row for each of the distinct `words`; zero for the empty word and for unknown ones."""
+    """Return vectors of [words, width] for distinct `words`. Empty and unknown ones are zero."""
     if isinstance(source, VectorTable):
-        return source.of(words)
+        return source.lookup(words)
     if isinstance(source, HashedFile):
         return _from_glove(source.file, words)
     return _from_encoder(source, words)
 
 
 def _glove_width(file: File) -> int:
+    """Return the length of a file's vectors. Raise an `InputError` if it is not like GloVe's."""
     with file.open() as lines:
         first = lines.readline(10**5).split()
-        if len(first) == 2:  # word2vec's and fastText's text files open with their size
+        if len(first) == 2:  # word2vec's and fastText's text files open with their size.
             first = lines.readline(10**5).split()
-    return len(_numbers(first[1:], file, 1))
+    return len(_parse_vector(first[1:], file, 1))
 
 
 def _from_glove(file: File, words: Sequence[str]) -> np.ndarray:
     vectors = np.zeros((len(words), _glove_width(file)), np.float32)
     width = vectors.shape[1]
-    waiting = {word.encode(): row for row, word in enumerate(words) if word}
+    row_of = {word.encode(): row for row, word in enumerate(words) if word}
     with file.open() as lines:
         for number, line in enumerate(lines, 1):
             word = line[: line.find(b" ")]
-            if word not in waiting:
+            if word not in row_of:
                 continue
             values = line.split()[1:]
-            # More fields: a phrase that starts with the word, as in glove.840B.
+            # Skip a phrase that starts with the word, as glove.840B has, and a line of sizes.
             if len(values) > width or (number == 1 and len(values) == 1):
                 continue
             if len(values) < width:
                 raise InputError(f"{file}, line {number}: {len(values)} numbers, not {width}")
-            vectors[waiting.pop(word)] = _numbers(values, file, number)
+            vectors[row_of.pop(word)] = _parse_vector(values, file, number)
     return vectors
 
 
-def _numbers(values: Sequence[bytes], file: File, line: int) -> np.ndarray:
+def _parse_vector(values: Sequence[bytes], file: File, line: int) -> np.ndarray:
     try:
         if len(values) > 1 and np.isfinite(numbers := np.array(values, np.float32)).all():
             return numbers
@@ -160,11 +167,14 @@ def _numbers(values: Sequence[bytes], file: File, line: int) -> np.ndarray:
 
 
 def _from_encoder(model: Pretrained, words: Sequence[str]) -> np.ndarray:
-    """Each word is encoded alone, and its states averaged."""
+    """Encode each word alone, and average the states of its pieces.
+
+    Words of equal length are batched together, so that none is padded.
+    """
     import torch
 
-    tokenizer, encoder = _encoder(model)
-    pieces = tokenizer(list(words), truncation=True, max_length=_LONGEST_WORD)["input_ids"]
+    tokenizer, encoder = _load_encoder(model)
+    pieces = tokenizer(list(words), truncation=True, max_length=_MAX_PIECES_PER_WORD)["input_ids"]
     by_length = defaultdict(list)
     for row, word in enumerate(words):
         if word and pieces[row]:
@@ -180,7 +190,7 @@ def _from_encoder(model: Pretrained, words: Sequence[str]) -> np.ndarray:
 
 
 @lru_cache(maxsize=4)
-def _encoder(model: Pretrained) -> tuple[Any, Any]:
+def _load_encoder(model: Pretrained) -> tuple[Any, Any]:
     import transformers
 
     from vqalab.devices.loading import load_whole

@@ -12,33 +12,36 @@ VCR_BY_HAND = (
 
 @dataclass(frozen=True)
 class Download:
+    """One file to download, and the name to save it under."""
+
     url: str
     name: str
     unpack: tuple[str, ...] = ()
-    """The files to take out of it. Other archives stay whole, since vqalab reads zips in place."""
+    """The files to extract. Other archives stay whole, since vqalab reads zips in place."""
 
 
-def _under(base: str, *names: str) -> list[Download]:
-    return [Download(f"{base}/{name}", name) for name in names]
+def _files_at(base: str, *names: str, unpack: tuple[str, ...] = ()) -> list[Download]:
+    return [Download(f"{base}/{name}", name, unpack) for name in names]
 
 
 def _vqa(prefix: str) -> list[Download]:
     kinds = ["Questions_Train", "Questions_Val", "Questions_Test"]
     kinds += ["Annotations_Train", "Annotations_Val"]
     names = (f"{prefix}{kind}_mscoco.zip" for kind in kinds)
-    return _under("https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa", *names)
+    return _files_at("https://s3.amazonaws.com/cvmlp/vqa/mscoco/vqa", *names)
 
 
 def _vqa_cp(version: str) -> list[Download]:
     splits, roles = ("train", "test"), ("questions", "annotations")
     names = (f"vqacp_{version}_{split}_{role}.json" for split in splits for role in roles)
-    return _under("https://computing.ece.vt.edu/~aish/vqacp", *names)
+    return _files_at("https://computing.ece.vt.edu/~aish/vqacp", *names)
 
 
 def _coco(*names: str) -> list[Download]:
-    return _under("http://images.cocodataset.org/zips", *(f"{name}.zip" for name in names))
+    return _files_at("http://images.cocodataset.org/zips", *(f"{name}.zip" for name in names))
 
 
+_STANFORD = "https://nlp.stanford.edu"
 _DRIVE = "https://drive.usercontent.google.com/download?export=download&confirm=t&id="
 _VQA_X_IDS = {
     "train": "1GOncMUfGvwUfmcT3rR02qefezwI9jBSa",
@@ -51,34 +54,24 @@ CATALOG = {
     "vqa-v2": _vqa("v2_"),
     "vqa-cp-v1": _vqa_cp("v1"),
     "vqa-cp-v2": _vqa_cp("v2"),
-    "okvqa": _under(
+    "okvqa": _files_at(
         "https://okvqa.allenai.org/static/data",
         *(f"OpenEnded_mscoco_{split}2014_questions.json.zip" for split in ("train", "val")),
         *(f"mscoco_{split}2014_annotations.json.zip" for split in ("train", "val")),
     ),
-    "aokvqa": [
-        Download(
-            "https://prior-datasets.s3.us-east-2.amazonaws.com/aokvqa/aokvqa_v1p0.tar.gz",
-            "aokvqa_v1p0.tar.gz",
-            tuple(f"aokvqa_v1p0_{split}.json" for split in ("train", "val", "test")),
-        )
-    ],
-    # As the authors of NLX-GPT released it, with questions, answers and explanations joined.
+    "aokvqa": _files_at(
+        "https://prior-datasets.s3.us-east-2.amazonaws.com/aokvqa",
+        "aokvqa_v1p0.tar.gz",
+        unpack=tuple(f"aokvqa_v1p0_{split}.json" for split in ("train", "val", "test")),
+    ),
+    # This is the release by the authors of NLX-GPT, with answers and explanations joined in.
     "vqa-x": [Download(_DRIVE + id, f"vqaX_{split}.json") for split, id in _VQA_X_IDS.items()],
-    # The 2017 train and val photos are these same ones, under other names.
+    # The 2017 train and val images are these same ones, under other names.
     "coco": _coco("train2014", "val2014"),
     "coco-test2015": _coco("test2015"),
     "coco-test2017": _coco("test2017"),
-    "glove": [
-        Download(
-            "https://nlp.stanford.edu/data/glove.6B.zip", "glove.6B.zip", ("glove.6B.300d.txt",)
-        )
-    ],
-    "spice": [
-        Download(
-            "https://nlp.stanford.edu/software/stanford-corenlp-full-2015-12-09.zip",
-            "stanford-corenlp-full-2015-12-09.zip",
-            CORENLP_JARS,
-        )
-    ],
+    "glove": _files_at(f"{_STANFORD}/data", "glove.6B.zip", unpack=("glove.6B.300d.txt",)),
+    "spice": _files_at(
+        f"{_STANFORD}/software", "stanford-corenlp-full-2015-12-09.zip", unpack=CORENLP_JARS
+    ),
 }

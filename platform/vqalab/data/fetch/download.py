@@ -27,12 +27,12 @@ _ATTEMPTS = 3
 
 
 def fetch(name: str, folder: str | Path | None = None, mirror: str | None = None) -> list[Path]:
-    """Get what `folder` lacks of the download `name`, and return all of its files."""
+    """Download what `folder` lacks of the catalogue entry `name`, and return all of its files."""
     if name == "vcr":
         raise InputError(VCR_BY_HAND)
     if name not in CATALOG:
         raise InputError(f"unknown download '{name}'; {nearest_hint(name, CATALOG)}")
-    target = _target(name, folder)
+    target = _target_folder(name, folder)
     target.mkdir(parents=True, exist_ok=True)
     columns = (*Progress.get_default_columns(), DownloadColumn(), TransferSpeedColumn())
     files = []
@@ -43,14 +43,14 @@ def fetch(name: str, folder: str | Path | None = None, mirror: str | None = None
             wanted = [target / file for file in download.unpack or [download.name]]
             if not all(file.exists() for file in wanted):
                 try:
-                    _get(download, target, progress)
+                    _download_and_unpack(download, target, progress)
                 except OSError as error:
-                    raise OSError(f"{error}{_instead_of(name)}") from None
+                    raise OSError(f"{error}{_advice_on_failure(name)}") from None
             files += wanted
     return files
 
 
-def _instead_of(name: str) -> str:
+def _advice_on_failure(name: str) -> str:
     if not name.startswith("vqa-cp"):
         return ""
     vqa = name.replace("-cp", "")
@@ -61,7 +61,7 @@ def _instead_of(name: str) -> str:
     )
 
 
-def _target(name: str, folder: str | Path | None) -> Path:
+def _target_folder(name: str, folder: str | Path | None) -> Path:
     if name == "spice":
         if folder is not None:
             raise InputError("SPICE's files go into vqalab's cache; set VQALAB_CACHE to move that")
@@ -70,31 +70,36 @@ def _target(name: str, folder: str | Path | None) -> Path:
     return absolute(folder if folder is not None else Path("data") / default)
 
 
-def _get(download: Download, folder: Path, progress: Progress) -> None:
+def _download_and_unpack(download: Download, folder: Path, progress: Progress) -> None:
+    """Download a file unless it is there, and unpack it. An archive saved by hand is kept."""
     file = folder / download.name
-    ours = not file.exists()
-    for attempts_left in reversed(range(_ATTEMPTS * ours)):
-        try:
-            _transfer(download.url, file, progress)
-            break
-        except requests.RequestException as error:
-            if isinstance(error, requests.HTTPError):
-                raise OSError(
-                    f"{error}; try --mirror, or save the file by hand as {file}"
-                ) from None
-            if not attempts_left:
-                raise OSError(f"{download.url}: {error}; the same command continues it") from None
+    was_there = file.exists()
+    if not was_there:
+        _transfer_with_retries(download.url, file, progress)
     if download.unpack:
         _unpack(file, download.unpack)
-        if ours:
+        if not was_there:
             file.unlink()
 
 
+def _transfer_with_retries(url: str, file: Path, progress: Progress) -> None:
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            _transfer(url, file, progress)
+            return
+        except requests.HTTPError as error:
+            raise OSError(f"{error}; try --mirror, or save the file by hand as {file}") from None
+        except requests.RequestException as error:
+            if not attempts_left:
+                raise OSError(f"{url}: {error}; the same command continues it") from None
+
+
 def _transfer(url: str, file: Path, progress: Progress) -> None:
+    """Download into a `.part` file, continuing an earlier one, and rename it when complete."""
     partial, version = (file.with_name(f"{file.name}.{end}") for end in ("part", "part-version"))
     headers = {"Accept-Encoding": "identity"}
     if partial.exists() and partial.stat().st_size and version.exists() and version.read_text():
-        # From the last byte that we have, so that a whole file's range is still valid.
+        # Ask again for the last byte that we have, so that a complete file's range is valid too.
         # If-Range makes the server start over if its file has changed since.
         os.truncate(partial, partial.stat().st_size - 1)
         headers |= {"Range": f"bytes={partial.stat().st_size}-", "If-Range": version.read_text()}
@@ -105,8 +110,8 @@ def _transfer(url: str, file: Path, progress: Progress) -> None:
         resumed = reply.status_code == HTTPStatus.PARTIAL_CONTENT
         with partial.open("ab" if resumed else "wb") as stream:
             version.write_text(reply.headers.get("ETag") or reply.headers.get("Last-Modified", ""))
-            left = reply.headers.get("Content-Length")
-            total = stream.tell() + int(left) if left else None
+            remaining = reply.headers.get("Content-Length")
+            total = stream.tell() + int(remaining) if remaining else None
             bar = progress.add_task(file.name, total=total, completed=stream.tell())
             for chunk in reply.iter_content(_CHUNK_BYTES):
                 progress.advance(bar, stream.write(chunk))
@@ -115,23 +120,27 @@ def _transfer(url: str, file: Path, progress: Progress) -> None:
 
 
 def _unpack(archive: Path, names: Sequence[str]) -> None:
-    """Only regular files with our own names are written, so no entry can choose its path."""
-    left = set(names)
+    """Extract the files `names` beside the archive.
+
+    Only regular files with these names are written, so no entry can choose its path.
+    """
+    remaining = set(names)
     try:
-        for name, size, stream in _entries(archive):
-            if (name := PurePosixPath(name).name) in left:
+        for name, size, stream in _archive_files(archive):
+            if (name := PurePosixPath(name).name) in remaining:
                 if size > MAX_UNPACKED_BYTES:
                     raise InputError(f"{archive}: {name} is over {MAX_UNPACKED_BYTES:,} bytes")
                 with replacing(archive.with_name(name)) as partial, partial.open("wb") as copy:
                     shutil.copyfileobj(stream, copy)
-                left.remove(name)
+                remaining.remove(name)
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
         raise InputError(f"{archive} is damaged ({error}); delete it and fetch again") from None
-    if left:
-        raise InputError(f"{archive} has no file named {', '.join(sorted(left))}")
+    if remaining:
+        raise InputError(f"{archive} has no file named {', '.join(sorted(remaining))}")
 
 
-def _entries(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+def _archive_files(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    """Yield the name, size and content of each regular file in a zip or tar archive."""
     if archive.suffix == ".zip":
         with zipfile.ZipFile(archive) as zipped:
             for info in zipped.infolist():

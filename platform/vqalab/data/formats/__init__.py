@@ -1,1 +1,1 @@
-"""One reader for each family of file layouts."""
+"""Readers of the official datasets' own files, and the generator of the synthetic `shapes`."""

@@ -1,16 +1,16 @@
-"""A-OKVQA (Schwenk et al., 2022)."""
+"""The reader of A-OKVQA (Schwenk et al., 2022)."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
 import msgspec
 
-from vqalab.data.formats.typed import checked, listed, numbered
+from vqalab.data.formats.typed import decode_records, read_record_list, with_places
 from vqalab.data.schema import Question
 from vqalab.store.files import File
 
 
-class _Record(msgspec.Struct, gc=False):
+class _AokvqaRecord(msgspec.Struct, gc=False):
     question_id: str | int
     image_id: int
     question: str
@@ -21,9 +21,10 @@ class _Record(msgspec.Struct, gc=False):
     difficult_direct_answer: bool = False
 
 
-def questions(split: str, files: Mapping[str, File], problems: list[str]) -> Iterator[Question]:
+def read(split: str, files: Mapping[str, File], problems: list[str]) -> Iterator[Question]:
     file = files["questions"]
-    for place, record in checked(numbered(file, listed(file)), _Record, problems):
+    records = with_places(file, read_record_list(file))
+    for place, record in decode_records(records, _AokvqaRecord, problems):
         if record.direct_answers and record.correct_choice_idx is None:
             problems.append(f"{place}: no correct_choice_idx")
             continue

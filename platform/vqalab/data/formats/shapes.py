@@ -1,12 +1,14 @@
-"""Synthetic scenes of coloured shapes, with questions that only looking can answer."""
+"""Synthetic scenes of coloured shapes, with questions that need the image to be answered."""
 
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
+from vqalab.data.question_types import BINARY
 from vqalab.data.schema import Question, question_table
 from vqalab.store.work_item import StageRun
 
@@ -22,7 +24,7 @@ COLOURS = {
 SHAPES = ("circle", "square", "triangle", "star")
 BACKGROUND = (235, 235, 235)
 _GRID = 3
-_FEWEST, _MOST = 2, 4
+_MIN_OBJECTS, _MAX_OBJECTS = 2, 4
 
 # Each kind of question comes in several question types, as in VQA. With only one, a
 # changing-priors split would leave train without some of the answers altogether.
@@ -48,7 +50,9 @@ _PRESENCE_WORDINGS = (
 )
 
 
-class Thing(NamedTuple):
+class SceneObject(NamedTuple):
+    """One coloured shape in a scene. Its centre and radius are in pixels."""
+
     shape: str
     colour: str
     x: float
@@ -56,7 +60,10 @@ class Thing(NamedTuple):
     radius: float
 
 
-class _Asked(NamedTuple):
+_Scene = Sequence[SceneObject]
+
+
+class _SceneQuestion(NamedTuple):
     question: str
     answer: str
     choices: Sequence[str]
@@ -64,14 +71,15 @@ class _Asked(NamedTuple):
 
 
 def generate(run: StageRun, scenes: int, questions_per_scene: int) -> None:
+    """Save an image of each scene, and the table of the questions about them."""
     (run.output / "images").mkdir()
     questions = []
     for number in range(scenes):
         # A scene depends on its number alone, so a larger dataset reuses the smaller's features.
         rng = random.Random(number)
-        things = _scene(rng)
+        scene = _sample_scene(rng)
         image = f"images/{number:07}.png"
-        _draw(things).save(run.output / image, compress_level=1)
+        _draw(scene).save(run.output / image, compress_level=1)
         questions += [
             Question(
                 record=f"scene {number}",
@@ -82,26 +90,27 @@ def generate(run: StageRun, scenes: int, questions_per_scene: int) -> None:
                 choices=asked.choices,
                 explanations=[asked.explanation],
             )
-            for index, asked in zip(range(questions_per_scene), _ask(things, rng), strict=False)
+            for index, asked in enumerate(islice(_ask_questions(scene, rng), questions_per_scene))
         ]
     run.output.save_table("questions", question_table([questions], problems=[], notes=[]))
 
 
-def _scene(rng: random.Random) -> list[Thing]:
+def _sample_scene(rng: random.Random) -> list[SceneObject]:
+    """Place a few objects, each in a cell of its own, so that none hides another."""
     cell = SIDE / _GRID
-    things = []
-    for place in rng.sample(range(_GRID**2), rng.randint(_FEWEST, _MOST)):
+    scene = []
+    for place in rng.sample(range(_GRID**2), rng.randint(_MIN_OBJECTS, _MAX_OBJECTS)):
         radius = cell * rng.uniform(0.32, 0.42)
         slack = cell / 2 - radius
         x, y = ((index + 0.5) * cell + rng.uniform(-slack, slack) for index in divmod(place, _GRID))
-        things.append(Thing(rng.choice(SHAPES), rng.choice(list(COLOURS)), x, y, radius))
-    return things
+        scene.append(SceneObject(rng.choice(SHAPES), rng.choice(list(COLOURS)), x, y, radius))
+    return scene
 
 
-def _draw(things: Sequence[Thing]) -> Image.Image:
+def _draw(scene: _Scene) -> Image.Image:
     image = Image.new("RGB", (SIDE, SIDE), BACKGROUND)
     draw = ImageDraw.Draw(image)
-    for shape, colour, x, y, radius in things:
+    for shape, colour, x, y, radius in scene:
         fill = COLOURS[colour]
         if shape == "circle":
             draw.circle((x, y), radius, fill=fill)
@@ -113,84 +122,83 @@ def _draw(things: Sequence[Thing]) -> Image.Image:
     return image
 
 
-def _ask(things: Sequence[Thing], rng: random.Random) -> Iterator[_Asked]:
-    seen = set()
+def _ask_questions(scene: _Scene, rng: random.Random) -> Iterator[_SceneQuestion]:
+    """Yield distinct questions without end. A kind that does not fit the scene gives None."""
+    used = set()
     while True:
-        (kind,) = rng.choices(list(_KINDS), list(_KINDS.values()))
-        asked = kind(things, rng)
-        if asked and asked.question not in seen:
-            seen.add(asked.question)
+        (kind,) = rng.choices(list(_KIND_WEIGHTS), list(_KIND_WEIGHTS.values()))
+        asked = kind(scene, rng)
+        if asked and asked.question not in used:
+            used.add(asked.question)
             yield asked
 
 
-def _choices(answer: str, pool: Sequence[str], rng: random.Random) -> list[str]:
+def _sample_choices(answer: str, pool: Sequence[str], rng: random.Random) -> list[str]:
+    """Return the answer and three others of `pool`, shuffled."""
     return rng.sample([answer, *rng.sample([other for other in pool if other != answer], 3)], 4)
 
 
-def _matching(things: Sequence[Thing], word: str) -> list[Thing]:
-    return [thing for thing in things if word in (thing.shape, thing.colour)]
+def _find(scene: _Scene, word: str) -> list[SceneObject]:
+    """Return the objects whose shape or colour is `word`."""
+    return [item for item in scene if word in (item.shape, item.colour)]
 
 
-def _noun(word: str) -> str:
-    return word if word in SHAPES else f"{word} object"
-
-
-def _colour(things: Sequence[Thing], rng: random.Random) -> _Asked | None:
-    shape, colour, *_ = rng.choice(things)
-    if len(_matching(things, shape)) > 1:
+def _ask_colour(scene: _Scene, rng: random.Random) -> _SceneQuestion | None:
+    shape, colour, *_ = rng.choice(scene)
+    if len(_find(scene, shape)) > 1:
         return None
     question = rng.choice(_COLOUR_WORDINGS).format(shape)
-    return _Asked(
-        question, colour, _choices(colour, list(COLOURS), rng), f"the {shape} is {colour}"
-    )
+    choices = _sample_choices(colour, list(COLOURS), rng)
+    return _SceneQuestion(question, colour, choices, f"the {shape} is {colour}")
 
 
-def _shape(things: Sequence[Thing], rng: random.Random) -> _Asked | None:
-    shape, colour, *_ = rng.choice(things)
-    if len(_matching(things, colour)) > 1:
+def _ask_shape(scene: _Scene, rng: random.Random) -> _SceneQuestion | None:
+    shape, colour, *_ = rng.choice(scene)
+    if len(_find(scene, colour)) > 1:
         return None
     question = rng.choice(_SHAPE_WORDINGS).format(colour)
     reason = f"the {colour} object is a {shape}"
-    return _Asked(question, shape, _choices(shape, SHAPES, rng), reason)
+    return _SceneQuestion(question, shape, _sample_choices(shape, SHAPES, rng), reason)
 
 
-def _count(things: Sequence[Thing], rng: random.Random) -> _Asked:
+def _ask_count(scene: _Scene, rng: random.Random) -> _SceneQuestion:
     shape = rng.choice(SHAPES)
-    found = [f"a {thing.colour} {shape}" for thing in _matching(things, shape)]
+    found = [f"a {item.colour} {shape}" for item in _find(scene, shape)]
     answer = str(len(found))
-    choices = _choices(answer, [str(count) for count in range(_MOST + 1)], rng)
+    choices = _sample_choices(answer, [str(count) for count in range(_MAX_OBJECTS + 1)], rng)
     reason = f"there is {' and '.join(found) or f'no {shape}'}"
-    return _Asked(rng.choice(_COUNT_WORDINGS).format(shape), answer, choices, reason)
+    return _SceneQuestion(rng.choice(_COUNT_WORDINGS).format(shape), answer, choices, reason)
 
 
-def _presence(things: Sequence[Thing], rng: random.Random) -> _Asked | None:
+def _ask_presence(scene: _Scene, rng: random.Random) -> _SceneQuestion | None:
     present = rng.random() < 0.5
     pool = rng.choice([SHAPES, list(COLOURS)])
-    fitting = [word for word in pool if bool(_matching(things, word)) == present]
+    fitting = [word for word in pool if bool(_find(scene, word)) == present]
     if not fitting:
         return None
     word = rng.choice(fitting)
-    question = rng.choice(_PRESENCE_WORDINGS).format(_noun(word))
+    noun = word if word in SHAPES else f"{word} object"
+    question = rng.choice(_PRESENCE_WORDINGS).format(noun)
     if not present:
-        return _Asked(question, "no", ("yes", "no"), f"there is no {_noun(word)}")
-    shape, colour, *_ = _matching(things, word)[0]
-    return _Asked(question, "yes", ("yes", "no"), f"there is a {colour} {shape}")
+        return _SceneQuestion(question, "no", BINARY, f"there is no {noun}")
+    shape, colour, *_ = _find(scene, word)[0]
+    return _SceneQuestion(question, "yes", BINARY, f"there is a {colour} {shape}")
 
 
-def _has_colour(things: Sequence[Thing], rng: random.Random) -> _Asked | None:
-    shape, colour, *_ = rng.choice(things)
-    if len(_matching(things, shape)) > 1:
+def _ask_has_colour(scene: _Scene, rng: random.Random) -> _SceneQuestion | None:
+    shape, colour, *_ = rng.choice(scene)
+    if len(_find(scene, shape)) > 1:
         return None
     others = [other for other in COLOURS if other != colour]
     named = colour if rng.random() < 0.5 else rng.choice(others)
     answer = "yes" if named == colour else "no"
-    return _Asked(f"Is the {shape} {named}?", answer, ("yes", "no"), f"the {shape} is {colour}")
+    return _SceneQuestion(f"Is the {shape} {named}?", answer, BINARY, f"the {shape} is {colour}")
 
 
-_KINDS: dict[Callable[[Sequence[Thing], random.Random], _Asked | None], int] = {
-    _colour: 8,
-    _shape: 5,
-    _count: 2,
-    _presence: 4,
-    _has_colour: 3,
+_KIND_WEIGHTS: dict[Callable[[_Scene, random.Random], _SceneQuestion | None], int] = {
+    _ask_colour: 8,
+    _ask_shape: 5,
+    _ask_count: 2,
+    _ask_presence: 4,
+    _ask_has_colour: 3,
 }

@@ -1,6 +1,6 @@
-"""The records of official JSON files, each checked against its type."""
+"""Decoding the records of official JSON files, each of which is checked against its type."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -8,40 +8,43 @@ import msgspec
 from vqalab.errors import InputError
 from vqalab.store.files import File
 
-Record = TypeVar("Record")
+_Struct = TypeVar("_Struct")
+_Placed = Iterable[tuple[str, _Struct]]
 
 
-class Answer(msgspec.Struct, gc=False):
+class HumanAnswer(msgspec.Struct, gc=False):
     """One person's answer, as VQA, OK-VQA and VQA-X write it."""
 
     answer: str | int | float
     raw_answer: str | None = None
 
 
-def decoded(file: File, shape: Any) -> Any:
+def decoded(file: File, schema: Any) -> Any:
+    """Return a JSON file's content as the type `schema`, or raise an `InputError`."""
     try:
-        return msgspec.json.decode(file.read_text(), type=shape)
+        return msgspec.json.decode(file.read_text(), type=schema)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{file}: {error}") from None
 
 
-def listed(file: File, field: str = "data") -> list[msgspec.Raw]:
-    """A file's list of records, bare or wrapped in an object under `field`."""
+def read_record_list(file: File, field: str = "data") -> list[msgspec.Raw]:
+    """Return a file's undecoded records, whose list is bare or in an object under `field`."""
     wrapped = msgspec.defstruct("Wrapped", [(field, list[msgspec.Raw])])
     content = decoded(file, list[msgspec.Raw] | wrapped)
     return content if isinstance(content, list) else getattr(content, field)
 
 
-def numbered(file: File, records: Iterable[Any], unit: str = "record") -> Iterator[tuple[str, Any]]:
+def with_places(file: File, records: Iterable[Any], unit: str = "record") -> _Placed[Any]:
+    """Pair each record with its place in `file`, such as "val.json, record 3"."""
     name = file.name
     return ((f"{name}, {unit} {number}", raw) for number, raw in enumerate(records, 1))
 
 
-def checked(
-    records: Iterable[tuple[str, Any]], kind: type[Record], problems: list[str]
-) -> Iterator[tuple[str, Record]]:
-    """The place and value of each record that fits `kind`; the others go to `problems`."""
-    decoder = msgspec.json.Decoder(kind, strict=False)
+def decode_records(
+    records: _Placed[Any], schema: type[_Struct], problems: list[str]
+) -> _Placed[_Struct]:
+    """Yield the place and value of each record that fits `schema`. Others go to `problems`."""
+    decoder = msgspec.json.Decoder(schema, strict=False)
     for place, raw in records:
         try:
             yield place, decoder.decode(raw)
