@@ -1,4 +1,4 @@
-"""GVQA's six variants and two SANs, three seeds each, from prepared features and text."""
+"""Time GVQA's six variants and two SANs, three seeds each, from prepared features and text."""
 
 import statistics
 import tempfile
@@ -15,13 +15,14 @@ from vqalab.cluster.connection import connected
 STUDY = Path(__file__).with_name("study.yaml")
 SIZES: dict[str, list[str]] = {
     "small": [],
-    # The paper's 196 regions. To finish on a CPU it has few epochs, so not every model converges.
+    # This size has the paper's 196 regions. It has few epochs, so that it finishes on a CPU, and
+    # not every model converges.
     "large": ["features.size=224", "train.epochs=5"],
 }
 
 
 def measure(size: str) -> dict[str, Any]:
-    """Both sides start their own Ray, and are timed from then to their last test score."""
+    """Time each side from the start of its own Ray to its last test score."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         cells = prepare(STUDY, SIZES[size], folder)
@@ -51,8 +52,9 @@ def measure(size: str) -> dict[str, Any]:
 
 
 def _means(scores: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """Return the mean score of each variant, and of all of them."""
     by_variant = defaultdict(list)
     for variant, score in scores:
         by_variant[variant].append(score)
         by_variant["all"].append(score)
-    return {name: round(statistics.fmean(own), 2) for name, own in sorted(by_variant.items())}
+    return {name: round(statistics.fmean(values), 2) for name, values in sorted(by_variant.items())}

@@ -26,6 +26,7 @@ PARTS = ("train", "val", "test")
 
 
 def run_grid(cells: list[dict[str, Any]], folder: Path) -> list[tuple[str, float]]:
+    """Train every cell, and return each one's variant and test accuracy."""
     results = tune.Tuner(
         tune.with_resources(_trial, {"cpu": 1}),
         param_space={"cell": tune.grid_search(cells), "folder": str(folder)},
@@ -58,41 +59,43 @@ def _load(file: Path, precision: str) -> Data:
 
 
 def _san(cell: dict[str, Any], parts: list[Data]) -> Tensor:
+    """Train SAN, and return its answers to the test questions."""
     settings = cell["train"]["san"]
-    network = networks.San(cell["model"], parts[0], settings["dropout"])
+    network = networks.PlainSan(cell["model"], parts[0], settings["dropout"])
     _classify(network, settings, parts, lambda data: data["answer"])
     return _outputs(network, settings, parts[2]).argmax(1)
 
 
 def _gvqa(cell: dict[str, Any], parts: list[Data], clusters: Data) -> Tensor:
+    """Train GVQA, and return its answers to the test questions."""
     model, train, test = cell["model"], cell["train"], parts[2]
     sizes, rate = model["sizes"], train["vcc"]["dropout"]
 
-    router = networks.QuestionClassifier(parts[0], sizes["embedding"], sizes["classifier"], 2, rate)
-    _classify(router, train["classifier"], parts, lambda data: _is_binary(data).long())
+    yes_no = networks.PlainClassifier(parts[0], sizes["embedding"], sizes["classifier"], 2, rate)
+    _classify(yes_no, train["classifier"], parts, lambda data: _is_binary(data).long())
     if model["cluster_predictor"] == "acp":
         count = int(clusters["of-answer"].max()) + 1
-        acp = networks.QuestionClassifier(parts[0], sizes["embedding"], sizes["acp"], count, rate)
+        acp = networks.PlainClassifier(parts[0], sizes["embedding"], sizes["acp"], count, rate)
         cluster_of = torch.cat([torch.tensor([-1, -1]), clusters["of-answer"], torch.tensor([-1])])
         _classify(acp, train["acp"], parts, lambda data: cluster_of[data["answer"]])
         for data in parts:
             data["wanted"] = _outputs(acp, train["acp"], data).softmax(1)[:, clusters["of-concept"]]
 
-    vcc = networks.Vcc(model, parts[0], rate)
-    ap = networks.Ap(model, parts[0], len(clusters["of-answer"]), rate)
-    vv = networks.Vv(model, parts[0], rate)
-    whole = networks.Gvqa(vcc, ap, vv)
+    vcc = networks.PlainVcc(model, parts[0], rate)
+    ap = networks.PlainAp(model, parts[0], len(clusters["of-answer"]), rate)
+    vv = networks.PlainVv(model, parts[0], rate)
+    whole = networks.PlainGvqa(vcc, ap, vv)
     for data in parts[:2]:
-        data["route"] = _is_binary(data)
+        data["is_binary"] = _is_binary(data)
     if model["vcc_loss"]:
         _train_vcc(vcc, train["vcc"], parts, clusters["pool-of-concept"])
         for data in parts[:2]:
             data["concepts"] = _outputs(vcc, train["vcc"], data).sigmoid()
         _classify(ap, train["ap"], parts, lambda data: data["answer"] - 2)
-        _classify(vv, train["vv"], parts, lambda data: data["answer"].where(data["route"], -1))
+        _classify(vv, train["vv"], parts, lambda data: data["answer"].where(data["is_binary"], -1))
     else:
         _classify(whole, train["vcc"], parts, lambda data: data["answer"])
-    test["route"] = _outputs(router, train["classifier"], test).argmax(1).bool()
+    test["is_binary"] = _outputs(yes_no, train["classifier"], test).argmax(1).bool()
     return _outputs(whole, train["vcc"], test).argmax(1)
 
 
@@ -103,7 +106,7 @@ def _is_binary(data: Data) -> Tensor:
 def _classify(
     network: nn.Module, settings: Any, parts: list[Data], target: Callable[[Data], Tensor]
 ) -> None:
-    """Rows with a negative target are left out."""
+    """Train `network` to predict `target`, leaving out the rows where that is negative."""
     train, val = (data | {"target": target(data)} for data in parts[:2])
     _fit(
         network,
@@ -139,6 +142,7 @@ def _train_vcc(vcc: nn.Module, settings: Any, parts: list[Data], pools: Tensor) 
 def _fit(
     network: nn.Module, settings: Any, parts: list[tuple[Data, Tensor]], loss: PerRow, score: PerRow
 ) -> None:
+    """Train `network` on the given rows of train and validation, and keep its best epoch."""
     (train, train_rows), (val, val_rows) = parts
     size = settings["batch_size"]
     steps = settings["epochs"] * math.ceil(len(train_rows) / size)
@@ -170,6 +174,7 @@ def _fit(
 
 
 def _outputs(network: nn.Module, settings: Any, data: Data) -> Tensor:
+    """Return the logits of every row of `data`."""
     network.eval()
     with torch.no_grad(), autocast("cpu", settings["precision"]):
         batches = torch.arange(len(data["answer"])).split(256)

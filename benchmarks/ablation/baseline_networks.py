@@ -20,6 +20,8 @@ def _words(data: Data, rows: Tensor, form: str) -> tuple[Tensor, Tensor]:
 
 
 class Encoder(nn.Module):
+    """An LSTM over a projection of the pretrained word vectors."""
+
     def __init__(
         self, data: Data, embedding: int, hidden: int, rate: float, *, tanh: bool = True
     ) -> None:
@@ -33,7 +35,9 @@ class Encoder(nn.Module):
         return self.lstm.read(self.embed(data["vectors"][words]), lengths)
 
 
-class QuestionClassifier(nn.Module):
+class PlainClassifier(nn.Module):
+    """The yes/no classifier, or the answer cluster predictor."""
+
     def __init__(self, data: Data, embedding: int, hidden: int, classes: int, rate: float) -> None:
         super().__init__()
         self.encode = Encoder(data, embedding, hidden, rate)
@@ -44,6 +48,8 @@ class QuestionClassifier(nn.Module):
 
 
 class Hop(nn.Module):
+    """One hop of attention, with a copy of the image for each question."""
+
     def __init__(self, size: int, rate: float) -> None:
         super().__init__()
         self.image = linear(size, size, tanh=True, bias=False)
@@ -56,6 +62,8 @@ class Hop(nn.Module):
 
 
 class Attention(nn.Module):
+    """Two hops of attention, which give the attended image and the second query."""
+
     def __init__(self, data: Data, size: int, rate: float) -> None:
         super().__init__()
         self.embed = _dense(data["features"].shape[2], size, rate)
@@ -67,7 +75,9 @@ class Attention(nn.Module):
         return self.second(image, query), query
 
 
-class San(nn.Module):
+class PlainSan(nn.Module):
+    """The stacked attention network."""
+
     def __init__(self, model: Any, data: Data, rate: float) -> None:
         super().__init__()
         embedding, hidden = model["sizes"]["embedding"], model["sizes"]["hidden"]
@@ -81,11 +91,13 @@ class San(nn.Module):
     def forward(self, data: Data, rows: Tensor) -> Tensor:
         words, lengths = _words(data, rows, self.form)
         question = self.lstm.read(self.embed(data["in_train"][words]), lengths)
-        seen, query = self.attend(data, rows, question)
-        return self.head(seen + query)
+        attended, query = self.attend(data, rows, question)
+        return self.head(attended + query)
 
 
-class Vcc(nn.Module):
+class PlainVcc(nn.Module):
+    """GVQA's visual concept classifier."""
+
     def __init__(self, model: Any, data: Data, rate: float) -> None:
         super().__init__()
         sizes, self.form = model["sizes"], model["question"]
@@ -101,13 +113,15 @@ class Vcc(nn.Module):
         return self.head(self.attend(data, rows, self.encode(data, rows, self.form))[0])
 
 
-class Ap(nn.Module):
+class PlainAp(nn.Module):
+    """GVQA's answer predictor."""
+
     def __init__(self, model: Any, data: Data, answers: int, rate: float) -> None:
         super().__init__()
         sizes, concepts = model["sizes"], data["labels"].shape[1]
         self.lstm = None
         if model["cluster_predictor"] == "lstm":
-            self.lstm = QuestionClassifier(data, sizes["embedding"], sizes["acp"], concepts, rate)
+            self.lstm = PlainClassifier(data, sizes["embedding"], sizes["acp"], concepts, rate)
         self.head = nn.Sequential(
             nn.Tanh(),
             nn.Dropout(rate),
@@ -121,7 +135,9 @@ class Ap(nn.Module):
         return self.head((data["concepts"][rows] if concepts is None else concepts) * wanted)
 
 
-class Vv(nn.Module):
+class PlainVv(nn.Module):
+    """GVQA's visual verifier."""
+
     def __init__(self, model: Any, data: Data, rate: float) -> None:
         super().__init__()
         sizes, concepts = model["sizes"], data["labels"].shape[1]
@@ -140,12 +156,15 @@ class Vv(nn.Module):
         return self.head((data["concepts"][rows] if concepts is None else concepts) * asked)
 
 
-class Gvqa(nn.Module):
-    def __init__(self, vcc: Vcc, ap: Ap, vv: Vv) -> None:
+class PlainGvqa(nn.Module):
+    """The visual concept classifier with both heads."""
+
+    def __init__(self, vcc: PlainVcc, ap: PlainAp, vv: PlainVv) -> None:
         super().__init__()
         self.vcc, self.ap, self.vv = vcc, ap, vv
 
     def forward(self, data: Data, rows: Tensor) -> Tensor:
-        concepts, route = self.vcc(data, rows).float().sigmoid(), data["route"][rows, None]
-        binary = self.vv(data, rows, concepts).masked_fill(~route, -torch.inf)
-        return torch.cat([binary, self.ap(data, rows, concepts).masked_fill(route, -torch.inf)], 1)
+        concepts, is_binary = self.vcc(data, rows).float().sigmoid(), data["is_binary"][rows, None]
+        binary = self.vv(data, rows, concepts).masked_fill(~is_binary, -torch.inf)
+        other = self.ap(data, rows, concepts).masked_fill(is_binary, -torch.inf)
+        return torch.cat([binary, other], 1)

@@ -1,4 +1,4 @@
-"""What a cell costs besides its model: many cells of a model that takes no time."""
+"""Time what a cell costs besides its model, with many cells of a model that takes no time."""
 
 import tempfile
 import time
@@ -14,7 +14,7 @@ _SEEDS = 5
 
 
 def measure(size: str) -> dict[str, Any]:
-    """Both sides use one running Ray. Ours includes planning and the report."""
+    """Time both sides on one running Ray. Our time includes planning and the report."""
     count = CELLS[size]
     with tempfile.TemporaryDirectory() as name, connected():
         from benchmarks.cells.baseline import run_grid
@@ -35,7 +35,7 @@ def measure(size: str) -> dict[str, Any]:
         planned = vqalab.plan(STUDY, set=_grid(10 * count), workspace=workspace)
         planning = time.perf_counter() - started
 
-    tested = [own["metrics"]["accuracy"] for own in results.records if own["split"] == "test"]
+    tested = [row["metrics"]["accuracy"] for row in results.records if row["split"] == "test"]
     return {
         "ratio": round(baseline / ours, 2),
         "cells": len(tested),

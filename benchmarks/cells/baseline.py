@@ -6,6 +6,8 @@ from ray import tune
 
 
 def run_grid(grid: dict[str, list[int]], split: Path, storage: Path) -> list[float]:
+    """Run every cell of the grid, and return the test accuracies."""
+
     def cell(config: dict[str, int]) -> None:
         import random
 
@@ -15,8 +17,12 @@ def run_grid(grid: dict[str, list[int]], split: Path, storage: Path) -> list[flo
             return pq.ParquetFile(split / f"{part}.parquet").read(["answer"])[0].to_pylist()
 
         guess = random.Random(f"{config['number']} {config['seed']}").choice(answers("train"))
-        given = {part: answers(part) for part in ("val", "test")}
-        tune.report({part: 100 * own.count(guess) / len(own) for part, own in given.items()})
+
+        def accuracy(part: str) -> float:
+            given = answers(part)
+            return 100 * given.count(guess) / len(given)
+
+        tune.report({"val": accuracy("val"), "test": accuracy("test")})
 
     space = {"number": grid["grid.model.number"], "seed": grid["seeds"]}
     results = tune.Tuner(

@@ -4,8 +4,7 @@ import random
 
 import pyarrow as pa
 
-from vqalab.models.family import Family
-from vqalab.store.stage import Stage
+from vqalab import Family, Stage
 
 
 def train(run, rows, draw):
@@ -19,6 +18,8 @@ def predict(run, model, rows):
 
 
 class Guess(Family):
+    """A family whose only setting, `number`, changes the draw and so makes distinct cells."""
+
     number: int = 0
 
     def trained_stages(self):

@@ -1,4 +1,4 @@
-"""An epoch of GVQA's VCC at the size of VQA-CP v2, on random questions and features."""
+"""Time an epoch of GVQA's VCC at the size of VQA-CP v2, on random questions and features."""
 
 import os
 import tempfile
@@ -12,9 +12,10 @@ import torch
 
 from benchmarks.gpu import baseline
 from vqalab.data.tokens import Sequences, Tokens
+from vqalab.models.classifier.feature_loader import FeatureLoader
 from vqalab.models.classifier.questions import Questions
 from vqalab.models.gvqa.networks import VisualConceptClassifier
-from vqalab.models.gvqa.objectives import ConceptObjective
+from vqalab.models.gvqa.objectives import ConceptLabels, ConceptObjective
 from vqalab.store.arrays import ArrayWriter, MappedRows
 from vqalab.store.artefact import Draft
 from vqalab.store.paths import LocalPath
@@ -24,7 +25,8 @@ from vqalab.store.workspace import Workspace
 from vqalab.training.loop import fit
 from vqalab.training.settings import TrainSettings
 
-SIZES = {"small": (43_800, 12_100), "large": (438_000, 121_000)}  # questions, images
+# Each size is a number of questions and a number of images.
+SIZES = {"small": (43_800, 12_100), "large": (438_000, 121_000)}
 _REGIONS, _WORDS, _POOLS = 196, 15_000, 51
 DESIGN = {
     "form": "main",
@@ -39,19 +41,20 @@ SETTINGS = TrainSettings(epochs=2, batch_size=512, schedule="constant", precisio
 
 
 def measure(size: str) -> dict[str, Any]:
-    """Each side's second epoch is timed. Our first also loads the features and compiles."""
+    """Compare the two sides' second epochs. Our first also loads the features and compiles."""
     device = os.environ.get("VQALAB_TEST_DEVICE", "cuda")
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("this benchmark needs a GPU")
-    questions, images = SIZES[size] if device == "cuda" else (600, 170)  # only to check the script
+    # On a CPU, the tiny size only checks that the script runs.
+    questions, images = SIZES[size] if device == "cuda" else (600, 170)
     with tempfile.TemporaryDirectory() as name:
         data = _random_data(questions, images, Path(name) / "features.npy")
         ours, loss = _train(data, Path(name), device)
         theirs, baseline_loss = baseline.train(data, DESIGN, SETTINGS, device)
     return {
         "ratio": round(theirs[-1] / ours[-1], 2),
-        "epoch_seconds": [round(own, 2) for own in ours],
-        "baseline_epoch_seconds": [round(own, 2) for own in theirs],
+        "epoch_seconds": [round(seconds, 2) for seconds in ours],
+        "baseline_epoch_seconds": [round(seconds, 2) for seconds in theirs],
         "loss": round(loss, 2),
         "baseline_loss": round(baseline_loss, 2),
         "questions": questions,
@@ -69,7 +72,7 @@ def _random_data(questions: int, images: int, file: Path) -> SimpleNamespace:
         file=file,
         image=rng.integers(images, size=questions),
         images=images,
-        words=Sequences.of(rng.integers(1, _WORDS, own).tolist() for own in lengths),
+        words=Sequences.of(rng.integers(1, _WORDS, length).tolist() for length in lengths),
         positives=Sequences.of(rng.integers(DESIGN["concepts"], size=(questions, 3)).tolist()),
         pool=rng.integers(_POOLS, size=DESIGN["concepts"]),
         vectors=torch.randn(_WORDS, DESIGN["width"]),
@@ -77,22 +80,21 @@ def _random_data(questions: int, images: int, file: Path) -> SimpleNamespace:
 
 
 def _train(data: SimpleNamespace, folder: Path, device: str) -> tuple[list[float], float]:
-    questions = Questions({"features": SimpleNamespace(grids=MappedRows([data.file]))}, device)
-    questions.tokens = Tokens([], data.words, data.words)
-    questions.images, questions.feature_rows = data.image, np.arange(data.images)
-    questions.word_vectors = data.vectors.to(device)
-    questions.loaded_sequences["positives"] = data.positives
-    objective, starts = ConceptObjective(questions, data.pool), []
+    """Train with vqalab's loop, and return each epoch's seconds and the last loss."""
+    tokens = Tokens([], data.words, data.words)
+    features = FeatureLoader(MappedRows([data.file]), np.arange(data.images), device)
+    questions = Questions(tokens, device, None, data.vectors.numpy(), data.image, features)
+    objective = ConceptObjective(questions, ConceptLabels(data.positives, None, data.pool, device))
+    starts = []
     expect = objective.expect
 
-    def note_start(*arguments: Any) -> None:  # the epoch before has ended by reading its loss
+    def note_start(*arguments: Any) -> None:  # The epoch before ended by reading its loss.
         starts.append(time.perf_counter())
         expect(*arguments)
 
     objective.expect = note_start
-    link = ProgressReporter(Workspace(LocalPath(folder)), "vcc")
-    run = StageRun(
-        Draft(folder), 0, device, LocalPath(folder / "checkpoint"), ExecutionOptions(), None, link
-    )
+    progress = ProgressReporter(Workspace(LocalPath(folder)), "vcc")
+    checkpoint = LocalPath(folder / "checkpoint")
+    run = StageRun(Draft(folder), 0, device, checkpoint, ExecutionOptions(), None, progress)
     facts = fit(run, SETTINGS, lambda: VisualConceptClassifier(**DESIGN), objective, [])
     return np.diff([*starts, time.perf_counter()]).tolist(), facts["curve"][-1]["loss"]

@@ -15,6 +15,8 @@ from vqalab.models.layers import LastState, linear
 
 
 class Examples(Dataset):
+    """Gives each question's features, words, length and positive concepts."""
+
     def __init__(self, data: SimpleNamespace) -> None:
         rows = np.arange(len(data.image))
         self.words, self.lengths = data.words.padded(rows)
@@ -29,7 +31,9 @@ class Examples(Dataset):
         return features, self.words[row], self.lengths[row], self.positives[row]
 
 
-class Vcc(nn.Module):
+class EagerVcc(nn.Module):
+    """GVQA's visual concept classifier, with a copy of the image for each question."""
+
     def __init__(self, design: dict[str, Any], vectors: Tensor, rate: float) -> None:
         super().__init__()
         size, embedding = design["hidden"], design["embedding"]
@@ -59,18 +63,19 @@ class Vcc(nn.Module):
 def train(
     data: SimpleNamespace, design: Any, settings: Any, device: str
 ) -> tuple[list[float], float]:
+    """Train the VCC, and return each epoch's seconds and the last loss."""
     workers = {"num_workers": min(8, os.cpu_count() or 1), "persistent_workers": True}
     loader = DataLoader(
         Examples(data), settings.batch_size, True, pin_memory=device == "cuda", **workers
     )
-    network = Vcc(design, data.vectors, settings.dropout).to(device)
+    network = EagerVcc(design, data.vectors, settings.dropout).to(device)
     optimizer = torch.optim.AdamW(network.parameters(), settings.lr, weight_decay=0, fused=True)
     pool, seconds = torch.from_numpy(data.pool).to(device), []
     for _ in range(settings.epochs):
         started, total = time.perf_counter(), torch.zeros((), device=device)
         for batch in loader:
             features, words, lengths, positives = (
-                own.to(device, non_blocking=True) for own in batch
+                tensor.to(device, non_blocking=True) for tensor in batch
             )
             targets = torch.zeros(len(words), len(pool), device=device).scatter_(1, positives, 1.0)
             counted = (pool[positives][:, :, None] == pool).any(1).float()

@@ -1,4 +1,5 @@
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,9 +12,9 @@ from vqalab import InputError
 from vqalab.data.question_types import question_type_of
 from vqalab.data.text import words
 from vqalab.models.baselines.mcb import CountSketch
-from vqalab.models.baselines.nmn import layout
+from vqalab.models.classifier.grammar import layout
 from vqalab.models.classifier.objectives import AnswerObjective
-from vqalab.models.classifier.questions import Questions
+from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.losses import LearnedMixin, Output, Rubi
 
 UPDN = "{family: updn, word_vectors: vectors.txt, sizes: {hidden: 8}}"
@@ -35,8 +36,7 @@ def variants(*names):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_each_is_ensembled_and_served_with_its_saved_answers(lab, precision):
-    """Pitfall 23."""
+def test_every_baseline_is_ensembled_and_served_with_its_saved_answers(lab, precision):
     lab.add(f"{variants(*MODELS)}\nensembles: {{all: {{members: [{', '.join(MODELS)}]}}}}")
     lab.add(f"train.precision: {precision}")
     results = lab.results()
@@ -46,9 +46,9 @@ def test_each_is_ensembled_and_served_with_its_saved_answers(lab, precision):
     }
     for row in lab.rows()[-8:]:
         for member in model.ask(lab.folder / "data" / row["image"], row["question"])["members"]:
-            own = saved[member["name"]][row["id"]]
-            assert member["confidence"] == pytest.approx(own["confidence"], abs=0.02), member
-            assert member["answer"] == own["answer"] or precision == "bfloat16"
+            expected = saved[member["name"]][row["id"]]
+            assert member["confidence"] == pytest.approx(expected["confidence"], abs=0.02), member
+            assert member["answer"] == expected["answer"] or precision == "bfloat16"
     assert len(accuracies(results)) == len(MODELS) + 1
 
 
@@ -56,10 +56,11 @@ def test_the_priors_answer_by_trains_counts_and_need_no_images(lab):
     lab.add(variants("prior", "inverted"))
     assert "features" not in computed(lab.compute())
     results, rows = lab.results(), {row["id"]: row for row in lab.rows()}
-    seen = Counter((question_type_of(r["question"]), r["answer"]) for r in lab.rows()[:320])
-    for said in results.predictions("prior").to_pylist():
-        kind = question_type_of(rows[said["id"]]["question"])
-        assert seen[kind, said["answer"]] == max(n for (own, _), n in seen.items() if own == kind)
+    counts = Counter((question_type_of(r["question"]), r["answer"]) for r in lab.rows()[:320])
+    for predicted in results.predictions("prior").to_pylist():
+        kind = question_type_of(rows[predicted["id"]]["question"])
+        most = max(count for (other, _), count in counts.items() if other == kind)
+        assert counts[kind, predicted["answer"]] == most
 
 
 def test_the_inverted_prior_gets_yes_and_no_right_where_train_has_only_the_other(lab):
@@ -70,8 +71,8 @@ def test_the_inverted_prior_gets_yes_and_no_right_where_train_has_only_the_other
             row["answer"] = "yes" if is_yes else "no"
     lab.save_rows(rows)
     lab.add(variants("prior", "inverted"))
-    tested = [own for own in lab.results().records if own["split"] == "test"]
-    assert [own["metrics"]["accuracy_yes_no"] for own in tested] == [0, 100]
+    tested = [record for record in lab.results().records if record["split"] == "test"]
+    assert [record["metrics"]["accuracy_yes_no"] for record in tested] == [0, 100]
 
 
 def test_the_product_of_spectra_is_the_sketch_of_the_outer_product():
@@ -81,7 +82,7 @@ def test_the_product_of_spectra_is_the_sketch_of_the_outer_product():
     for i, j in np.ndindex(5, 4):
         place = (first.places[i] + second.places[j]) % 7
         expected[place] += first.signs[i] * x[i] * second.signs[j] * y[j]
-    torch.testing.assert_close(first.pooled(first(x) * second(y)), expected)
+    torch.testing.assert_close(first.invert(first(x) * second(y)), expected)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_the_product_of_spectra_is_the_sketch_of_the_outer_product():
         ("Why?", ["why", "", "", ""]),
     ],
 )
-def test_layouts(question, expected):
+def test_a_layout_has_the_opening_words_and_the_words_to_find(question, expected):
     assert layout(words(question)) == expected
 
 
@@ -101,22 +102,20 @@ def test_rubi_sends_no_gradient_to_the_question_and_leaves_closed_answers_closed
     question, logits = torch.randn(3, 4, requires_grad=True), torch.randn(3, 5, requires_grad=True)
     output = Output(logits.masked_fill(torch.arange(5) > 2, -torch.inf), question)
     head = Rubi(output)
-    head(output, lambda own: functional.cross_entropy(own, torch.tensor([0, 1, 2]))).backward()
+    head(output, partial(functional.cross_entropy, target=torch.tensor([0, 1, 2]))).backward()
     assert question.grad is None and logits.grad[:, :3].all() and not logits.grad[:, 3:].any()
     assert all(weight.grad.isfinite().all() for weight in head.parameters())
 
 
 def test_lmh_is_the_papers_product_of_experts_for_each_answer():
     torch.manual_seed(0)
-    output, prior, targets = (
-        Output(torch.randn(3, 5), hidden=torch.randn(3, 4)),
-        *torch.rand(2, 3, 5),
-    )
+    output = Output(torch.randn(3, 5), hidden=torch.randn(3, 4))
+    prior, targets = torch.rand(2, 3, 5)
     head = LearnedMixin(output, binary=True)
     gate = functional.softplus(head.gate(output.hidden))[:, :, None]
     bias = (torch.stack([prior, 1 - prior], 2) + torch.tensor(-1.0).sigmoid()) ** gate
     mixed = torch.stack([output.logits.sigmoid(), (-output.logits).sigmoid()], 2) * bias
-    mixed, bias = (own / own.sum(2, keepdim=True) for own in (mixed, bias))
+    mixed, bias = (odds / odds.sum(2, keepdim=True) for odds in (mixed, bias))
     expected = -(torch.stack([targets, 1 - targets], 2) * mixed.log()).sum((1, 2))
     expected -= 0.36 * (bias * bias.log()).sum(2).mean(1)
 
@@ -136,27 +135,28 @@ def test_soft_targets_are_vqa_accuracies_and_priors_their_means_by_type(lab):
     inputs = vqalab.store.stage.opened(
         plan.entries[0].cell.model.trained["updn"].arguments["train"], plan.workspace
     )
-    objective = AnswerObjective(Questions(inputs, "cpu"), ["yes", "maybe"], loss="binary")
+    objective = AnswerObjective(StoredQuestions(inputs, "cpu"), ["yes", "maybe"], loss="binary")
     is_yes = np.array([row["answers"][0] == "yes" for row in rows[:320]])
-    np.testing.assert_allclose(objective._credits.toarray(), np.c_[is_yes, [0.6] * 320], atol=1e-6)
+    targets = objective._target_matrix.toarray()
+    np.testing.assert_allclose(targets, np.c_[is_yes, [0.6] * 320], atol=1e-6)
     priors, type_of = objective._priors
     assert priors[type_of[0]].tolist() == pytest.approx([is_yes[type_of == type_of[0]].mean(), 0.6])
 
 
 @pytest.mark.parametrize("method", ["rubi", "lmh"])
-def test_debiasing_gvqa_trains_only_its_answering_parts_again(lab, method):
+def test_debiasing_gvqa_trains_only_its_heads_again(lab, method):
     lab.add("grid: {model.vcc_loss: [true, false]}")
     plain, debiased = lab.compute(), lab.compute(f"model.debias={method}")
     assert {name: computed(debiased)[name] for name in ("ap", "vv", "vcc", "acp")} == {
         "ap": 1, "vv": 1, "vcc": 1, "acp": 0,
     }  # fmt: skip
     for name, cell in (("ap", 0), ("joint", 1)):
-        before, after = (weights(trained(own, name, cell)) for own in (plain, debiased))
-        assert not all(own.equal(after[key]) for key, own in before.items())
-        assert all(own.isfinite().all() for own in after.values())
+        before, after = (weights(trained(plan, name, cell)) for plan in (plain, debiased))
+        assert not all(weight.equal(after[key]) for key, weight in before.items())
+        assert all(weight.isfinite().all() for weight in after.values())
 
 
-def test_gvqas_parts_are_scored_as_its_predictions_show(lab):
+def test_gvqas_components_are_scored_as_its_predictions_show(lab):
     lab.add("parts: true\ngrid: {model.vcc_loss: [true, false]}")
     results = lab.results()
     whole, joint = (record["scores"] for record in results.parts)

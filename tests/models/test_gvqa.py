@@ -7,8 +7,7 @@ from vqalab import InputError
 from vqalab.data.text import words
 from vqalab.data.tokens import Tokens
 from vqalab.models.classifier.grammar import absent_concepts, asked_about, visible_concepts
-from vqalab.models.classifier.questions import Questions
-from vqalab.models.gvqa.objectives import ConceptObjective
+from vqalab.models.gvqa.objectives import ConceptLabels
 from vqalab.models.layers import large_tanh
 from vqalab.store.work_item import WorkItem
 
@@ -24,7 +23,7 @@ from vqalab.store.work_item import WorkItem
         ("Is it?", ""),
     ],
 )
-def test_the_concept_extractor(question, concept):
+def test_the_extractor_takes_the_last_noun_phrase_or_adjective(question, concept):
     tokens = words(question)
     assert " ".join(tokens[position] for position in asked_about(tokens)) == concept
 
@@ -41,7 +40,7 @@ def test_the_concept_extractor(question, concept):
         ("What is the man doing?", "skiing", {"man", "skiing"}),
     ],
 )
-def test_mined_concepts(question, answer, concepts):
+def test_mined_concepts_are_those_shown_to_be_in_the_image(question, answer, concepts):
     assert visible_concepts(words(question), words(answer)) == concepts
 
 
@@ -54,7 +53,7 @@ def test_mined_concepts(question, answer, concepts):
         ("How many dogs are there?", "0", {"dog"}),
     ],
 )
-def test_denied_concepts(question, answer, concepts):
+def test_a_concept_is_denied_only_where_the_answer_leaves_no_doubt(question, answer, concepts):
     assert absent_concepts(words(question), words(answer)) == concepts
 
 
@@ -66,22 +65,17 @@ def test_q_main_drops_the_longest_prefix():
 
 def test_negatives_are_the_denied_concepts_and_the_pools_with_a_positive(lab):
     plan = lab.compute()
-    arguments = WorkItem.of(
-        plan.entries[0].cell.model.trained["vcc"], workspace=plan.workspace
-    ).arguments
-    questions, pools = (
-        Questions(arguments["train"], "cpu"),
-        arguments["clusters"].array("pool-of-concept"),
-    )
-    objective = ConceptObjective(questions, pools)
-    batch = next(questions.in_order())
-    targets, counted = objective.labels(batch)
-    for row in batch.rows:
-        positives = objective.positives[row]
+    vcc = plan.entries[0].cell.model.trained["vcc"]
+    arguments = WorkItem.of(vcc, workspace=plan.workspace).arguments
+    labels = ConceptLabels.load(arguments["train"], arguments["clusters"], "cpu")
+    pools, rows = arguments["clusters"].array("pool-of-concept"), np.arange(256)
+    targets, mask = labels[rows]
+    for row in rows:
+        positives = labels.positives[row]
         assert targets[row].nonzero()[:, 0].tolist() == positives
         expected = np.isin(pools, pools[positives])
-        expected[objective.denied[row]] = True
-        assert counted[row].bool().tolist() == expected.tolist()
+        expected[labels.denied[row]] = True
+        assert mask[row].bool().tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize(
@@ -98,29 +92,26 @@ def test_negatives_are_the_denied_concepts_and_the_pools_with_a_positive(lab):
         ("train.questions_per_image=1", {"vcc", "ap", "vv"}),
     ],
 )
-def test_each_switch_retrains_its_own_parts_and_changes_the_confidences(lab, switch, retrained):
+def test_each_switch_retrains_only_its_networks_and_changes_confidences(lab, switch, retrained):
     before = lab.results().predictions("gvqa")
     plan = lab.compute(switch)
     assert computed(plan).keys() & {"classifier", "acp", "vcc", "ap", "vv"} == retrained
     assert lab.results(switch).predictions("gvqa")["confidence"] != before["confidence"]
 
 
-def test_predictions_keep_every_parts_output_and_follow_the_predicted_route(lab):
+def test_predictions_keep_every_networks_output_and_follow_the_predicted_route(lab):
     predictions = lab.results("train.classifier.epochs=8").predictions("gvqa").to_pylist()
     assert {row["route"] for row in predictions} == {"yes/no", "other"}
     for row in predictions:
         binary = row["yes_no_probability"] > 0.5
         assert (row["route"] == "yes/no") == binary == (row["answer"] in ("yes", "no"))
         assert (row["cluster"] is None) == binary == (row["extracted_concept"] is not None)
-        assert (row["answer"], row["confidence"]) == (
-            row["top_answers"][0],
-            row["top_confidences"][0],
-        )
+        assert row["answer"] == row["top_answers"][0]
+        assert row["confidence"] == row["top_confidences"][0]
         assert sum(row["attention"]) == pytest.approx(1, abs=0.01) and len(row["concepts"]) == 5
 
 
-def test_the_table_reports_the_chosen_epoch(lab):
-    """Pitfall 4."""
+def test_the_table_reports_the_best_epoch_and_not_the_last(lab):
     overrides = (f"model={SAN}", "train.epochs=12", "train.lr=0.1", "train.schedule=constant")
     facts = trained(lab.compute(*overrides), "san").facts
     scores = [epoch["score"] for epoch in facts["curve"]]
@@ -131,7 +122,6 @@ def test_the_table_reports_the_chosen_epoch(lab):
 
 
 def test_nothing_is_fitted_on_validation_or_test(lab):
-    """Pitfall 11."""
     lab.add(f"variants: {{gvqa: {{}}, san: {{model: {SAN}}}}}")
     before = lab.compute("train.epochs=1")
     strange = {"question": "What is the purple zebra eating?", "answer": "hay"}
@@ -160,8 +150,6 @@ def test_data_with_only_yes_no_questions_is_refused(lab):
 
 def test_the_fast_tanh_equals_torchs():
     values = torch.linspace(-9, 9, 600).view(2, 3, 100).requires_grad_()
-    results = [
-        (out := f(values), *torch.autograd.grad(out.sum(), values))
-        for f in (large_tanh, torch.tanh)
-    ]
-    torch.testing.assert_close(*results)
+    fast, plain = large_tanh(values), torch.tanh(values)
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(out.sum(), values) for out in (fast, plain)))

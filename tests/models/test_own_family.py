@@ -32,6 +32,12 @@ class Constant(Family):
 """
 
 
+def manual_example(number):
+    """Return the code of the manual's example with this number, counting from 1."""
+    manual = (Path(__file__).parents[2] / "docs" / "own-family.md").read_text(encoding="utf-8")
+    return manual.split("```python")[number].split("```")[0]
+
+
 def test_a_users_family_runs_on_ray_and_is_keyed_by_its_source(ray_running, lab):
     (lab.folder / "constant.py").write_text(FAMILY)
     lab.add("variants: {mine: {model: {family: 'constant:Constant'}}}")
@@ -44,8 +50,7 @@ def test_a_users_family_runs_on_ray_and_is_keyed_by_its_source(ray_running, lab)
 
 
 def test_the_manuals_example_runs(lab):
-    manual = (Path(__file__).parents[2] / "docs" / "own-family.md").read_text(encoding="utf-8")
-    (lab.folder / "my_module.py").write_text(manual.split("```python")[2].split("```")[0])
+    (lab.folder / "my_module.py").write_text(manual_example(2))
     lab.add("variants: {Prior: {model: {family: 'my_module:Prior'}}}")
     results = lab.results("grid.model.rank=[0, 1]")
     ranked = Counter(row["answer"] for row in lab.rows()[:320]).most_common()
@@ -61,6 +66,61 @@ def test_the_manuals_network_runs_on_ray_and_its_switch_is_an_ablation(ray_runni
     assert not results.failures and len(set(accuracies(results).values())) > 1
     assert "attention" in results.predictions("film").column_names
     assert "attention" not in results.predictions("no-attention").column_names
+
+
+EVERY_DOCUMENTED_INPUT = """
+import torch
+from torch import nn
+
+from vqalab.models.classifier_family import ClassifierFamily
+from vqalab.models.family import Family
+from vqalab.models.layers import LastState
+from vqalab.models.losses import Output
+from vqalab.settings import PathOrHubName
+
+assert issubclass(ClassifierFamily, Family)
+
+
+class Reader(ClassifierFamily):
+    word_vectors: PathOrHubName
+
+    def network(self, shape):
+        return ReaderNetwork(shape)
+
+
+class ReaderNetwork(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.embed = nn.Embedding(shape.words, shape.vector_width, padding_idx=0)
+        self.lstm = LastState(shape.vector_width, 4)
+        self.classify = nn.Linear(8 + shape.channels, shape.answers)
+
+    def read(self, batch, form):
+        words, lengths = batch.words(form)
+        return self.lstm.read(self.embed(words) + batch.word_vectors(form), lengths)
+
+    def forward(self, batch):
+        question = torch.cat([self.read(batch, "full"), self.read(batch, "main")], 1)
+        regions = batch.regions.features[batch.regions.of_question]
+        hidden = batch.drop(torch.cat([question, regions.mean(1)], 1))
+        return Output(self.classify(hidden), question, hidden, regions.mean(2).softmax(1))
+"""
+
+
+@pytest.mark.parametrize("debias", ["rubi", "lmh"])
+def test_a_family_can_import_from_the_defining_modules_and_read_every_input(lab, debias):
+    (lab.folder / "reader.py").write_text(EVERY_DOCUMENTED_INPUT)
+    model = f"{{family: 'reader:Reader', word_vectors: vectors.txt, debias: {debias}}}"
+    lab.add(f"variants: {{reader: {{model: {model}}}}}")
+    results = lab.results()
+    assert not results.failures and "attention" in results.predictions("reader").column_names
+
+
+def test_a_class_that_is_no_family_is_refused(lab):
+    (lab.folder / "plain.py").write_text("class Plain: ...")
+    lab.add("variants: {mine: {model: {family: 'plain:Plain'}}}")
+    with pytest.raises(InputError, match=r"not a subclass of vqalab\.Family"):
+        lab.plan()
 
 
 def test_an_error_in_a_users_module_names_its_line(lab):
@@ -128,17 +188,14 @@ def test_a_users_network_sees_its_word_vectors_setting_but_its_key_no_path(bag):
 def test_dividing_a_batch_never_changes_a_users_model(ray_running, bag, norm):
     bag.add(f"model.norm: {norm}")
     whole, divided = trained(bag.compute(), "network"), bag.twin()
-    results = divided.run(
-        "resources={gradient_accumulation: 4, gpus: 0}",
-        *["resources.workers=2"] * (norm == "layer"),
-    )
+    workers = ["resources.workers=2"] if norm == "layer" else []
+    results = divided.run("resources={gradient_accumulation: 4, gpus: 0}", *workers)
     torch.testing.assert_close(weights(trained(divided.plan(), "network")), weights(whole))
     assert any("batches stayed whole" in note for note in results.notes) == (norm != "none")
 
 
 def test_a_file_that_a_stage_reads_counts_by_its_content(lab):
-    manual = (Path(__file__).parents[2] / "docs" / "own-family.md").read_text(encoding="utf-8")
-    (lab.folder / "fixed.py").write_text(manual.split("```python")[3].split("```")[0])
+    (lab.folder / "fixed.py").write_text(manual_example(3))
     lab.add("variants: {fixed: {model: {family: 'fixed:Fixed', file: answer.txt}}}")
     for word in ("yes", "red"):
         (lab.folder / "answer.txt").write_text(word)

@@ -25,7 +25,7 @@ from vqalab.store.files import File
 # A bundle names one of these, and so cannot make us run anything else.
 _PREDICTORS = {
     "gvqa": "vqalab.models.gvqa.predictor:load",
-    "classifier": "vqalab.models.classifier.stages:load",
+    "classifier": "vqalab.models.registry:load_classifier",
     "prior": "vqalab.models.baselines.prior_answers:load",
     "san": "vqalab.models.san.stored_bundle:load",
     "umae": "vqalab.models.umae.predictor:UmaePredictor",

@@ -1,4 +1,4 @@
-"""A family that is one network over a fixed list of answers. It needs only that network."""
+"""The base of a family that is one network over a fixed list of answers."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
@@ -21,26 +21,70 @@ from vqalab.store.user_code import is_builtin
 Loss = Literal["softmax", "binary"]
 Debias = Literal["none", "rubi", "lmh"]
 SigmoidStart = Literal["prior", "even"]
-"""What an untrained sigmoid says. From an even chance, a short training goes on saying no."""
+"""Where an untrained sigmoid starts. From an even chance, a short training ends up saying no."""
 _STAGES = "vqalab.models.classifier.stages"
 
 
 class Shape(NamedTuple):
-    """The sizes that a network takes from its data."""
+    """The sizes that a network takes from its data.
+
+    Attributes:
+        words: The size of train's vocabulary. Word 0 is padding, and also stands for every word
+            that train lacks.
+        answers: The number of answers to give logits for.
+        channels: The width of each of an image's regions, or 0 if the family sees no images.
+        vector_width: The width of the pretrained word vectors, or 0 if the family has no setting
+            `word_vectors`.
+
+    Example:
+        self.embed = nn.Embedding(shape.words, 64, padding_idx=0)
+        self.project = nn.Linear(shape.channels, 64)
+        self.classify = nn.Linear(64, shape.answers)
+    """
 
     words: int
-    """Of train. Word 0 is padding, and also stands for every word that train lacks."""
     answers: int
     channels: int = 0
-    """Of each of an image's regions."""
     vector_width: int = 0
-    """Of the pretrained word vectors, if the family has the setting `word_vectors`."""
 
 
 class ClassifierFamily(Family):
+    """A family that is one network over a fixed list of answers. A subclass defines `network`.
+
+    Training, checkpoints, several workers, debiasing and prediction come with it. A subclass's
+    fields become keys of the study's `model` block. With a field `word_vectors: PathOrHubName`,
+    its batches also have pretrained word vectors.
+
+    Attributes:
+        answers: How many of train's most frequent answers the network chooses from.
+        loss: "softmax" for the majority answer, or "binary" for every answer's VQA accuracy.
+        debias: "rubi" or "lmh" trains with that method's head against the language prior.
+        sigmoid_start: Whether the binary loss starts each answer near 1 / `answers` ("prior") or
+            at an even chance ("even").
+        stage: A class variable with the name of the trained stage in the `train` block.
+        version: A class variable that a built-in family raises when its results change.
+        prediction_batch: A class variable with the number of questions predicted at once.
+
+    Example:
+        class BagOfWords(ClassifierFamily):
+            def sees(self):
+                return False
+
+            def network(self, shape):
+                return BagNetwork(shape)
+
+        class BagNetwork(nn.Module):
+            def __init__(self, shape):
+                super().__init__()
+                self.embed = nn.Embedding(shape.words, shape.answers, padding_idx=0)
+
+            def forward(self, batch):
+                words, _ = batch.words("full")
+                return self.embed(words).sum(1)
+    """
+
     answers_freely = False
     stage: ClassVar[str] = "network"
-    """What the `train` block calls its one trained stage."""
     version: ClassVar[int] = 1
     prediction_batch: ClassVar[int] = 256
 
@@ -48,7 +92,6 @@ class ClassifierFamily(Family):
     loss: Loss = "softmax"
     debias: Debias = "none"
     sigmoid_start: Annotated[SigmoidStart, AddedLater("even")] = "prior"
-    """Of the binary loss."""
 
     @model_validator(mode="after")
     def _rubi_needs_softmax(self) -> Self:
@@ -59,35 +102,44 @@ class ClassifierFamily(Family):
 
     @abstractmethod
     def network(self, shape: Shape) -> Any:
-        """A torch module that maps a `Batch` to logits over the answers, or to an `Output`."""
+        """Build the untrained network.
+
+        Args:
+            shape: The sizes that depend on the data.
+
+        Returns:
+            A torch module that maps a `Batch` to logits [questions, answers], or to an `Output`.
+        """
 
     def sees(self) -> bool:
+        """Whether the network reads images. If it does not, no features are extracted."""
         return True
 
     def trained_stages(self) -> tuple[str, ...]:
         return (self.stage,)
 
     def assumes_english(self) -> bool:
-        return self.debias == "lmh"  # for its question types
+        return self.debias == "lmh"  # LMH finds each question's type by English rules.
 
     def idle_keys(self) -> Collection[str]:
         idle = [] if self.sees() else ["features", "train.questions_per_image"]
         return idle if self.loss == "binary" else [*idle, "model.sigmoid_start"]
 
     def train(self, setup: Setup) -> dict[str, Stage]:
-        def labelled(part: Part) -> Inputs:
+        def inputs(part: Part) -> Inputs:
             return self._inputs(setup, part, *LABEL_COLUMNS)
 
-        function, design = f"{_STAGES}:train_classifier", self._design(setup)
-        stage = setup.training_stage(self.stage, function, labelled, design, version=self.version)
-        return {self.stage: replace(stage, in_key=partial(self._in_key, setup=setup))}
+        function, arguments = f"{_STAGES}:train_classifier", self._common_arguments(setup)
+        stage = setup.training_stage(self.stage, function, inputs, arguments, version=self.version)
+        return {self.stage: replace(stage, in_key=partial(self._keyed_call, setup=setup))}
 
     def predict(self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part) -> Stage:
-        arguments = self._trained(setup, trained) | {"inputs": self._inputs(setup, part, "id")}
+        inputs = self._inputs(setup, part, "id")
+        arguments = self._model_arguments(setup, trained) | {"inputs": inputs}
         size = prediction_bytes(setup.split.train, part, self.answers)
         function = f"{_STAGES}:predict_classifier"
         stage = Stage("predict", function, arguments, kind="network", expected_bytes=size)
-        return replace(stage, in_key=partial(self._in_key, setup=setup))
+        return replace(stage, in_key=partial(self._keyed_call, setup=setup))
 
     def can_be_served(self) -> bool:
         return is_builtin(type(self).__module__)
@@ -95,39 +147,41 @@ class ClassifierFamily(Family):
     def served(
         self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part
     ) -> PredictorSpec:
-        features = setup.backbone() if self.sees() else None
         serving = {
             "name": self.stage,
             "family": self._without_path(setup),
-            "features": features,
+            "features": setup.backbone() if self.sees() else None,
             "vectors": self._vectors(setup),
         }
-        return PredictorSpec("classifier", self._trained(setup, trained) | serving)
+        return PredictorSpec("classifier", self._model_arguments(setup, trained) | serving)
 
-    def _in_key(self, call: Call, setup: Setup) -> Call:
-        if call.arguments.get("family") is not self:  # a subclass has changed the stage
+    def _keyed_call(self, call: Call, setup: Setup) -> Call:
+        """Return the call that a stage's key holds, without what cannot change its result."""
+        if call.arguments.get("family") is not self:  # A subclass has changed the stage.
             return call
         family = self._without_path(setup)
-        if self.loss != "binary":  # which alone reads this setting
+        if self.loss != "binary":  # Only the binary loss reads this setting.
             family = family.model_copy(update={"sigmoid_start": "even"})
         return Call(call.function, {**call.arguments, "family": family})
 
     def _without_path(self, setup: Setup) -> Self:
-        """For keys and bundles, which know word vectors by their content."""
-        if not (source := self._vectors(setup)):
+        """Return the settings for keys and bundles, which know word vectors by content."""
+        source = self._vectors(setup)
+        if not source:
             return self
         # Our networks get the vectors from their batches alone. A user's may read the setting.
         stand_in = "" if is_builtin(type(self).__module__) else source.key
         return self.model_copy(update={"word_vectors": stand_in})
 
-    def _design(self, setup: Setup) -> Inputs:
+    def _common_arguments(self, setup: Setup) -> Inputs:
         train = setup.split.train
-        fitted = {"answers": answers_stage(train, self.answers), "vocabulary": tokens_stage(train)}
-        return {"family": self} | fitted
+        answers = answers_stage(train, self.answers)
+        return {"family": self, "answers": answers, "vocabulary": tokens_stage(train)}
 
-    def _trained(self, setup: Setup, trained: Mapping[str, Stage]) -> Inputs:
-        own = {"trained": trained[self.stage], "precision": setup.train[self.stage].precision}
-        return self._design(setup) | own
+    def _model_arguments(self, setup: Setup, trained: Mapping[str, Stage]) -> Inputs:
+        """Return the arguments from which a stage or a bundle loads the trained network."""
+        model = {"trained": trained[self.stage], "precision": setup.train[self.stage].precision}
+        return self._common_arguments(setup) | model
 
     def _inputs(self, setup: Setup, part: Part, *columns: str) -> Inputs:
         inputs: Inputs = {"rows": part.select(*columns), "tokens": tokens_stage(part)}

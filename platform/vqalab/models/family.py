@@ -1,4 +1,4 @@
-"""What a model family is: typed settings, and the stages that they ask for."""
+"""The interface of a model family: typed settings, and the stages that they ask for."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,7 +22,7 @@ from vqalab.store.stage import Stage
 from vqalab.training.settings import LARGEST_BATCH, LOOP_VERSION, TrainSettings
 
 Inputs = dict[str, Any]
-"""What a stage reads of one part, by name: its rows, tokens, features, saved outputs."""
+"""What a stage reads of one part, by name, such as its rows, tokens and features."""
 
 Route = tuple[Task, ...]
 """The tasks that are decoded, one after another, to get a prediction."""
@@ -32,27 +32,44 @@ LABEL_COLUMNS = ("answers", "answer", "weights")
 
 @dataclass(frozen=True)
 class Setup:
-    """All that a cell gives its family to build stages from."""
+    """All that a cell gives its family to build stages from.
+
+    Attributes:
+        split: The data, whose parts are `train`, `validation` (a list) and `test`.
+            `part.select(*columns)` makes some columns of a part into a stage's argument.
+        seed: The cell's seed.
+        train: The `train` block's settings for each name in `Family.trained_stages`.
+        epoch_divisor: A search's early rounds divide each stage's epochs by this number.
+        features: Returns the images' features as a stage's argument. It is a function so that a
+            blind model extracts nothing.
+        images: The catalogue of the dataset's image files.
+        word_vectors: Returns the word vectors with a given path or hub name.
+        pretrained: Returns the pretrained model with a given path or hub name.
+        file: Makes a user's file into a stage's argument, which is keyed by its content.
+        datasets: The train part of each dataset that is trained on. The rows of a mix of datasets
+            have the columns `dataset` and `copy`.
+
+    Example:
+        def train(self, setup):
+            arguments = {"rows": setup.split.train.select("answer"), "notes": setup.file(self.file)}
+            return {"counts": Stage("counts", count_answers, arguments, seed=setup.seed)}
+    """
 
     split: Split
     seed: int
     train: Mapping[str, TrainSettings]
-    """By the names in `Family.trained_stages`."""
     epoch_divisor: int
-    """A search's early rounds train each stage for this fraction of its epochs."""
     features: Callable[[], Shards]
-    """Planned on demand, so that a blind model extracts nothing."""
     images: ImageCatalog
     word_vectors: Callable[[str], VectorSource]
     pretrained: Callable[[str], Pretrained]
     file: Callable[[Path], HashedFile]
-    """Makes a user's file a stage's argument, keyed by its content."""
     datasets: Sequence[Part]
-    """Each trained dataset's own train. A mix's rows have the columns `dataset` and `copy`."""
 
     def backbone(self) -> dict[str, Any]:
-        """How a served model gets the features of a new image."""
-        if "files" in (settings := self.features().settings):
+        """Return the settings with which a served model computes a new image's features."""
+        settings = self.features().settings
+        if "files" in settings:
             raise InputError("a model on imported regions cannot answer about a new image")
         return settings
 
@@ -66,10 +83,30 @@ class Setup:
         version: int = 1,
         memory_advice: str | None = None,
     ) -> Stage:
-        """A stage that calls `function(run, settings, train, validation, **arguments)`."""
+        """Return a stage that trains a network with the settings of the `train` block.
+
+        Args:
+            name: One of `Family.trained_stages`.
+            function: The stage calls it as `function(run, settings=…, train=…, validation=…,
+                **arguments)`.
+            inputs: Returns what the function reads of a part. The function gets the result for
+                train as `train`, and a list of those for the validation parts as `validation`.
+            arguments: The function's other arguments.
+            version: A number to raise when a built-in function's results change.
+            memory_advice: Which settings to change if the stage runs out of memory.
+
+        Returns:
+            The stage, which has the cell's seed.
+
+        Example:
+            def inputs(part):
+                return {"rows": part.select("question", "answer")}
+
+            stage = setup.training_stage("reader", train_reader, inputs, {"size": self.size})
+        """
         settings = self.train[name]
         train = inputs(self.split.train)
-        if not {"features", "pictures"} & train.keys():
+        if "features" not in train and "pictures" not in train:  # The stage reads no images.
             settings = settings.model_copy(update={"questions_per_image": 1})
         data = {"train": train, "validation": [inputs(part) for part in self.split.validation]}
         budget = math.ceil(settings.epochs / self.epoch_divisor)
@@ -87,11 +124,12 @@ class Setup:
 
 @dataclass(frozen=True)
 class PredictSetup(Setup):
-    """What `Family.predict` gets: the cell's setup, and what is known of the part to predict."""
+    """The cell's setup together with what `Family.predict` needs to know about its part."""
 
     dataset: int
     """The index in `datasets` of the part's dataset, or of the one that it is prompted like."""
     format: str
+    """The format of the part's dataset."""
     decoding: Mapping[Task, Decoding]
     """The setting of each task to decode, in order."""
 
@@ -99,65 +137,105 @@ class PredictSetup(Setup):
 class Family(Settings, ABC):
     """A kind of model. Its fields are the keys of a study's `model` block.
 
-    Its methods only declare stages, so they should not need torch.
+    A subclass defines `trained_stages`, `train` and `predict`. These only declare stages, so they
+    should not need torch. For one network over a fixed list of answers, `ClassifierFamily` already
+    defines all three.
+
+    Example:
+        def answer_all(run, rows, answer):
+            ids = rows.read()["id"]
+            table = pa.table({"id": ids, "answer": [answer] * len(ids)})
+            run.output.save_table("predictions", table)
+
+        class Constant(Family):
+            answer: str = "yes"
+
+            def trained_stages(self):
+                return ()
+
+            def train(self, setup):
+                return {}
+
+            def predict(self, setup, trained, part):
+                arguments = {"rows": part.select("id"), "answer": self.answer}
+                return Stage("predict", answer_all, arguments)
     """
 
     largest_batch: ClassVar[int] = LARGEST_BATCH
     """What `train.batch_size: auto` means on a large dataset."""
     answers_freely: ClassVar[bool] = True
-    """False if all of its answers come from train."""
+    """Whether the model can give an answer that train does not have."""
 
     @abstractmethod
     def trained_stages(self) -> tuple[str, ...]:
-        """The names that a study's `train` block can address."""
+        """Return the names of the stages that a study's `train` block can address."""
 
     def train_defaults(self) -> dict[str, Any]:
-        """Where it departs from the defaults of the `train` block."""
+        """Return the family's own defaults for the `train` block."""
         return {}
 
     def idle_keys(self) -> Collection[str]:
-        """Dotted keys that it ignores with its present settings. Grids and searches skip them."""
+        """Return the dotted keys that these settings ignore. Grids and searches skip them."""
         return ()
 
     def routes(self, named: Collection[Task], *, explained: bool = True) -> list[Route]:
-        """For a family that generates text; the first gives the row's results.
+        """Return the routes of a family that generates text. The first gives the row's results.
 
         `named` are the tasks in the `decode` block; `explained` is whether train has explanations.
         """
         return []
 
     def caveat(self, setup: Setup, format: str) -> str | None:
-        """Why its scores on a dataset of this format may not be those of unseen questions."""
+        """Return any reason why scores on this format may not be those of unseen questions."""
         return None
 
     def assumes_english(self) -> bool:
-        """Whether it reads a question's type or grammar by English rules."""
+        """Whether the model reads a question's type or grammar by English rules."""
         return False
 
     def can_be_served(self) -> bool:
-        """Only of the built-in families, since a bundle holds no code."""
+        """Whether the model can be exported. A user's cannot, since a bundle holds no code."""
         return False
 
     def served(
         self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part
     ) -> PredictorSpec:
-        """A predictor that answers as `predict` does on `part`."""
+        """Return how to build a predictor that answers as `predict` does on `part`."""
         raise NotImplementedError
 
     def component_scores_stage(
         self, setup: Setup, trained: Mapping[str, Stage], part: Part
     ) -> Stage | None:
-        """For `parts: true`: a stage whose fact `scores` has a 0–100 score for each title."""
+        """Return the stage that scores the model's components for `parts: true`, if it has any.
+
+        The stage's fact `scores` maps each component's title to a score from 0 to 100.
+        """
         return None
 
     def explains(self) -> bool:
-        """Whether its predictions also have an `explanation`."""
+        """Whether the predictions also have an `explanation` column, which is then scored."""
         return False
 
     @abstractmethod
     def train(self, setup: Setup) -> dict[str, Stage]:
-        """The stages that make up the trained model."""
+        """Declare the stages that make up the trained model.
+
+        Args:
+            setup: The cell's data, seed and training settings.
+
+        Returns:
+            The stages, under any names. `predict` receives this dictionary as `trained`.
+        """
 
     @abstractmethod
     def predict(self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part) -> Stage:
-        """A stage that saves the table `predictions`, with an `id` and an `answer` per question."""
+        """Declare the stage that answers the questions of one part.
+
+        Args:
+            setup: The cell's data, seed and settings.
+            trained: The stages that `train` returned.
+            part: The questions to answer.
+
+        Returns:
+            A stage that saves the table `predictions`, with an `id` and an `answer` per question.
+        """

@@ -1,4 +1,4 @@
-"""Layers that several families share."""
+"""Layers for any family's network. All of them take plain tensors."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,11 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vqalab.models.classifier.questions import Batch
-
 
 def linear(inputs: int, outputs: int, *, tanh: bool = False, bias: bool = True) -> nn.Linear:
-    """A layer with Glorot's initialisation, scaled up if a `tanh` follows it.
+    """Return a linear layer with Glorot's initialisation, scaled up if a `tanh` follows it.
 
     Torch's default shrinks the signal at each layer. Under it, GVQA's deepest path, from the
     answer loss back to the attention, never leaves chance.
@@ -24,7 +22,10 @@ def linear(inputs: int, outputs: int, *, tanh: bool = False, bias: bool = True) 
 
 
 def large_tanh(values: Tensor) -> Tensor:
-    """`tanh`, by oneDNN where it can: torch's own CPU kernel is three to five times slower."""
+    """Return the `tanh` of a large tensor.
+
+    On a CPU it uses oneDNN where it can, because torch's own kernel is three to five times slower.
+    """
     supported = values.dtype == torch.float32 or (
         values.dtype == torch.bfloat16 and torch.backends.cpu.get_cpu_capability() == "AVX512"
     )
@@ -46,81 +47,65 @@ class _OneDnnTanh(torch.autograd.Function):
 
 
 def unit_mean_square(values: Tensor) -> Tensor:
-    """L2 normalisation of the last axis, at the scale that Glorot's initialisation expects."""
+    """L2-normalise the last axis, to the scale that Glorot's initialisation expects."""
     return nn.functional.rms_norm(values, values.shape[-1:], eps=1e-12)
 
 
-class _Reader(nn.RNNBase):
+class _SequenceReader(nn.RNNBase):
     def read(self, words: Tensor, lengths: Tensor) -> Tensor:
-        """The state after each sequence's last word. An empty one reads one padding word."""
+        """Return the state after each sequence's last word.
+
+        Args:
+            words: The embedded words [sequences, words, input_size], padded on the right.
+            lengths: The length of each sequence. An empty one reads one padding word.
+
+        Returns:
+            The states [sequences, hidden_size].
+        """
         return self.last(self.states(words), lengths)
 
     @staticmethod
     def last(states: Tensor, lengths: Tensor) -> Tensor:
+        """Pick each sequence's last state out of `states` [sequences, words, hidden_size]."""
         # Padding is on the right, so it cannot reach the state that we pick.
         return states[torch.arange(len(states), device=states.device), (lengths - 1).clamp(min=0)]
 
     def states(self, words: Tensor) -> Tensor:
+        """Return the state after every word [sequences, words, hidden_size]."""
         if words.is_cpu and torch.get_autocast_dtype("cpu") != torch.float16:
             return self(words)[0]
         # Under autocast cuDNN runs in float16 even for bfloat16, where no loss scaling guards it.
-        # Most CPUs have no float16 LSTM.
+        # Most CPUs have no float16 LSTM. So both cases run in float32.
         with torch.autocast(words.device.type, enabled=False):
             return self(words.float())[0].to(words.dtype)
 
 
-class LastState(_Reader, nn.LSTM):
+class LastState(_SequenceReader, nn.LSTM):
+    """A one-layer LSTM whose `read` gives one vector for each padded sequence.
+
+    Example:
+        lstm = LastState(input_size=300, hidden_size=512)
+        question = lstm.read(torch.randn(2, 7, 300), torch.tensor([7, 4]))  # [2, 512]
+    """
+
     def __init__(self, input_size: int, hidden_size: int) -> None:
         nn.LSTM.__init__(self, input_size, hidden_size, batch_first=True)
 
 
-class LastGruState(_Reader, nn.GRU):
+class LastGruState(_SequenceReader, nn.GRU):
+    """A one-layer GRU with the interface of `LastState`."""
+
     def __init__(self, input_size: int, hidden_size: int) -> None:
         nn.GRU.__init__(self, input_size, hidden_size, batch_first=True)
 
 
-class StackedAttention(nn.Module):
-    """Two hops of attention over an image's regions (Yang et al., 2016).
-
-    All three projections of the regions are made once per image, not once per question.
-    """
-
-    def __init__(self, channels: int, size: int) -> None:
-        super().__init__()
-        self.embed = linear(channels, size, tanh=True)
-        self.first, self.second = _Hop(size), _Hop(size)
-
-    def forward(self, question: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The second hop's image vector, its query, and its weights [questions, regions]."""
-        regions = batch.regions
-        embedded = regions.drop(large_tanh(self.embed(regions.features)))  # [images, regions, size]
-        seen, _ = self.first(embedded, question, batch)
-        query = seen + question
-        seen, weights = self.second(embedded, query, batch)
-        return seen, query, weights
-
-
-class _Hop(nn.Module):
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.regions = linear(size, size, tanh=True, bias=False)
-        self.query = linear(size, size, tanh=True)
-        self.score = linear(size, 1, bias=False)  # a bias would cancel in the softmax
-
-    def forward(self, embedded: Tensor, query: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        keys, query, images = self.regions(embedded), self.query(query), batch.regions.of_question
-        if keys.is_cuda and self.training:
-            scores = fused_scores()(keys, images, query, self.score.weight[0], batch.noise.rate)
-        else:
-            joint = keys.index_select(0, images).add_(query[:, None])  # [questions, regions, size]
-            scores = self.score(batch.drop(large_tanh(joint))).squeeze(2)
-        weights = scores.softmax(1)
-        return batch.regions.weighted_sums(embedded, weights), weights
-
-
 @cache
 def fused_scores() -> Callable[..., Tensor]:
-    """A hop's scores without its largest tensor, which a GPU would mostly spend its time moving."""
+    """Return a compiled function that gives an attention hop's scores [questions, regions].
+
+    It never stores the hop's largest tensor, [questions, regions, size], which a GPU would spend
+    most of its time moving.
+    """
     import torch._dynamo
 
     def scores(keys: Tensor, images: Tensor, query: Tensor, weight: Tensor, rate: float) -> Tensor:

@@ -1,6 +1,6 @@
-"""A classifier's loss, and the heads that keep it from learning the language prior.
+"""A network's output, and the heads that keep the network from learning the language prior.
 
-A head is used in training alone, so that the network need not explain what the question gives away.
+A head is used only in training, so that the network need not learn what the question gives away.
 """
 
 from collections.abc import Callable
@@ -14,45 +14,57 @@ from vqalab.errors import PermanentError
 from vqalab.models.layers import linear
 
 Criterion = Callable[[Tensor], Tensor]
-"""From logits to each question's loss."""
+"""A function from logits to each question's loss."""
 
 _ENTROPY_WEIGHT = 0.36
 
 
 class Output(NamedTuple):
+    """What a classifier's network returns when it has more to give than logits.
+
+    Attributes:
+        logits: The scores [questions, answers].
+        question: A vector [questions, any] made from the words alone. `debias: rubi` needs it.
+        hidden: The input [questions, any] of the last layer. `debias: lmh` needs it.
+        attention: Weights [questions, regions], which are saved with the predictions and shown in
+            the report.
+
+    Example:
+        return Output(self.classify(hidden), question, hidden, attention=weights)
+    """
+
     logits: Tensor
     question: Tensor | None = None
-    """[questions, any] from the words alone; RUBi needs it."""
     hidden: Tensor | None = None
-    """[questions, any] before the last layer; LMH needs it."""
     attention: Tensor | None = None
-    """[questions, regions], which is saved with the predictions."""
 
-    @classmethod
-    def of(cls, result: "Tensor | Output") -> "Output":
-        return result if isinstance(result, Output) else cls(result)
 
-    def required(self, field: str, method: str) -> Tensor:
-        if (value := getattr(self, field)) is None:
-            raise PermanentError(
-                f"debias: {method} needs an Output with `{field}` from the network"
-            )
-        return value
+def as_output(result: Tensor | Output) -> Output:
+    """Return a network's result as an `Output`, even if it gave only logits."""
+    return result if isinstance(result, Output) else Output(result)
+
+
+def _require(output: Output, field: str, method: str) -> Tensor:
+    value = getattr(output, field)
+    if value is None:
+        raise PermanentError(f"debias: {method} needs an Output with `{field}` from the network")
+    return value
 
 
 class Rubi(nn.Module):
-    """A branch that sees only the question masks the logits (Cadene et al., 2019)."""
+    """RUBi (Cadene et al., 2019): a branch that reads only the question masks the logits."""
 
     def __init__(self, example: Output) -> None:
         super().__init__()
-        width, answers = example.required("question", "rubi").shape[1], example.logits.shape[1]
+        width, answers = _require(example, "question", "rubi").shape[1], example.logits.shape[1]
         self.guess = nn.Sequential(
             linear(width, width), nn.ReLU(), linear(width, width), nn.ReLU(), linear(width, answers)
         )
         self.classify = linear(answers, answers)
 
     def forward(self, output: Output, criterion: Criterion) -> Tensor:
-        guess = self.guess(output.required("question", "rubi").detach())
+        """Return each question's loss of the masked logits, plus that of the branch alone."""
+        guess = self.guess(_require(output, "question", "rubi").detach())
         # GVQA closes the other branch's answers with −∞, whose product has no gradient.
         closed = output.logits.isinf()
         masked = output.logits.masked_fill(closed, 0) * guess.sigmoid()
@@ -60,18 +72,19 @@ class Rubi(nn.Module):
 
 
 class LearnedMixin(nn.Module):
-    """The question type's prior is mixed in, under a learned gate (Clark et al., 2019)."""
+    """LMH (Clark et al., 2019): the question type's prior is mixed in under a learned gate."""
 
     def __init__(self, example: Output, *, binary: bool) -> None:
         super().__init__()
-        self.gate = linear(example.required("hidden", "lmh").shape[1], 1)
+        self.gate = linear(_require(example, "hidden", "lmh").shape[1], 1)
         self.smoothing, self.binary = nn.Parameter(torch.tensor([-1.0])), binary
 
     def forward(self, output: Output, criterion: Criterion, prior: Tensor) -> Tensor:
-        gate = functional.softplus(self.gate(output.required("hidden", "lmh")).float())
+        """Return each question's loss, given its type's `prior` [questions, answers]."""
+        gate = functional.softplus(self.gate(_require(output, "hidden", "lmh")).float())
         smoothing = self.smoothing.sigmoid()
         bias = gate * (prior + smoothing).log()
-        if self.binary:  # each answer is then a choice between yes and no
+        if self.binary:  # Each answer is then a choice between yes and no.
             bias = bias - gate * (1 - prior + smoothing).log()
             entropy = (functional.softplus(bias) - bias * bias.sigmoid()).mean(1)
         else:

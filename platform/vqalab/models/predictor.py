@@ -1,4 +1,4 @@
-"""A trained model that answers new questions, outside any workspace."""
+"""The interface of a trained model that answers new questions, outside any workspace."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ _Shared = TypeVar("_Shared")
 
 
 class PredictorSpec(NamedTuple):
-    """How to build a predictor. Its arguments are plain values, stages, models and files."""
+    """A predictor's name in a bundle, and its arguments: plain values, stages, models and files."""
 
     predictor: str
     arguments: Mapping[str, Any]
@@ -22,16 +22,19 @@ class PredictorSpec(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ImageEncoder:
-    """Work that depends on the image alone. Predictors that share one share its results."""
+    """The work that depends on the image alone. Predictors that share one share its results."""
 
     prepare: Callable[[Image.Image], Any]
+    """Turns one image into the model's input."""
     view: Callable[[Sequence[Any]], Sequence[Any]]
-    """From several prepared images to a result for each."""
+    """Turns several prepared images into the features of each."""
     batch_size: int
 
 
 @dataclass(frozen=True)
 class Query:
+    """One question for a predictor, with the features of its image."""
+
     image_id: str
     """The digest of the image's bytes."""
     question: str
@@ -39,33 +42,37 @@ class Query:
     objects: Sequence[str] | None
     explain: bool
     features: Mapping[ImageEncoder, Any]
+    """What each of the predictor's encoders made of the image."""
 
 
 def distinct_features(
     queries: Sequence[Query], encoder: ImageEncoder
 ) -> tuple[list[Any], np.ndarray]:
-    """What `viewer` made of each of their photos, and which of those each query has."""
+    """Return the features of each distinct image, and each query's index into them."""
     features = {query.image_id: query.features[encoder] for query in queries}
-    number_of = {image_id: number for number, image_id in enumerate(features)}
-    return list(features.values()), np.array([number_of[query.image_id] for query in queries])
+    index_of = {image_id: index for index, image_id in enumerate(features)}
+    return list(features.values()), np.array([index_of[query.image_id] for query in queries])
 
 
 @dataclass
 class SharedModels:
-    """What the predictors of one process have in common."""
+    """The device and the loaded models that the predictors of one process have in common."""
 
     device: str
-    _shared: dict[str, Any] = field(default_factory=dict)
+    _models: dict[str, Any] = field(default_factory=dict)
 
     def shared(self, key: str, build: Callable[[], _Shared]) -> _Shared:
-        if key not in self._shared:
-            self._shared[key] = build()
-        return self._shared[key]
+        """Return the model with this key, and build it if this is its first use."""
+        if key not in self._models:
+            self._models[key] = build()
+        return self._models[key]
 
 
 class Predictor(ABC):
+    """A trained model that answers queries, whose images its `encoders` have already encoded."""
+
     encoders: Sequence[ImageEncoder] = ()
 
     @abstractmethod
     def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], AnswerDistribution]:
-        """Rows like those of its saved predictions, and the votes that an ensemble would get."""
+        """Return rows like the model's saved predictions, and its distribution for an ensemble."""

@@ -11,24 +11,31 @@ from vqalab.settings import PathOrHubName, Settings
 
 
 class _Baseline(ClassifierFamily):
-    module: ClassVar[str]
-    """Imported on demand, so that planning needs no torch."""
+    """A family whose network takes the `Shape` and the fields of the family's `sizes`."""
+
+    network_class: ClassVar[str]
+    """The network's `module:Class`. It is imported on demand, so that planning needs no torch."""
 
     def network(self, shape: Shape) -> Any:
-        return pkgutil.resolve_name(f"{__package__}.{self.module}:Network")(self, shape)
+        network_class = pkgutil.resolve_name(f"{__package__}.{self.network_class}")
+        return network_class(shape, **dict(self.sizes))  # type: ignore[attr-defined]
 
 
 class DeeperLstmSizes(Settings):
+    """The widths of d-LSTM's layers."""
+
     embedding: int = Field(200, ge=1)
     lstm: int = Field(512, ge=1)
     hidden: int = Field(1024, ge=1)
 
 
 class DeeperLstm(_Baseline):
-    stage, module = "d-lstm", "deeper_lstm"
+    """The deeper LSTM of Lu et al. (2015), with or without the image."""
+
+    stage, network_class = "d-lstm", "deeper_lstm:DeeperLstmNetwork"
 
     image: bool = True
-    """Without it, this is d-LSTM Q."""
+    """Whether the model sees the image. Without it, this is d-LSTM Q."""
     sizes: DeeperLstmSizes = DeeperLstmSizes()
 
     def sees(self) -> bool:
@@ -36,6 +43,8 @@ class DeeperLstm(_Baseline):
 
 
 class McbSizes(Settings):
+    """The widths of MCB's layers, and its number of attention maps."""
+
     embedding: int = Field(300, ge=1)
     lstm: int = Field(1024, ge=1)
     sketch: int = Field(16_000, ge=2)
@@ -44,9 +53,11 @@ class McbSizes(Settings):
 
 
 class Mcb(_Baseline):
-    stage, module = "mcb", "mcb"
+    """Multimodal compact bilinear pooling with attention (Fukui et al., 2016)."""
+
+    stage, network_class = "mcb", "mcb:McbNetwork"
     largest_batch = 64
-    prediction_batch = 32  # at the paper's size, a question takes 60 MB
+    prediction_batch = 32  # At the paper's size, a question takes 60 MB.
 
     answers: int = Field(3000, ge=3)
     word_vectors: PathOrHubName = DEFAULT_VECTORS
@@ -57,6 +68,8 @@ class Mcb(_Baseline):
 
 
 class NmnSizes(Settings):
+    """The widths of NMN's layers."""
+
     embedding: int = Field(300, ge=1)
     lstm: int = Field(1000, ge=1)
     find: int = Field(100, ge=1)
@@ -64,7 +77,9 @@ class NmnSizes(Settings):
 
 
 class Nmn(_Baseline):
-    stage, module = "nmn", "nmn"
+    """The neural module network of Andreas et al. (2016)."""
+
+    stage, network_class = "nmn", "nmn:NmnNetwork"
 
     answers: int = Field(2000, ge=3)
     sizes: NmnSizes = NmnSizes()
@@ -74,11 +89,15 @@ class Nmn(_Baseline):
 
 
 class UpDnSizes(Settings):
+    """The width of UpDn's hidden layers."""
+
     hidden: int = Field(1024, ge=1)
 
 
 class UpDn(_Baseline):
-    stage, module = "updn", "updn"
+    """Bottom-up and top-down attention (Anderson et al., 2018)."""
+
+    stage, network_class = "updn", "updn:UpDnNetwork"
 
     answers: int = Field(3000, ge=3)
     loss: Loss = "binary"

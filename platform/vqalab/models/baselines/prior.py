@@ -1,4 +1,4 @@
-"""Answering by the question's type alone: as train does, or as train does not."""
+"""A baseline that answers by the question's type alone."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -23,9 +23,12 @@ _SMOOTHING = 0.01
 
 
 class Prior(Family):
+    """Gives the answer that is most frequent in train for the question's type."""
+
     answers_freely = False
 
     inverted: bool = False
+    """Whether to prefer the answers that are unexpectedly rare for the type in train."""
     answers: int = Field(3000, ge=3)
 
     def trained_stages(self) -> tuple[str, ...]:
@@ -61,11 +64,14 @@ class Prior(Family):
 
 
 def count_answers(run: StageRun, rows: Rows, size: int, inverted: bool) -> dict[str, Any]:
-    """Saves a row of logits for each type. The last, of all questions, serves for a new type."""
-    by_type, overall = _counted(rows.read())
+    """Save a row of logits over the `size` most frequent answers for each question type.
+
+    The last row counts all questions, and serves for a type that train lacks.
+    """
+    by_type, overall = _count_by_type(rows.read())
     answers = sorted(overall, key=lambda answer: (-overall[answer], answer))[:size]
-    counts = np.array([[own[a] for a in answers] for own in (*by_type.values(), overall)], float)
-    logits = np.log((_inverted(counts, answers) if inverted else counts) + _FLOOR)
+    counts = np.array([[row[a] for a in answers] for row in (*by_type.values(), overall)], float)
+    logits = np.log((_invert(counts, answers) if inverted else counts) + _FLOOR)
     run.output.save_json("types", list(by_type))
     run.output.save_json("answers", answers)
     run.output.save_array("logits", logits.astype(np.float32))
@@ -73,8 +79,8 @@ def count_answers(run: StageRun, rows: Rows, size: int, inverted: bool) -> dict[
 
 
 def commonest_answers(train: pa.Table) -> tuple[dict[str, str], str]:
-    """What the prior answers to each type of question, and to any other."""
-    by_type, overall = _counted(train)
+    """Return the prior's answer to each question type in train, and to any other type."""
+    by_type, overall = _count_by_type(train)
 
     def commonest(counts: Counter[str]) -> str:
         return min(counts, key=lambda answer: (-counts[answer], -overall[answer], answer))
@@ -82,7 +88,7 @@ def commonest_answers(train: pa.Table) -> tuple[dict[str, str], str]:
     return {name: commonest(counts) for name, counts in by_type.items()}, commonest(overall)
 
 
-def _counted(train: pa.Table) -> tuple[dict[str, Counter[str]], Counter[str]]:
+def _count_by_type(train: pa.Table) -> tuple[dict[str, Counter[str]], Counter[str]]:
     answers = train["answer"].to_pylist()
     by_type: dict[str, Counter[str]] = defaultdict(Counter)
     for question, answer in zip(train["question"].to_pylist(), answers, strict=True):
@@ -90,15 +96,16 @@ def _counted(train: pa.Table) -> tuple[dict[str, Counter[str]], Counter[str]]:
     return by_type, Counter(answers)
 
 
-def _inverted(counts: np.ndarray, answers: Sequence[str]) -> np.ndarray:
-    """How common an answer is among those of the type's kind, over how common it is for the type.
+def _invert(counts: np.ndarray, answers: Sequence[str]) -> np.ndarray:
+    """Return the share that each answer would be expected to have in a type, over its real share.
 
-    Answers that a type never has must compete, since a changing-priors test consists of them.
+    The expectation comes from all answers of the same kind: yes/no, number or other. Answers that
+    a type never has must compete, since a changing-priors test consists of them.
     """
     kinds = np.array([answer_type_of(answer) for answer in answers])
     shares, expected = counts / counts.sum(1, keepdims=True).clip(1), np.zeros_like(counts)
-    for own in (kinds == kind for kind in set(kinds)):
-        expected[:, own] = (
-            shares[:, own].sum(1, keepdims=True) * counts[-1, own] / counts[-1, own].sum()
-        )
+    for kind in set(kinds):
+        mask = kinds == kind
+        overall = counts[-1, mask]
+        expected[:, mask] = shares[:, mask].sum(1, keepdims=True) * overall / overall.sum()
     return expected / (shares + _SMOOTHING)

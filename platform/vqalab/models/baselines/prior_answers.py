@@ -1,13 +1,12 @@
-"""The prior's answers, saved or served."""
-
-from collections.abc import Callable
+"""The prior's answers, saved or served. They need torch, which planning must not import."""
 
 import numpy as np
 from torch import Tensor
 
-from vqalab.models.classifier.inference import Details, save_predictions
+from vqalab.models.classifier.inference import Columns, PredictRows, save_predictions
 from vqalab.models.classifier.predictor import ClassifierPredictor
-from vqalab.models.classifier.questions import Batch, Questions
+from vqalab.models.classifier.questions import Questions
+from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.family import Inputs
 from vqalab.models.predictor import Predictor, SharedModels
 from vqalab.store.artefact import Artefact
@@ -15,21 +14,22 @@ from vqalab.store.work_item import StageRun
 
 
 def predict_prior(run: StageRun, counted: Artefact, inputs: Inputs) -> None:
-    questions = Questions(inputs, run.device)
-    save_predictions(run, questions, counted.json("answers"), "float32", _lookup(counted))
+    """Save the prior's predictions for one part. `counted` is the output of `count_answers`."""
+    questions = StoredQuestions(inputs, run.device)
+    save_predictions(run, questions, counted.json("answers"), "float32", _lookup_by_type(counted))
 
 
-def load(host: SharedModels, counted: Artefact) -> Predictor:
-    answers = counted.json("answers")
-    return ClassifierPredictor(host, None, answers, "float32", _lookup(counted), lambda _: None)
+def load(models: SharedModels, counted: Artefact) -> Predictor:
+    """Return the predictor of an exported prior."""
+    return ClassifierPredictor(models, _lookup_by_type(counted), counted.json("answers"), "float32")
 
 
-def _lookup(counted: Artefact) -> Callable[[Batch], tuple[Tensor, Details]]:
+def _lookup_by_type(counted: Artefact) -> PredictRows:
     logits = counted.array("logits")
-    row_of = {name: row for row, name in enumerate(counted.json("types"))}
+    index_of = {name: index for index, name in enumerate(counted.json("types"))}
 
-    def look(batch: Batch) -> tuple[Tensor, Details]:
-        rows = np.array([row_of.get(batch.questions.tokens.type_of(row), -1) for row in batch.rows])
-        return batch.questions.tensor(logits[rows]), {}
+    def predict(questions: Questions, rows: np.ndarray) -> tuple[Tensor, Columns]:
+        types = [index_of.get(questions.tokens.type_of(row), -1) for row in rows]
+        return questions.tensor(logits[types]), {}
 
-    return look
+    return predict

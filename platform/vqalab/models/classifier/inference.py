@@ -1,4 +1,4 @@
-"""Running any trained network that scores a fixed list of answers."""
+"""Running any trained model that scores a fixed list of answers, and saving its predictions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,73 +10,98 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vqalab.devices.precision import autocast
-from vqalab.models.classifier.objectives import HEAD
-from vqalab.models.classifier.questions import INFERENCE_BATCH, Batch, Questions
+from vqalab.models.classifier.batch import fields_read_by
+from vqalab.models.classifier.objectives import DEBIASING_HEAD
+from vqalab.models.classifier.questions import Questions
+from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.ensemble.distribution import ALTERNATIVES, DISTRIBUTIONS
+from vqalab.models.losses import as_output
 from vqalab.store.arrays import ArrayWriter, TableWriter
 from vqalab.store.artefact import Artefact
 from vqalab.store.work_item import StageRun
 from vqalab.training.loop import WEIGHTS
 
-Details = dict[str, Any]
-"""More columns for a batch's predictions, each a list or an Arrow array."""
+Columns = dict[str, Any]
+"""Some columns of a batch's predictions, each a list or an array."""
+
+PredictRows = Callable[[Questions, np.ndarray], tuple[Tensor, Columns]]
+"""A function that gives the logits of some rows of the questions, and any further columns."""
 
 
 def load_weights(network: nn.Module, trained: Artefact, device: str) -> Any:
-    saved = load_file(trained / WEIGHTS)
-    network.load_state_dict({n: own for n, own in saved.items() if not n.startswith(f"{HEAD}.")})
+    """Return `network` with its trained weights and without any debiasing head, in eval mode."""
+    saved, head = load_file(trained / WEIGHTS), f"{DEBIASING_HEAD}."
+    network.load_state_dict({name: saved[name] for name in saved if not name.startswith(head)})
     return network.to(device).eval()
+
+
+def load_vocabulary(tokens: Artefact) -> dict[str, int]:
+    return {word: word_id for word_id, word in enumerate(tokens.json("words"))}
+
+
+def run_network(
+    network: nn.Module, questions: Questions, rows: np.ndarray
+) -> tuple[Tensor, Columns]:
+    """Return a network's logits for `rows`, and its attention as a column if it gives any."""
+    output = as_output(network(questions.batch(rows, fields_read_by(network))))
+    if output.attention is None:
+        return output.logits, {}
+    return output.logits, {"attention": list_column(output.attention.half().cpu().numpy())}
 
 
 def save_predictions(
     run: StageRun,
-    questions: Questions,
+    questions: StoredQuestions,
     answers: Sequence[str],
     precision: str,
-    predict: Callable[[Batch], tuple[Tensor, Details]],
-    batch_size: int = INFERENCE_BATCH,
+    predict: PredictRows,
+    batch_size: int = 256,
 ) -> None:
-    """Save the answers, confidences and details that `predict` gives with its logits."""
-    vocabulary = pa.array(answers)
-    distributions = ArrayWriter(run.output / DISTRIBUTIONS, len(questions))
+    """Save each question's best answers, its whole distribution, and the columns of `predict`."""
+    answer_names, ids = pa.array(answers), questions.table["id"]
+    distributions = ArrayWriter(run.output / DISTRIBUTIONS, len(ids))
     writer = TableWriter(run.output / "predictions.parquet")
     with writer, torch.inference_mode(), autocast(run.device, precision):
-        for batch in questions.in_order(batch_size):
-            logits, details = predict(batch)
-            columns, log_probabilities = described(logits, vocabulary)
+        for rows in questions.in_order(batch_size):
+            logits, details = predict(questions, rows)
+            columns, log_probabilities = rank_answers(logits, answer_names)
             distributions.append(log_probabilities)
-            writer.append(
-                pa.table({"id": questions.table["id"].take(batch.rows)} | columns | details)
-            )
+            writer.append(pa.table({"id": ids.take(rows)} | columns | details))
     run.output.save_json("answers", answers)
 
 
-def described(logits: Tensor, vocabulary: pa.Array) -> tuple[Details, np.ndarray]:
-    """The columns of a batch's best answers, and its distributions as they are saved."""
+def rank_answers(logits: Tensor, answers: pa.Array) -> tuple[Columns, np.ndarray]:
+    """Return the columns of a batch's best answers, and its log-probabilities in float16."""
     log_probabilities = logits.float().log_softmax(1).cpu()
-    confidences, numbers = _best(log_probabilities.exp().numpy())
+    confidences, indices = _top_k(log_probabilities.exp().numpy())
     columns = {
-        "answer": vocabulary.take(numbers[:, 0].copy()),
+        "answer": answers.take(indices[:, 0].copy()),
         "confidence": confidences[:, 0].copy(),
-        "top_answers": named_lists(vocabulary, numbers),
-        "top_confidences": lists(confidences),
+        "top_answers": name_list_column(answers, indices),
+        "top_confidences": list_column(confidences),
     }
     return columns, log_probabilities.half().numpy()
 
 
-def _best(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One at a time: sorting is slower, and `topk` breaks ties unlike the choice of the epoch."""
-    rows, values, numbers = np.arange(len(probabilities)), [], []
+def _top_k(probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's largest values and their indices, overwriting those values.
+
+    Sorting is slower, and `torch.topk` breaks ties differently from validation's `argmax`.
+    """
+    rows, values, indices = np.arange(len(probabilities)), [], []
     for _ in range(min(ALTERNATIVES, probabilities.shape[1])):
-        numbers.append(best := probabilities.argmax(1))
+        best = probabilities.argmax(1)
+        indices.append(best)
         values.append(probabilities[rows, best])
         probabilities[rows, best] = -1
-    return np.stack(values, 1), np.stack(numbers, 1)
+    return np.stack(values, 1), np.stack(indices, 1)
 
 
-def lists(matrix: np.ndarray) -> pa.Array:
+def list_column(matrix: np.ndarray) -> pa.Array:
+    """Return an Arrow column that holds each row of `matrix` as a list."""
     return pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1])
 
 
-def named_lists(names: pa.Array, numbers: np.ndarray) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(names.take(numbers.ravel()), numbers.shape[1])
+def name_list_column(names: pa.Array, indices: np.ndarray) -> pa.Array:
+    """Return an Arrow column that lists the `names` at each row of `indices`."""
+    return pa.FixedSizeListArray.from_arrays(names.take(indices.ravel()), indices.shape[1])

@@ -1,74 +1,95 @@
-"""Classifiers as predictors: new questions take the same path as a part's rows."""
+"""Serving a classifier, with the builder of batches for questions that arrive live."""
 
-from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
+from torch import nn
 
 from vqalab.data.backbone import Extractor
 from vqalab.data.tokens import Tokens
 from vqalab.data.word_vectors import CachedVectors, VectorSource
-from vqalab.devices.precision import autocast
-from vqalab.models.classifier.inference import Details, described
-from vqalab.models.classifier.questions import Batch, Questions
+from vqalab.devices.precision import autocast, prepare_for_inference
+from vqalab.models.classifier import inference
+from vqalab.models.classifier.feature_loader import FeatureLoader
+from vqalab.models.classifier.questions import Questions
 from vqalab.models.ensemble.distribution import AnswerDistribution
 from vqalab.models.predictor import ImageEncoder, Predictor, Query, SharedModels, distinct_features
+from vqalab.store.artefact import Artefact
 from vqalab.store.keys import key_of
-from vqalab.training.dropout import Noise
 
 
 class ClassifierPredictor(Predictor):
+    """Answers queries with the same `predict_rows` that answers a part's stored questions.
+
+    `features` holds the settings of the image backbone, and `vectors` names the word vectors.
+    """
+
     def __init__(
         self,
-        host: SharedModels,
-        features: dict[str, Any] | None,
+        models: SharedModels,
+        predict_rows: inference.PredictRows,
         answers: Sequence[str],
         precision: str,
-        look: Callable[[Batch], tuple[Tensor, Details]],
-        prepare: Callable[[Questions], None],
+        features: dict[str, Any] | None = None,
+        vectors: VectorSource | None = None,
+        vocabulary: Mapping[str, int] | None = None,
     ) -> None:
-        """`prepare` gives the questions whatever else `look` reads of them."""
+        self._predict_rows, self._vocabulary = predict_rows, vocabulary
+        self._answers, self._answer_names = tuple(answers), pa.array(answers)
+        self._device, self._precision = models.device, precision
+        self._vectors = None
+        if vectors:
+            self._vectors = models.shared(f"words {vectors.key}", partial(CachedVectors, vectors))
         if features:
-            self.encoders = [
-                host.shared(key_of(features), lambda: _viewer(Extractor(host.device, **features)))
-            ]
-        self._answers, self._vocabulary = tuple(answers), pa.array(answers)
-        self._device, self._precision = host.device, precision
-        self._look, self._prepare = look, prepare
+            build = partial(_image_encoder, models.device, features)
+            self.encoders = [models.shared(key_of(features), build)]
 
     def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], AnswerDistribution]:
-        questions = Questions({}, self._device)
-        questions.tokens = Tokens.of(query.question for query in queries)
-        for encoder in self.encoders:
-            grids, questions.images = distinct_features(queries, encoder)
-            questions.inputs["features"] = SimpleNamespace(grids=np.stack(grids))
-            questions.feature_rows = np.arange(len(grids))
-        self._prepare(questions)
+        questions = self._live_questions(queries)
         with torch.inference_mode(), autocast(self._device, self._precision):
-            logits, details = self._look(Batch(questions, np.arange(len(queries)), Noise()))
-            columns, distributions = described(logits, self._vocabulary)
-        return pa.table(columns | details).to_pylist(), AnswerDistribution(
-            self._answers, distributions
-        )
+            logits, details = self._predict_rows(questions, np.arange(len(queries)))
+            columns, log_probabilities = inference.rank_answers(logits, self._answer_names)
+        rows = pa.table(columns | details).to_pylist()
+        return rows, AnswerDistribution(self._answers, log_probabilities)
+
+    def _live_questions(self, queries: Sequence[Query]) -> Questions:
+        tokens = Tokens.of(query.question for query in queries)
+        vectors = self._vectors.of(tokens.words) if self._vectors else None
+        images = features = None
+        if self.encoders:
+            grids, images = distinct_features(queries, self.encoders[0])
+            features = FeatureLoader(np.stack(grids), np.arange(len(grids)), self._device)
+        return Questions(tokens, self._device, self._vocabulary, vectors, images, features)
 
 
-def word_vectors_of(host: SharedModels, source: VectorSource) -> Callable[[Questions], None]:
-    """Gives new questions their words' vectors."""
-    known = host.shared(f"words {source.key}", lambda: CachedVectors(source))
+def network_predictor(
+    models: SharedModels,
+    network: nn.Module,
+    trained: Artefact,
+    precision: str,
+    answers: Artefact,
+    vocabulary: Artefact,
+    **sources: Any,
+) -> Predictor:
+    """Load the weights of a `ClassifierFamily`'s network, and return a predictor that runs it.
 
-    def add(questions: Questions) -> None:
-        questions.word_vectors = questions.tensor(known.of(questions.tokens.words))
+    `sources` are the `features` and `vectors` of a `ClassifierPredictor`.
+    """
+    prepare_for_inference(inference.load_weights(network, trained, models.device), precision)
+    predict, names = partial(inference.run_network, network), answers.json("answers")
+    word_ids = inference.load_vocabulary(vocabulary)
+    return ClassifierPredictor(models, predict, names, precision, vocabulary=word_ids, **sources)
 
-    return add
 
+def _image_encoder(device: str, settings: dict[str, Any]) -> ImageEncoder:
+    backbone = Extractor(device, **settings)
 
-def _viewer(backbone: Extractor) -> ImageEncoder:
-    def view(pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
-        # Copies, so that the cache can free one image's without its neighbours'.
+    def encode(pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
+        # With copies, the cache can free one image's features and keep those of its neighbours.
         return [grid.copy() for grid in backbone.features(pixels)]
 
-    return ImageEncoder(backbone.pixels, view, backbone.batch_size)
+    return ImageEncoder(backbone.pixels, encode, backbone.batch_size)

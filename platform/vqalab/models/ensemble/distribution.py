@@ -8,63 +8,69 @@ from typing import Any
 import numpy as np
 
 ALTERNATIVES = 5
+"""How many of a question's best answers its prediction lists."""
 DISTRIBUTIONS = "log-probabilities.npy"
-# Stands for log 0 in a product, so that where no answer suits all members, those with the fewest
-# objections still compete.
+# This stands for log 0 in a product, so that where no answer suits all members, those with the
+# fewest objections still compete.
 _RULED_OUT = -1e5
 
 
 @dataclass(frozen=True)
 class AnswerDistribution:
+    """One model's probabilities of its answers, for a batch of questions."""
+
     answers: tuple[str, ...]
     log_probabilities: np.ndarray
-    """[questions, answers]; −∞ where a model rules an answer out."""
+    """An array [questions, answers], which is −∞ where the model rules an answer out."""
 
     @classmethod
     def of_rows(cls, rows: Sequence[Mapping[str, Any]]) -> "AnswerDistribution":
-        """For a model that only lists its best answers. One without confidences is sure."""
+        """Return the distribution of a model whose predictions list only its best answers.
+
+        An answer without a confidence has probability 1.
+        """
         listed = [
             dict(zip(row["top_answers"], row["top_confidences"], strict=True))
             if "top_answers" in row
             else {row["answer"]: row.get("confidence", 1.0)}
             for row in rows
         ]
-        answers = sorted({answer for own in listed for answer in own})
+        answers = sorted({answer for row in listed for answer in row})
         with np.errstate(divide="ignore"):
-            values = np.log([[own.get(answer, 0.0) for answer in answers] for own in listed])
+            values = np.log([[row.get(answer, 0.0) for answer in answers] for row in listed])
         return cls(tuple(answers), values)
 
     def ranked(self) -> list[dict[str, Any]]:
-        """Each question's row of predictions. A tie goes to the answer that sorts first."""
+        """Return each question's row of predictions. A tie goes to the earlier answer."""
         order = np.argsort(-self.log_probabilities, axis=1, kind="stable")[:, :ALTERNATIVES]
         confidences = np.exp(np.take_along_axis(self.log_probabilities, order, 1))
         rows = []
-        for numbers, values in zip(order.tolist(), confidences.tolist(), strict=True):
+        for indices, values in zip(order.tolist(), confidences.tolist(), strict=True):
             count = max(sum(value > 0 for value in values), 1)
-            answers = [self.answers[number] for number in numbers[:count]]
+            answers = [self.answers[index] for index in indices[:count]]
             best = {"answer": answers[0], "confidence": values[0]}
             rows.append(best | {"top_answers": answers, "top_confidences": values[:count]})
         return rows
 
     def probabilities_of(self, answers: Sequence[str]) -> np.ndarray:
-        """Of one answer for each question."""
-        number_of = {answer: number for number, answer in enumerate(self.answers)}
-        numbers = np.array([number_of.get(answer, -1) for answer in answers])
-        values = self.log_probabilities[np.arange(len(numbers)), numbers].astype(np.float64)
-        return np.where(numbers >= 0, np.exp(values), 0.0)
+        """Return the probability of one given answer for each question."""
+        index_of = {answer: index for index, answer in enumerate(self.answers)}
+        indices = np.array([index_of.get(answer, -1) for answer in answers])
+        values = self.log_probabilities[np.arange(len(indices)), indices].astype(np.float64)
+        return np.where(indices >= 0, np.exp(values), 0.0)
 
 
 def combined(
     members: Sequence[AnswerDistribution], weights: Sequence[float] | None
 ) -> AnswerDistribution:
-    """The weighted mean of the probabilities; without `weights`, their normalised product.
+    """Return the members' weighted mean, or without `weights` their normalised product.
 
     An answer outside a member's vocabulary has no probability there.
     """
-    answers, places = _union(tuple(member.answers for member in members))
+    answers, positions = _union(tuple(member.answers for member in members))
     aligned = np.full((len(members), len(members[0].log_probabilities), len(answers)), -np.inf)
-    for own, member, columns in zip(aligned, members, places, strict=True):
-        own[:, columns] = member.log_probabilities
+    for layer, member, columns in zip(aligned, members, positions, strict=True):
+        layer[:, columns] = member.log_probabilities
     if weights is None:
         scores = np.maximum(aligned, _RULED_OUT).sum(0)
         shares = np.exp(scores - scores.max(1, keepdims=True))
@@ -77,6 +83,7 @@ def combined(
 
 @lru_cache(maxsize=16)
 def _union(vocabularies: tuple[tuple[str, ...], ...]) -> tuple[tuple[str, ...], list[np.ndarray]]:
-    answers = tuple(sorted({answer for own in vocabularies for answer in own}))
-    number_of = {answer: number for number, answer in enumerate(answers)}
-    return answers, [np.array([number_of[answer] for answer in own]) for own in vocabularies]
+    """Return all answers in sorted order, and where each vocabulary's answers lie among them."""
+    answers = tuple(sorted(set().union(*vocabularies)))
+    index_of = {answer: index for index, answer in enumerate(answers)}
+    return answers, [np.array([index_of[answer] for answer in names]) for names in vocabularies]

@@ -1,5 +1,6 @@
 """Clustering the answers by their word vectors."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,11 @@ def cluster_answers(
     count: int | None,
     method: str,
 ) -> dict[str, Any]:
-    """Save each answer's and concept's cluster, and the pools of the VCC's negatives."""
+    """Save the cluster of each answer other than yes and no, and that of each concept.
+
+    It also saves the pools from which the VCC's negatives come. All objects form one pool, and an
+    attribute's pool is its cluster.
+    """
     vector_of = dict(zip(concepts.json("words"), vectors.array("vectors"), strict=True))
     others = other_answers(answers)
     points = np.stack([_mean_vector(answer, vector_of) for answer in others])
@@ -42,16 +47,13 @@ def cluster_answers(
     run.output.save_array("of-answer", of_answer.astype(np.int64))
     run.output.save_array("of-concept", of_concept)
     run.output.save_array("pool-of-concept", np.where(concepts.json("is-object"), used, of_concept))
-    members = [
-        [a for a, own in zip(others, of_answer, strict=True) if own == c] for c in range(used)
-    ]
-    run.output.save_json("members", members)
+    by_cluster = [list(compress(others, of_answer == cluster)) for cluster in range(used)]
+    run.output.save_json("members", by_cluster)
 
     notes = []
     if count and used < count:
-        notes.append(
-            f"{count} were asked for, but train has only {used} distinct answers to cluster"
-        )
+        note = f"{count} were asked for, but train has only {used} distinct answers to cluster"
+        notes.append(note)
     if unknown := int((~points.any(1)).sum()):
         notes.append(f"{unknown} of {len(others)} answers have no word vector")
     return {"clusters": used, "notes": notes}

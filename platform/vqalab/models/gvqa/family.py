@@ -25,7 +25,7 @@ _INFERENCE = "vqalab.models.gvqa.inference"
 
 
 class GvqaSizes(Settings):
-    """Widths of the hidden layers. The defaults are those of the authors' released model."""
+    """The widths of the hidden layers. The defaults are those of the authors' released model."""
 
     embedding: int = Field(200, ge=1)
     classifier: int = Field(512, ge=1)
@@ -38,6 +38,8 @@ class GvqaSizes(Settings):
 
 
 class Gvqa(Family):
+    """GVQA, with a switch for each of the paper's ablations."""
+
     answers_freely = False
 
     question: Literal["main", "full"] = "main"
@@ -45,16 +47,16 @@ class Gvqa(Family):
     concept_extractor: Literal["rules", "lstm"] = "rules"
     cluster_predictor: Literal["acp", "lstm"] = "acp"
     vcc_loss: bool = True
-    """Without it, the VCC, AP and VV are trained together by the answer loss."""
+    """Whether the VCC learns the concepts. If not, it trains with the AP and VV on the answers."""
     sigmoid_start: SigmoidStart = "prior"
-    """Of the VCC's concepts."""
+    """Whether the VCC starts each concept at its frequency in train, or at an even chance."""
     negatives: Literal["denied", "cluster"] = "denied"
-    """Besides the rest of a positive's cluster, `denied` has what an answer of no or 0 denies."""
+    """The rest of a positive's cluster is negative. `denied` adds what a no or a 0 denies."""
     fusion: Literal["product", "sum"] = "product"
     debias: Debias = "none"
-    """For the stages that learn from the answers: the AP and the VV."""
+    """The debiasing method of the stages that learn from the answers, the AP and the VV."""
     clusters: Annotated[int, Field(ge=1)] | None = None
-    """By default 50, or a fifth of the answers if that is fewer."""
+    """The number of answer clusters: by default 50, or a fifth of the answers if that is fewer."""
     clustering: Literal["kmeans", "agglomerative"] = "kmeans"
     answers: int = Field(1000, ge=3)
     concepts: int = Field(2000, ge=1)
@@ -62,8 +64,12 @@ class Gvqa(Family):
     sizes: GvqaSizes = GvqaSizes()
 
     def trained_stages(self) -> tuple[str, ...]:
-        acp = ("acp",) if self.cluster_predictor == "acp" else ()
-        return ("classifier", "vcc", *acp, *(("ap", "vv") if self.vcc_loss else ()))
+        names = ["classifier", "vcc"]
+        if self.cluster_predictor == "acp":
+            names.append("acp")
+        if self.vcc_loss:
+            names += ["ap", "vv"]
+        return tuple(names)
 
     def assumes_english(self) -> bool:
         return True
@@ -78,7 +84,7 @@ class Gvqa(Family):
 
     def predict(self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part) -> Stage:
         stages = _Stages(self, setup)
-        inputs = stages.reading(part, "id", "image") | stages.extraction(part)
+        inputs = stages.text_inputs(part, "id", "image") | stages.ce_inputs(part)
         arguments = {
             "trained": dict(trained),
             "inputs": inputs | {"features": setup.features()},
@@ -94,16 +100,15 @@ class Gvqa(Family):
         self, setup: Setup, trained: Mapping[str, Stage], part: Part
     ) -> Stage:
         stages = _Stages(self, setup)
+        function = f"{__package__}.component_scores:score_parts"
+        scored = trained.keys() & {"classifier", "acp", "vcc"}
         arguments = {
-            "trained": {
-                name: trained[name] for name in trained.keys() & {"classifier", "acp", "vcc"}
-            },
-            "inputs": stages.looking(part, "answer") | stages.labels(part),
+            "trained": {name: trained[name] for name in scored},
+            "inputs": stages.image_inputs(part, "answer") | stages.labels(part),
             "precision": setup.train["vcc"].precision,
-            "answers": stages.answers(),
-            "clusters": stages.clusters(),
+            **stages.answer_clusters(),
         }
-        return Stage("parts", "vqalab.models.gvqa.parts:score_parts", arguments, kind="network")
+        return Stage("parts", function, arguments, kind="network")
 
     def can_be_served(self) -> bool:
         return type(self) is Gvqa
@@ -127,15 +132,16 @@ class Gvqa(Family):
 
 @dataclass(frozen=True)
 class _Stages:
-    """Each stage is given only the settings that it reads, so that variants share the rest."""
+    """Declares GVQA's stages. Each gets only the settings it reads, so variants share the rest."""
 
     model: Gvqa
     setup: Setup
 
     def trained(self) -> dict[str, Stage]:
-        trained = {"classifier": self.classifier()}
+        sizes = self.model.sizes
+        trained = {"classifier": self.question_stage("classifier", sizes.classifier)}
         if self.model.cluster_predictor == "acp":
-            trained["acp"] = self.acp()
+            trained["acp"] = self.question_stage("acp", sizes.acp, **self.answer_clusters())
         if not self.model.vcc_loss:
             return trained | {"joint": self.joint(trained.get("acp"))}
         vcc = self.vcc()
@@ -144,11 +150,12 @@ class _Stages:
     def vectors(self, word_list: Stage) -> Stage:
         return vectors_stage(self.setup.word_vectors(self.model.word_vectors), word_list)
 
-    def reading(self, part: Part, *columns: str) -> Inputs:
+    def text_inputs(self, part: Part, *columns: str) -> Inputs:
         tokens = tokens_stage(part)
         return {"rows": part.select(*columns), "tokens": tokens, "vectors": self.vectors(tokens)}
 
-    def extraction(self, part: Part) -> Inputs:
+    def ce_inputs(self, part: Part) -> Inputs:
+        """Return the words that rules extract, unless an LSTM stands in for those rules."""
         if self.model.concept_extractor == "lstm":
             return {}
         return {"extracted": Stage("ce", f"{_CONCEPTS}:extract", {"tokens": tokens_stage(part)})}
@@ -174,35 +181,24 @@ class _Stages:
             "method": model.clustering,
         }
         seed = self.setup.seed if model.clustering == "kmeans" else None
-        return Stage(
-            "clusters", "vqalab.models.gvqa.clusters:cluster_answers", arguments, seed=seed
-        )
+        return Stage("clusters", f"{__package__}.clusters:cluster_answers", arguments, seed=seed)
 
-    def classifier(self) -> Stage:
-        sizes = self.model.sizes
-        return self.setup.training_stage(
-            "classifier",
-            f"{_TRAINING}:train_classifier",
-            lambda part: self.reading(part, "answer"),
-            {"design": {"embedding": sizes.embedding, "hidden": sizes.classifier}},
-        )
+    def answer_clusters(self) -> dict[str, Stage]:
+        return {"answers": self.answers(), "clusters": self.clusters()}
 
-    def acp(self) -> Stage:
-        sizes = self.model.sizes
+    def question_stage(self, name: str, hidden: int, **arguments: Stage) -> Stage:
+        """Return the training stage of a network that reads only the question."""
+        design = {"embedding": self.model.sizes.embedding, "hidden": hidden}
         return self.setup.training_stage(
-            "acp",
-            f"{_TRAINING}:train_acp",
-            lambda part: self.reading(part, "answer"),
-            {
-                "design": {"embedding": sizes.embedding, "hidden": sizes.acp},
-                "answers": self.answers(),
-                "clusters": self.clusters(),
-            },
+            name,
+            f"{_TRAINING}:train_{name}",
+            lambda part: self.text_inputs(part, "answer"),
+            {"design": design, **arguments},
         )
 
     def vcc(self) -> Stage:
         def inputs(part: Part) -> Inputs:
-            return self.looking(part) | self.labels(part)
+            return self.image_inputs(part) | self.labels(part)
 
         arguments = {"design": self.vcc_design(), "clusters": self.clusters()}
         arguments |= added_later("sigmoid_start", self.model.sigmoid_start, old_value="even")
@@ -210,43 +206,34 @@ class _Stages:
 
     def ap(self, vcc: Stage, acp: Stage | None) -> Stage:
         def inputs(part: Part) -> Inputs:
-            seen = self.vcc_outputs(vcc, part)
-            return self.reading(part, *LABEL_COLUMNS) | seen | self.acp_outputs(acp, part)
+            concepts = self.vcc_outputs(vcc, part)
+            return self.text_inputs(part, *LABEL_COLUMNS) | concepts | self.acp_outputs(acp, part)
 
-        arguments = {
-            "design": self.ap_design(),
-            "answers": self.answers(),
-            "clusters": self.clusters(),
-        }
-        return self.answering("ap", "train_ap", inputs, arguments)
+        arguments = {"design": self.ap_design(), **self.answer_clusters()}
+        return self.head_stage("ap", "train_ap", inputs, arguments)
 
     def vv(self, vcc: Stage) -> Stage:
         def inputs(part: Part) -> Inputs:
-            seen = self.vcc_outputs(vcc, part)
-            return self.reading(part, *LABEL_COLUMNS) | seen | self.extraction(part)
+            concepts = self.vcc_outputs(vcc, part)
+            return self.text_inputs(part, *LABEL_COLUMNS) | concepts | self.ce_inputs(part)
 
-        arguments = {"design": self.vv_design()}
-        return self.answering("vv", "train_vv", inputs, arguments)
+        return self.head_stage("vv", "train_vv", inputs, {"design": self.vv_design()})
 
     def joint(self, acp: Stage | None) -> Stage:
         def inputs(part: Part) -> Inputs:
-            heads = self.acp_outputs(acp, part) | self.extraction(part)
-            return self.looking(part, *LABEL_COLUMNS) | heads
+            heads = self.acp_outputs(acp, part) | self.ce_inputs(part)
+            return self.image_inputs(part, *LABEL_COLUMNS) | heads
 
-        arguments = {
-            "design": {"vcc": self.vcc_design(), "ap": self.ap_design(), "vv": self.vv_design()},
-            "answers": self.answers(),
-            "clusters": self.clusters(),
-        }
-        return self.answering("vcc", "train_joint", inputs, arguments)
+        design = {"vcc": self.vcc_design(), "ap": self.ap_design(), "vv": self.vv_design()}
+        arguments = {"design": design, **self.answer_clusters()}
+        return self.head_stage("vcc", "train_joint", inputs, arguments)
 
-    def answering(
+    def head_stage(
         self, name: str, function: str, inputs: Callable[[Part], Inputs], arguments: Inputs
     ) -> Stage:
-        debias = added_later("debias", self.model.debias, old_value="none")
-        return self.setup.training_stage(
-            name, f"{_TRAINING}:{function}", inputs, arguments | debias
-        )
+        """Return a training stage that learns from the answers, and so can be debiased."""
+        arguments = arguments | added_later("debias", self.model.debias, old_value="none")
+        return self.setup.training_stage(name, f"{_TRAINING}:{function}", inputs, arguments)
 
     def labels(self, part: Part) -> Inputs:
         mining = {"rows": part.select("question", "answer"), "concepts": self.concepts()}
@@ -255,18 +242,19 @@ class _Stages:
             labels["negatives"] = Stage("vcc-negatives", f"{_CONCEPTS}:mine_negatives", mining)
         return labels
 
-    def looking(self, part: Part, *columns: str) -> Inputs:
-        return self.reading(part, "image", *columns) | {"features": self.setup.features()}
+    def image_inputs(self, part: Part, *columns: str) -> Inputs:
+        return self.text_inputs(part, "image", *columns) | {"features": self.setup.features()}
 
     def vcc_outputs(self, vcc: Stage, part: Part) -> Inputs:
-        concepts = min(self.model.concepts, 2 * self.setup.split.train.distinct_answers)  # a guess
-        return {"vcc": self.outputs(vcc, self.looking(part), 2 * part.size * concepts)}
+        # The number of concepts is a guess, which only estimates the size on disk.
+        concepts = min(self.model.concepts, 2 * self.setup.split.train.distinct_answers)
+        return {"vcc": self.outputs(vcc, self.image_inputs(part), 2 * part.size * concepts)}
 
     def acp_outputs(self, acp: Stage | None, part: Part) -> Inputs:
-        return {"acp": self.outputs(acp, self.reading(part, "question"))} if acp else {}
+        return {"acp": self.outputs(acp, self.text_inputs(part, "question"))} if acp else {}
 
     def outputs(self, trained: Stage, inputs: Inputs, size: int = 0) -> Stage:
-        """A frozen part's probabilities, saved once for every head that trains on them."""
+        """Return the stage that saves a frozen network's probabilities once for all heads."""
         precision = self.setup.train[trained.name].precision
         arguments = {"trained": trained, "inputs": inputs, "precision": precision}
         function = f"{_INFERENCE}:save_outputs"

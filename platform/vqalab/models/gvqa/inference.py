@@ -1,6 +1,6 @@
-"""The stages that run trained GVQA parts."""
+"""The stages that run GVQA's trained networks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,30 +11,34 @@ from torch import Tensor, nn
 from vqalab.data.question_types import OTHER, YES_NO
 from vqalab.devices.precision import autocast
 from vqalab.models.classifier.inference import (
-    Details,
-    lists,
+    Columns,
+    list_column,
     load_weights,
-    named_lists,
+    name_list_column,
     save_predictions,
 )
-from vqalab.models.classifier.questions import OUTPUTS, Batch, Questions
+from vqalab.models.classifier.questions import Questions
+from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.family import Inputs
 from vqalab.models.gvqa.networks import Answerer, QuestionClassifier, VisualConceptClassifier
+from vqalab.models.gvqa.objectives import OUTPUTS
 from vqalab.store.arrays import ArrayWriter
 from vqalab.store.artefact import Artefact
 from vqalab.store.work_item import StageRun
 
 _TOP_CONCEPTS = 5
-_ANSWERER_PARTS = ("vcc", "ap", "vv")
+_ANSWERER_NETWORKS = ("vcc", "ap", "vv")
 
 
 def save_outputs(run: StageRun, trained: Artefact, inputs: Inputs, precision: str) -> None:
-    kind = VisualConceptClassifier if "features" in inputs else QuestionClassifier
-    network = restored(kind, trained, run.device)
-    questions = Questions(inputs, run.device)
-    writer = ArrayWriter(run.output / OUTPUTS, len(questions))
+    """Save the probabilities that the trained VCC or ACP gives for every question of a part."""
+    network_class = VisualConceptClassifier if "features" in inputs else QuestionClassifier
+    network = load_network(network_class, trained, run.device)
+    questions = StoredQuestions(inputs, run.device)
+    writer = ArrayWriter(run.output / OUTPUTS, len(questions.table))
     with torch.inference_mode(), autocast(run.device, precision):
-        for batch in questions.in_order():
+        for rows in questions.in_order():
+            batch = questions.batch(rows, network.batch_fields)
             writer.append(network.probabilities(batch).half().cpu().numpy())
 
 
@@ -46,66 +50,66 @@ def predict_gvqa(
     answers: Artefact,
     concepts: Artefact,
 ) -> None:
-    predict = whole_model(trained, concepts, run.device, extracts="extracted" in inputs)
-    questions = Questions(inputs, run.device)
-    save_predictions(run, questions, answers.json("answers"), precision, predict)
+    """Save the whole model's predictions for one part."""
+    model = TrainedGvqa(trained, concepts, run.device, extracts="extracted" in inputs)
+    questions = StoredQuestions(inputs, run.device)
+    save_predictions(run, questions, answers.json("answers"), precision, model.predict)
 
 
-def whole_model(
-    trained: Mapping[str, Artefact],
-    concepts: Artefact,
-    device: str,
-    *,
-    extracts: bool,
-    prepare: Callable[[nn.Module], None] = lambda _: None,
-) -> Callable[[Batch], tuple[Tensor, Details]]:
-    """Routes by the predicted class, and keeps what every part concluded on the way."""
-    router = restored(QuestionClassifier, trained["classifier"], device)
-    acp = restored(QuestionClassifier, trained["acp"], device) if "acp" in trained else None
-    answerer = _answerer(trained, device)
-    prepare(nn.ModuleList(filter(None, [router, acp, answerer])))
-    names = pa.array(concepts.json("concepts"))
+class TrainedGvqa:
+    """All of GVQA's networks. The question classifier decides which head answers a question."""
 
-    def predict(batch: Batch) -> tuple[Tensor, Details]:
-        binary_probability = router.probabilities(batch)[:, 0]
+    def __init__(
+        self, trained: Mapping[str, Artefact], concepts: Artefact, device: str, extracts: bool
+    ) -> None:
+        self.classifier = load_network(QuestionClassifier, trained["classifier"], device)
+        self.acp = None
+        if "acp" in trained:
+            self.acp = load_network(QuestionClassifier, trained["acp"], device)
+        self.answerer = _load_answerer(trained, device)
+        self.networks = nn.ModuleList(filter(None, [self.classifier, self.acp, self.answerer]))
+        self.concept_names = pa.array(concepts.json("concepts"))
+        # Without a loss on the concepts, the VCC's outputs are anonymous features.
+        self.names_concepts = "joint" not in trained
+        self.extracts = extracts
+
+    def predict(self, questions: Questions, rows: np.ndarray) -> tuple[Tensor, Columns]:
+        """Return the logits for `rows`, and columns of what each network concluded on the way."""
+        batch = questions.batch(rows, self.classifier.batch_fields | self.answerer.batch_fields)
+        binary_probability = self.classifier.probabilities(batch)[:, 0]
         is_binary = binary_probability > 0.5
-        clusters = acp.probabilities(batch) if acp else None
-        logits, seen, attention = answerer(batch, is_binary, clusters)
-        routes = is_binary.cpu().numpy()
+        clusters = self.acp.probabilities(batch) if self.acp else None
+        logits, concepts, attention = self.answerer(batch, is_binary, clusters)
+        is_yes_no = is_binary.cpu().numpy()
         details = {
-            "route": np.where(routes, YES_NO, OTHER),
+            "route": np.where(is_yes_no, YES_NO, OTHER),
             "yes_no_probability": binary_probability.cpu().numpy(),
-            "attention": lists(attention.half().cpu().numpy()),
+            "attention": list_column(attention.half().cpu().numpy()),
         }
-        # Without the VCC's own loss its outputs are anonymous features, not concepts.
-        if "joint" not in trained:
-            scores, numbers = seen.topk(min(_TOP_CONCEPTS, len(names)))
-            details["concepts"] = named_lists(names, numbers.cpu().numpy())
-            details["concept_probabilities"] = lists(scores.cpu().numpy())
+        if self.names_concepts:
+            scores, indices = concepts.topk(min(_TOP_CONCEPTS, len(self.concept_names)))
+            details["concepts"] = name_list_column(self.concept_names, indices.cpu().numpy())
+            details["concept_probabilities"] = list_column(scores.cpu().numpy())
         if clusters is not None:
             probability, cluster = (values.cpu().numpy() for values in clusters.max(1))
-            details["cluster"] = pa.array(cluster, mask=routes)
-            details["cluster_probability"] = pa.array(probability, mask=routes)
-        if extracts:
-            details["extracted_concept"] = pa.array(_extracted(batch), pa.string(), mask=~routes)
+            details["cluster"] = pa.array(cluster, mask=is_yes_no)
+            details["cluster_probability"] = pa.array(probability, mask=is_yes_no)
+        if self.extracts:
+            words = questions.tokens.words
+            phrases = [" ".join(words[i] for i in questions.extracted[row]) for row in rows]
+            details["extracted_concept"] = pa.array(phrases, pa.string(), mask=~is_yes_no)
         return logits, details
 
-    return predict
+
+def load_network(network_class: type[nn.Module], trained: Artefact, device: str) -> Any:
+    """Rebuild a network from the design that its training stage saved, and load its weights."""
+    return load_weights(network_class(**trained.json("design")), trained, device)
 
 
-def restored(kind: type[nn.Module], trained: Artefact, device: str) -> Any:
-    return load_weights(kind(**trained.json("design")), trained, device)
-
-
-def _answerer(trained: Mapping[str, Artefact], device: str) -> Answerer:
+def _load_answerer(trained: Mapping[str, Artefact], device: str) -> Answerer:
     if "joint" in trained:
-        return restored(Answerer, trained["joint"], device)
-    answerer = Answerer(**{name: trained[name].json("design") for name in _ANSWERER_PARTS})
-    for name in _ANSWERER_PARTS:
+        return load_network(Answerer, trained["joint"], device)
+    answerer = Answerer(**{name: trained[name].json("design") for name in _ANSWERER_NETWORKS})
+    for name in _ANSWERER_NETWORKS:
         load_weights(answerer.get_submodule(name), trained[name], device)
     return answerer.eval()
-
-
-def _extracted(batch: Batch) -> list[str]:
-    words, extracted = batch.questions.tokens.words, batch.questions.sequences("extracted")
-    return [" ".join(words[number] for number in extracted[row]) for row in batch.rows]

@@ -1,6 +1,7 @@
-"""GVQA's parts, layer for layer as in the authors' released model.
+"""GVQA's networks, layer for layer as in the authors' released model.
 
-Every constructor takes plain numbers, so a trained part is rebuilt from its recorded design.
+Every constructor takes plain values, so a trained network is rebuilt from its recorded design.
+`width` is always that of the word vectors, and `lstm` is an LSTM's embedding and hidden sizes.
 """
 
 from collections.abc import Sequence
@@ -9,24 +10,32 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vqalab.models.classifier.questions import Batch
-from vqalab.models.layers import LastState, StackedAttention, linear
+from vqalab.models.classifier.attention import StackedAttention
+from vqalab.models.classifier.batch import Batch
+from vqalab.models.layers import LastState, linear
+
+# `QuestionEncoder` projects each distinct word once, not each of its occurrences.
+_QUESTION = frozenset({"full", "distinct_words"})
 
 
 class QuestionEncoder(nn.Module):
+    """An LSTM over a projection of the question's pretrained word vectors."""
+
     def __init__(self, width: int, embedding: int, hidden: int) -> None:
         super().__init__()
         self.embed = linear(width, embedding, tanh=True)
         self.lstm = LastState(embedding, hidden)
 
-    def forward(self, batch: Batch, form: str = "full", *, squash: bool = True) -> Tensor:
-        vectors, words, lengths = batch.distinct_words(form)
+    def forward(self, batch: Batch, form: str = "full", *, tanh: bool = True) -> Tensor:
+        words, vectors = batch.vector_lookup(form)
         embedded = batch.drop(nn.functional.embedding(words, self.embed(vectors)))
-        return self.lstm.read(embedded.tanh() if squash else embedded, lengths)
+        return self.lstm.read(embedded.tanh() if tanh else embedded, batch.texts[form].lengths)
 
 
 class QuestionClassifier(nn.Module):
-    """Logits from the whole question: one for the yes/no router, one per cluster for the ACP."""
+    """Gives logits from the whole question: one for yes/no, or the ACP's one for each cluster."""
+
+    batch_fields = _QUESTION
 
     def __init__(self, width: int, embedding: int, hidden: int, classes: int) -> None:
         super().__init__()
@@ -55,16 +64,16 @@ class VisualConceptClassifier(nn.Module):
         concepts: int,
     ) -> None:
         super().__init__()
-        self.form = form
+        self.form, self.batch_fields = form, {form, "distinct_words", "regions"}
         self.encode = QuestionEncoder(width, embedding, hidden)
         self.attention = StackedAttention(channels, hidden)
         self.hidden = linear(hidden, head, tanh=True)
         self.classify = linear(head, concepts)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """A logit for each concept, and the last hop's attention."""
-        seen, _, attention = self.attention(self.encode(batch, self.form, squash=False), batch)
-        hidden = self.hidden(batch.drop(seen)).tanh()
+        """Return a logit for each concept, and the last hop's attention [questions, regions]."""
+        attended, _, attention = self.attention(self.encode(batch, self.form, tanh=False), batch)
+        hidden = self.hidden(batch.drop(attended)).tanh()
         return self.classify(batch.drop(hidden)), attention
 
     def probabilities(self, batch: Batch) -> Tensor:
@@ -84,7 +93,7 @@ class AnswerPredictor(nn.Module):
         answers: int,
     ) -> None:
         super().__init__()
-        self.fusion = fusion
+        self.fusion, self.batch_fields = fusion, _QUESTION if lstm else frozenset()
         concepts = len(cluster_of_concept)
         self.cluster_of_concept = nn.Buffer(torch.tensor(cluster_of_concept), persistent=False)
         self.lstm = QuestionClassifier(width, lstm[0], lstm[1], concepts) if lstm else None
@@ -92,13 +101,14 @@ class AnswerPredictor(nn.Module):
         self.second = linear(hidden, hidden, tanh=True)
         self.classify = linear(hidden, answers)
 
-    def forward(self, batch: Batch, concepts: Tensor, clusters: Tensor | None) -> Tensor:
+    def forward(self, batch: Batch, concepts: Tensor, clusters: Tensor | None = None) -> Tensor:
+        """Return logits over the answers, from the probabilities of the VCC and the ACP."""
         if self.lstm is not None:
             wanted = self.lstm(batch).tanh()
         else:
             assert clusters is not None
             wanted = clusters[:, self.cluster_of_concept]
-        hidden = batch.drop(_fused(concepts, wanted, self.fusion))
+        hidden = batch.drop(_fuse(concepts, wanted, self.fusion))
         hidden = batch.drop(self.first(hidden).tanh())
         return self.classify(batch.drop(self.second(hidden).tanh()))
 
@@ -116,7 +126,7 @@ class VisualVerifier(nn.Module):
         concepts: int,
     ) -> None:
         super().__init__()
-        self.fusion = fusion
+        self.fusion, self.batch_fields = fusion, _QUESTION if lstm else {"extracted"}
         self.lstm = QuestionEncoder(width, lstm[0], lstm[1]) if lstm else None
         self.embed = linear(lstm[1] if lstm else width, ce, tanh=True)
         self.to_concepts = linear(ce, concepts, tanh=True)
@@ -124,9 +134,10 @@ class VisualVerifier(nn.Module):
         self.classify = linear(hidden, 2)
 
     def forward(self, batch: Batch, concepts: Tensor) -> Tensor:
-        asked = _extracted_vector(batch) if self.lstm is None else self.lstm(batch)
+        """Return the logits of yes and no, from the VCC's probabilities [questions, concepts]."""
+        asked = self.lstm(batch) if self.lstm else _mean_of_known(batch.extras["extracted"])
         asked = batch.drop(self.to_concepts(batch.drop(self.embed(asked).tanh())).tanh())
-        hidden = self.hidden(batch.drop(_fused(concepts, asked, self.fusion))).tanh()
+        hidden = self.hidden(batch.drop(_fuse(concepts, asked, self.fusion))).tanh()
         return self.classify(batch.drop(hidden))
 
 
@@ -138,11 +149,15 @@ class Answerer(nn.Module):
         self.vcc = VisualConceptClassifier(**vcc)
         self.ap = AnswerPredictor(**ap)
         self.vv = VisualVerifier(**vv)
+        self.batch_fields = self.vcc.batch_fields | self.ap.batch_fields | self.vv.batch_fields
 
     def forward(
-        self, batch: Batch, is_binary: Tensor, clusters: Tensor | None
+        self, batch: Batch, is_binary: Tensor, clusters: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits over all answers, closed outside each question's branch; concepts; attention."""
+        """Return logits over all answers, the concepts' probabilities, and the attention.
+
+        The logits are −∞ for the answers of the head that `is_binary` does not choose.
+        """
         logits, attention = self.vcc(batch)
         concepts = logits.float().sigmoid()
         binary = self.vv(batch, concepts).masked_fill(~is_binary[:, None], -torch.inf)
@@ -150,12 +165,11 @@ class Answerer(nn.Module):
         return torch.cat([binary, other], 1), concepts, attention
 
 
-def _fused(concepts: Tensor, question: Tensor, fusion: str) -> Tensor:
+def _fuse(concepts: Tensor, question: Tensor, fusion: str) -> Tensor:
     return (concepts * question if fusion == "product" else concepts + question).tanh()
 
 
-def _extracted_vector(batch: Batch) -> Tensor:
-    words, _ = batch.padded(batch.questions.sequences("extracted"))
-    vectors = batch.questions.vectors_of(words)
+def _mean_of_known(vectors: Tensor) -> Tensor:
+    """Average [questions, words, width] over the words, leaving out padding and unknown words."""
     known = vectors.any(2).sum(1, keepdim=True)
     return vectors.sum(1) / known.clamp(min=1)

@@ -1,4 +1,4 @@
-"""What each part of GVQA is trained to do, and how its best epoch is told."""
+"""What each of GVQA's networks is trained to do, and the score that chooses its best epoch."""
 
 from collections.abc import Sequence
 
@@ -7,144 +7,168 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vqalab.data.answer_vocabulary import answer_numbers
+from vqalab.data.answer_vocabulary import answer_numbers, other_answers
 from vqalab.data.question_types import BINARY
 from vqalab.data.tokens import Sequences
-from vqalab.models.classifier.objectives import AnswerObjective
-from vqalab.models.classifier.questions import Batch, QuestionObjective, Questions
+from vqalab.devices.transfer import to_device
+from vqalab.models.classifier.batch import Batch, fields_read_by
+from vqalab.models.classifier.objectives import AnswerObjective, QuestionObjective, Step
+from vqalab.models.classifier.questions import Questions
+from vqalab.models.classifier.stored import StoredQuestions
+from vqalab.models.family import Inputs
 from vqalab.models.losses import Output
+from vqalab.store.arrays import MappedRows
+from vqalab.store.artefact import Artefact
 from vqalab.training.batching import batches
-from vqalab.training.dropout import Noise
 
+OUTPUTS = "outputs.npy"
+"""The file in which a trained VCC or ACP saves its probabilities, for the heads to train on."""
 _COUNTING_BATCH = 4096
 
 
-def is_binary(questions: Questions) -> np.ndarray:
-    """The true class of each question."""
+def is_binary(questions: StoredQuestions) -> np.ndarray:
+    """Whether each question's true answer is yes or no."""
     return answer_numbers(questions.table["answer"].to_pylist(), BINARY) >= 0
 
 
-class RouteObjective(QuestionObjective):
-    def __init__(self, questions: Questions) -> None:
-        self.targets = is_binary(questions)
-        every = np.ones_like(self.targets)
-        super().__init__(questions, every, every)
+class YesNoObjective(QuestionObjective):
+    """Trains the question classifier to tell yes/no questions from the others."""
 
-    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        logits, targets = network(batch)[:, 0], batch.take(self.targets).float()
+    def __init__(self, questions: StoredQuestions) -> None:
+        self.targets = is_binary(questions)
+        all_rows = np.ones_like(self.targets)
+        super().__init__(questions, all_rows, all_rows)
+
+    def loss(self, network: nn.Module, step: Step) -> Tensor:
+        logits = network(self.inputs(network, step))[:, 0]
+        targets = self.take(self.targets, step).float()
         return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
 
-    def score(self, network: nn.Module, batch: Batch) -> Tensor:
-        return (network(batch)[:, 0] > 0) == batch.take(self.targets)
+    def score(self, network: nn.Module, step: Step) -> Tensor:
+        return (network(self.inputs(network, step))[:, 0] > 0) == self.take(self.targets, step)
 
 
 class ClusterObjective(QuestionObjective):
-    def __init__(self, questions: Questions, others: Sequence[str], cluster_of: np.ndarray) -> None:
-        answers = answer_numbers(questions.table["answer"].to_pylist(), others)
-        self.targets = cluster_of[answers]
-        super().__init__(questions, answers >= 0, answers >= 0)
+    """Trains the ACP to predict the answer's cluster, for the answers that are in one."""
 
-    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        return functional.cross_entropy(network(batch), batch.take(self.targets), reduction="none")
+    def __init__(self, questions: StoredQuestions, answers: Artefact, clusters: Artefact) -> None:
+        indices = answer_numbers(questions.table["answer"].to_pylist(), other_answers(answers))
+        self.targets = clusters.array("of-answer")[indices]
+        super().__init__(questions, indices >= 0, indices >= 0)
 
-    def score(self, network: nn.Module, batch: Batch) -> Tensor:
-        return network(batch).argmax(1) == batch.take(self.targets)
+    def loss(self, network: nn.Module, step: Step) -> Tensor:
+        logits = network(self.inputs(network, step))
+        return functional.cross_entropy(logits, self.take(self.targets, step), reduction="none")
+
+    def score(self, network: nn.Module, step: Step) -> Tensor:
+        return network(self.inputs(network, step)).argmax(1) == self.take(self.targets, step)
+
+
+class ConceptLabels:
+    """The VCC's labels for one part.
+
+    The concepts mined from a question and its answer are positive. The negatives are the concepts
+    that the answer denies, and the others in each positive's pool. No other concept counts.
+    """
+
+    def __init__(
+        self, positives: Sequences, denied: Sequences | None, pools: np.ndarray, device: str
+    ) -> None:
+        self.positives, self.denied, self.device = positives, denied, device
+        self.pool_of_concept, self.pool_count = to_device(pools, device), int(pools.max()) + 1
+        self.has_positive = self.has_label = positives.ends > positives.starts
+        if denied is not None:
+            self.has_label = self.has_positive | (denied.ends > denied.starts)
+
+    @classmethod
+    def load(cls, inputs: Inputs, clusters: Artefact, device: str) -> "ConceptLabels":
+        positives = Sequences.load(inputs["positives"], "positives")
+        denied = Sequences.load(inputs["negatives"], "negatives") if "negatives" in inputs else None
+        return cls(positives, denied, clusters.array("pool-of-concept"), device)
+
+    def __getitem__(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Return the targets [questions, concepts], and a mask of those that count."""
+        targets = self._multi_hot(self.positives, rows)
+        in_pool = targets.new_zeros(len(targets), self.pool_count)
+        in_pool.index_add_(1, self.pool_of_concept, targets)
+        mask = in_pool.index_select(1, self.pool_of_concept)
+        if self.denied is not None:
+            mask += self._multi_hot(self.denied, rows)
+        return targets, mask.clamp_(max=1)
+
+    def prior_logits(self) -> Tensor:
+        """Return the log-odds of each concept, among the labels that count."""
+        positive = total = torch.zeros_like(self.pool_of_concept, dtype=torch.float64)
+        for rows in batches(np.flatnonzero(self.has_label), _COUNTING_BATCH):
+            targets, mask = self[rows]
+            positive, total = positive + targets.sum(0), total + mask.sum(0)
+        return ((positive + 0.5) / (total + 1)).logit()
+
+    def _multi_hot(self, sequences: Sequences, rows: np.ndarray) -> Tensor:
+        concepts = len(self.pool_of_concept)
+        # Padding marks one extra column, which is then cut off.
+        indices = to_device(sequences.padded(rows, fill=concepts)[0], self.device)
+        marks = torch.zeros(len(rows), concepts + 1, device=self.device)
+        return marks.scatter_(1, indices, 1.0)[:, :concepts]
 
 
 class ConceptObjective(QuestionObjective):
-    """Mined concepts are positive; denied ones and the rest of the positives' pools negative."""
+    """Trains the VCC to recognise each concept, by a binary loss over the labels that count."""
 
-    def __init__(self, questions: Questions, pool_of_concept: np.ndarray) -> None:
-        self.positives = questions.sequences("positives")
-        self.denied = questions.sequences("negatives") if "negatives" in questions.inputs else None
-        self.pool_of_concept = questions.tensor(pool_of_concept)
-        self.pools = int(pool_of_concept.max()) + 1
-        has_positives = self.positives.ends > self.positives.starts
-        has_denied = self.denied is not None and self.denied.ends > self.denied.starts
-        super().__init__(questions, has_positives | has_denied, has_positives)
+    def __init__(self, questions: Questions, labels: ConceptLabels) -> None:
+        self.labels = labels
+        super().__init__(questions, labels.has_label, labels.has_positive)
 
-    def labels(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Targets [questions, concepts], and which of them count."""
-        targets = self._marked(batch, self.positives)
-        in_pool = targets.new_zeros(len(targets), self.pools)
-        in_pool.index_add_(1, self.pool_of_concept, targets)
-        counted = in_pool.index_select(1, self.pool_of_concept)
-        if self.denied is not None:
-            counted += self._marked(batch, self.denied)
-        return targets, counted.clamp_(max=1)
+    def loss(self, network: nn.Module, step: Step) -> Tensor:
+        targets, mask = self.labels[step.rows]
+        logits, _ = network(self.inputs(network, step))
+        loss = functional.binary_cross_entropy_with_logits(logits, targets, mask, reduction="none")
+        return loss.sum(1)
 
-    def prior_logits(self) -> Tensor:
-        """The log-odds of each concept, among the labels that count."""
-        positive = counted = torch.zeros_like(self.pool_of_concept, dtype=torch.float64)
-        for rows in batches(self.training_rows, _COUNTING_BATCH):
-            targets, counts = self.labels(self.batch(rows, Noise()))
-            positive, counted = positive + targets.sum(0), counted + counts.sum(0)
-        return ((positive + 0.5) / (counted + 1)).logit()
-
-    def _marked(self, batch: Batch, sequences: Sequences) -> Tensor:
-        concepts = len(self.pool_of_concept)
-        numbers, _ = batch.padded(sequences, fill=concepts)
-        marks = torch.zeros(len(numbers), concepts + 1, device=numbers.device)
-        return marks.scatter_(1, numbers, 1.0)[:, :concepts]
-
-    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        targets, counted = self.labels(batch)
-        logits, _ = network(batch)
-        losses = functional.binary_cross_entropy_with_logits(
-            logits, targets, weight=counted, reduction="none"
-        )
-        return losses.sum(1)
-
-    def score(self, network: nn.Module, batch: Batch) -> Tensor:
-        """F1 with probabilities for counts, which ranks epochs before any concept passes 0.5."""
-        targets, counted = self.labels(batch)
-        found = network(batch)[0].float().sigmoid() * counted
+    def score(self, network: nn.Module, step: Step) -> Tensor:
+        """Return an F1 of probabilities, which ranks epochs even before any concept passes 0.5."""
+        targets, mask = self.labels[step.rows]
+        found = network(self.inputs(network, step))[0].float().sigmoid() * mask
         return 2 * (found * targets).sum(1) / (found.sum(1) + targets.sum(1))
 
 
-class _Answering(AnswerObjective):
-    def output(self, network: nn.Module, batch: Batch) -> Output:
-        """GVQA's heads hardly see the question, so a debiasing head gets its mean word vector."""
-        question = (
-            batch.word_vectors("full").sum(1)
-            / batch.questions.tensor(batch.lengths.numpy())[:, None]
-        )
-        logits, concepts = self.with_concepts(network, batch)
+class HeadObjective(AnswerObjective):
+    """Trains the AP or the VV on the answers, from the saved outputs of the frozen networks."""
+
+    def __init__(
+        self, questions: StoredQuestions, answers: Sequence[str], among: np.ndarray | None = None
+    ) -> None:
+        super().__init__(questions, answers, among=among)
+        inputs = questions.inputs
+        self._saved = [MappedRows([inputs[n] / OUTPUTS]) for n in ("vcc", "acp") if n in inputs]
+
+    def saved_outputs(self, step: Step) -> list[Tensor]:
+        """Return the probabilities of the VCC and then of the ACP, where the stage has them."""
+        return [self.take(outputs, step).float() for outputs in self._saved]
+
+    def run(self, network: nn.Module, batch: Batch, step: Step) -> tuple[Tensor, Tensor]:
+        """Return the logits over the answers, and the concepts' probabilities behind them."""
+        concepts, *clusters = self.saved_outputs(step)
+        return network(batch, concepts, *clusters), concepts
+
+    def logits(self, network: nn.Module, step: Step) -> Tensor:
+        return self.run(network, self.inputs(network, step), step)[0]
+
+    def output(self, network: nn.Module, step: Step) -> Output:
+        # GVQA's heads hardly read the question, so a debiasing head gets its mean word vector.
+        batch = self.questions.batch(step.rows, fields_read_by(network) | {"full"}, step.noise)
+        lengths = batch.texts["full"].lengths.clamp(min=1)
+        question = batch.word_vectors("full").sum(1) / lengths[:, None]
+        logits, concepts = self.run(network, batch, step)
         return Output(logits, question, torch.cat([question, concepts], 1))
 
-    def with_concepts(self, network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
-        return self.logits(network, batch), batch.outputs("vcc")
 
+class JointObjective(HeadObjective):
+    """Trains the VCC and both heads together. Each question goes to the head of its true class."""
 
-class PredictorObjective(_Answering):
-    def __init__(self, questions: Questions, others: Sequence[str]) -> None:
-        super().__init__(questions, others, among=~is_binary(questions))
-
-    def logits(self, network: nn.Module, batch: Batch) -> Tensor:
-        return network(batch, batch.outputs("vcc"), _clusters(batch))
-
-
-class VerifierObjective(_Answering):
-    def __init__(self, questions: Questions) -> None:
-        super().__init__(questions, BINARY, among=is_binary(questions))
-
-    def logits(self, network: nn.Module, batch: Batch) -> Tensor:
-        return network(batch, batch.outputs("vcc"))
-
-
-class JointObjective(_Answering):
-    """Each question goes through the branch of its true class."""
-
-    def __init__(self, questions: Questions, answers: Sequence[str]) -> None:
-        super().__init__(questions, answers)
+    def __init__(self, questions: StoredQuestions, answers: Artefact) -> None:
+        super().__init__(questions, answers.json("answers"))
         self.is_binary = is_binary(questions)
 
-    def logits(self, network: nn.Module, batch: Batch) -> Tensor:
-        return self.with_concepts(network, batch)[0]
-
-    def with_concepts(self, network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
-        return network(batch, batch.take(self.is_binary), _clusters(batch))[:2]
-
-
-def _clusters(batch: Batch) -> Tensor | None:
-    return batch.outputs("acp") if "acp" in batch.questions.inputs else None
+    def run(self, network: nn.Module, batch: Batch, step: Step) -> tuple[Tensor, Tensor]:
+        return network(batch, self.take(self.is_binary, step), *self.saved_outputs(step))[:2]

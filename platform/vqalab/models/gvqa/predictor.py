@@ -1,55 +1,50 @@
-"""GVQA as a predictor."""
+"""Serving an exported GVQA model."""
 
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from vqalab.data.answer_vocabulary import other_answers
-from vqalab.data.word_vectors import VectorSource
 from vqalab.devices.precision import prepare_for_inference
-from vqalab.models.classifier.inference import Details
-from vqalab.models.classifier.predictor import ClassifierPredictor, word_vectors_of
-from vqalab.models.classifier.questions import Batch, Questions
+from vqalab.models.classifier.inference import Columns
+from vqalab.models.classifier.predictor import ClassifierPredictor
+from vqalab.models.classifier.questions import Questions
 from vqalab.models.ensemble.distribution import ALTERNATIVES
-from vqalab.models.gvqa.concepts import extracted_words
-from vqalab.models.gvqa.inference import whole_model
+from vqalab.models.gvqa.inference import TrainedGvqa
 from vqalab.models.predictor import Predictor, SharedModels
 from vqalab.store.artefact import Artefact
 
 
 def load(
-    host: SharedModels,
-    features: dict[str, Any],
+    models: SharedModels,
     trained: Mapping[str, Artefact],
     precision: str,
     answers: Artefact,
     concepts: Artefact,
     clusters: Artefact,
-    vectors: VectorSource,
     extracts: bool,
+    **sources: Any,
 ) -> Predictor:
-    add_vectors = word_vectors_of(host, vectors)
+    """Return a predictor whose rows also list a few answers of the predicted cluster.
 
-    def prepare(questions: Questions) -> None:
-        add_vectors(questions)
-        if extracts:
-            questions.loaded_sequences["extracted"] = extracted_words(questions.tokens)
-
-    packed = partial(prepare_for_inference, precision=precision)
-    model = whole_model(trained, concepts, host.device, extracts=extracts, prepare=packed)
+    `extracts` is whether rules extract the concept that a question asks about, and `sources` are
+    the `features` and `vectors` of a `ClassifierPredictor`.
+    """
+    model = TrainedGvqa(trained, concepts, models.device, extracts)
+    prepare_for_inference(model.networks, precision)
     examples = defaultdict(list)
-    others = other_answers(answers)
-    for answer, cluster in zip(others, clusters.array("of-answer").tolist(), strict=True):
+    cluster_of_answer = clusters.array("of-answer").tolist()
+    for answer, cluster in zip(other_answers(answers), cluster_of_answer, strict=True):
         examples[cluster].append(answer)
 
-    def look(batch: Batch) -> tuple[Tensor, Details]:
-        logits, details = model(batch)
+    def predict(questions: Questions, rows: np.ndarray) -> tuple[Tensor, Columns]:
+        logits, details = model.predict(questions, rows)
         if "cluster" in details:
-            numbers = details["cluster"].to_pylist()
-            details["cluster_answers"] = [examples[number][:ALTERNATIVES] for number in numbers]
+            chosen = details["cluster"].to_pylist()
+            details["cluster_answers"] = [examples[cluster][:ALTERNATIVES] for cluster in chosen]
         return logits, details
 
-    return ClassifierPredictor(host, features, answers.json("answers"), precision, look, prepare)
+    return ClassifierPredictor(models, predict, answers.json("answers"), precision, **sources)

@@ -2,25 +2,27 @@
 
 from torch import nn
 
-from vqalab.models.classifier.questions import Batch
+from vqalab.models.classifier.attention import StackedAttention
+from vqalab.models.classifier.batch import Batch
 from vqalab.models.classifier_family import Shape
-from vqalab.models.layers import LastState, StackedAttention, linear
+from vqalab.models.layers import LastState, linear
 from vqalab.models.losses import Output
-from vqalab.models.san.family import SanSizes
 
 
 class SanNetwork(nn.Module):
-    def __init__(self, form: str, sizes: SanSizes, shape: Shape) -> None:
+    """An LSTM reads the question in the given `form`, and queries the image's regions twice."""
+
+    def __init__(self, shape: Shape, form: str, embedding: int, hidden: int) -> None:
         super().__init__()
-        self.form = form
-        self.embed = nn.Embedding(shape.words, sizes.embedding, padding_idx=0)
-        self.lstm = LastState(sizes.embedding, sizes.hidden)
-        self.attention = StackedAttention(shape.channels, sizes.hidden)
-        self.classify = linear(sizes.hidden, shape.answers)
+        self.form, self.batch_fields = form, {form, "regions"}
+        self.embed = nn.Embedding(shape.words, embedding, padding_idx=0)
+        self.lstm = LastState(embedding, hidden)
+        self.attention = StackedAttention(shape.channels, hidden)
+        self.classify = linear(hidden, shape.answers)
 
     def forward(self, batch: Batch) -> Output:
         words, lengths = batch.words(self.form)
         question = self.lstm.read(batch.drop(self.embed(words)).tanh(), lengths)
-        seen, query, attention = self.attention(question, batch)
-        hidden = seen + query
+        attended, query, attention = self.attention(question, batch)
+        hidden = attended + query
         return Output(self.classify(batch.drop(hidden)), question, hidden, attention)

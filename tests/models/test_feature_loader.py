@@ -1,4 +1,4 @@
-"""The GPU's fast path, as far as a CPU can run it."""
+"""These tests check the GPU's fast path, as far as a CPU can run it."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vqalab.models.classifier.feature_loader import FeatureFeed
+from vqalab.models.classifier.feature_loader import FeatureLoader
 from vqalab.models.layers import fused_scores
 from vqalab.store.arrays import MappedRows
 
@@ -22,22 +22,18 @@ def grids(tmp_path_factory):
 
 
 @given(batches, batches, st.sampled_from([119, 120]))
-def test_a_feed_gives_the_stored_features_whatever_it_was_told_to_expect(grids, told, others, room):
-    feed = FeatureFeed(grids, ROWS, "cpu")
-    feed.keep_if_within(room)
-    assert feed.is_resident == (room == 120)
-    feed.expect(told)
-    for images in (*told[:2], *others, *told[2:]):
-        np.testing.assert_array_equal(feed[images], GRIDS[ROWS[images]])
+def test_the_loader_gives_the_stored_features_whatever_was_prefetched(grids, planned, others, room):
+    loader = FeatureLoader(grids, ROWS, "cpu")
+    loader.keep_on_device(room)
+    assert loader.is_resident == (room == 120)
+    loader.prefetch(planned)
+    for images in (*planned[:2], *others, *planned[2:]):
+        np.testing.assert_array_equal(loader[images], GRIDS[ROWS[images]])
 
 
 def test_the_fused_hop_is_the_plain_one():
-    keys, images, query, weight = (
-        torch.randn(2, 5, 4),
-        torch.tensor([1, 0, 1]),
-        torch.randn(3, 4),
-        torch.randn(4),
-    )
+    keys, query, weight = torch.randn(2, 5, 4), torch.randn(3, 4), torch.randn(4)
+    images = torch.tensor([1, 0, 1])
     with torch.compiler.set_stance("force_eager"):
         scores = fused_scores()(keys, images, query, weight, 0.0)
     torch.testing.assert_close(scores, (keys[images] + query[:, None]).tanh() @ weight)
