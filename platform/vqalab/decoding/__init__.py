@@ -1,1 +1,1 @@
-"""The one decoder."""
+"""The decoder: greedy search, beam search and sampling, for many settings at once."""

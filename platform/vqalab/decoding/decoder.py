@@ -1,115 +1,126 @@
-"""Decoding many settings at once. Sequences that agree so far share one forward pass."""
+"""The decoding loop, for many settings at once. Outputs that agree so far share a forward pass."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vqalab.decoding.paths import Decoded, Path, Search
-from vqalab.decoding.sampling import draw
+from vqalab.decoding.hypotheses import DecodedSequence, DecodingState, Hypothesis
+from vqalab.decoding.sampling import sample_tokens
 from vqalab.decoding.settings import Decoding
 from vqalab.errors import PermanentError
 
 
-class Steps(Protocol):
-    """A model part-way through its outputs for some prompts."""
+class IncrementalDecoder(Protocol):
+    """A model that has encoded some prompts, and predicts their outputs one token at a time."""
 
-    def first(self) -> Tensor:
-        """Logits [prompts, vocabulary] of the first token."""
+    def first_logits(self) -> Tensor:
+        """Return the logits [prompts, vocabulary] of the first token."""
 
-    def next(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        """Logits after each of `tokens`, which follows the last step's row in `parents`.
+    def next_logits(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
+        """Return the logits [tokens, vocabulary] of the token after each of `tokens`.
 
-        `parents` ascend; one may appear several times or not at all.
+        `tokens[i]` continues row `parents[i]` of the previous step. The parents ascend, and a row
+        may appear several times or not at all.
         """
 
 
-class Request(NamedTuple):
+class DecodeRequest(NamedTuple):
+    """One setting, to be applied to every prompt."""
+
     setting: Decoding
     seeds: Sequence[int]
-    """For each prompt. All of a sample's randomness comes from its own seed."""
+    """Each prompt has a seed, from which all of its sample's randomness comes."""
 
 
 def decode(
-    steps: Steps, requests: Sequence[Request], ends: Collection[int]
-) -> list[list[Sequence[Decoded]]]:
-    """For each request and prompt, its outputs: one, or all finished beams with the best first."""
-    searches = [
-        [Search(setting, seed, [Path(prompt)], ends) for prompt, seed in enumerate(seeds)]
+    model: IncrementalDecoder, requests: Sequence[DecodeRequest], end_tokens: Collection[int]
+) -> list[list[list[DecodedSequence]]]:
+    """Return the outputs for each request and each prompt.
+
+    Beam search gives all of its finished beams, with the best first. Other strategies give one.
+    """
+    states = [
+        [DecodingState(setting, seed, [Hypothesis(n)], end_tokens) for n, seed in enumerate(seeds)]
         for setting, seeds in requests
     ]
-    active = [search for own in searches for search in own]
-    logits, generators = steps.first(), dict[int, torch.Generator]()
+    active = [state for by_prompt in states for state in by_prompt]
+    logits, generators = model.first_logits(), dict[int, torch.Generator]()
     while True:
         _advance(active, logits.float(), generators)
-        active = [search for search in active if search.paths]
+        active = [state for state in active if state.hypotheses]
         if not active:
-            return [[search.results for search in own] for own in searches]
-        paths = [path for search in active for path in search.paths]
-        moves = np.array([(path.row, path.tokens[-1]) for path in paths])
+            return [[state.outputs() for state in by_prompt] for by_prompt in states]
+        # Hypotheses that took the same token after the same row share a row of the next step.
+        hypotheses = [hypothesis for state in active for hypothesis in state.hypotheses]
+        moves = np.array([(hypothesis.row, hypothesis.tokens[-1]) for hypothesis in hypotheses])
         distinct, rows = np.unique(moves, axis=0, return_inverse=True)
-        for path, row in zip(paths, rows.tolist(), strict=True):
-            path.row = row
-        logits = steps.next(distinct[:, 0].copy(), distinct[:, 1].copy())
+        for hypothesis, row in zip(hypotheses, rows.tolist(), strict=True):
+            hypothesis.row = row
+        logits = model.next_logits(distinct[:, 0].copy(), distinct[:, 1].copy())
 
 
 def _advance(
-    searches: Sequence[Search], logits: Tensor, generators: dict[int, torch.Generator]
+    states: Sequence[DecodingState], logits: Tensor, generators: dict[int, torch.Generator]
 ) -> None:
+    """Add a token to every state, in one call for each strategy and temperature."""
     log_probabilities = logits.log_softmax(1)
     if log_probabilities[:, 0].isnan().any():
         raise PermanentError(
             "the model's output is NaN; set train.precision to float32 or bfloat16"
         )
-    uniform, uniform_row = _uniform(searches, logits, generators)
+    noise, noise_row_of = _draw_noise(states, logits, generators)
     groups = defaultdict(list)
-    for search in searches:
-        setting = search.setting
-        is_greedy = setting.strategy == "beam" and setting.beams == 1  # as in transformers
-        groups["greedy" if is_greedy else setting.strategy, setting.temperature].append(search)
+    for state in states:
+        setting = state.setting
+        is_greedy = setting.strategy == "beam" and setting.beams == 1  # Transformers does the same.
+        groups["greedy" if is_greedy else setting.strategy, setting.temperature].append(state)
 
-    def tensor(values: Sequence[float]) -> Tensor:
-        return torch.tensor(values, device=logits.device)
-
+    tensor = partial(torch.tensor, device=logits.device)
     for (strategy, temperature), group in groups.items():
-        rows = tensor([path.row for search in group for path in search.paths])
+        rows = tensor([hypothesis.row for state in group for hypothesis in state.hypotheses])
         if strategy == "beam":
             _advance_beams(group, log_probabilities[rows])
             continue
         if strategy == "greedy":
             tokens = logits[rows].argmax(1)
         else:
-            distinct, own_rows = rows.unique(return_inverse=True)
-            shaped = log_probabilities[distinct]
-            shaped = shaped if temperature == 1 else (shaped / temperature).log_softmax(1)
-            limits = tensor([search.setting.limit for search in group])
-            noise_rows = tensor([uniform_row[search.seed] for search in group])
-            tokens = draw(shaped, own_rows, strategy, limits, uniform, noise_rows)
+            distinct, row_of = rows.unique(return_inverse=True)
+            tempered = log_probabilities[distinct]
+            if temperature != 1:
+                tempered = (tempered / temperature).log_softmax(1)
+            cutoffs = tensor([state.setting.cutoff for state in group])
+            noise_rows = tensor([noise_row_of[state.seed] for state in group])
+            tokens = sample_tokens(tempered, row_of, strategy, cutoffs, noise, noise_rows)
         chosen = log_probabilities[rows, tokens].tolist()
-        for search, token, value in zip(group, tokens.tolist(), chosen, strict=True):
-            search.take(token, value)
+        for state, token, log_probability in zip(group, tokens.tolist(), chosen, strict=True):
+            state.extend(token, log_probability)
 
 
-def _advance_beams(searches: Sequence[Search], log_probabilities: Tensor) -> None:
-    wanted = min(max(search.candidates_wanted for search in searches), log_probabilities.shape[1])
-    values, tokens = (part.cpu().numpy() for part in log_probabilities.topk(wanted))
+def _advance_beams(states: Sequence[DecodingState], log_probabilities: Tensor) -> None:
+    count = min(max(state.num_candidates for state in states), log_probabilities.shape[1])
+    values, tokens = (tensor.cpu().numpy() for tensor in log_probabilities.topk(count))
     end = 0
-    for search in searches:
-        start, end = end, end + len(search.paths)
-        search.take_best(tokens[start:end], values[start:end])
+    for state in states:
+        start, end = end, end + len(state.hypotheses)
+        state.extend_beams(tokens[start:end], values[start:end])
 
 
-def _uniform(
-    searches: Sequence[Search], logits: Tensor, generators: dict[int, torch.Generator]
+def _draw_noise(
+    states: Sequence[DecodingState], logits: Tensor, generators: dict[int, torch.Generator]
 ) -> tuple[Tensor, dict[int, int]]:
-    """This step's random numbers, a row for each seed. Samplers that share them often agree."""
-    seeds = dict.fromkeys(search.seed for search in searches if search.setting.is_random)
-    uniform = logits.new_empty(len(seeds), logits.shape[1])
-    for row, seed in zip(uniform, seeds, strict=True):
+    """Return this step's uniform random numbers [seeds, vocabulary], and each seed's row.
+
+    Samplers with the same seed get the same numbers, so they often agree and share their work.
+    """
+    seeds = dict.fromkeys(state.seed for state in states if state.setting.is_random)
+    noise = logits.new_empty(len(seeds), logits.shape[1])
+    for row, seed in zip(noise, seeds, strict=True):
         if seed not in generators:
             generators[seed] = torch.Generator(logits.device).manual_seed(seed)
         row.uniform_(generator=generators[seed])
-    return uniform, {seed: row for row, seed in enumerate(seeds)}
+    return noise, {seed: row for row, seed in enumerate(seeds)}

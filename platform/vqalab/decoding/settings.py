@@ -1,4 +1,4 @@
-"""The `decode` block of a study."""
+"""The `decode` block of a study, and the tasks that it has entries for."""
 
 from itertools import product
 from typing import Annotated, Any, Literal, Self
@@ -8,14 +8,16 @@ from pydantic import BeforeValidator, Field, model_validator
 from vqalab.settings import Settings
 
 Task = Literal["q-a", "qa-e", "q-ae"]
+"""A model can answer a question, explain a given answer, or do both in one text."""
 ANSWER: Task = "q-a"
 EXPLAIN: Task = "qa-e"
 JOINT: Task = "q-ae"
+TASKS = (ANSWER, EXPLAIN, JOINT)
 TASK_TITLES = {ANSWER: "Q→A", EXPLAIN: "QA→E", JOINT: "Q→AE"}
 MAX_SETTINGS = 1000
 
 Strategy = Literal["greedy", "beam", "top-k", "nucleus", "typical", "temperature"]
-_READ = {
+_STRATEGY_KEYS = {
     "greedy": (),
     "beam": ("beams", "length_penalty"),
     "top-k": ("k", "temperature"),
@@ -23,7 +25,7 @@ _READ = {
     "typical": ("p", "temperature"),
     "temperature": ("temperature",),
 }
-_DEFAULT_TOKENS = {ANSWER: 32, EXPLAIN: 48, JOINT: 64}
+_MAX_TOKENS = {ANSWER: 32, EXPLAIN: 48, JOINT: 64}
 
 
 class Decoding(Settings):
@@ -41,7 +43,7 @@ class Decoding(Settings):
     @model_validator(mode="after")
     def _every_key_has_an_effect(self) -> Self:
         if idle := sorted(self.model_fields_set - self.given.keys()):
-            users = " or ".join(name for name, keys in _READ.items() if idle[0] in keys)
+            users = " or ".join(name for name, keys in _STRATEGY_KEYS.items() if idle[0] in keys)
             raise ValueError(
                 f"'{idle[0]}' has no effect with strategy {self.strategy}; it belongs to {users}"
             )
@@ -49,28 +51,29 @@ class Decoding(Settings):
 
     @property
     def is_random(self) -> bool:
+        """Whether it samples, so that its outputs depend on a seed."""
         return self.strategy not in ("greedy", "beam")
 
     @property
-    def width(self) -> int:
-        """How many sequences it follows for one question."""
+    def num_hypotheses(self) -> int:
+        """How many partial outputs it follows for one question."""
         return self.beams if self.strategy == "beam" else 1
 
     @property
-    def limit(self) -> float:
-        """Its k or p."""
+    def cutoff(self) -> float:
+        """The `k` of top-k sampling, or the `p` of nucleus and typical sampling."""
         return self.k if self.strategy == "top-k" else self.p
 
     @property
     def given(self) -> dict[str, Any]:
-        """The keys that it reads."""
-        return {
-            key: getattr(self, key) for key in ("strategy", *_READ[self.strategy], "max_tokens")
-        }
+        """The keys that have an effect with this strategy, and their values."""
+        keys = ("strategy", *_STRATEGY_KEYS[self.strategy], "max_tokens")
+        return {key: getattr(self, key) for key in keys}
 
     @property
     def label(self) -> str:
-        shown = self.model_fields_set | set(_READ[self.strategy][:1])
+        """A short name for tables, such as "nucleus p=0.9"."""
+        shown = self.model_fields_set | set(_STRATEGY_KEYS[self.strategy][:1])
         values = (
             f"{key}={value:.6g}"
             for key, value in self.given.items()
@@ -79,18 +82,18 @@ class Decoding(Settings):
         return " ".join([self.strategy, *values]).replace("temperature temperature", "temperature")
 
     def for_task(self, task: Task) -> "Decoding":
-        """With its length limit filled in."""
-        return Decoding(**self.given | {"max_tokens": self.max_tokens or _DEFAULT_TOKENS[task]})
+        """Return a copy whose `max_tokens` is the task's default, unless it was set."""
+        return Decoding(**self.given | {"max_tokens": self.max_tokens or _MAX_TOKENS[task]})
 
 
-def _crossed(value: Any) -> Any:
-    """One entry or several; within an entry, every combination of the listed values."""
+def _expand_sweep(value: Any) -> Any:
+    """Turn one entry or a list of them into settings, one for each combination of listed values."""
     settings: list[Any] = []
     for entry in value if isinstance(value, list | tuple) else [value]:
         if not isinstance(entry, dict):
             settings.append({"strategy": entry} if isinstance(entry, str) else entry)
             continue
-        axes = [own if isinstance(own, list) else [own] for own in entry.values()]
+        axes = [axis if isinstance(axis, list) else [axis] for axis in entry.values()]
         if not all(axes):
             raise ValueError("a list is empty")
         for values in product(*axes):
@@ -102,32 +105,35 @@ def _crossed(value: Any) -> Any:
     return settings
 
 
-_Sweep = Annotated[tuple[Decoding, ...], BeforeValidator(_crossed)]
+_Sweep = Annotated[tuple[Decoding, ...], BeforeValidator(_expand_sweep)]
 
 
 class DecodeSettings(Settings):
+    """The settings to decode each task with. Several settings for one task make a sweep."""
+
     q_a: _Sweep = Field((Decoding(),), alias="q-a")
     qa_e: _Sweep = Field((Decoding(),), alias="qa-e")
     q_ae: _Sweep = Field((Decoding(),), alias="q-ae")
     choose_by: (
         Literal["s_e", "bleu4", "rouge_l", "meteor", "cider", "spice", "bertscore"] | None
     ) = None
-    """Which explanation score on validation picks among a sweep's settings."""
+    """This explanation score, on validation data, picks among a sweep's settings."""
 
     @model_validator(mode="after")
     def _no_repeats(self) -> Self:
         for task in self.named_tasks:
             seen = set()
             for setting in self.of(task):
-                if (own := setting.for_task(task)) in seen:
+                if (complete := setting.for_task(task)) in seen:
                     raise ValueError(f"{task} lists '{setting.label}' twice")
-                seen.add(own)
+                seen.add(complete)
         return self
 
     @property
     def named_tasks(self) -> list[Task]:
-        tasks = (ANSWER, EXPLAIN, JOINT)
-        return [task for task in tasks if task.replace("-", "_") in self.model_fields_set]
+        """The tasks for which the study file has an entry."""
+        return [task for task in TASKS if task.replace("-", "_") in self.model_fields_set]
 
     def of(self, task: Task) -> tuple[Decoding, ...]:
+        """Return the settings that are listed for a task."""
         return getattr(self, task.replace("-", "_"))

@@ -1,4 +1,4 @@
-"""Each backbone against the library that it comes from."""
+"""Each backbone gives the outputs of the library that it comes from."""
 
 import numpy as np
 import pytest
@@ -7,12 +7,12 @@ import transformers
 from PIL import Image
 
 from tests import tiny_backbones as tiny
-from vqalab.decoding.decoder import Request, decode
+from vqalab.decoding.decoder import DecodeRequest, decode
 from vqalab.decoding.settings import Decoding
 from vqalab.models.umae.backbones.catalog import BackboneSource
-from vqalab.models.umae.backbones.layout import processed
+from vqalab.models.umae.backbones.chat_template import library_inputs
 from vqalab.models.umae.network import output_losses
-from vqalab.models.umae.vision_features import seen
+from vqalab.models.umae.vision_features import compute_features
 from vqalab.store.pretrained import Pretrained
 
 QUESTIONS = ["what is this?", "what color is the large object in the picture?", "how many?"]
@@ -29,6 +29,7 @@ REAL = {
 
 @pytest.fixture(scope="module", params=["blip", "florence", "qwen", *REAL])
 def case(request, fixtures, tmp_path_factory):
+    """Return a backbone's source and network, two images, and their vision features."""
     name = request.param
     if name in REAL:
         source = BackboneSource.of(Pretrained.resolve(REAL[name]), None, {})
@@ -41,21 +42,26 @@ def case(request, fixtures, tmp_path_factory):
     images = [Image.open(file).resize((side, side)) for file in files[:2]]
     network = source.load()
     with torch.inference_mode():
-        sights = seen(network, map(network.pixels, images))
-    return source, network, images, sights
+        features = compute_features(network, [network.preprocess(image) for image in images])
+    return source, network, images, features
 
 
-def read(network, sights, questions=QUESTIONS):
-    prompts = [network.prompt_tokens(text) for text in questions]
-    return network.read(sights, np.arange(len(prompts)) % 2, prompts)
+def encode_questions(network, features):
+    prompts = [network.tokenize(text) for text in QUESTIONS]
+    return network.encode(features, np.arange(len(prompts)) % 2, prompts)
+
+
+def with_end_token(output, network):
+    return [*output.tokens, network.end_tokens[0]] if output.ended else list(output.tokens)
 
 
 @torch.inference_mode()
 def test_greedy_and_beam_in_a_padded_batch_equal_transformers_on_each_question(case):
-    """Pitfall 2."""
-    source, network, images, sights = case
-    requests = [Request(setting, range(3)) for setting in SETTINGS]
-    ours = decode(network.steps(read(network, sights)), requests, network.ends)
+    """BLIP's own `generate` changes some answers when questions are padded into one batch."""
+    source, network, images, features = case
+    requests = [DecodeRequest(setting, range(3)) for setting in SETTINGS]
+    decoder = network.start_decoding(encode_questions(network, features))
+    ours = decode(decoder, requests, network.end_tokens)
 
     folder, is_blip = source.model.folder(), source.config["model_type"] == "blip"
     kind = "BlipForQuestionAnswering" if is_blip else "AutoModelForImageTextToText"
@@ -63,32 +69,32 @@ def test_greedy_and_beam_in_a_padded_batch_equal_transformers_on_each_question(c
     processor = transformers.AutoProcessor.from_pretrained(folder)
     processor.image_processor.do_image_splitting = False
     for row, question in enumerate(QUESTIONS[: 3 if model.num_parameters() < 1e7 else 1]):
-        inputs = dict(processed(processor, images[row % 2], question))
-        given = 1 if is_blip else inputs["input_ids"].shape[1]
+        inputs = dict(library_inputs(processor, images[row % 2], question))
+        start = 1 if is_blip else inputs["input_ids"].shape[1]
         if model.config.is_encoder_decoder and not is_blip:
-            inputs["decoder_input_ids"], given = torch.tensor([network.opening]), 2
+            inputs["decoder_input_ids"], start = torch.tensor([network.start_tokens]), 2
         for outputs, (setting, options) in zip(ours, SETTINGS.items(), strict=True):
             theirs = model.generate(**inputs, max_new_tokens=setting.max_tokens, **options)
             best = outputs[row][0]
-            assert [*best.tokens, *network.ends[: best.ended]] == theirs[0, given:].tolist()
+            assert with_end_token(best, network) == theirs[0, start:].tolist()
 
 
 @pytest.mark.parametrize("with_image", [True, False])
 @torch.inference_mode()
 def test_teacher_forcing_gives_the_probabilities_of_decoding(case, with_image):
-    _, network, _, sights = case
-    prompts = read(network, sights if with_image else None)
+    _, network, _, features = case
+    prompts = encode_questions(network, features if with_image else None)
     settings = [Decoding(strategy="temperature", max_tokens=length) for length in (2, 5)]
-    decoded = decode(network.steps(prompts), [Request(s, range(3)) for s in settings], network.ends)
-    flat = [own[0] for outputs in decoded for own in outputs]
-    outputs = [[*own.tokens, *network.ends[: own.ended]] for own in flat]
-    losses = output_losses(network, prompts, np.tile(np.arange(3), 2), outputs)
-    assert losses.tolist() == pytest.approx([-own.log_probability for own in flat], abs=2e-3)
+    requests = [DecodeRequest(setting, range(3)) for setting in settings]
+    decoded = decode(network.start_decoding(prompts), requests, network.end_tokens)
+    samples = [outputs[0] for by_prompt in decoded for outputs in by_prompt]
+    targets = [with_end_token(sample, network) for sample in samples]
+    losses = output_losses(network, prompts, np.tile(np.arange(3), 2), targets, smoothing=0)
+    assert losses.tolist() == pytest.approx([-s.log_probability for s in samples], abs=2e-3)
 
 
 def test_a_question_that_spells_a_special_token_stays_text(case):
     _, network, _, _ = case
-    tokenizer = getattr(network, "_processor", None) or network._tokenizer
-    tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
+    tokenizer = network._tokenizer
     special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
-    assert not special.intersection(network.prompt_tokens(" ".join(tokenizer.all_special_tokens)))
+    assert not special.intersection(network.tokenize(" ".join(tokenizer.all_special_tokens)))

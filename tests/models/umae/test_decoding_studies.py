@@ -1,3 +1,5 @@
+"""Studies that decode UMAE: sweeps, grids, searches and test-time ablations."""
+
 import random
 
 import pytest
@@ -13,28 +15,33 @@ SWEEP = "decode.qa-e=[beam, {strategy: [nucleus, typical], p: [0.3, 0.9]}, {stra
 
 
 def chosen(results, task="qa-e"):
+    """Return the labels of the settings that a task's sweeps chose."""
     return {r["setting"] for r in results.sweeps if r["chosen"] and r["task"] == task}
 
 
 def test_texts_do_not_depend_on_the_batch(umae):
-    """Pitfall 2."""
     texts = []
     for lab, sequences in ((umae, 1), (umae.twin(), 128)):
         plan = lab.plan(SWEEP, "data.scenes=76")
         goals = plan.entries[0].cell.goals
         run_stages(plan.state, goals, options=ExecutionOptions(decode_batch=sequences))
-        tables = (plan.cache.artefact(goal) for goal in goals if goal.title in TASK_TITLES)
+        decoded = (plan.cache.artefact(goal) for goal in goals if goal.title in TASK_TITLES)
         columns = ["id", "answer", "choice", "explanation"]
-        texts.append([own.table("predictions", columns).sort_by("id") for own in tables])
+        texts.append([artefact.table("predictions", columns).sort_by("id") for artefact in decoded])
     assert texts[0] == texts[1]
     ids = max(texts[0], key=len)["id"].to_pylist()
     assert len(set(ids)) == len(ids) >= 101
 
 
-def test_a_sweep_reads_each_question_once_and_a_new_setting_runs_alone(umae, monkeypatch):
+def test_a_sweep_encodes_each_question_once_and_a_new_setting_runs_alone(umae, monkeypatch):
     umae.compute()
-    prompts, read = [], Blip.read
-    monkeypatch.setattr(Blip, "read", lambda *given: prompts.extend(given[3]) or read(*given))
+    prompts, encode = [], Blip.encode
+
+    def recording_encode(network, features, image_of, batch):
+        prompts.extend(batch)
+        return encode(network, features, image_of, batch)
+
+    monkeypatch.setattr(Blip, "encode", recording_encode)
     plan = umae.compute(SWEEP)
     assert computed(plan) == {"qa-e": 12, "score": 12}
     split = plan.entries[0].cell.model.data.split
@@ -43,7 +50,7 @@ def test_a_sweep_reads_each_question_once_and_a_new_setting_runs_alone(umae, mon
 
 
 def test_the_setting_is_chosen_on_validation_and_its_scores_are_the_rows(umae):
-    """Pitfall 1."""
+    """Shuffling the test explanations changes the test scores, but not the chosen setting."""
     plan = umae.plan()
     table = plan.cache.artefact(
         next(s for s in plan.state.requested.values() if s.name == "shapes")
@@ -104,7 +111,7 @@ def test_a_search_tunes_a_row_that_trains_and_not_the_untuned_one(umae):
     assert [row.variant for row in search.rows] == ["tuned"]
 
 
-def test_vision_gives_the_same_texts_kept_or_not(umae):
+def test_cached_vision_features_give_the_same_texts(umae):
     kept, live = (umae.results(f"model.cache_vision={flag}") for flag in ("true", "false"))
     assert kept.predictions("umae")["explanation"] == live.predictions("umae")["explanation"]
 
@@ -116,18 +123,18 @@ def test_test_time_ablations_retrain_nothing(umae):
     umae.add("grid: {model.test_image: [own, none, random], model.test_objects: [true, false]}")
     plan = umae.compute()
     assert computed(plan)["umae"] == 1
-    stages = [slot.cell.scored[0].predictions for slot in plan.entries]
+    stages = [entry.cell.scored[0].predictions for entry in plan.entries]
     tables = [plan.cache.artefact(stage).table("predictions").sort_by("id") for stage in stages]
     assert len({tuple(table["confidence"].to_pylist()) for table in tables}) == 6
-    own, swapped = (stages[n].arguments["inputs"]["pictures"].ids for n in (0, 4))
-    assert all(first != second for first, second in zip(own, swapped, strict=True))
+    original, swapped = (stages[n].arguments["inputs"]["pictures"].ids for n in (0, 4))
+    assert all(first != second for first, second in zip(original, swapped, strict=True))
 
 
 def test_qa_e_explains_the_models_own_answer_unless_gold_is_asked_for(umae):
-    own = umae.results().predictions("umae").sort_by("id")
+    predicted = umae.results().predictions("umae").sort_by("id")
     results = umae.results("model.explain=gold")
     labels = umae.plan().entries[0].cell.model.data.split.test.select("answer").read()
-    assert own["explained"] == own["answer"] != labels["answer"]
+    assert predicted["explained"] == predicted["answer"] != labels["answer"]
     assert results.predictions("umae").sort_by("id")["explained"] == labels["answer"]
     assert "given the right answer" in " ".join(results.notes)
 
@@ -135,15 +142,10 @@ def test_qa_e_explains_the_models_own_answer_unless_gold_is_asked_for(umae):
 def test_the_same_subset_is_what_vqalab_score_calls_common(umae):
     umae.add("same_subset: true\nvariants: {a: {}, b: {model.route: joint}}")
     results = umae.results("train.epochs=8")
-    truth = (
-        umae.plan()
-        .entries[0]
-        .cell.model.data.split.test.select("answer")
-        .read()["answer"]
-        .to_pylist()
-    )
-    said = [results.predictions(name).sort_by("id")["answer"].to_pylist() for name in "ab"]
-    both = sum(a == b == right for a, b, right in zip(*said, truth, strict=True))
+    test = umae.plan().entries[0].cell.model.data.split.test
+    truth = test.select("answer").read()["answer"].to_pylist()
+    answers = [results.predictions(name).sort_by("id")["answer"].to_pylist() for name in "ab"]
+    both = sum(a == b == right for a, b, right in zip(*answers, truth, strict=True))
     assert [record["questions"] for record in results.same_subset] == [both, both] and both
 
 
@@ -167,6 +169,5 @@ def test_the_same_subset_is_what_vqalab_score_calls_common(umae):
     ],
 )
 def test_a_setting_without_effect_is_refused(umae, override, message):
-    """Pitfall 5."""
     with pytest.raises(InputError, match=message):
         umae.plan(override)

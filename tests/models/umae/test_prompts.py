@@ -1,3 +1,5 @@
+"""How prompts are written and shortened, and how outputs are parsed."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,29 +33,29 @@ def prompting(tmp_path_factory):
 
 def test_a_prompt_names_its_task_and_dataset_and_holds_its_objects(prompting):
     prompter, network = prompting
-    tokens, loss = prompter.prompt("qa-e", 1, "Why?", "rain", ["red bus", "dog"])
-    assert (tokens[:2], loss) == ((-2, -5), None)
-    assert network.text(tokens[2:]) == " why? answer: rain objects: red bus, dog"
+    tokens, warning = prompter.prompt("qa-e", 1, "Why?", "rain", ["red bus", "dog"])
+    assert (tokens[:2], warning) == ((-2, -5), None)
+    assert network.detokenize(tokens[2:]) == " why? answer: rain objects: red bus, dog"
 
 
 @given(WORDS, st.lists(WORDS, max_size=6))
 def test_a_long_prompt_loses_objects_before_the_question(prompting, question, objects):
     prompter, network = prompting
-    tokens, loss = prompter.prompt("q-a", 0, question, "", objects)
-    text = network.text(tokens[2:]).strip()
-    whole = " ".join(f"{question} {'objects: ' * bool(objects)}{', '.join(objects)}".split())
+    tokens, warning = prompter.prompt("q-a", 0, question, "", objects)
+    text = network.detokenize(tokens[2:]).strip()
+    listed = f"objects: {', '.join(objects)}" if objects else ""
+    whole = " ".join(f"{question} {listed}".split())
     assert len(tokens) <= LIMIT and whole.startswith(text)
     assert text.startswith(" ".join(question.split()))
-    assert loss == (None if text == whole else LOST_OBJECTS)
+    assert warning == (None if text == whole else LOST_OBJECTS)
 
 
 def test_a_question_that_is_too_long_by_itself_keeps_its_start(prompting):
     prompter, network = prompting
-    tokens, loss = prompter.prompt("qa-e", 0, "why " * 40, "rain", ["bus"])
-    assert loss == LOST_WORDS and len(tokens) <= LIMIT
-    assert network.text(tokens[2:]).startswith(" why why") and "answer: rain" in network.text(
-        tokens[2:]
-    )
+    tokens, warning = prompter.prompt("qa-e", 0, "why " * 40, "rain", ["bus"])
+    assert warning == LOST_WORDS and len(tokens) <= LIMIT
+    text = network.detokenize(tokens[2:])
+    assert text.startswith(" why why") and "answer: rain" in text
 
 
 @pytest.mark.parametrize(
@@ -73,5 +75,5 @@ def test_a_joint_output_is_parsed_with_its_separator_or_without(
     prompting, output, answer, explanation
 ):
     prompter, network = prompting
-    parsed = prompter.parsed(network.output_tokens(output), ["hot", "Hot dog", "cake"])
+    parsed = prompter.parse_joint(network.tokenize_output(output), ["hot", "Hot dog", "cake"])
     assert parsed == (answer, explanation, "|" in output)

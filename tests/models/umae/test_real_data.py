@@ -1,3 +1,5 @@
+"""UMAE on samples of the real datasets, some of it with real pretrained weights."""
+
 import json
 
 import pytest
@@ -28,27 +30,26 @@ def test_detr_finds_what_vqa_xs_explanations_mention(umae, real_data):
         record = next(
             r for r in records.values() if all(animal in e.lower() for e in r["explanation"])
         )
-        photo = next((real_data / "mini" / "coco").glob(f"*/*{int(record['image_id']):012}.jpg"))
-        rows.append({"image": str(photo), "question": "What?", "answer": animal})
+        image = next((real_data / "mini" / "coco").glob(f"*/*{int(record['image_id']):012}.jpg"))
+        rows.append({"image": str(image), "question": "What?", "answer": animal})
     umae.save_rows([r | {"split": s} for r, s in zip(rows, ("train", "val", "test"), strict=True)])
     plan = umae.compute(
         "data={format: table, path: data/questions.jsonl}", "model.objects={size: 320}", "decode={}"
     )
     cell = plan.entries[0].cell
     training = cell.model.trained["umae"].arguments
-    parts = (
+    all_inputs = (
         training["train"],
         *training["validation"],
         cell.scored[0].predictions.arguments["inputs"],
     )
-    for row, inputs in zip(rows, parts, strict=True):
+    for row, inputs in zip(rows, all_inputs, strict=True):
         reader = inputs["objects"].open(plan.workspace)
         assert row["answer"] in reader.of(inputs["rows"].read()["image"].to_pylist())[0]
 
 
 @pytest.mark.parametrize("overlap", ["drop", "keep"])
-def test_a_mix_drops_the_photos_that_other_datasets_test_on(umae, real_data, overlap):
-    """Pitfall 8."""
+def test_a_mix_drops_the_images_that_other_datasets_test_on(umae, real_data, overlap):
     mini = real_data / "mini"
     umae.add(
         f"""variants.mix.data:
@@ -58,27 +59,26 @@ def test_a_mix_drops_the_photos_that_other_datasets_test_on(umae, real_data, ove
     )
     data = umae.plan().entries[0].cell.model.data
 
-    def photos(file, key=lambda content: content):
+    def image_ids(file, key=lambda content: content):
         return [int(r["image_id"]) for r in key(json.loads((mini / file).read_text()))]
 
     tested = {
-        *photos("okvqa/OpenEnded_mscoco_val2014_questions.json", lambda own: own["questions"]),
-        *photos("vqax/vqaX_test.json", dict.values),
+        *image_ids("okvqa/OpenEnded_mscoco_val2014_questions.json", lambda file: file["questions"]),
+        *image_ids("vqax/vqaX_test.json", dict.values),
     }
-    leaked = sum(photo in tested for photo in photos("aokvqa/aokvqa_v1p0_train.json"))
+    leaked = sum(image in tested for image in image_ids("aokvqa/aokvqa_v1p0_train.json"))
     assert data.datasets[0].overlap >= leaked > 300
     trained_on = set(data.split.train.select("image").read()["image"].to_pylist())
     held_out = {
         image
-        for member in data.datasets
-        for part in (member.split.test, *member.validation.values())
+        for dataset in data.datasets
+        for part in (dataset.split.test, *dataset.validation.values())
         for image in part.select("image").read()["image"].to_pylist()
     }
     assert bool(trained_on & held_out) == (overlap == "keep")
 
 
 def test_the_report_marks_rows_whose_backbone_saw_their_test_questions(umae, real_data):
-    """Pitfall 9."""
     records = json.loads((real_data / "mini" / "vqax" / "vqaX_test.json").read_text())
     (umae.folder / "vqaX_test.json").write_text(json.dumps(dict(list(records.items())[:6])))
     mix = (
@@ -86,7 +86,8 @@ def test_the_report_marks_rows_whose_backbone_saw_their_test_questions(umae, rea
         f"vqa-x: {{format: vqa-x, path: {umae.folder}, images: {real_data}/mini/coco, use: test}}}}"
     )
     sweep = "decode.qa-e=[greedy, nucleus, typical]"
-    assert computed(umae.compute(mix, sweep))["qa-e"] == 3 + 3 + 1  # zero-shot: the chosen alone
+    # The trained dataset's two parts get all settings, and the zero-shot one only the chosen.
+    assert computed(umae.compute(mix, sweep))["qa-e"] == 3 + 3 + 1
     results = umae.results(mix, sweep)
     labels = {table.title: table.rows[0][0] for table in results.tables}
     assert labels["tiny: test accuracy on vqa-x"] == "umae (zero-shot) †"

@@ -10,33 +10,40 @@ from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.settings import Settings
 
 Finetune = Literal["full", "frozen-vision", "lora", "none"]
-TASKS = (ANSWER, EXPLAIN, JOINT)
 PLACEHOLDER = re.compile(r"\{(\w*)\}")
 TUNED_PROMPTS = {
     ANSWER: "{question} {objects}",
     EXPLAIN: "{question} answer: {answer} {objects}",
     JOINT: "{question} {objects}",
 }
-PLAIN_PROMPTS = {
+"""A finetuned model learns to tell these tasks apart by a token before the prompt."""
+UNTUNED_PROMPTS = {
     ANSWER: "{objects} {question}",
     EXPLAIN: "{objects} {question} {answer}. this is because",
     JOINT: "{objects} {question} answer, and say why.",
 }
+"""An untuned model must be asked in plain words."""
 
 
 class Lora(Settings):
+    """The size of LoRA's adapters. Their output is scaled by `alpha / rank`."""
+
     rank: int = Field(16, ge=1)
     alpha: float = Field(32, gt=0)
 
 
 class Design(Settings):
+    """The settings that training, decoding and serving one network must agree on."""
+
     backbone: BackboneSource
     finetune: Finetune
     lora: Lora | None
     prompts: dict[Task, str]
-    """A template for each task that it knows."""
+    """There is a template for each task that the network knows."""
     datasets: int
-    """How many datasets have a prompt token; with 0, tasks have none either."""
+    """This many datasets have a prompt token. With 0, the tasks have none either."""
     separator: str | None
+    """This stands between Q→AE's answer and explanation, if the network knows that task."""
     most_objects: int
+    """A prompt lists at most this many objects."""
     max_prompt_tokens: int

@@ -9,22 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from safetensors.torch import load_file
 
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Decoding, Task
 from vqalab.devices.allocator import keeping_freed_memory
 from vqalab.devices.precision import autocast
 from vqalab.models.family import Inputs
-from vqalab.models.umae.answering import Asked, Generator
 from vqalab.models.umae.design import Design
-from vqalab.models.umae.network import restore
-from vqalab.models.umae.prompts import explained_answer, own_answer
-from vqalab.models.umae.vision_features import VisionFeatures, images_per_batch
+from vqalab.models.umae.generation import Example, TextGenerator
+from vqalab.models.umae.network import load_network
+from vqalab.models.umae.prompts import gold_answer, predicted_answer
+from vqalab.models.umae.vision_features import VisionLoader, images_per_batch
 from vqalab.store.arrays import TableWriter
 from vqalab.store.artefact import Artefact
 from vqalab.store.work_item import StageRun
 from vqalab.training.batching import batches, by_image
-from vqalab.training.loop import WEIGHTS
 
 _TEXT, _NUMBERS = pa.string(), pa.list_(pa.float32())
 _COLUMNS = {
@@ -38,8 +36,8 @@ _COLUMNS = {
     JOINT: {"answer": _TEXT, "explanation": _TEXT},
 }
 _CHOICE_COLUMNS = {"choice": _TEXT, "perplexities": _NUMBERS}
-# Reading a prompt, with its image, takes about as much memory as following this many sequences.
-_SEQUENCES_PER_PROMPT = 16
+# Encoding a prompt, with its image, takes about as much memory as following this many hypotheses.
+_HYPOTHESES_PER_PROMPT = 16
 
 
 def decode_part(
@@ -54,47 +52,50 @@ def decode_part(
     answers: Artefact | None,
     explains_choice: bool = False,
 ) -> list[dict[str, Any]]:
-    """QA→E adds its columns to the predictions of `answers`."""
+    """Save a table of predictions for each setting in `decoding`, in the run of the same index.
+
+    QA→E adds its columns to the predictions in `answers`. It explains the right answers if the
+    rows have them, and otherwise the predicted ones: the choices, with `explains_choice`.
+    The fact "mishaps" counts each kind of warning.
+    """
     device, decode_batch = runs[0].device, runs[0].options.decode_batch
-    network = restore(design, load_file(weights / WEIGHTS) if weights else {}, device, precision)
-    generator = Generator(design, network, decode_batch)
-    sights = VisionFeatures(network, inputs, precision, images_per_batch(design.backbone, device))
+    network = load_network(design, weights, device, precision)
+    generator = TextGenerator(design, network, task, dataset)
+    loader = VisionLoader(network, inputs, precision)
     table = inputs["rows"].read().combine_chunks()
     earlier = answers.table("predictions").sort_by("id") if answers else table.select(["id"])
-    objects = inputs.get("objects") and inputs["objects"].of(table["image"].to_pylist())
-    chooses = task != EXPLAIN and "choices" in table.column_names
-    chooses = chooses and pc.max(pc.list_value_length(table["choices"])).as_py() > 0
+    objects = inputs["objects"].of(table["image"].to_pylist()) if "objects" in inputs else None
+    is_gold = "answer" in table.column_names
+    chooses = False
+    if task != EXPLAIN and "choices" in table.column_names:
+        chooses = pc.max(pc.list_value_length(table["choices"])).as_py() > 0
     schema = pa.schema(_COLUMNS[task] | (_CHOICE_COLUMNS if chooses else {}))
 
-    def asked(row: int, record: dict[str, Any], given: dict[str, Any]) -> Asked:
-        shown = (record["image"], record["question"])
-        found = objects[row] if objects else ()
+    def make_example(row: int, record: dict[str, Any], prediction: dict[str, Any]) -> Example:
+        example = Example(record["image"], record["question"], objects[row] if objects else ())
         if task != EXPLAIN:
-            return Asked(*shown, record.get("choices", ()), found)
-        is_gold = "answer" in record
-        answer = explained_answer(record) if is_gold else own_answer(given, explains_choice)
-        return Asked(*shown, (), found, answer)
+            return example._replace(choices=record.get("choices", ()))
+        answer = gold_answer(record) if is_gold else predicted_answer(prediction, explains_choice)
+        return example._replace(answer=answer)
 
-    settings = [(own, run.seed) for own, run in zip(decoding, runs, strict=True)]
-    size = decode_batch // max(sum(own.width for own in decoding), _SEQUENCES_PER_PROMPT)
-    mishaps, done = [Counter[str]() for _ in runs], 0
+    settings = [(setting, run.seed) for setting, run in zip(decoding, runs, strict=True)]
+    per_question = max(sum(setting.num_hypotheses for setting in decoding), _HYPOTHESES_PER_PROMPT)
+    order = by_image(np.arange(table.num_rows), loader.image_of)
+    row_batches = batches(order, max(decode_batch // per_question, 1))
+    totals, done = [Counter[str]() for _ in runs], 0  # Each setting has its counts of warnings.
     with ExitStack() as stack, torch.inference_mode(), autocast(device, precision):
         stack.enter_context(keeping_freed_memory(device))
-        writers = [
-            stack.enter_context(TableWriter(run.output / "predictions.parquet")) for run in runs
-        ]
-        in_order = batches(by_image(np.arange(table.num_rows), sights.image_of), max(size, 1))
-        sights.expect(in_order)
-        for rows in in_order:
-            given = earlier.take(rows)
-            batch = list(map(asked, rows, table.take(rows).to_pylist(), given.to_pylist()))
-            replies = generator.reply(task, dataset, batch, sights.of(rows), settings)
-            for writer, counts, own in zip(writers, mishaps, replies, strict=True):
-                new = pa.Table.from_pylist(own.rows, schema)
-                writer.append(
-                    pa.table([*given.columns, *new.columns], given.column_names + schema.names)
-                )
-                counts.update(own.mishaps)
+        writers = [stack.enter_context(TableWriter(r.output / "predictions.parquet")) for r in runs]
+        loader.expect(row_batches)
+        for rows in row_batches:
+            old = earlier.take(rows)
+            examples = list(map(make_example, rows, table.take(rows).to_pylist(), old.to_pylist()))
+            images = loader.load(rows, images_per_batch(design.backbone, device))
+            results = generator.generate(examples, images, settings, decode_batch)
+            for writer, total, (predictions, counts) in zip(writers, totals, results, strict=True):
+                new = pa.Table.from_pylist(predictions, schema)
+                writer.append(pa.table(old.columns + new.columns, old.column_names + schema.names))
+                total.update(counts)
             done += len(rows)
             runs[0].progress.report(f"question {done:,}/{table.num_rows:,}")
 
@@ -102,12 +103,9 @@ def decode_part(
     if chooses:
         protocol["choice_mapping"] = "perplexity"
     if task == EXPLAIN:
-        protocol["explained_answer"] = "gold" if "answer" in table.column_names else "own"
-    return [
-        {
-            "protocol": protocol,
-            "mishaps": dict(counts),
-            "notes": [f"{n:,} of {table.num_rows:,} {what}" for what, n in counts.items()],
-        }
-        for counts in mishaps
-    ]
+        protocol["explained_answer"] = "gold" if is_gold else "own"
+    facts = []
+    for counts in totals:
+        notes = [f"{n:,} of {table.num_rows:,} {warning}" for warning, n in counts.items()]
+        facts.append({"protocol": protocol, "mishaps": dict(counts), "notes": notes})
+    return facts

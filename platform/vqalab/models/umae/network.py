@@ -1,25 +1,29 @@
-"""From a design to a network: what is frozen, what is added, and loading what was learnt."""
+"""Building a network from its design, loading its trained weights, and computing its loss."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from vqalab.decoding.settings import TASKS
 from vqalab.devices.precision import prepare_for_inference
 from vqalab.models.umae.backbones.attention import PackedLayout
 from vqalab.models.umae.backbones.base import Tokens, Vlm
-from vqalab.models.umae.design import TASKS, Design, Lora
+from vqalab.models.umae.design import Design, Lora
+from vqalab.store.artefact import Artefact
+from vqalab.training.loop import WEIGHTS
 from vqalab.training.weights import learned
 
 
-def build(design: Design) -> Vlm:
-    """In float32 on the CPU, with just the weights that `design.finetune` trains unfrozen."""
+def build_network(design: Design) -> Vlm:
+    """Load the backbone in float32 on the CPU, and freeze all that is not to be finetuned."""
     network = design.backbone.load()
     network.requires_grad_(design.finetune in ("full", "frozen-vision"))
     if design.finetune == "frozen-vision":
-        for part in network.vision():
-            part.requires_grad_(False)
+        for module in network.vision_modules():
+            module.requires_grad_(False)
     if design.lora:
         _add_lora(network, design.lora)
     if design.datasets:
@@ -27,12 +31,13 @@ def build(design: Design) -> Vlm:
     return network
 
 
-def restore(design: Design, weights: Mapping[str, Tensor], device: str, precision: str) -> Vlm:
-    """Ready to run under autocast."""
-    network = build(design)
+def load_network(design: Design, trained: Artefact | None, device: str, precision: str) -> Vlm:
+    """Return the network with a training stage's weights, ready for inference under autocast."""
+    network = build_network(design)
+    weights = load_file(trained / WEIGHTS) if trained else {}
     for name, weight in learned(network, pretrained=True).items():
-        weight.data = weights[name]  # still mapped from its file, where a copy would take seconds
-    # In 16 bits, most of a small update would be rounded away.
+        weight.data = weights[name]  # It stays mapped from its file; a copy would take seconds.
+    # If the adapters were merged in 16 bits, most of a small update would be rounded away.
     if design.lora and precision == "float32":
         _merge_lora(network)
     prepare_for_inference(network.to(device), precision)
@@ -40,14 +45,12 @@ def restore(design: Design, weights: Mapping[str, Tensor], device: str, precisio
 
 
 def _add_lora(network: Vlm, lora: Lora) -> None:
-    """To every linear layer of the blocks that handle text."""
+    """Add an adapter to every linear layer of the blocks that handle text."""
     import peft
 
-    seeing = {module for part in network.vision() for module in part.modules()}
-    adapted = {module for block in network.blocks() for module in block.modules()} - seeing
-    names = [
-        name for name, own in network.named_modules() if own in adapted and type(own) is nn.Linear
-    ]
+    vision = {layer for module in network.vision_modules() for layer in module.modules()}
+    text = {layer for block in network.blocks() for layer in block.modules()} - vision
+    names = [name for name, m in network.named_modules() if m in text and type(m) is nn.Linear]
     config = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=names)  # type: ignore[arg-type]
     peft.inject_adapter_in_model(config, network)
 
@@ -62,15 +65,11 @@ def _merge_lora(network: Vlm) -> None:
 
 
 def output_losses(
-    network: Vlm,
-    read: Any,
-    prompt_of: np.ndarray,
-    outputs: Sequence[Tokens],
-    label_smoothing: float = 0.0,
+    network: Vlm, encoded: Any, prompt_of: np.ndarray, outputs: Sequence[Tokens], smoothing: float
 ) -> Tensor:
-    """Each output's cross-entropy, summed over its tokens."""
-    logits = network.follow(read, prompt_of, outputs).float()
+    """Return each output's cross-entropy with this label smoothing, summed over its tokens."""
+    logits = network.teacher_force(encoded, prompt_of, outputs).float()
     losses = nn.functional.cross_entropy(
-        logits, network.joined(outputs), reduction="none", label_smoothing=label_smoothing
+        logits, network.pack(outputs), reduction="none", label_smoothing=smoothing
     )
-    return PackedLayout.of(outputs, network.device).rows(losses).sum(1)
+    return PackedLayout.of(outputs, network.device).pad(losses).sum(1)

@@ -1,13 +1,11 @@
-"""UMAE as a predictor."""
+"""UMAE as a predictor, which answers new questions from a bundle."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from vqalab.data.detector import Detector
@@ -15,25 +13,38 @@ from vqalab.decoding.settings import Decoding, Task
 from vqalab.devices.precision import autocast
 from vqalab.models.ensemble.distribution import AnswerDistribution
 from vqalab.models.predictor import ImageEncoder, Predictor, Query, SharedModels, distinct_features
-from vqalab.models.umae.answering import Asked, Generator
-from vqalab.models.umae.backbones.base import Vlm
+from vqalab.models.umae.backbones.base import Pixels, Vlm
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.design import Design
-from vqalab.models.umae.network import restore
-from vqalab.models.umae.prompts import own_answer
-from vqalab.models.umae.vision_features import images_per_batch, seen
+from vqalab.models.umae.generation import Example, TextGenerator
+from vqalab.models.umae.network import load_network
+from vqalab.models.umae.prompts import predicted_answer
+from vqalab.models.umae.vision_features import VisionInputs, compute_features, images_per_batch
 from vqalab.store.artefact import Artefact
 from vqalab.store.keys import key_of
 from vqalab.store.work_item import ExecutionOptions
-from vqalab.training.loop import WEIGHTS
 
 _NO_OBJECTS = "this model was trained with a list of objects, and the request gave none"
 
 
 class UmaePredictor(Predictor):
+    """Decodes the tasks of a route. `RoutePlan.predictor_spec` writes its arguments to a bundle.
+
+    Args:
+        models: The networks and image encoders that the predictors of this process share.
+        steps: Each task of the route, with its design, backbone, weights, decoding and seed.
+        precision: The precision to run in.
+        dataset: The index of the dataset whose token opens each prompt.
+        sees: Whether the model gets the image.
+        reads_objects: Whether a prompt lists the image's objects.
+        detector: The settings of the detector that finds objects where a request lists none.
+        chooses: Whether it picks among a request's choices by their perplexity.
+        explains_choice: Whether QA→E explains that choice, in place of the generated answer.
+    """
+
     def __init__(
         self,
-        host: SharedModels,
+        models: SharedModels,
         steps: Sequence[Mapping[str, Any]],
         precision: str,
         dataset: int,
@@ -43,52 +54,52 @@ class UmaePredictor(Predictor):
         chooses: bool,
         explains_choice: bool,
     ) -> None:
-        """`steps` are the route's tasks, each with its design, weights, decoding and seed."""
-        self._device, self._precision, self._dataset = host.device, precision, dataset
+        self._device, self._precision = models.device, precision
         self._reads_objects, self._chooses = reads_objects, chooses
         self._explains_choice = explains_choice
-        self._steps = [_Step(host, precision, sees, **step) for step in steps]
+        self._steps = [_TaskRunner(models, precision, dataset, sees, **step) for step in steps]
         self._detector = None
         if detector:
-            self._detector = host.shared(key_of(detector), partial(_detecting, host, detector))
+            load = partial(_load_detector, models.device, detector)
+            self._detector = models.shared(key_of(detector), load)
         encoders = [self._detector, *(step.encoder for step in self._steps)]
         self.encoders = list(dict.fromkeys(filter(None, encoders)))
 
     def predict(self, queries: Sequence[Query]) -> tuple[list[dict[str, Any]], AnswerDistribution]:
-        asked = [
-            Asked(
-                own.image_id, own.question, own.choices if self._chooses else (), self._objects(own)
-            )
-            for own in queries
-        ]
-        first, *later = self._steps
+        examples = [self._example(query) for query in queries]
+        to_explain = [index for index, query in enumerate(queries) if query.explain]
         with torch.inference_mode(), autocast(self._device, self._precision):
-            rows = first.reply(self._dataset, asked, queries)
-            wanted = [number for number, query in enumerate(queries) if query.explain]
-            for step in later if wanted else ():
-                answers = {n: own_answer(rows[n], self._explains_choice) for n in wanted}
-                told = [replace(asked[n], choices=(), answer=own) for n, own in answers.items()]
-                replies = step.reply(self._dataset, told, [queries[n] for n in wanted])
-                for number, reply in zip(wanted, replies, strict=True):
-                    rows[number] |= reply
-        for row, query, own in zip(rows, queries, asked, strict=True):
-            if self._reads_objects:
-                row["objects"] = list(own.objects)
+            rows = self._steps[0].generate(examples, queries)
+            if to_explain and len(self._steps) > 1:
+                answers = [predicted_answer(row, self._explains_choice) for row in rows]
+                answered = [examples[i]._replace(choices=(), answer=answers[i]) for i in to_explain]
+                explanations = self._steps[1].generate(answered, [queries[i] for i in to_explain])
+                for index, explanation in zip(to_explain, explanations, strict=True):
+                    rows[index] |= explanation
+        if self._reads_objects:
+            for row, query, example in zip(rows, queries, examples, strict=True):
+                row["objects"] = list(example.objects)
                 if query.objects is None and not self._detector:
-                    row["notes"] = [*row.get("notes", ()), _NO_OBJECTS]
+                    row["notes"] = [_NO_OBJECTS]
         return rows, AnswerDistribution.of_rows(rows)
 
-    def _objects(self, query: Query) -> Sequence[str]:
+    def _example(self, query: Query) -> Example:
         if query.objects is not None:
-            return query.objects if self._reads_objects else ()
-        return query.features[self._detector] if self._detector else ()
+            objects = query.objects if self._reads_objects else ()
+        else:
+            objects = query.features[self._detector] if self._detector else ()
+        choices = query.choices if self._chooses else ()
+        return Example(query.image_id, query.question, objects, choices)
 
 
-class _Step:
+class _TaskRunner:
+    """Decodes one task of the route. Tasks with the same weights share a network."""
+
     def __init__(
         self,
-        host: SharedModels,
+        models: SharedModels,
         precision: str,
+        dataset: int,
         sees: bool,
         task: Task,
         design: dict[str, Any],
@@ -98,43 +109,41 @@ class _Step:
         seed: int,
     ) -> None:
         source = BackboneSource(**backbone)
-        own = Design(backbone=source, **design)
-        learnt = weights and weights.folder.name
-        network = host.shared(
-            key_of([source, learnt, precision]),
-            lambda: restore(
-                own, load_file(weights / WEIGHTS) if weights else {}, host.device, precision
-            ),
-        )
-        self._generator = Generator(own, network, ExecutionOptions.decode_batch)
-        self._task, self._settings = task, [(Decoding(**decoding), seed)]
+        full_design = Design(backbone=source, **design)
+        weights_key = weights.folder.name if weights else None
+        load = partial(load_network, full_design, weights, models.device, precision)
+        network = models.shared(key_of([source, weights_key, precision]), load)
+        self._generator = TextGenerator(full_design, network, task, dataset)
+        self._settings = [(Decoding(**decoding), seed)]
         self.encoder = None
         if sees:
-            key = key_of(["vision", source, learnt if own.finetune == "full" else None, precision])
-            self.encoder = host.shared(
-                key, partial(_seeing, network, source, host.device, precision)
-            )
+            # Networks that left the vision model as it was can share its features.
+            vision_key = weights_key if full_design.finetune == "full" else None
+            make = partial(_make_encoder, network, source, models.device, precision)
+            self.encoder = models.shared(key_of(["vision", source, vision_key, precision]), make)
 
-    def reply(
-        self, dataset: int, asked: Sequence[Asked], queries: Sequence[Query]
-    ) -> list[dict[str, Any]]:
-        sights: tuple[Tensor | None, np.ndarray] = (None, np.zeros(len(asked), int))
+    def generate(self, examples: list[Example], queries: Sequence[Query]) -> list[dict[str, Any]]:
+        images = VisionInputs(np.zeros(len(queries), int))
         if self.encoder:
             features, image_of = distinct_features(queries, self.encoder)
-            sights = (self._generator.network.tensor(torch.stack(features)), image_of)
-        (replies,) = self._generator.reply(self._task, dataset, asked, sights, self._settings)
-        return replies.rows
+            images = VisionInputs(image_of, torch.stack(features))
+        limit = ExecutionOptions.decode_batch
+        ((predictions, _),) = self._generator.generate(examples, images, self._settings, limit)
+        return predictions
 
 
-def _seeing(network: Vlm, source: BackboneSource, device: str, precision: str) -> ImageEncoder:
-    def view(pixels: Sequence[dict[str, Tensor]]) -> list[Tensor]:
+def _make_encoder(
+    network: Vlm, source: BackboneSource, device: str, precision: str
+) -> ImageEncoder:
+    def encode(images: Sequence[Pixels]) -> list[Tensor]:
         with torch.inference_mode(), autocast(device, precision):
-            sights = seen(network, pixels).to("cpu", getattr(torch, precision))
-            return [own.clone() for own in sights]
+            batch = compute_features(network, images).to("cpu", getattr(torch, precision))
+            # A slice that stayed in the feature cache would keep its whole batch in memory.
+            return [features.clone() for features in batch]
 
-    return ImageEncoder(network.pixels, view, images_per_batch(source, device))
+    return ImageEncoder(network.preprocess, encode, images_per_batch(source, device))
 
 
-def _detecting(host: SharedModels, settings: dict[str, Any]) -> ImageEncoder:
-    detector = Detector(device=host.device, **settings)
+def _load_detector(device: str, settings: dict[str, Any]) -> ImageEncoder:
+    detector = Detector(device=device, **settings)
     return ImageEncoder(detector.prepare, lambda images: [*map(detector.objects, images)], 1)

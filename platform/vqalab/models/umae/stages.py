@@ -1,177 +1,203 @@
-"""The stages that UMAE's settings ask for."""
+"""The stages that UMAE's settings ask for: finetuning, and decoding each task of a route."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from vqalab.data.features import FeatureReader
 from vqalab.data.parts import Part
-from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, MAX_SETTINGS, Task
+from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, MAX_SETTINGS, Decoding, Task
 from vqalab.errors import InputError
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.models.family import Inputs, PredictSetup, Setup
 from vqalab.models.predictor import PredictorSpec
 from vqalab.models.umae.backbones.catalog import BackboneSource
-from vqalab.models.umae.design import (
-    PLAIN_PROMPTS,
-    TUNED_PROMPTS,
-    Design,
-)
+from vqalab.models.umae.design import TUNED_PROMPTS, UNTUNED_PROMPTS, Design
+from vqalab.models.umae.settings import UmaeSettings
 from vqalab.store.stage import Batching, Stage
 
-if TYPE_CHECKING:
-    from vqalab.models.umae.family import Umae
-
 NAME = "umae"
+"""This names the training stage, and its entry in a study's `train` block."""
 _TRAINING_ADVICE = (
     "raise resources.gradient_accumulation; set resources.gradient_checkpointing, or "
     "resources.fsdp with more workers; or choose model.finetune: lora"
 )
-_DECODING_ADVICE = "lower resources.decode_batch"
 
 
-@dataclass(frozen=True)
-class Stages:
-    model: "Umae"
-    setup: Setup
+def backbone_source(model: UmaeSettings, setup: Setup) -> BackboneSource:
+    return BackboneSource.of(setup.pretrained(model.backbone), model.image_size, model.processor)
 
-    def source(self) -> BackboneSource:
-        return BackboneSource.of(
-            self.setup.pretrained(self.model.backbone), self.model.image_size, self.model.processor
-        )
 
-    def design(self, tasks: Sequence[Task]) -> Design:
-        is_tuned, source = self.model.finetune != "none", self.source()
-        if source.longest_text and self.model.max_prompt_tokens + 2 > source.longest_text:
-            most = source.longest_text - 2
-            raise InputError(
-                f"model.max_prompt_tokens: {self.model.backbone} reads at most {most:,}"
-            )
-        prompts = (TUNED_PROMPTS if is_tuned else PLAIN_PROMPTS) | self.model.prompts
-        return Design(
-            backbone=source,
-            finetune=self.model.finetune,
-            lora=self.model.lora if self.model.finetune == "lora" else None,
-            prompts={task: str(prompts[task]) for task in tasks},
-            datasets=len(self.setup.datasets) if is_tuned and self.model.prompt_tokens else 0,
-            separator=self.model.separator.strip() if JOINT in tasks else None,
-            most_objects=self.model.objects.most if self.model.objects else 0,
-            max_prompt_tokens=self.model.max_prompt_tokens,
-        )
+def training_stages(model: UmaeSettings, setup: Setup) -> dict[str, Stage]:
+    """Return a stage for each network to finetune, by the network's name."""
+    networks = _tasks_by_network(model, setup)
+    return {name: _training_stage(model, setup, tasks) for name, tasks in networks.items()}
 
-    def training(self, tasks: Sequence[Task]) -> Stage:
-        def inputs(part: Part) -> Inputs:
-            columns = ["image", "question", "answer"]
-            columns += ["explanations", "choices", "correct_choice"] * (tuple(tasks) != (ANSWER,))
-            columns += [name for name in ("dataset", "copy") if part.has(name)]
-            return self.inputs(part, columns)
 
-        arguments = {
-            "design": self.design(tasks),
-            "label_smoothing": self.model.label_smoothing,
-            "max_output_tokens": self.model.max_output_tokens,
-        }
-        function = "vqalab.models.umae.training:train_umae"
-        return self.setup.training_stage(
-            NAME, function, inputs, arguments, memory_advice=_TRAINING_ADVICE
-        )
+def _tasks_by_network(model: UmaeSettings, setup: Setup) -> dict[str, tuple[Task, ...]]:
+    """Return the tasks of each network to finetune. A separate network is named by its task."""
+    if not model.is_tuned:
+        return {}
+    # This raises an error if some dataset could teach none of the tasks.
+    model.learnable_tasks(all(train.has_explanations for train in setup.datasets))
+    tasks = model.learnable_tasks(setup.split.train.has_explanations)
+    if model.separate_models and EXPLAIN in tasks:
+        return {task: (task,) for task in tasks}
+    return {NAME: tasks}
 
-    def decoding(
-        self,
-        trained: Mapping[str, Stage],
-        part: Part,
-        task: Task,
-        answers: Stage | None,
-    ) -> Stage:
-        assert isinstance(self.setup, PredictSetup)
-        weights = trained.get(task) or trained.get(NAME)
-        design = weights.arguments["design"] if weights else self.design([task])
-        setting = self.setup.decoding[task].for_task(task)
-        if setting.strategy == "top-k" and setting.k >= (design.backbone.vocabulary or 1e9):
-            raise InputError(f"decode.{task}: k={setting.k} keeps every token, and has no effect")
-        columns = ["id", "image", "question"]
-        arguments: dict[str, Any] = {"task": task, "decoding": setting, "answers": answers}
-        if task != EXPLAIN:
-            columns += ["choices"] * (self.model.choice == "perplexity")
-        elif self.model.explain == "gold":
-            columns += ["answer", "choices", "correct_choice"]
-        else:
-            arguments["explains_choice"] = self.setup.format in JUDGED_BY_CHOICE
-        precision = self.setup.train[NAME].precision
-        arguments |= {
-            "design": design,
-            "weights": weights,
-            "precision": precision,
-            "dataset": self.setup.dataset if design.datasets else 0,
-            "inputs": self.inputs(part, columns, self.model.test_image, self.model.test_objects),
-        }
-        return Stage(
-            task,
-            "vqalab.models.umae.inference:decode_part",
-            arguments,
-            version=2 if design.lora and precision != "float32" else 1,
-            seed=self.setup.seed if setting.is_random else None,
-            kind="network",
-            shared=True,  # so that the cells of a grid or a search are decoded together too
-            batching=Batching("decoding", MAX_SETTINGS),
-            memory_advice=_DECODING_ADVICE,
-        )
 
-    def inputs(
-        self,
-        part: Part,
-        columns: Sequence[str],
-        image: str = "own",
-        with_objects: bool = True,
-    ) -> Inputs:
-        images, precision = self.setup.images, self.setup.train[NAME].precision
-        inputs: Inputs = {"rows": part.select(*columns)}
-        if self.model.objects and with_objects:
-            inputs["objects"] = images.objects(part, self.model.objects, precision)
-        if image == "none":
-            return inputs
-        pictures = images.pictures(part, self.model.highlights)
-        inputs["pictures"] = pictures.swapped(self.setup.seed) if image == "random" else pictures
-        if self.model.finetune != "full":
-            source = self.source()
-            # Without the cache it has no shards and the same key, since the results are the same.
-            inputs["sights"] = images.planner.plan(
-                "vision",
-                "vqalab.models.umae.vision_features:extract",
-                {"source": source, "precision": precision},
-                pictures.by_id if self.model.cache_vision else {},
-                FeatureReader,
-                image_bytes=source.values_per_image * (4 if precision == "float32" else 2),
-            )
+def _design(model: UmaeSettings, setup: Setup, tasks: Sequence[Task]) -> Design:
+    source = backbone_source(model, setup)
+    # The backbone puts a token of its own at each end of a prompt.
+    if source.max_text_length and model.max_prompt_tokens > (most := source.max_text_length - 2):
+        raise InputError(f"model.max_prompt_tokens: {model.backbone} reads at most {most:,}")
+    prompts = (TUNED_PROMPTS if model.is_tuned else UNTUNED_PROMPTS) | model.prompts
+    return Design(
+        backbone=source,
+        finetune=model.finetune,
+        lora=model.lora if model.finetune == "lora" else None,
+        prompts={task: str(prompts[task]) for task in tasks},
+        datasets=len(setup.datasets) if model.is_tuned and model.prompt_tokens else 0,
+        separator=model.separator.strip() if JOINT in tasks else None,
+        most_objects=model.objects.most if model.objects else 0,
+        max_prompt_tokens=model.max_prompt_tokens,
+    )
+
+
+def _training_stage(model: UmaeSettings, setup: Setup, tasks: tuple[Task, ...]) -> Stage:
+    columns = ["image", "question", "answer"]
+    if tasks != (ANSWER,):
+        columns += ["explanations", "choices", "correct_choice"]
+
+    def inputs(part: Part) -> Inputs:
+        rows = part.select(*columns, *filter(part.has, ("dataset", "copy")))
+        return {"rows": rows, **_image_inputs(model, setup, part, "own", with_objects=True)}
+
+    arguments = {
+        "design": _design(model, setup, tasks),
+        "label_smoothing": model.label_smoothing,
+        "max_output_tokens": model.max_output_tokens,
+    }
+    function = "vqalab.models.umae.training:train_umae"
+    return setup.training_stage(NAME, function, inputs, arguments, memory_advice=_TRAINING_ADVICE)
+
+
+def _image_inputs(
+    model: UmaeSettings, setup: Setup, part: Part, image: str, with_objects: bool
+) -> Inputs:
+    """Return what a stage reads of a part's images. `image` is a value of `model.test_image`.
+
+    "objects" lists the objects in each image, "pictures" is each row's image, and "sights" holds
+    the features of a frozen vision model. These names are part of stages' keys.
+    """
+    catalog, precision = setup.images, setup.train[NAME].precision
+    inputs: Inputs = {}
+    if model.objects and with_objects:
+        inputs["objects"] = catalog.objects(part, model.objects, precision)
+    if image == "none":
         return inputs
+    images = catalog.pictures(part, model.highlights)
+    inputs["pictures"] = images.swapped(setup.seed) if image == "random" else images
+    if model.finetune != "full":
+        source = backbone_source(model, setup)
+        # Without the cache it has no shards and the same key, since the results are the same.
+        inputs["sights"] = catalog.planner.plan(
+            "vision",
+            "vqalab.models.umae.vision_features:extract",
+            {"source": source, "precision": precision},
+            images.by_id if model.cache_vision else {},
+            FeatureReader,
+            image_bytes=source.values_per_image * (4 if precision == "float32" else 2),
+        )
+    return inputs
 
-    def served(self, last: Stage) -> PredictorSpec:
-        """From the stages that would predict, so that it cannot differ from them."""
-        stages, given = [*filter(None, [last.arguments["answers"]]), last], last.arguments
-        objects = given["inputs"].get("objects")
+
+class _Step(NamedTuple):
+    """One task of a route, with the network and the setting that decode it."""
+
+    task: Task
+    design: Design
+    weights: Stage | None
+    decoding: Decoding
+
+
+class RoutePlan:
+    """How one part is predicted, by decoding the tasks of a route one after another.
+
+    The stages and the served predictor are made from the same values, so they cannot differ.
+    """
+
+    def __init__(
+        self, model: UmaeSettings, setup: PredictSetup, trained: Mapping[str, Stage], part: Part
+    ) -> None:
+        self._model, self._setup, self._part = model, setup, part
+        route = setup.decoding
+        can_explain = not model.is_tuned or setup.datasets[setup.dataset].has_explanations
+        if JOINT in route and not (can_explain or part.has_explanations):
+            route = {ANSWER: route[JOINT]}
+        self._steps = [self._step(task, setting, trained) for task, setting in route.items()]
+        self._images = _image_inputs(model, setup, part, model.test_image, model.test_objects)
+        self._precision = setup.train[NAME].precision
+        self._dataset = setup.dataset if self._steps[0].design.datasets else 0
+        self._explains_choice = EXPLAIN in route and setup.format in JUDGED_BY_CHOICE
+        answers = self._stage(self._steps[0], None)
+        self.stages = [answers, *(self._stage(step, answers) for step in self._steps[1:])]
+        """There is one for each task. The last one's table has the columns of all of them."""
+
+    def _step(self, task: Task, setting: Decoding, trained: Mapping[str, Stage]) -> _Step:
+        name = task if task in trained else NAME
+        tasks = _tasks_by_network(self._model, self._setup).get(name, [task])
+        design = _design(self._model, self._setup, tasks)
+        if setting.strategy == "top-k" and setting.k >= (design.backbone.vocabulary_size or 1e9):
+            raise InputError(f"decode.{task}: k={setting.k} keeps every token, and has no effect")
+        return _Step(task, design, trained.get(name), setting.for_task(task))
+
+    def _stage(self, step: _Step, answers: Stage | None) -> Stage:
+        columns = ["id", "image", "question"]
+        arguments: dict[str, Any] = {"answers": answers, **step._asdict()}
+        if step.task == EXPLAIN and self._model.explain == "gold":
+            columns += ["answer", "choices", "correct_choice"]
+        elif step.task == EXPLAIN:
+            arguments["explains_choice"] = self._explains_choice
+        elif self._model.choice == "perplexity":
+            columns.append("choices")
+        inputs = {"rows": self._part.select(*columns), **self._images}
+        return Stage(
+            step.task,
+            "vqalab.models.umae.inference:decode_part",
+            arguments | {"precision": self._precision, "dataset": self._dataset, "inputs": inputs},
+            version=2 if step.design.lora and self._precision != "float32" else 1,
+            seed=self._setup.seed if step.decoding.is_random else None,
+            kind="network",
+            shared=True,  # The cells of a grid or a search are then decoded together too.
+            batching=Batching("decoding", MAX_SETTINGS),
+            memory_advice="lower resources.decode_batch",
+        )
+
+    def predictor_spec(self) -> PredictorSpec:
+        """Return the arguments of a `UmaePredictor` that answers as the stages do."""
+        model, objects = self._model, self._images.get("objects")
+        detects = model.objects and not model.objects.file
         arguments = {
-            "steps": [_served_step(stage) for stage in stages],
-            "precision": given["precision"],
-            "dataset": given["dataset"],
-            "sees": self.model.test_image == "own",
+            "steps": list(map(_served_step, self._steps, self.stages)),
+            "precision": self._precision,
+            "dataset": self._dataset,
+            "sees": model.test_image == "own",
             "reads_objects": objects is not None,
-            "detector": objects.settings
-            if self.model.objects and objects and not self.model.objects.file
-            else None,
-            "chooses": self.model.choice == "perplexity",
-            "explains_choice": given.get("explains_choice", False),
+            "detector": objects.settings if objects and detects else None,
+            "chooses": model.choice == "perplexity",
+            "explains_choice": self._explains_choice,
         }
         return PredictorSpec("umae", arguments)
 
 
-def _served_step(stage: Stage) -> dict[str, Any]:
-    given, design = stage.arguments, dict(stage.arguments["design"])
+def _served_step(step: _Step, stage: Stage) -> dict[str, Any]:
+    design = dict(step.design)
     source = design.pop("backbone")
     return {
-        "task": given["task"],
+        "task": step.task,
         "design": design,
         "backbone": {name: getattr(source, name) for name in ("model", "image_size", "processor")},
-        "weights": given["weights"],
-        "decoding": given["decoding"].given,
+        "weights": step.weights,
+        "decoding": step.decoding.given,
         "seed": stage.derived_seed,
     }

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,22 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from vqalab.decoding.settings import ANSWER, EXPLAIN, Task
+from vqalab.decoding.settings import ANSWER, EXPLAIN
 from vqalab.devices.precision import cast_frozen_layers
 from vqalab.models.family import Inputs
-from vqalab.models.umae.backbones.base import Vlm
+from vqalab.models.umae.backbones.base import Tokens, Vlm
 from vqalab.models.umae.design import Design
-from vqalab.models.umae.network import build, output_losses
-from vqalab.models.umae.prompts import Prompt, Prompter, explained_answer
-from vqalab.models.umae.vision_features import VisionFeatures
+from vqalab.models.umae.network import build_network, output_losses
+from vqalab.models.umae.prompts import Prompt, Prompter, gold_answer
+from vqalab.models.umae.vision_features import VisionInputs, VisionLoader
 from vqalab.store.work_item import StageRun
 from vqalab.training.batching import batches, places_in_runs
 from vqalab.training.dropout import Noise
 from vqalab.training.loop import fit
 from vqalab.training.settings import TrainSettings
 
-_CUT_OUTPUT = "had a target longer than model.max_output_tokens, which was cut"
-_SURVEY_BATCH = 1024
+_CUT_TARGET = "had a target longer than model.max_output_tokens, which was cut"
+_TOKENIZE_AT_ONCE = 1024
 
 
 def train_umae(
@@ -38,119 +38,117 @@ def train_umae(
     label_smoothing: float,
     max_output_tokens: int,
 ) -> dict[str, Any]:
-    torch.manual_seed(run.seed)  # LoRA's matrices are drawn here
-    network = build(design)
+    """Finetune the backbone on the design's tasks, and save the best epoch's trained weights."""
+    torch.manual_seed(run.seed)  # LoRA's matrices are drawn while the network is built.
+    network = build_network(design)
     network.set_dropout(settings.dropout)
     cast_frozen_layers(network, settings.precision)
-    prompter, tasks = Prompter(design, network), list(design.prompts)
-    first, *others = (
-        Instances(
-            own,
-            tasks,
-            prompter,
-            VisionFeatures(network, own, settings.precision),
-            max_output_tokens,
-        )
-        for own in (train, *validation)
-    )
-    first.label_smoothing = label_smoothing
-    facts = fit(run, settings, lambda: network, first, others, lambda own: own.blocks())
-    count, losses = len(first.training_rows), first.survey.losses
-    facts["notes"] += [f"{n:,} of {count:,} instances {what}" for what, n in losses.items()]
-    return facts | {"instances": count, "too_long": dict(losses)}
+    make_objective = partial(TextObjective, network, design, settings.precision, max_output_tokens)
+    objective = make_objective(train, label_smoothing)
+    held_out = [make_objective(inputs, label_smoothing=0.0) for inputs in validation]
+    facts = fit(run, settings, lambda: network, objective, held_out, lambda model: model.blocks())
+    count, (_, warnings) = len(objective.training_rows), objective.length_statistics
+    facts["notes"] += [f"{n:,} of {count:,} instances {warning}" for warning, n in warnings.items()]
+    return facts | {"instances": count, "too_long": dict(warnings)}
 
 
 @dataclass(frozen=True)
-class Batch:
-    prompts: Sequence[tuple[int, ...]]
-    """The distinct ones. A question's several explanations share theirs."""
-    questions: Sequence[int]
-    """For each prompt."""
+class TextBatch:
+    """All that the network is given for some training instances."""
+
+    images: VisionInputs
+    prompts: Sequence[Tokens]
+    """Each prompt is here once, although a question's several explanations all have it."""
     prompt_of: np.ndarray
-    outputs: Sequence[Sequence[int]]
+    """This holds the index of each target's prompt."""
+    targets: Sequence[Tokens]
 
 
-@dataclass(frozen=True)
-class Survey:
-    mean_output_tokens: float
-    losses: Counter[str]
+class TextObjective:
+    """Teacher forcing on one part of the data. The training loop's rows are its instances.
 
-
-class Instances:
-    """A question gives one instance of Q→A, and one of each other task for each explanation."""
-
-    label_smoothing = 0.0
+    A question gives one instance of Q→A, and one of each other task for each of its explanations.
+    """
 
     def __init__(
         self,
+        network: Vlm,
+        design: Design,
+        precision: str,
+        max_target_tokens: int,
         inputs: Inputs,
-        tasks: Sequence[Task],
-        prompter: Prompter,
-        sights: VisionFeatures,
-        max_output_tokens: int,
+        label_smoothing: float,
     ) -> None:
         self._table = table = inputs["rows"].read().combine_chunks()
-        self._tasks, self._prompter, self._longest = tasks, prompter, max_output_tokens
-        self._sights = sights
-        self._objects = inputs.get("objects") and inputs["objects"].of(table["image"].to_pylist())
-        counts = [
-            1 if task == ANSWER else pc.list_value_length(table["explanations"]).to_numpy()
-            for task in tasks
-        ]
-        asked = [np.repeat(np.arange(table.num_rows), own) for own in counts]
-        self._question = np.concatenate(asked)
-        self._explanation = np.concatenate([places_in_runs(own) for own in asked])
-        self._task = np.repeat(np.arange(len(tasks)), [len(own) for own in asked])
-        self.training_rows = self.validation_rows = np.arange(len(self._question))
+        self._tasks, self._prompter = list(design.prompts), Prompter(design, network)
+        self._max_target_tokens, self._label_smoothing = max_target_tokens, label_smoothing
+        self._loader = VisionLoader(network, inputs, precision)
+        objects = inputs.get("objects")
+        self._objects = objects.of(table["image"].to_pylist()) if objects else None
+        by_task = []
+        for task in self._tasks:
+            counts = 1 if task == ANSWER else pc.list_value_length(table["explanations"]).to_numpy()
+            by_task.append(np.repeat(np.arange(table.num_rows), counts))
+        # For each instance, these hold the index of its question, its explanation and its task.
+        self._question_of = np.concatenate(by_task)
+        self._explanation_of = np.concatenate([places_in_runs(questions) for questions in by_task])
+        self._task_of = np.repeat(range(len(by_task)), [len(questions) for questions in by_task])
+        self.training_rows = self.validation_rows = np.arange(len(self._question_of))
         # The copies of an up-sampled question count as other images, or they would share a batch.
         copy = table["copy"].to_numpy() if "copy" in table.column_names else 0
-        self.images = (self._sights.image_of + copy * table.num_rows)[self._question]
+        self.images = (self._loader.image_of + copy * table.num_rows)[self._question_of]
 
     @cached_property
-    def survey(self) -> Survey:
-        tokens, losses = 0, Counter[str]()
-        for rows in batches(self.training_rows, _SURVEY_BATCH):
-            for _, prompt, output in self._written(rows):
-                tokens += min(len(output), self._longest)
-                losses.update(
-                    filter(None, [prompt.loss, _CUT_OUTPUT * (len(output) > self._longest)])
-                )
-        return Survey(tokens / max(len(self.training_rows), 1), losses)
+    def length_statistics(self) -> tuple[float, Counter[str]]:
+        """The mean number of tokens in a target, and the counts of warnings about long texts."""
+        tokens, warnings = 0, Counter[str]()
+        for rows in batches(self.training_rows, _TOKENIZE_AT_ONCE):
+            for _, prompt, target in self._tokenize(rows):
+                tokens += min(len(target), self._max_target_tokens)
+                if prompt.warning:
+                    warnings[prompt.warning] += 1
+                if len(target) > self._max_target_tokens:
+                    warnings[_CUT_TARGET] += 1
+        return tokens / max(len(self.training_rows), 1), warnings
 
     def expect(self, upcoming: Iterable[np.ndarray], gpu_share: float) -> None:
-        self._sights.expect(self._question[rows] for rows in upcoming)
+        """Start to read the images of the next batches."""
+        self._loader.expect(self._question_of[rows] for rows in upcoming)
 
-    def batch(self, rows: np.ndarray, noise: Noise) -> Batch:
-        numbers: dict[tuple[int, tuple[int, ...]], int] = {}
-        prompt_of, outputs = [], []
-        for question, prompt, output in self._written(rows):
-            prompt_of.append(numbers.setdefault((question, prompt.tokens), len(numbers)))
-            outputs.append(output[: self._longest])
-        questions, prompts = zip(*numbers, strict=True)
-        return Batch(prompts, list(questions), np.array(prompt_of), outputs)
+    def batch(self, rows: np.ndarray, noise: Noise) -> TextBatch:
+        """Tokenize these instances, and read their images."""
+        index_of: dict[tuple[int, Tokens], int] = {}
+        prompt_of, targets = [], []
+        for question, prompt, target in self._tokenize(rows):
+            prompt_of.append(index_of.setdefault((question, prompt.tokens), len(index_of)))
+            targets.append(target[: self._max_target_tokens])
+        questions, prompts = zip(*index_of, strict=True)
+        # FSDP's workers must call the vision model equally often, so it takes all images at once.
+        images = self._loader.load(np.array(questions), images_per_pass=len(questions))
+        return TextBatch(images, prompts, np.array(prompt_of), targets)
 
-    def loss(self, network: Vlm, batch: Batch) -> Tensor:
-        """Scaled so that its mean over instances is the mean over tokens."""
-        read = network.read(*self._sights.of(batch.questions), batch.prompts)
-        losses = output_losses(network, read, batch.prompt_of, batch.outputs, self.label_smoothing)
-        return losses / self.survey.mean_output_tokens
+    def loss(self, network: Vlm, batch: TextBatch) -> Tensor:
+        """Return each instance's loss, scaled so that their mean is the mean over tokens."""
+        encoded, smoothing = batch.images.encode(network, batch.prompts), self._label_smoothing
+        mean_length, _ = self.length_statistics
+        losses = output_losses(network, encoded, batch.prompt_of, batch.targets, smoothing)
+        return losses / mean_length
 
-    def score(self, network: Vlm, batch: Batch) -> Tensor:
+    def score(self, network: Vlm, batch: TextBatch) -> Tensor:
         return -self.loss(network, batch)
 
-    def _written(self, rows: np.ndarray) -> Iterator[tuple[int, Prompt, list[int]]]:
-        questions, prompts = self._question[rows].tolist(), {}
+    def _tokenize(self, rows: np.ndarray) -> Iterator[tuple[int, Prompt, list[int]]]:
+        """Yield each instance's question index, prompt and uncut target."""
+        questions, prompts = self._question_of[rows].tolist(), {}
         records = self._table.take(questions).to_pylist()
         for row, question, record in zip(rows, questions, records, strict=True):
-            task = self._tasks[self._task[row]]
+            task, index = self._tasks[self._task_of[row]], self._explanation_of[row]
             if (question, task) not in prompts:
+                answer = gold_answer(record) if task == EXPLAIN else ""
+                objects = self._objects[question] if self._objects else ()
                 prompts[question, task] = self._prompter.prompt(
-                    task,
-                    record.get("dataset", 0),
-                    record["question"],
-                    explained_answer(record) if task == EXPLAIN else "",
-                    self._objects[question] if self._objects else (),
+                    task, record.get("dataset", 0), record["question"], answer, objects
                 )
-            explanation = "" if task == ANSWER else record["explanations"][self._explanation[row]]
-            output = self._prompter.output(task, record["answer"], explanation)
-            yield question, prompts[question, task], output
+            explanation = "" if task == ANSWER else record["explanations"][index]
+            target = self._prompter.target(task, record["answer"], explanation)
+            yield question, prompts[question, task], target

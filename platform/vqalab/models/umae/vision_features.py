@@ -1,8 +1,9 @@
-"""What the backbone sees of a part's pictures: computed as needed, or once and kept."""
+"""Vision features, which are computed for each batch or, by a frozen model, once and stored."""
 
 import math
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from vqalab.devices.precision import autocast, prepare_for_inference
 from vqalab.devices.read_ahead import ReadAhead
 from vqalab.errors import InputError
 from vqalab.models.family import Inputs
-from vqalab.models.umae.backbones.base import Vlm
+from vqalab.models.umae.backbones.base import Pixels, Tokens, Vlm
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.store.arrays import ArrayWriter
 from vqalab.store.work_item import StageRun
@@ -27,92 +28,99 @@ from vqalab.store.work_item import StageRun
 _PIXELS_PER_BATCH = {"cpu": 2**18, "cuda": 2**23}
 
 
-def seen(network: Vlm, pixels: Iterable[dict[str, Tensor]]) -> Tensor:
-    first, *others = pixels
-    joined = {name: torch.cat([first[name], *(own[name] for own in others)]) for name in first}
-    return network.see(**{name: network.tensor(values) for name, values in joined.items()})
-
-
 def images_per_batch(source: BackboneSource, device: str) -> int:
+    """Return how many images the vision model should take at once for inference."""
     return math.ceil(_PIXELS_PER_BATCH[torch.device(device).type] / source.image_size**2)
 
 
+def compute_features(network: Vlm, images: Sequence[Pixels]) -> Tensor:
+    """Run the vision model on preprocessed images, and return [images, regions, channels]."""
+    batch = {name: torch.cat([pixels[name] for pixels in images]) for name in images[0]}
+    return network.encode_images(**{name: network.as_tensor(batch[name]) for name in batch})
+
+
 def extract(run: StageRun, source: BackboneSource, precision: str, images: ImageBatch) -> None:
-    network = _loaded(source, precision, run.device)
+    """Store the vision features of one shard of images. This is the stage `vision`."""
+    network = _load_vision_model(source, precision, run.device)
     size = images_per_batch(source, run.device)
     writer = ArrayWriter(run.output / FEATURES, len(images.ids))
-    for pixels in images.prepared(network.pixels, size, torch.get_num_threads()):
+    for pixels in images.prepared(network.preprocess, size, torch.get_num_threads()):
         with torch.inference_mode(), autocast(run.device, precision):
-            sights = seen(network, pixels).to(getattr(torch, precision))
-        if not sights.isfinite().all():
+            features = compute_features(network, pixels).to(getattr(torch, precision))
+        if not features.isfinite().all():
             raise InputError(
                 f"{source.model.name} overflows in {precision}; change train.precision"
             )
-        # NumPy has no bfloat16, so its bits are kept as integers.
-        writer.append(sights.view(_stored_as(precision)).contiguous().cpu().numpy())
+        if precision == "bfloat16":  # NumPy has no bfloat16, so its bits are kept as integers.
+            features = features.view(torch.int16)
+        writer.append(features.contiguous().cpu().numpy())
     run.output.save_json("images", images.ids)
 
 
-class VisionFeatures:
-    """For the rows of one part."""
+@lru_cache(maxsize=1)
+def _load_vision_model(source: BackboneSource, precision: str, device: str) -> Vlm:
+    """Load the backbone, and move to the device only what `encode_images` needs."""
+    network = source.load()
+    for module in network.vision_modules():
+        prepare_for_inference(module.to(device), precision)
+    network.word_embeddings().to(device)  # `Vlm.device` is wherever these are.
+    return network
 
-    def __init__(
-        self, network: Vlm, inputs: Inputs, precision: str, at_once: int | None = None
-    ) -> None:
-        """Training sees a batch's pictures at once, since FSDP's workers must call alike."""
-        self._network, self._at_once, self._dtype = network, at_once, getattr(torch, precision)
-        pictures, stored = inputs.get("pictures"), inputs.get("sights")
+
+@dataclass(frozen=True)
+class VisionInputs:
+    """The distinct images of some prompts, as vision features or as pixels. There may be none."""
+
+    image_of: np.ndarray
+    """This holds the index of each prompt's image."""
+    features: Tensor | None = None
+    """These are [images, regions, channels], if they were computed beforehand."""
+    pixel_batches: Sequence[Sequence[Pixels]] = ()
+    """Otherwise the vision model runs on each of these lists of images."""
+
+    def encode(self, network: Vlm, prompts: Sequence[Tokens]) -> Any:
+        """Encode the prompts with their images, running the vision model if that is needed."""
+        features = None if self.features is None else network.as_tensor(self.features)
+        if self.pixel_batches:
+            features = torch.cat([compute_features(network, batch) for batch in self.pixel_batches])
+        return network.encode(features, self.image_of, prompts)
+
+
+class VisionLoader:
+    """Reads the images of a part's rows: their stored features if any, or else their pixels."""
+
+    def __init__(self, network: Vlm, inputs: Inputs, precision: str) -> None:
+        self._dtype = getattr(torch, precision)
+        images, stored = inputs.get("pictures"), inputs.get("sights")
         self.image_of: np.ndarray | None = None
-        """Each row's picture, numbered within the part."""
-        if pictures is None:
+        """This numbers each row's image within the part. It is None if the model gets no images."""
+        if images is None:
             return
-        encoded = pa.array(pictures.ids).dictionary_encode()
-        self.image_of, ids = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
-        stored = stored if stored and stored.shards else None
-        self._is_stored = bool(stored)
-        self._reads = ReadAhead[Any](
-            partial(_stored, stored.grids, stored.rows_of(ids))
-            if stored
-            else partial(_pixels, network, [pictures.by_id[own] for own in ids])
-        )
+        numbered = pa.array(images.ids).dictionary_encode()
+        self.image_of, ids = numbered.indices.to_numpy(), numbered.dictionary.to_pylist()
+        if stored and stored.shards:
+            grids, rows = stored.grids, stored.rows_of(ids)
+            self._reader = ReadAhead[Any](lambda wanted: grids[rows[wanted]])
+        else:
+            self._reader = ReadAhead(partial(_read_pixels, network, [images.by_id[i] for i in ids]))
 
     def expect(self, upcoming: Iterable[np.ndarray]) -> None:
-        """The rows of the next batches."""
+        """Start to read the images of the next batches, which are given by their rows."""
         if (image_of := self.image_of) is not None:
-            self._reads.expect(np.unique(image_of[rows]) for rows in upcoming)
+            self._reader.expect(np.unique(image_of[rows]) for rows in upcoming)
 
-    def of(self, rows: Sequence[int] | np.ndarray) -> tuple[Tensor | None, np.ndarray]:
-        """Those of the rows' distinct pictures, and which of them each row has."""
+    def load(self, rows: np.ndarray, images_per_pass: int) -> VisionInputs:
+        """Return the images of these rows. The vision model will take `images_per_pass` at once."""
         if self.image_of is None:
-            return None, np.zeros(len(rows), int)
-        images, own = np.unique(self.image_of[rows], return_inverse=True)
-        network, read = self._network, self._reads[images]
-        if self._is_stored:
-            return network.tensor(read).view(self._dtype), own
-        size = self._at_once or len(read)
-        pieces = [seen(network, read[n : n + size]) for n in range(0, len(read), size)]
-        return torch.cat(pieces), own
+            return VisionInputs(np.zeros(len(rows), int))
+        wanted, image_of = np.unique(self.image_of[rows], return_inverse=True)
+        loaded = self._reader[wanted]
+        if isinstance(loaded, np.ndarray):
+            return VisionInputs(image_of, features=torch.as_tensor(loaded).view(self._dtype))
+        batches = [loaded[n : n + images_per_pass] for n in range(0, len(loaded), images_per_pass)]
+        return VisionInputs(image_of, pixel_batches=batches)
 
 
-def _stored(grids: Any, rows: np.ndarray, images: np.ndarray) -> np.ndarray:
-    return grids[rows[images]]
-
-
-def _pixels(
-    network: Vlm, pictures: Sequence[ImageRef], images: np.ndarray
-) -> list[dict[str, Tensor]]:
+def _read_pixels(network: Vlm, images: Sequence[ImageRef], wanted: np.ndarray) -> list[Pixels]:
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(lambda image: network.pixels(pictures[image].load()), images))
-
-
-def _stored_as(precision: str) -> torch.dtype:
-    return torch.int16 if precision == "bfloat16" else getattr(torch, precision)
-
-
-@lru_cache(maxsize=1)
-def _loaded(source: BackboneSource, precision: str, device: str) -> Vlm:
-    network = source.load()
-    for part in network.vision():
-        prepare_for_inference(part.to(device), precision)
-    network.prompt_table().to(device)  # which says where the network is
-    return network
+        return list(pool.map(lambda index: network.preprocess(images[index].load()), wanted))

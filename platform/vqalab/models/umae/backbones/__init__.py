@@ -1,1 +1,1 @@
-"""Pretrained image-and-text generators behind one interface."""
+"""Pretrained vision-language models behind one interface, which `base.Vlm` defines."""

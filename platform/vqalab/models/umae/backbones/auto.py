@@ -14,16 +14,17 @@ from vqalab.models.umae.backbones.encoder_decoder import EncoderDecoder
 
 
 def load_generic(folder: Path, image_size: int, options: Mapping[str, Any]) -> Vlm:
+    """Load the model in `folder`, and set `options` on its image processor."""
     model = load_whole(transformers.AutoModelForImageTextToText, folder)
     processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
     images = processor.image_processor
-    if hasattr(images, "do_image_splitting"):  # tiles of an enlarged small image add only cost
+    if hasattr(images, "do_image_splitting"):  # Tiling a small image adds only cost.
         images.do_image_splitting = False
     for name, value in options.items():
         if not hasattr(images, name):
             raise InputError(f"model.processor: {type(images).__name__} has no setting '{name}'")
-        setattr(
-            images, name, type(getattr(images, name))(**value) if type(value) is dict else value
-        )
-    kind = EncoderDecoder if model.config.is_encoder_decoder else DecoderOnly
-    return kind(model, processor, image_size)
+        if type(value) is dict:  # The library keeps a setting such as `size` in its own class.
+            value = type(getattr(images, name))(**value)
+        setattr(images, name, value)
+    backbone_class = EncoderDecoder if model.config.is_encoder_decoder else DecoderOnly
+    return backbone_class(model, processor, image_size)

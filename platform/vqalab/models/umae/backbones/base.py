@@ -1,4 +1,4 @@
-"""What UMAE needs of a pretrained model."""
+"""The interface that UMAE needs of a pretrained vision-language model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,87 +10,106 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from vqalab.decoding.decoder import Steps
+from vqalab.decoding.decoder import IncrementalDecoder
 from vqalab.devices.transfer import to_device
 
 Tokens = Sequence[int]
-"""Numbers in the model's vocabulary. −1, −2 and so on are the prompt tokens that we add."""
+"""Ids in the model's vocabulary. −1, −2 and so on are the task and dataset tokens that we add."""
+
+Pixels = dict[str, Tensor]
+"""The keyword arguments of `Vlm.encode_images`."""
 
 
 class Vlm(nn.Module, ABC):
-    """Work is split by what it depends on, so that each piece can be shared.
+    """A vision-language model, with its work split up so that each piece can be shared.
 
-    `see` runs once for an image, `read` once for a prompt, and only the rest for every output.
+    `encode_images` runs once for an image, and `encode` once for a prompt. Only `teacher_force`
+    and the decoder from `start_decoding` run for every output.
     """
 
-    ends: tuple[int, ...]
-    """The tokens that end an output; training teaches the first."""
+    end_tokens: tuple[int, ...]
+    """Any of these ends an output. Training teaches the first."""
 
     def __init__(self) -> None:
         super().__init__()
         self.prompt_embeddings: nn.Parameter | None = None
 
     @abstractmethod
-    def prompt_tokens(self, text: str) -> list[int]:
-        """Without the model's own opening and closing. Text that spells a special token is text."""
+    def tokenize(self, text: str) -> list[int]:
+        """Tokenize without adding special tokens. Text that spells one stays plain text."""
 
-    def output_tokens(self, text: str) -> list[int]:
-        return self.prompt_tokens(text)
-
-    @abstractmethod
-    def text(self, tokens: Tokens) -> str: ...
+    def tokenize_output(self, text: str) -> list[int]:
+        """Tokenize a text as the model would write it in a reply."""
+        return self.tokenize(text)
 
     @abstractmethod
-    def pixels(self, image: Image.Image) -> dict[str, Tensor]:
-        """The arguments of `see` for one image. Those of several are joined along axis 0."""
+    def detokenize(self, tokens: Tokens) -> str: ...
 
     @abstractmethod
-    def see(self, **pixels: Tensor) -> Tensor:
-        """[images, regions, channels]"""
+    def preprocess(self, image: Image.Image) -> Pixels:
+        """Return one image's pixels. Those of several images are concatenated along axis 0."""
 
     @abstractmethod
-    def read(self, sights: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]) -> Any:
-        """Take in `prompts`, each with its row of `sights` or with no image at all."""
+    def encode_images(self, **pixels: Tensor) -> Tensor:
+        """Run the vision model, and return the vision features [images, regions, channels]."""
 
     @abstractmethod
-    def follow(self, read: Any, prompt_of: np.ndarray, outputs: Sequence[Tokens]) -> Tensor:
-        """Logits [all their tokens, vocabulary] that predict each token of `outputs`."""
+    def encode(
+        self, features: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]
+    ) -> Any:
+        """Encode each `prompts[i]` with the vision features `features[image_of[i]]`.
+
+        Without `features` the prompts have no image. Only this backbone can use the result.
+        """
 
     @abstractmethod
-    def steps(self, read: Any) -> Steps: ...
+    def teacher_force(
+        self, encoded: Any, prompt_of: np.ndarray, outputs: Sequence[Tokens]
+    ) -> Tensor:
+        """Return the logits [tokens, vocabulary] that predict each token of each of `outputs`.
+
+        `outputs[i]` is a reply to the encoded prompt `prompt_of[i]`.
+        """
 
     @abstractmethod
-    def vision(self) -> Sequence[nn.Module]:
-        """The modules that `see` runs."""
+    def start_decoding(self, encoded: Any) -> IncrementalDecoder:
+        """Return a decoder that writes replies to the encoded prompts."""
+
+    @abstractmethod
+    def vision_modules(self) -> Sequence[nn.Module]:
+        """Return the modules that `encode_images` runs."""
 
     @abstractmethod
     def blocks(self) -> Sequence[nn.Module]:
-        """The repeated layers: the units of gradient checkpointing, FSDP and LoRA."""
+        """Return the repeated layers, on which gradient checkpointing, FSDP and LoRA work."""
 
     @abstractmethod
-    def prompt_table(self) -> nn.Embedding:
-        """The embeddings of the prompt's words."""
+    def word_embeddings(self) -> nn.Embedding:
+        """Return the embeddings of a prompt's tokens."""
 
     @property
     def device(self) -> torch.device:
-        return self.prompt_table().weight.device
+        return self.word_embeddings().weight.device
 
-    def tensor(self, values: Any) -> Tensor:
+    def as_tensor(self, values: Any) -> Tensor:
+        """Return `values` as a tensor on the model's device."""
         return to_device(values, self.device)
 
-    def joined(self, sequences: Sequence[Tokens]) -> Tensor:
-        return self.tensor(np.fromiter(chain.from_iterable(sequences), np.int64))
+    def pack(self, sequences: Sequence[Tokens]) -> Tensor:
+        """Return all the tokens end to end, as one flat tensor on the model's device."""
+        return self.as_tensor(np.fromiter(chain.from_iterable(sequences), np.int64))
 
     def add_prompt_tokens(self, count: int) -> None:
-        """Each starts as a random mixture of the model's words, so it has their scale."""
-        table = self.prompt_table().weight.detach().float()
+        """Add trainable tokens. Each starts as a mean of random words, so it has their scale."""
+        table = self.word_embeddings().weight.detach().float()
         generator = torch.Generator().manual_seed(0)
-        # Row by row, so that a token does not depend on how many there are.
+        # They are drawn one by one, so that a token does not depend on how many there are.
         picks = [torch.randint(len(table), (4,), generator=generator) for _ in range(count)]
-        self.prompt_embeddings = nn.Parameter(torch.stack([table[own].mean(0) for own in picks]))
+        self.prompt_embeddings = nn.Parameter(torch.stack([table[ids].mean(0) for ids in picks]))
 
     def embed_prompt(self, tokens: Tensor) -> Tensor:
-        table = self.prompt_table()
+        """Embed tokens, among which the negative ones are those of `add_prompt_tokens`."""
+        table = self.word_embeddings()
         words = table(tokens.clamp(min=0))
         if self.prompt_embeddings is None:
             return words
@@ -98,6 +117,7 @@ class Vlm(nn.Module, ABC):
         return torch.where(tokens[..., None] < 0, added * getattr(table, "embed_scale", 1), words)
 
     def set_dropout(self, rate: float) -> None:
+        """Replace all dropout rates, including those that transformers keeps as plain numbers."""
         for module in self.modules():
             if isinstance(module, nn.Dropout):
                 module.p = rate
@@ -106,19 +126,23 @@ class Vlm(nn.Module, ABC):
                     setattr(module, name, rate)
 
     def train(self, mode: bool = True) -> "Vlm":
-        """Batch statistics would make a step depend on how its batch is divided."""
+        """Set the mode, but leave a frozen vision model and its batch norms in evaluation mode.
+
+        Batch statistics would make a step depend on how its batch is divided among workers.
+        """
         super().train(mode)
-        for part in self.vision():
-            is_frozen = not any(weight.requires_grad for weight in part.parameters())
-            for module in part.modules():
+        for vision in self.vision_modules():
+            is_frozen = not any(weight.requires_grad for weight in vision.parameters())
+            for module in vision.modules():
                 if is_frozen or isinstance(module, nn.BatchNorm2d):
                     module.training = False
         return self
 
 
 def square_pixels(
-    image: Image.Image, side: int, mean: Sequence[float], deviation: Sequence[float]
-) -> dict[str, Tensor]:
+    image: Image.Image, side: int, mean: Sequence[float], std: Sequence[float]
+) -> Pixels:
+    """Resize an image to a square and normalise it, which gives [1, 3, side, side]."""
     resized = np.array(image.resize((side, side), Image.Resampling.BICUBIC), np.float32) / 255
-    values = (torch.from_numpy(resized) - torch.tensor(mean)) / torch.tensor(deviation)
+    values = (torch.from_numpy(resized) - torch.tensor(mean)) / torch.tensor(std)
     return {"pixel_values": values.permute(2, 0, 1)[None]}

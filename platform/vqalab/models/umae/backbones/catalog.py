@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from vqalab.errors import InputError
 from vqalab.models.umae.backbones.ofa_config import STRIDE, OfaConfig
@@ -17,31 +17,28 @@ if TYPE_CHECKING:
     from vqalab.models.umae.backbones.base import Vlm
 
 _GENERIC_IMAGE_SIZE = 512
+# The test questions of these formats come from VQA v2, on which OFA and BLIP were trained.
 _VQA_FORMATS = ("vqa-v1", "vqa-v2", "vqa-cp-v1", "vqa-cp-v2", "vqa-x")
-# By model type: what its authors trained it on, and the formats whose tests draw on that.
-_SEEN = {
-    "ofa": ("VQA v2", _VQA_FORMATS),
-    "blip": ("VQA v2", _VQA_FORMATS),
-}
 
 
 @dataclass(frozen=True)
 class BackboneSource(Keyed):
+    """A pretrained model and how its images are preprocessed: all that is needed to load it."""
+
     model: Pretrained
     image_size: int
     processor: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """These settings are passed to a transformers model's image processor."""
 
     @classmethod
-    def of(
-        cls, model: Pretrained, image_size: int | None, processor: Mapping[str, Any]
-    ) -> "BackboneSource":
-        """Checked, and with the model's own image size unless another is given."""
+    def of(cls, model: Pretrained, image_size: int | None, processor: Mapping[str, Any]) -> Self:
+        """Check that the model can run with these settings. It supplies the default image size."""
         config = cls(model, 0).config
-        kind, own_size = config.get("model_type"), _GENERIC_IMAGE_SIZE
+        kind, default_size = config.get("model_type"), _GENERIC_IMAGE_SIZE
         if kind == "ofa":
             ofa = OfaConfig.read(model.folder())
-            own_size, largest = ofa.image_size, STRIDE * ofa.image_bucket_size
-            if (image_size or own_size) > largest:
+            default_size, largest = ofa.image_size, STRIDE * ofa.image_bucket_size
+            if (image_size or default_size) > largest:
                 raise InputError(f"model.image_size: {model.name} takes at most {largest}")
             for name in ("vocab.json", "merges.txt"):
                 if not (model.folder() / name).exists():
@@ -49,16 +46,16 @@ class BackboneSource(Keyed):
         elif kind == "blip":
             if config.get("architectures") != ["BlipForQuestionAnswering"]:
                 raise InputError(f"model.backbone: {model.name} is not BLIP's model for questions")
-            own_size = config.get("vision_config", {}).get("image_size", 384)
-        elif not any("vision_config" in own for own in (config, config.get("encoder", {}))):
+            default_size = config.get("vision_config", {}).get("image_size", 384)
+        elif not any("vision_config" in block for block in (config, config.get("encoder", {}))):
             raise InputError(f"model.backbone: {model.name} is not an image-text-to-text model")
         elif fixed := _fixed_size(model.folder()):
             if image_size not in (None, fixed) and not processor:
                 raise InputError(f"model.image_size: {model.name}'s processor resizes to {fixed}")
-            own_size = fixed
+            default_size = fixed
         if processor and kind in ("ofa", "blip"):
             raise InputError(f"model.processor has no effect on {model.name}; see model.image_size")
-        return cls(model, image_size or own_size, processor)
+        return cls(model, image_size or default_size, processor)
 
     @cached_property
     def key(self) -> str:
@@ -77,16 +74,16 @@ class BackboneSource(Keyed):
         return self.config.get("text_config", self.config)
 
     @property
-    def vocabulary(self) -> int | None:
+    def vocabulary_size(self) -> int | None:
         return self._text_config.get("vocab_size")
 
     @property
-    def longest_text(self) -> int | None:
+    def max_text_length(self) -> int | None:
         return self._text_config.get("max_position_embeddings")
 
     @property
     def values_per_image(self) -> int:
-        """How many numbers `see` gives; 0 where only running the model would tell."""
+        """The size of one image's vision features, or 0 if only running the model would tell."""
         if self.config["model_type"] == "ofa":
             channels = 16 * self.config.get("resnet_base_width", 64)
             return math.ceil(self.image_size / STRIDE) ** 2 * channels
@@ -97,18 +94,18 @@ class BackboneSource(Keyed):
         return 0
 
     def caveat(self, format: str) -> str | None:
-        """Why scores on this dataset may not be those of unseen questions."""
-        name = Path(self.model.name).name  # a card must not tell its maker's folders
-        if seen := _SEEN.get(self.config["model_type"]):
-            if format not in seen[1]:
+        """Say why scores on a dataset of this format may not be those of unseen questions."""
+        name = Path(self.model.name).name  # A model card must not reveal its maker's folders.
+        if self.config["model_type"] in ("ofa", "blip"):
+            if format not in _VQA_FORMATS:
                 return None
-            return f"{name} was trained on {seen[0]}, from which these test questions come"
+            return f"{name} was trained on VQA v2, from which these test questions come"
         if format in ("table", "hub", "llava", "shapes"):
             return None
         return f"{name} may have been trained on these public questions; check its card"
 
     def load(self) -> "Vlm":
-        """In float32, on the CPU."""
+        """Load the model in float32, on the CPU."""
         folder, kind = self.model.folder(), self.config["model_type"]
         if kind == "ofa":
             from vqalab.models.umae.backbones.ofa import Ofa
@@ -124,7 +121,7 @@ class BackboneSource(Keyed):
 
 
 def _fixed_size(folder: Path) -> int | None:
-    """The side that a transformers processor gives a square image, if it has just one."""
+    """Return the side to which the model's processor resizes a square image, if that is fixed."""
     for name in ("processor_config.json", "preprocessor_config.json"):
         config = json.loads((folder / name).read_bytes()) if (folder / name).exists() else {}
         config = config.get("image_processor", config)

@@ -1,69 +1,95 @@
-"""A transformers decoder that reads the image among the prompt's words."""
+"""A decoder-only model of transformers, such as SmolVLM or Qwen2-VL."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vqalab.decoding.decoder import Steps
+from vqalab.decoding.decoder import IncrementalDecoder
 from vqalab.models.umae.backbones.base import Tokens
-from vqalab.models.umae.backbones.generic import Generic, Read
+from vqalab.models.umae.backbones.generic import GenericBackbone
 
 
-class DecoderOnly(Generic):
-    def _own_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        given: dict[str, Any] = {}
-        decoder = self.model.get_decoder()
-        with decoder.register_forward_pre_hook(
-            lambda _, __, kw: given.update(kw), with_kwargs=True
-        ):
+class _DecoderInputs(NamedTuple):
+    """The decoder's inputs for some prompts and their images, padded on the left."""
+
+    embeddings: Tensor
+    """Its shape is [prompts, length, channels]."""
+    mask: Tensor
+    positions: Tensor
+    """Its shape is […, prompts, length], as some models place a token on several axes."""
+
+
+class DecoderOnly(GenericBackbone):
+    """A decoder that finds the image among the prompt's words. To encode is only to embed."""
+
+    def _library_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        # Some models place an image's tokens on a grid, so note the positions that the library
+        # gives the prefix. The words after it go on counting from its end.
+        arguments: dict[str, Any] = {}
+        add_hook = self.model.get_decoder().register_forward_pre_hook
+        with add_hook(lambda _, __, kwargs: arguments.update(kwargs), with_kwargs=True):
             logits = self.model(**inputs, logits_to_keep=1).logits[:, -1]
-        # Some models place an image's tokens on a grid. Words go on counting from its end.
-        head = len(self._frames[True].head)
-        positions = given.get("position_ids")
-        self._head_positions = None if positions is None else positions[..., : head + 1]
+        positions, (prefix, _) = arguments.get("position_ids"), self._image_affixes
+        self._prefix_positions = None if positions is None else positions[..., : len(prefix) + 1]
         return logits
 
-    def read(self, sights: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]) -> Read:
-        words, present = self._embedded(sights, image_of, prompts, "left")
-        positions = (present.cumsum(1) - 1).clamp(min=0)
-        if sights is not None and self._head_positions is not None:
-            known = self.tensor(self._head_positions)[..., 0, :]
+    def encode(
+        self, features: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]
+    ) -> _DecoderInputs:
+        embeddings, mask = self._embed(features, image_of, prompts, "left")
+        positions = (mask.cumsum(1) - 1).clamp(min=0)
+        if features is not None and self._prefix_positions is not None:
+            known = self.as_tensor(self._prefix_positions)[..., 0, :]
             within = positions.clamp(max=known.shape[-1] - 1)
             positions = known[..., within] + positions - within
-        return Read(words, present, positions)
+        return _DecoderInputs(embeddings, mask, positions)
 
-    def follow(self, read: Read, prompt_of: np.ndarray, outputs: Sequence[Tokens]) -> Tensor:
-        assert read.positions is not None
-        rows, (tokens, real) = self.tensor(prompt_of), self._padded(outputs)
-        positions = read.positions[..., rows, :]
+    def teacher_force(
+        self, encoded: _DecoderInputs, prompt_of: np.ndarray, outputs: Sequence[Tokens]
+    ) -> Tensor:
+        rows, (tokens, mask) = self.as_tensor(prompt_of), self._pad(outputs)
+        positions = encoded.positions[..., rows, :]
         onwards = torch.arange(1, tokens.shape[1], device=self.device)
+        embeddings = [encoded.embeddings[rows], self.word_embeddings()(tokens[:, :-1])]
         logits = self.model(
-            inputs_embeds=torch.cat([read.states[rows], self.prompt_table()(tokens[:, :-1])], 1),
-            attention_mask=torch.cat([read.present[rows], torch.ones_like(real[:, 1:])], 1),
+            inputs_embeds=torch.cat(embeddings, 1),
+            attention_mask=torch.cat([encoded.mask[rows], torch.ones_like(mask[:, 1:])], 1),
             position_ids=torch.cat([positions, positions[..., -1:] + onwards], -1),
             logits_to_keep=tokens.shape[1],
             use_cache=False,
         ).logits
-        return logits[real.bool()]
+        return logits[mask.bool()]
 
-    def steps(self, read: Read) -> Steps:
-        return _DecoderSteps(self, read)
+    def start_decoding(self, encoded: _DecoderInputs) -> IncrementalDecoder:
+        return _CachedDecoder(self, encoded)
 
 
-class _DecoderSteps:
-    def __init__(self, backbone: Generic, read: Read) -> None:
-        assert read.positions is not None
-        self._backbone, self._words = backbone, read.states
-        self._present, self._positions = read.present, read.positions
+class _CachedDecoder:
+    """Decodes with the library's own cache of keys and values."""
+
+    def __init__(self, backbone: DecoderOnly, encoded: _DecoderInputs) -> None:
+        self._backbone = backbone
+        self._embeddings, self._mask, self._positions = encoded
         self._cache: Any = None
 
-    def first(self) -> Tensor:
+    def first_logits(self) -> Tensor:
+        return self._step(self._embeddings)
+
+    def next_logits(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
+        backbone, rows = self._backbone, self._backbone.as_tensor(parents)
+        if not np.array_equal(parents, np.arange(len(self._mask))):
+            self._cache.reorder_cache(rows)
+        self._mask = nn.functional.pad(self._mask[rows], (0, 1), value=1)
+        self._positions = self._positions[..., rows, -1:] + 1
+        return self._step(backbone.word_embeddings()(backbone.as_tensor(tokens)[:, None]))
+
+    def _step(self, embeddings: Tensor) -> Tensor:
         output = self._backbone.model(
-            inputs_embeds=self._words,
-            attention_mask=self._present,
+            inputs_embeds=embeddings,
+            attention_mask=self._mask,
             position_ids=self._positions,
             cache=self._cache,
             use_cache=True,
@@ -71,12 +97,3 @@ class _DecoderSteps:
         )
         self._cache = output.cache
         return output.logits[:, -1]
-
-    def next(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        backbone, rows = self._backbone, self._backbone.tensor(parents)
-        if not np.array_equal(parents, np.arange(len(self._present))):
-            self._cache.reorder_cache(rows)
-        self._words = backbone.prompt_table()(backbone.tensor(tokens)[:, None])
-        self._present = nn.functional.pad(self._present[rows], (0, 1), value=1)
-        self._positions = self._positions[..., rows, -1:] + 1
-        return self.first()

@@ -1,71 +1,86 @@
-"""A transformers encoder-decoder, such as Florence-2."""
+"""An encoder-decoder of transformers, such as Florence-2."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
 
-from vqalab.decoding.decoder import Steps
+from vqalab.decoding.decoder import IncrementalDecoder
 from vqalab.models.umae.backbones.base import Tokens
-from vqalab.models.umae.backbones.generic import Generic, Read
+from vqalab.models.umae.backbones.generic import GenericBackbone
 
 
-class EncoderDecoder(Generic):
+class _EncoderOutput(NamedTuple):
+    states: Tensor
+    """Its shape is [prompts, length, channels]."""
+    mask: Tensor
+
+    def select(self, rows: Tensor) -> dict[str, Any]:
+        """Return the model's arguments for outputs that reply to these prompts."""
+        states = BaseModelOutput(self.states[rows])
+        return {"encoder_outputs": states, "attention_mask": self.mask[rows]}
+
+
+class EncoderDecoder(GenericBackbone):
+    """An encoder that takes the image among the prompt's words, and a decoder on its output."""
+
     @property
-    def opening(self) -> list[int]:
-        """The decoder's given inputs. BART's descendants have two."""
+    def start_tokens(self) -> list[int]:
+        """The tokens that the decoder is given first. BART's descendants have two."""
         config = self.model.generation_config
-        start = config.decoder_start_token_id
+        start, forced = config.decoder_start_token_id, config.forced_bos_token_id
         start = config.bos_token_id if start is None else start
-        return [start, *[config.forced_bos_token_id] * (config.forced_bos_token_id is not None)]
+        return [start] if forced is None else [start, forced]
 
-    def _own_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return self.model(**inputs, decoder_input_ids=torch.tensor([self.opening])).logits[:, -1]
+    def _library_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        start = torch.tensor([self.start_tokens])
+        return self.model(**inputs, decoder_input_ids=start).logits[:, -1]
 
-    def read(self, sights: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]) -> Read:
-        words, present = self._embedded(sights, image_of, prompts, "right")
-        return Read(
-            self.model.get_encoder()(inputs_embeds=words, attention_mask=present)[0], present
-        )
+    def encode(
+        self, features: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]
+    ) -> _EncoderOutput:
+        embeddings, mask = self._embed(features, image_of, prompts, "right")
+        states = self.model.get_encoder()(inputs_embeds=embeddings, attention_mask=mask)[0]
+        return _EncoderOutput(states, mask)
 
-    def decoded(self, read: Read, rows: Tensor, tokens: Tensor, **options: Any) -> Any:
-        states = transformers.modeling_outputs.BaseModelOutput(read.states[rows])
-        mask = read.present[rows]
-        return self.model(
-            encoder_outputs=states, attention_mask=mask, decoder_input_ids=tokens, **options
-        )
+    def teacher_force(
+        self, encoded: _EncoderOutput, prompt_of: np.ndarray, outputs: Sequence[Tokens]
+    ) -> Tensor:
+        tokens, mask = self._pad([[*self.start_tokens, *output[:-1]] for output in outputs])
+        prompts = encoded.select(self.as_tensor(prompt_of))
+        logits = self.model(**prompts, decoder_input_ids=tokens, use_cache=False).logits
+        first = len(self.start_tokens) - 1  # The last start token predicts the first output token.
+        return logits[:, first:][mask[:, first:].bool()]
 
-    def follow(self, read: Read, prompt_of: np.ndarray, outputs: Sequence[Tokens]) -> Tensor:
-        tokens, real = self._padded([[*self.opening, *output[:-1]] for output in outputs])
-        logits = self.decoded(read, self.tensor(prompt_of), tokens, use_cache=False).logits
-        given = len(self.opening) - 1
-        return logits[:, given:][real[:, given:].bool()]
-
-    def steps(self, read: Read) -> Steps:
-        return _EncoderDecoderSteps(self, read)
+    def start_decoding(self, encoded: _EncoderOutput) -> IncrementalDecoder:
+        return _CachedDecoder(self, encoded)
 
 
-class _EncoderDecoderSteps:
-    def __init__(self, backbone: EncoderDecoder, read: Read) -> None:
-        self._backbone, self._read = backbone, read
-        self._rows = backbone.tensor(np.arange(len(read.states)))
+class _CachedDecoder:
+    """Decodes with the library's own cache of keys and values."""
+
+    def __init__(self, backbone: EncoderDecoder, encoded: _EncoderOutput) -> None:
+        self._backbone, self._encoded = backbone, encoded
+        self._prompt_of = backbone.as_tensor(np.arange(len(encoded.states)))
         self._cache: Any = None
 
-    def first(self) -> Tensor:
-        return self._step(self._backbone.tensor([self._backbone.opening] * len(self._rows)))
+    def first_logits(self) -> Tensor:
+        return self._step([self._backbone.start_tokens] * len(self._prompt_of))
 
-    def next(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        rows = self._backbone.tensor(parents)
-        if not np.array_equal(parents, np.arange(len(self._rows))):
+    def next_logits(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
+        rows = self._backbone.as_tensor(parents)
+        if not np.array_equal(parents, np.arange(len(self._prompt_of))):
             self._cache.reorder_cache(rows)
-        self._rows = self._rows[rows]
-        return self._step(self._backbone.tensor(tokens)[:, None])
+        self._prompt_of = self._prompt_of[rows]
+        return self._step(tokens[:, None])
 
-    def _step(self, tokens: Tensor) -> Tensor:
-        options = {"cache": self._cache, "use_cache": True}
-        output = self._backbone.decoded(self._read, self._rows, tokens, **options)
+    def _step(self, tokens: Sequence[Tokens] | np.ndarray) -> Tensor:
+        prompts, ids = self._encoded.select(self._prompt_of), self._backbone.as_tensor(tokens)
+        output = self._backbone.model(
+            **prompts, decoder_input_ids=ids, cache=self._cache, use_cache=True
+        )
         self._cache = output.cache
         return output.logits[:, -1]

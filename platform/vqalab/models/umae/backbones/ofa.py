@@ -1,28 +1,31 @@
-"""OFA as a backbone."""
+"""OFA as a backbone. `ofa_network.py` has its layers."""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from tokenizers import ByteLevelBPETokenizer
 from torch import Tensor, nn
 
-from vqalab.models.umae.backbones.attention import Context, CrossAttentionCache, PackedLayout
-from vqalab.models.umae.backbones.base import Tokens, square_pixels
+from vqalab.models.umae.backbones.attention import CrossAttentionCache, PackedLayout, SelfAttention
+from vqalab.models.umae.backbones.base import Pixels, Tokens, square_pixels
 from vqalab.models.umae.backbones.ofa_checkpoint import load_checkpoint
 from vqalab.models.umae.backbones.ofa_config import STRIDE, OfaConfig
 from vqalab.models.umae.backbones.ofa_network import Decoder, Encoder
 from vqalab.models.umae.backbones.packed import PackedBackbone
 
-_OPENING, _CLOSING = 0, 2
-_SPECIAL_TOKENS = 4
-_HALF = (0.5, 0.5, 0.5)
+_BOS, _EOS = 0, 2
+_NUM_SPECIAL_TOKENS = 4
+_MEAN = _STD = (0.5, 0.5, 0.5)
 
 
 class Ofa(PackedBackbone):
-    start, ends = _OPENING, (_CLOSING,)
+    """An encoder over a ResNet's patches and the prompt's words, and a decoder on its output."""
+
+    start_token, end_tokens = _BOS, (_EOS,)
 
     def __init__(self, folder: Path, image_size: int) -> None:
         super().__init__()
@@ -30,46 +33,44 @@ class Ofa(PackedBackbone):
         self.encoder, self.decoder = Encoder(config), Decoder(config)
         self.decoder.output_projection.weight = self.encoder.embed_tokens.weight
         load_checkpoint(self, folder, config)
-        self._tokenizer = ByteLevelBPETokenizer(
-            str(folder / "vocab.json"), str(folder / "merges.txt")
-        )
-        self.image_size, self.columns = image_size, math.ceil(image_size / STRIDE)
+        self._tokenizer = ByteLevelBPETokenizer(f"{folder}/vocab.json", f"{folder}/merges.txt")
+        self.image_size, self.grid_width = image_size, math.ceil(image_size / STRIDE)
 
-    def prompt_tokens(self, text: str) -> list[int]:
-        """In lower case and after a space, as all of OFA's training text was."""
+    def tokenize(self, text: str) -> list[int]:
+        """Tokenize in lower case and after a space, as all of OFA's training text was."""
         return self._tokenizer.encode(f" {text.lower()}").ids
 
-    def text(self, tokens: Tokens) -> str:
-        # The tokeniser passes over image codes and location bins, which it does not know.
-        return self._tokenizer.decode([token for token in tokens if token >= _SPECIAL_TOKENS])
+    def detokenize(self, tokens: Tokens) -> str:
+        # The tokenizer passes over image codes and location bins, which it does not know.
+        return self._tokenizer.decode([token for token in tokens if token >= _NUM_SPECIAL_TOKENS])
 
-    def pixels(self, image: Image.Image) -> dict[str, Tensor]:
-        return square_pixels(image, self.image_size, _HALF, _HALF)
+    def preprocess(self, image: Image.Image) -> Pixels:
+        return square_pixels(image, self.image_size, _MEAN, _STD)
 
-    def see(self, **pixels: Tensor) -> Tensor:
+    def encode_images(self, **pixels: Tensor) -> Tensor:
         return self.encoder.embed_images(pixels["pixel_values"]).flatten(2).mT
 
-    def read(
-        self, sights: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]
+    def encode(
+        self, features: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]
     ) -> CrossAttentionCache:
-        prompts = [[_OPENING, *prompt, _CLOSING] for prompt in prompts]
-        seats = PackedLayout.of(prompts, self.device)
-        words = seats.rows(self.embed_prompt(self.joined(prompts)))
-        patches = words[:, :0]
-        if sights is not None:
-            patches = self.encoder.patches(sights)[self.tensor(image_of)]
-        return self.encoder(patches, self.columns, words, seats.taken())
+        prompts = [[_BOS, *prompt, _EOS] for prompt in prompts]
+        layout = PackedLayout.of(prompts, self.device)
+        words = layout.pad(self.embed_prompt(self.pack(prompts)))
+        patches = words[:, :0]  # Without an image there are no patches: [prompts, 0, channels].
+        if features is not None:
+            patches = self.encoder.embed_patches(features)[self.as_tensor(image_of)]
+        return self.encoder(patches, self.grid_width, words, layout.mask())
 
     def logits(
-        self, tokens: Tensor, context: Context, read: CrossAttentionCache, readers: PackedLayout
+        self, tokens: Tensor, attention: SelfAttention, encoded: Any, by_prompt: PackedLayout
     ) -> Tensor:
-        return self.decoder(self.encoder.embed_tokens(tokens), context, read, readers)
+        return self.decoder(self.encoder.embed_tokens(tokens), attention, encoded, by_prompt)
 
-    def vision(self) -> Sequence[nn.Module]:
+    def vision_modules(self) -> Sequence[nn.Module]:
         return [self.encoder.embed_images]
 
     def blocks(self) -> Sequence[nn.Module]:
         return [*self.encoder.embed_images.blocks(), *self.encoder.layers, *self.decoder.layers]
 
-    def prompt_table(self) -> nn.Embedding:
+    def word_embeddings(self) -> nn.Embedding:
         return self.encoder.embed_tokens

@@ -1,4 +1,4 @@
-"""Reading OFA's public checkpoints, strictly."""
+"""Loading OFA's public checkpoints, and refusing any that do not fit our implementation."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ from vqalab.models.umae.backbones.ofa_config import OfaConfig
 from vqalab.models.umae.backbones.ofa_network import image_buckets, token_buckets
 from vqalab.store.pretrained import OFA_WEIGHTS, read_tensors
 
-# Bookkeeping, tables that we derive, and the decoder's parts for generating images.
+# These hold bookkeeping, tables that we compute, and the decoder's weights for generating images.
 _UNUSED = re.compile(r"(^|\.)version$|num_batches_tracked$|_rp_bucket$|^decoder\..*(image|code_)")
 _TIED = (
     "encoder.embed_tokens.weight",
@@ -22,8 +22,10 @@ _TIED = (
 
 
 def load_checkpoint(network: nn.Module, folder: Path, config: OfaConfig) -> None:
-    """Every weight of `network` must be there in its shape, and nothing that it would ignore."""
-    stored = {name.removeprefix("model."): value for name, value in _tensors(folder).items()}
+    """Load the weights in `folder`. A missing, unknown or misshapen weight is an error."""
+    file = folder / "model.safetensors"
+    stored = load_file(file) if file.exists() else read_tensors(folder / OFA_WEIGHTS)
+    stored = {name.removeprefix("model."): value for name, value in stored.items()}
     if any("encoder_attn" in name for name in stored):
         raise InputError(f"{folder}: this is OFA's fairseq layout; use its Hugging Face checkpoint")
     _check_buckets(stored, config, folder)
@@ -32,34 +34,28 @@ def load_checkpoint(network: nn.Module, folder: Path, config: OfaConfig) -> None
         if not all(torch.equal(copy, copies[0]) for copy in copies):
             raise InputError(f"{folder}: its token embeddings and output layer are not tied")
         weights |= {_TIED[0]: copies[0], _TIED[2]: copies[0]}
-    wanted = {name: own for name, own in network.state_dict().items() if not _UNUSED.search(name)}
-    misshapen = [n for n in wanted if n in weights and weights[n].shape != wanted[n].shape]
+    shapes = {name: w.shape for name, w in network.state_dict().items() if not _UNUSED.search(name)}
+    misshapen = [name for name in shapes if name in weights and weights[name].shape != shapes[name]]
     faults = {
-        "lacks": sorted(wanted.keys() - weights.keys()),
-        "has the unknown": sorted(weights.keys() - wanted.keys()),
+        "lacks": sorted(shapes.keys() - weights.keys()),
+        "has the unknown": sorted(weights.keys() - shapes.keys()),
         "disagrees with config.json on the shape of": misshapen,
     }
     InputError.raise_for(
-        [f"{folder}: the checkpoint {fault} {named(own)}" for fault, own in faults.items() if own]
+        [f"{folder}: the checkpoint {what} {named(keys)}" for what, keys in faults.items() if keys]
     )
     network.load_state_dict(weights, strict=False)
 
 
-def _tensors(folder: Path) -> dict[str, Tensor]:
-    if (folder / "model.safetensors").exists():
-        return load_file(folder / "model.safetensors")
-    return read_tensors(folder / OFA_WEIGHTS)
-
-
 def _check_buckets(stored: dict[str, Tensor], config: OfaConfig, folder: Path) -> None:
-    """The authors' code looks its buckets up in these tables, where we compute them."""
-    longest, grid = config.max_position_embeddings, config.image_bucket_size
-    numbers, cells = torch.arange(longest), torch.arange(grid**2)
-    for_tokens = token_buckets(numbers[:, None] - numbers, config.token_bucket_size, longest)
+    """Check that the buckets that we compute are those that the authors' code looks up."""
+    max_length, grid = config.max_position_embeddings, config.image_bucket_size
+    positions, patches = torch.arange(max_length), torch.arange(grid**2)
+    for_tokens = token_buckets(positions[:, None] - positions, config.token_bucket_size, max_length)
     for name, skipped, ours in (
         ("encoder.token_rp_bucket", 0, for_tokens),
         ("decoder.token_rp_bucket", 0, for_tokens),
-        ("encoder.image_rp_bucket", 1, image_buckets(cells // grid, cells % grid, grid)),
+        ("encoder.image_rp_bucket", 1, image_buckets(patches // grid, patches % grid, grid)),
     ):
         if name in stored and not torch.equal(stored[name][skipped:, skipped:].long(), ours):
             raise InputError(f"{folder}: {name} is not the table that OFA's formula gives")

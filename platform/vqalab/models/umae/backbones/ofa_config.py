@@ -1,4 +1,4 @@
-"""OFA's `config.json`. A flag that our implementation does not follow is refused."""
+"""OFA's `config.json`, which planning can read without importing torch."""
 
 from pathlib import Path
 from typing import Literal
@@ -10,9 +10,12 @@ from vqalab.errors import InputError
 _BLOCKS = {"resnet50": (3, 4, 6), "resnet101": (3, 4, 23), "resnet152": (3, 8, 36)}
 _IMAGE_SIZE_BY_WIDTH = {768: 384, 1024: 480}
 STRIDE = 16
+"""A patch is this many pixels wide."""
 
 
 class OfaConfig(BaseModel):
+    """The sizes of an OFA model. A flag that our implementation does not follow is refused."""
+
     d_model: int
     encoder_layers: int
     encoder_attention_heads: int
@@ -42,20 +45,21 @@ class OfaConfig(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> "OfaConfig":
+        """Read and check the configuration of the model in `folder`."""
         file = folder / "config.json"
         try:
             return cls.model_validate_json(file.read_bytes())
         except ValidationError as error:
             first = error.errors()[0]
-            raise InputError(
-                f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-            ) from None
+            key = ".".join(map(str, first["loc"]))
+            raise InputError(f"{file}: {key}: {first['msg']}") from None
 
     @property
     def blocks(self) -> tuple[int, int, int]:
+        """How many blocks each stage of the ResNet has."""
         return self.resnet_blocks or _BLOCKS[self.resnet_type]
 
     @property
     def image_size(self) -> int:
-        """The side that this size of model was pretrained on."""
+        """The side of the square images that a model of this width was pretrained on."""
         return _IMAGE_SIZE_BY_WIDTH.get(self.d_model, 256)

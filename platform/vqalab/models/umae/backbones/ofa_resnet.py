@@ -7,6 +7,8 @@ from torchvision.models.resnet import Bottleneck
 
 
 class ResNetStages(nn.Module):
+    """Turns pixels [images, 3, H, W] into features [images, 16 × width, H / 16, W / 16]."""
+
     def __init__(self, blocks: Sequence[int], width: int) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(3, width, 7, stride=2, padding=3, bias=False)
@@ -20,6 +22,7 @@ class ResNetStages(nn.Module):
         return self.layer3(self.layer2(self.layer1(stem)))
 
     def blocks(self) -> list[nn.Module]:
+        """Return the bottleneck blocks of all three stages."""
         return [*self.layer1, *self.layer2, *self.layer3]
 
 

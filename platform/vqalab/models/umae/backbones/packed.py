@@ -1,56 +1,62 @@
-"""Teacher forcing and decoding for the encoder-decoders whose layers we run ourselves."""
+"""Teacher forcing and decoding for BLIP and OFA, whose layers we run ourselves on packed tokens."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from vqalab.decoding.decoder import Steps
+from vqalab.decoding.decoder import IncrementalDecoder
 from vqalab.models.umae.backbones.attention import (
-    Context,
     CrossAttentionCache,
+    FullSelfAttention,
     PackedLayout,
+    SelfAttention,
     TreeKVCache,
-    WholeTexts,
 )
 from vqalab.models.umae.backbones.base import Tokens, Vlm
 
 
 class PackedBackbone(Vlm):
-    start: int
-    """The decoder's first input."""
+    """An encoder-decoder whose `encode` returns a `CrossAttentionCache`, with a row per prompt."""
+
+    start_token: int
+    """This is the decoder's first input."""
 
     @abstractmethod
     def logits(
-        self, tokens: Tensor, context: Context, read: CrossAttentionCache, readers: PackedLayout
+        self, tokens: Tensor, attention: SelfAttention, encoded: Any, by_prompt: PackedLayout
     ) -> Tensor:
-        """For the token after each of `tokens`, which `readers` groups by prompt."""
+        """Run the decoder on packed tokens, and return the logits [tokens, vocabulary].
 
-    def follow(
-        self, read: CrossAttentionCache, prompt_of: np.ndarray, outputs: Sequence[Tokens]
+        `by_prompt` puts each token in the row of the encoded prompt that it attends to.
+        """
+
+    def teacher_force(
+        self, encoded: CrossAttentionCache, prompt_of: np.ndarray, outputs: Sequence[Tokens]
     ) -> Tensor:
-        inputs = [[self.start, *output[:-1]] for output in outputs]
-        owners = np.repeat(prompt_of, [len(own) for own in inputs])
-        context = WholeTexts(inputs, self.device, causal=True)
-        readers = PackedLayout(owners, len(read.states), self.device)
-        return self.logits(self.joined(inputs), context, read, readers)
+        inputs = [[self.start_token, *output[:-1]] for output in outputs]
+        prompt_of_token = np.repeat(prompt_of, [len(tokens) for tokens in inputs])
+        attention = FullSelfAttention(inputs, self.device, causal=True)
+        by_prompt = PackedLayout(prompt_of_token, len(encoded.states), self.device)
+        return self.logits(self.pack(inputs), attention, encoded, by_prompt)
 
-    def steps(self, read: CrossAttentionCache) -> Steps:
-        return _Steps(self, read)
+    def start_decoding(self, encoded: CrossAttentionCache) -> IncrementalDecoder:
+        return _TreeDecoder(self, encoded)
 
 
-class _Steps:
-    def __init__(self, backbone: PackedBackbone, read: CrossAttentionCache) -> None:
-        self._backbone, self._read = backbone, read
-        self._texts = TreeKVCache(len(read.states), backbone.device)
+class _TreeDecoder:
+    def __init__(self, backbone: PackedBackbone, encoded: CrossAttentionCache) -> None:
+        self._backbone, self._encoded = backbone, encoded
+        self._cache = TreeKVCache(len(encoded.states), backbone.device)
 
-    def first(self) -> Tensor:
-        prompts = self._texts.prompt_of
-        return self.next(prompts, np.full(len(prompts), self._backbone.start))
+    def first_logits(self) -> Tensor:
+        prompts = self._cache.row_of
+        return self.next_logits(prompts, np.full(len(prompts), self._backbone.start_token))
 
-    def next(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
-        texts, backbone = self._texts, self._backbone
-        if (kept := texts.grow(parents)) is not None:
-            self._read = self._read.only(kept)
-        return backbone.logits(backbone.tensor(tokens), texts, self._read, texts.seats)
+    def next_logits(self, parents: np.ndarray, tokens: np.ndarray) -> Tensor:
+        cache, backbone = self._cache, self._backbone
+        if (kept_rows := cache.grow(parents)) is not None:
+            self._encoded = self._encoded.select(kept_rows)
+        return backbone.logits(backbone.as_tensor(tokens), cache, self._encoded, cache.layout)

@@ -1,0 +1,49 @@
+"""Where a transformers processor puts the image, the prompt and the reply among its tokens."""
+
+from os.path import commonprefix
+from typing import Any
+
+from PIL import Image
+
+
+def library_inputs(processor: Any, image: Image.Image | None, prompt: str) -> Any:
+    """Return the inputs that transformers itself would give the model."""
+    if getattr(processor, "chat_template", None):
+        turn = _user_turn(prompt, with_image=image is not None)
+        prompt = processor.apply_chat_template([turn], add_generation_prompt=True)
+    options: dict[str, Any] = {"return_tensors": "pt"}
+    # A template that writes the opening token itself must not get a second one.
+    if (opening := processor.tokenizer.bos_token) and prompt.startswith(opening):
+        options["add_special_tokens"] = False
+    if image is None:
+        return processor.tokenizer([prompt], **options)
+    return processor(images=[image], text=[prompt], **options)
+
+
+def prompt_affixes(processor: Any, image: Image.Image | None) -> tuple[list[int], list[int]]:
+    """Return the tokens that go before and after a prompt, with an image's placeholders.
+
+    They are found as what the inputs for two different prompts have in common.
+    """
+    first, second = (library_inputs(processor, image, t)["input_ids"][0].tolist() for t in "12")
+    prefix = commonprefix([first, second])  # noqa: RUF071 (these are not paths)
+    suffix = commonprefix([first[::-1], second[::-1]])[::-1]  # noqa: RUF071
+    return prefix, suffix
+
+
+def reply_affixes(processor: Any) -> tuple[str, list[int]]:
+    """Return any space that a chat template puts before a reply, and any token that closes it."""
+    if not getattr(processor, "chat_template", None):
+        return "", []
+    turn = _user_turn("1", with_image=False)
+    prompt = processor.apply_chat_template([turn], add_generation_prompt=True)
+    reply = {"role": "assistant", "content": [{"type": "text", "text": "¶"}]}
+    before, _, after = processor.apply_chat_template([turn, reply]).partition("¶")
+    closing = processor.tokenizer.encode(after, add_special_tokens=False)
+    special = [token for token in closing if token in processor.tokenizer.added_tokens_decoder]
+    return " " if before == f"{prompt} " else "", special[:1]
+
+
+def _user_turn(prompt: str, *, with_image: bool) -> dict[str, Any]:
+    text = {"type": "text", "text": prompt}
+    return {"role": "user", "content": [{"type": "image"}, text] if with_image else [text]}
