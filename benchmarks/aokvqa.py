@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 BACKBONE = "Salesforce/blip-vqa-base"
-# In plain words, so that transformers' own model can take the same prompts and weights.
+# These are in plain words, so that transformers' own model can take the same prompts and weights.
 PROMPTS = {
     "q-a": "answer: {question}",
     "qa-e": "explain: {question} answer: {answer}",
@@ -23,15 +23,16 @@ TRAIN = {
 
 
 def write_study(folder: Path, counts: dict[str, int]) -> tuple[Path, dict[str, list[dict]]]:
-    """The study's file, and the questions of each split."""
+    """Write a study with `counts` questions in each split. Return its file and those questions."""
     data = Path(os.environ.get("VQALAB_TEST_DATA", "../shared/data")).resolve() / "mini"
-    photos = {int(file.stem[-12:]): str(file) for file in data.glob("coco/*/*.jpg")}
+    images = {int(file.stem[-12:]): str(file) for file in data.glob("coco/*/*.jpg")}
     records = iter(json.loads((data / "aokvqa/aokvqa_v1p0_train.json").read_bytes()))
     splits = {
-        split: [_question(next(records), split, photos) for _ in range(count)]
+        split: [_question(next(records), split, images) for _ in range(count)]
         for split, count in counts.items()
     }
-    (folder / "questions.json").write_text(json.dumps([q for own in splits.values() for q in own]))
+    questions = [question for split in splits.values() for question in split]
+    (folder / "questions.json").write_text(json.dumps(questions))
     model = {"backbone": BACKBONE, "finetune": "frozen-vision", "prompt_tokens": False}
     study = {
         "data": {"format": "table", "path": "questions.json"},
@@ -43,10 +44,10 @@ def write_study(folder: Path, counts: dict[str, int]) -> tuple[Path, dict[str, l
     return folder / "study.yaml", splits
 
 
-def _question(record: dict[str, Any], split: str, photos: dict[int, str]) -> dict[str, Any]:
+def _question(record: dict[str, Any], split: str, images: dict[int, str]) -> dict[str, Any]:
     return {
         "id": record["question_id"],
-        "image": photos[record["image_id"]],
+        "image": images[record["image_id"]],
         "question": record["question"],
         "answer": record["choices"][record["correct_choice_idx"]].lower(),
         "explanations": record["rationales"],

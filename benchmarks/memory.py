@@ -17,7 +17,7 @@ _SETTINGS = 30
 
 
 def measure(size: str) -> dict[str, Any]:
-    """BLIP on `shapes` at 64 px, with its vision frozen."""
+    """Measure BLIP on `shapes` at 64 px, with its vision model frozen."""
     figures, scenes = {}, SCENES[size]
     with tempfile.TemporaryDirectory() as name:
         for step, times, settings in (
@@ -29,13 +29,13 @@ def measure(size: str) -> dict[str, Any]:
         ):
             arguments = (Path(name), step, times * scenes, settings * _SETTINGS)
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                figures[f"{step}, {times}× scenes, {settings}× settings"] = pool.submit(
-                    _step, *arguments
-                ).result()
+                label = f"{step}, {times}× scenes, {settings}× settings"
+                figures[label] = pool.submit(_measure_step, *arguments).result()
     return figures
 
 
-def _step(folder: Path, step: str, scenes: int, settings: int) -> dict[str, int]:
+def _measure_step(folder: Path, step: str, scenes: int, settings: int) -> dict[str, int]:
+    """Train or decode in this process, and return the time and the peak memory that it took."""
     masses = [(number + 1) / (settings + 1) for number in range(settings)]
     study = {
         "data": {"format": "shapes", "scenes": scenes, "questions_per_scene": 2},

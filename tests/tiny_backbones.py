@@ -1,4 +1,4 @@
-"""Generators with random weights, saved as a hub's would be."""
+"""Tiny pretrained models with random weights, saved in folders as the hub would have them."""
 
 import json
 
@@ -18,10 +18,12 @@ LAYERS = {"num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size":
 
 
 def load(folder, image_size=32, **processor):
+    """Load the model in `folder` as a UMAE backbone."""
     return BackboneSource.of(Pretrained.resolve(str(folder)), image_size, processor).load()
 
 
 def write_blip(folder, words):
+    """Save a BLIP for question answering, whose tokenizer knows these words."""
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[DEC]", *"|:,.?", *words]
     tokenizer = tf.BertTokenizer({token: number for number, token in enumerate(tokens)})
     size = {"hidden_size": 32, "initializer_range": 0.2, **LAYERS}
@@ -34,6 +36,7 @@ def write_blip(folder, words):
 
 
 def write_detector(folder):
+    """Save an object detector whose classes are three shapes."""
     labels = dict(enumerate(["star", "circle", "square"]))
     sizes = {"hidden_size": 16, "image_size": [32, 32], "num_detection_tokens": 4, **LAYERS}
     config = tf.YolosConfig(id2label=labels, initializer_range=0.5, **sizes)
@@ -42,11 +45,13 @@ def write_detector(folder):
 
 
 def write_ofa_tokenizer(folder):
+    """Save a tokenizer that has a token for each byte, and no merges."""
     (folder / "vocab.json").write_text(json.dumps(BYTE_VOCABULARY))
     (folder / "merges.txt").write_text("#version: 0.2\n")
 
 
 def write_ofa(folder, **changes):
+    """Save an OFA, with `changes` made to its configuration."""
     sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
     values = {f"{stack}_{key}": n for stack in ("encoder", "decoder") for key, n in sizes.items()}
     values |= {"d_model": 16, "vocab_size": len(BYTES), "image_bucket_size": 4}
@@ -64,6 +69,7 @@ def write_ofa(folder, **changes):
 
 
 def write_florence(folder):
+    """Save a Florence-2, an encoder-decoder whose decoder starts from two tokens."""
     special = {"extra_special_tokens": {"image_token": "<image>"}}
     tokenizer = tf.BartTokenizer(BYTE_VOCABULARY, [], **special)
     sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 32}
@@ -83,7 +89,7 @@ def write_florence(folder):
 
 
 def write_qwen(folder):
-    """A decoder that gives each token three positions."""
+    """Save a Qwen2-VL, a decoder-only model that gives each token three positions."""
     marks = ["<|im_end|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]
     tokenizer = tf.Qwen2Tokenizer(BYTE_VOCABULARY, [], extra_special_tokens=marks)
     end, start, image, closing, video = tokenizer.convert_tokens_to_ids(marks)
@@ -108,9 +114,9 @@ def write_qwen(folder):
     _save(folder, tf.Qwen2VLForConditionalGeneration, config, processor, {"eos_token_id": end})
 
 
-def _save(folder, kind, config, processor, generation=()):
+def _save(folder, model_class, config, processor, generation=()):
     torch.manual_seed(0)
-    model = kind(config)
+    model = model_class(config)
     if generation:
         model.generation_config = tf.GenerationConfig(**generation)
     model.save_pretrained(folder)

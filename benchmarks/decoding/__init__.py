@@ -1,4 +1,4 @@
-"""UMAE's 30 decoding settings for QA→E, on a briefly finetuned BLIP, from photos on disk."""
+"""UMAE's 30 decoding settings for QA→E, on a briefly finetuned BLIP, from images on disk."""
 
 import statistics
 import tempfile
@@ -31,19 +31,19 @@ _FINETUNING = {"train": 64, "val": 1}
 
 
 def measure(size: str) -> dict[str, Any]:
-    """Each side runs in this process, from loading the weights to having all texts."""
+    """Time each side in this process, from loading the weights to having all texts."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     with tempfile.TemporaryDirectory() as name:
         study, splits = write_study(Path(name), _FINETUNING | {"test": SIZES[size]})
         changes = {
-            "model.cache_vision": False,  # so that our time includes the vision model
+            "model.cache_vision": False,  # Our time then includes the vision model.
             "model.explain": "gold",
-            "decode.qa-e": [own | {"max_tokens": MAX_TOKENS} for own in SETTINGS],
+            "decode.qa-e": [setting | {"max_tokens": MAX_TOKENS} for setting in SETTINGS],
         }
         plan = load_plan(study, changes, Path(name) / "workspace")
         cell, context = plan.entries[0].cell, plan.context
-        scored = (own for option in cell.sweeper.sweeps[0].options for own in option.scored)
-        stages = [own.predictions for own in scored if own.part == "test"]
+        scored = (part for option in cell.sweeper.sweeps[0].options for part in option.scored)
+        stages = [part.predictions for part in scored if part.name == "test"]
         run_stages(context.state, stages[0].dependencies, device)
 
         started = time.perf_counter()
@@ -52,11 +52,11 @@ def measure(size: str) -> dict[str, Any]:
         texts = {"ours": _texts(stages, context)}
         # Our samplers share a question's random numbers, so one seed's mean is a noisy one.
         for seed in _OTHER_SEEDS:
-            others = [replace(own, seed=None if own.seed is None else seed) for own in stages]
+            others = [replace(s, seed=None if s.seed is None else seed) for s in stages]
             run_stages(context.state, others, device)
             texts[f"ours, seed {seed}"] = _texts(others, context)
 
-        questions = sorted(splits["test"], key=lambda own: own["id"])
+        questions = sorted(splits["test"], key=lambda question: question["id"])
         weights = context.cache.artefact(cell.model.trained["umae"]) / WEIGHTS
         for side in ("cached_encoder", "baseline"):
             started = time.perf_counter()
@@ -69,8 +69,8 @@ def measure(size: str) -> dict[str, Any]:
         "seconds": {side: round(value, 1) for side, value in seconds.items()},
         "precision": plan.precision,
         "questions": len(questions),
-        "mean_words": {side: _mean_words(own) for side, own in texts.items()},
-        "rouge_l": {side: _rouge(own, questions) for side, own in texts.items()},
+        "mean_words": {side: _mean_words(sets) for side, sets in texts.items()},
+        "rouge_l": {side: _rouge(sets, questions) for side, sets in texts.items()},
     }
 
 
@@ -80,7 +80,7 @@ def _texts(stages: list[Stage], context: PlanContext) -> list[list[str]]:
 
 
 def _plain(text: str) -> str:
-    """The two sides space their punctuation differently."""
+    """Return only the words, since the two sides space their punctuation differently."""
     return " ".join(words(text))
 
 
@@ -92,8 +92,8 @@ def _rouge(sets: list[list[str]], questions: list[dict]) -> float:
     from pycocoevalcap.rouge.rouge import Rouge
 
     scores = (
-        Rouge().calc_score([_plain(text)], [*map(_plain, own["explanations"])])
+        Rouge().calc_score([_plain(text)], [*map(_plain, question["explanations"])])
         for texts in sets
-        for text, own in zip(texts, questions, strict=True)
+        for text, question in zip(texts, questions, strict=True)
     )
     return round(100 * statistics.fmean(scores), 2)

@@ -1,5 +1,6 @@
 """A sweep as a competent user would write it: batched `generate`, once for each setting."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,11 @@ def sweep(
     device: str,
     cache_encoder: bool,
 ) -> list[list[str]]:
+    """Return each setting's explanations, one for each question."""
     processor = transformers.BlipProcessor.from_pretrained(BACKBONE)
     model = transformers.BlipForQuestionAnswering.from_pretrained(BACKBONE)
-    learnt = {name.removeprefix("model."): own for name, own in load_file(weights).items()}
-    if model.load_state_dict(learnt, strict=False).unexpected_keys:
+    trained = {name.removeprefix("model."): value for name, value in load_file(weights).items()}
+    if model.load_state_dict(trained, strict=False).unexpected_keys:
         raise RuntimeError("the weights are not BLIP's")
     model.to(device, getattr(torch, precision)).eval()
     torch.manual_seed(0)
@@ -34,24 +36,23 @@ def sweep(
     for start in range(0, len(questions), _BATCH):
         batch = questions[start : start + _BATCH]
         inputs = processor(
-            images=[Image.open(own["image"]).convert("RGB") for own in batch],
-            text=[PROMPTS["qa-e"].format(**own) for own in batch],
+            images=[Image.open(question["image"]).convert("RGB") for question in batch],
+            text=[PROMPTS["qa-e"].format(**question) for question in batch],
             padding=True,
             return_tensors="pt",
         ).to(device, model.dtype)
         with torch.inference_mode():
-            generate = _from_states(model, inputs) if cache_encoder else _whole(model, inputs)
-            for own, setting in zip(texts, settings, strict=True):
+            generate = partial(model.generate, **inputs)
+            if cache_encoder:
+                generate = _encode_once(model, inputs)
+            for outputs, setting in zip(texts, settings, strict=True):
                 tokens = generate(max_new_tokens=max_tokens, **_options(setting))
-                own += processor.batch_decode(tokens, skip_special_tokens=True)
+                outputs += processor.batch_decode(tokens, skip_special_tokens=True)
     return texts
 
 
-def _whole(model: Any, inputs: Any) -> Any:
-    return lambda **options: model.generate(**inputs, **options)
-
-
-def _from_states(model: Any, inputs: Any) -> Any:
+def _encode_once(model: Any, inputs: Any) -> Any:
+    """Run the encoders once, and return a `generate` that runs only the decoder."""
     image = model.vision_model(inputs["pixel_values"])[0]
     mask, config = inputs["attention_mask"], model.config.text_config
     states = model.text_encoder(inputs["input_ids"], mask, encoder_hidden_states=image)[0]
@@ -66,6 +67,7 @@ def _from_states(model: Any, inputs: Any) -> Any:
 
 
 def _options(setting: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `generate` that mean the same as one of our settings."""
     if setting["strategy"] == "beam":
         return {"num_beams": setting["beams"]}
     if setting["strategy"] == "top-k":

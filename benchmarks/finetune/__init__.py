@@ -1,4 +1,4 @@
-"""Finetuning BLIP's text encoder and decoder on the three tasks, from photos on disk."""
+"""Finetuning BLIP's text encoder and decoder on the three tasks, from images on disk."""
 
 import tempfile
 import time
@@ -17,7 +17,7 @@ SIZES = {"small": {"train": 48, "val": 12}, "large": {"train": 160, "val": 24}}
 
 
 def measure(size: str) -> dict[str, Any]:
-    """Each side runs in this process, from loading the model to its validated, saved weights.
+    """Time each side in this process, from loading the model to its validated, saved weights.
 
     There is one epoch. With more, our side would not run the vision model again.
     """
@@ -26,12 +26,12 @@ def measure(size: str) -> dict[str, Any]:
         folder = Path(name)
         study, splits = write_study(folder, SIZES[size] | {"test": 1})
 
-        # First, because our side changes how this process allocates memory.
+        # The baseline goes first, because our side changes how this process allocates memory.
         started = time.perf_counter()
         baseline_loss = finetune(splits, local_precision(use_gpu=True), folder / "baseline")
         baseline = time.perf_counter() - started
 
-        # Shuffled freely, as the baseline is. Grouping is faster, but learns less from a step.
+        # Both sides shuffle freely. Grouping by image is faster, but learns less from a step.
         started = time.perf_counter()
         plan = load_plan(study, (), folder / "workspace")
         stage = plan.entries[0].cell.model.trained["umae"]

@@ -13,7 +13,7 @@ _IGNORED = -100
 
 
 def finetune(splits: dict[str, list[dict]], precision: str, folder: Path) -> float:
-    """Returns the validation loss, as a mean over tokens."""
+    """Finetune and save BLIP, and return its validation loss as a mean over tokens."""
     processor = BlipProcessor.from_pretrained(BACKBONE)
     model = BlipForQuestionAnswering.from_pretrained(BACKBONE)
     model.vision_model.requires_grad_(False)
@@ -58,13 +58,15 @@ def finetune(splits: dict[str, list[dict]], precision: str, folder: Path) -> flo
 
 
 def _instances(questions: list[dict]) -> list[tuple[str, str, str]]:
+    """Return the image file, the prompt and the target of each training instance."""
     instances = []
-    for own in questions:
+    for question in questions:
         targets = {
-            "q-a": [own["answer"]],
-            "qa-e": own["explanations"],
-            "q-ae": [f"{own['answer']} | {text}" for text in own["explanations"]],
+            "q-a": [question["answer"]],
+            "qa-e": question["explanations"],
+            "q-ae": [f"{question['answer']} | {text}" for text in question["explanations"]],
         }
         for task, texts in targets.items():
-            instances += [(own["image"], PROMPTS[task].format(**own), text) for text in texts]
+            prompt = PROMPTS[task].format(**question)
+            instances += [(question["image"], prompt, text) for text in texts]
     return instances

@@ -1,4 +1,4 @@
-"""`make test-gpu`. They use random weights and need no network.
+"""The tests that `make test-gpu` runs. They use random weights, and download nothing.
 
 With VQALAB_TEST_DEVICE=cpu they run without a GPU, which checks only the tests themselves.
 """
@@ -21,15 +21,17 @@ from vqalab.serving.settings import Launch
 
 DEVICE = os.environ.get("VQALAB_TEST_DEVICE")
 GPUS = float(DEVICE == "cuda")
-BERT = "distilbert-base-uncased"  # whose name tells bert-score which layer to read
+BERT = "distilbert-base-uncased"  # This name tells bert-score which layer to read.
 pytestmark = pytest.mark.skipif(DEVICE is None, reason="`make test-gpu` runs these")
 
 
 def on_device(study, precision="bfloat16", gpus=GPUS):
+    """Return a study's text, changed to run on the device under test."""
     return study.replace("float32", precision).replace("gpus: 0", f"gpus: {gpus}")
 
 
 def devices(lab):
+    """Return the names of the devices on which the study's networks ran."""
     plan = lab.plan()
     stages = (stage for stage in plan.state.requested.values() if stage.kind != "light")
     return {plan.cache.artefact(stage).manifest["device"] for stage in stages}
@@ -45,9 +47,8 @@ def test_ray_train_learns_what_a_cpu_does(ray_running, lab, precision):
     expected = trained(lab.twin().compute(), "vcc").facts["curve"][-1]["loss"]
     lab.study.write_text(on_device(lab.study.read_text(), precision))
     assert not lab.run().failures and devices(lab) == {device_name()}
-    assert trained(lab.plan(), "vcc").facts["curve"][-1]["loss"] == pytest.approx(
-        expected, rel=0.05
-    )
+    loss = trained(lab.plan(), "vcc").facts["curve"][-1]["loss"]
+    assert loss == pytest.approx(expected, rel=0.05)
 
 
 def test_small_trials_of_every_family_are_packed_on_one_card(ray_running, lab):
@@ -61,11 +62,11 @@ def test_features_that_do_not_fit_train_the_same_model(lab, monkeypatch):
         on_device(STUDY) + f"variants: {{san: {{model: {SAN}}}}}\ntrain.dropout: 0"
     )
     losses = []
-    for own, room in ((lab, 2**30), (lab.twin(), 0)):
+    for fresh_lab, room in ((lab, 2**30), (lab.twin(), 0)):
         monkeypatch.setattr(
             "vqalab.models.classifier.questions.room_on", lambda *_, room=room: room
         )
-        plan = own.plan()
+        plan = fresh_lab.plan()
         run_stages(plan.state, plan.entries[0].cell.goals, DEVICE)
         losses.append(trained(plan, "san").facts["curve"][-1]["loss"])
     assert losses[0] == pytest.approx(losses[1], rel=0.01)
@@ -84,9 +85,9 @@ def test_the_compiled_hop_has_the_plain_ones_values_and_gradients(dtype, toleran
             fused(keys.to(dtype), images, query.to(dtype), weight, 0.0).float(),
             (keys[images] + query[:, None]).tanh() @ weight,
         )
-        ours, plain = ((own, *torch.autograd.grad(own.sum(), inputs)) for own in both)
-        for own, expected in zip(ours, plain, strict=True):
-            assert (own - expected).norm() < tolerance * expected.norm()
+        ours, plain = ((scores, *torch.autograd.grad(scores.sum(), inputs)) for scores in both)
+        for actual, expected in zip(ours, plain, strict=True):
+            assert (actual - expected).norm() < tolerance * expected.norm()
     dropped = [fused(keys.to(dtype), images, query.to(dtype), weight, 0.5) for _ in range(2)]
     assert not dropped[0].equal(dropped[1])
     assert "Compiled" in dropped[0].grad_fn.name()
@@ -135,11 +136,10 @@ def test_umae_trains_and_sweeps_its_decoding_at_ofa_larges_size(ray_running, lab
     lab.study.write_text(on_device(UMAE_STUDY))
     changes = ["data.scenes=20", "train.batch_size=16", "train.lr=1e-4", f"decode.qa-e={sweep}"]
     results = lab.run(f"model={json.dumps(model)}", *changes)
-    assert not results.failures and len({own["setting"] for own in results.sweeps}) == 5
-    (model,) = (
-        lab.plan(f"model={json.dumps(model)}", *changes).entries[0].cell.model.trained.values()
-    )
-    first, last = lab.plan().cache.artefact(model).facts["curve"]
+    assert not results.failures and len({row["setting"] for row in results.sweeps}) == 5
+    plan = lab.plan(f"model={json.dumps(model)}", *changes)
+    (stage,) = plan.entries[0].cell.model.trained.values()
+    first, last = plan.cache.artefact(stage).facts["curve"]
     assert last["loss"] < first["loss"]
 
 
@@ -161,7 +161,7 @@ def test_decoding_and_bertscore_give_the_cpus_results(lab):
         if stage.kind != "training":
             plan.cache.discard(stage)
     run_stages(plan.state, plan.entries[0].cell.goals, DEVICE)
-    scores = [own.records[0]["metrics"]["bertscore"] for own in (expected, lab.results())]
+    scores = [run.records[0]["metrics"]["bertscore"] for run in (expected, lab.results())]
     assert scores[1] == pytest.approx(scores[0], abs=0.5) and device_name() in devices(lab)
 
 
