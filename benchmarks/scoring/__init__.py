@@ -1,4 +1,4 @@
-"""Thirty sets of explanations for VQA-X test, on every metric.
+"""Time the scoring of thirty sets of explanations for VQA-X test, on every metric.
 
 It reads VQA-X and NLX-GPT's predictions from `VQALAB_TEST_DATA`, and needs SPICE installed.
 """
@@ -22,15 +22,15 @@ SETS = 30
 
 
 def measure(size: str) -> dict[str, Any]:
-    """Each side is a new process with an empty cache of parses, timed from start to end."""
+    """Time each side from start to end, as a new process with an empty cache of parses."""
     java_folder = Path(java.command(for_spice=True)[0]).parent
     model = Pretrained.resolve("distilbert/distilbert-base-uncased").folder()
     environment = os.environ | {"PATH": f"{java_folder}{os.pathsep}{os.environ['PATH']}"}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         files, distinct = write_inputs(folder, QUESTIONS[size], SETS)
-        one_file, _ = _vqalab(files[:1], folder, environment)
-        seconds, output = _vqalab(files, folder, environment)
+        one_file_seconds, _ = _time_vqalab(files[:1], folder, environment)
+        seconds, output = _time_vqalab(files, folder, environment)
 
         # pycocoevalcap writes into its own folder, and looks for CoreNLP there.
         package = shutil.copytree(java.package_file(), folder / "pycocoevalcap")
@@ -38,13 +38,13 @@ def measure(size: str) -> dict[str, Any]:
         script = Path(__file__).with_name("baseline.py")
         command = [script, folder / "vqaX_test.json", model, folder / "baseline.json", *files]
         started = time.time()
-        baseline_seconds, _ = _timed(command, environment | {"PYTHONPATH": name})
+        baseline_seconds, _ = _time_python(command, environment | {"PYTHONPATH": name})
         baseline = json.loads((folder / "baseline.json").read_bytes())
 
-    ours = [own["explanations"]["all"]["unrounded"] for own in json.loads(output)["files"]]
+    results = [file["explanations"]["all"]["unrounded"] for file in json.loads(output)["files"]]
     gaps = (
-        abs(own[metric] / 100 - value)
-        for own, theirs in zip(ours, baseline["scores"], strict=True)
+        abs(ours[metric] / 100 - value)
+        for ours, theirs in zip(results, baseline["scores"], strict=True)
         for metric, value in theirs.items()
     )
     return {
@@ -52,7 +52,7 @@ def measure(size: str) -> dict[str, Any]:
         "seconds": round(seconds, 1),
         "baseline_seconds": round(baseline_seconds, 1),
         "baseline_seconds_by_metric": baseline["seconds"],
-        "one_file_seconds": round(one_file, 1),
+        "one_file_seconds": round(one_file_seconds, 1),
         "baseline_one_file_seconds": round(baseline["first_done"] - started, 1),
         "largest_difference": max(gaps),
         "explanations": QUESTIONS[size] * SETS,
@@ -60,12 +60,12 @@ def measure(size: str) -> dict[str, Any]:
     }
 
 
-def _vqalab(files: list[Path], folder: Path, environment: dict[str, str]) -> tuple[float, str]:
+def _time_vqalab(files: list[Path], folder: Path, environment: dict[str, str]) -> tuple[float, str]:
     cache = Path(tempfile.mkdtemp(dir=folder))
     _link_corenlp(cache / "spice")
     command = ["-m", "vqalab", "score", *files, "--format", "vqa-x", "--path", folder]
     command += ["--split", "test", "--text", "explanation", "--json"]
-    return _timed(command, environment | {"VQALAB_CACHE": str(cache)})
+    return _time_python(command, environment | {"VQALAB_CACHE": str(cache)})
 
 
 def _link_corenlp(folder: Path) -> None:
@@ -74,7 +74,7 @@ def _link_corenlp(folder: Path) -> None:
         (folder / jar.name).symlink_to(jar)
 
 
-def _timed(arguments: list[Any], environment: dict[str, str]) -> tuple[float, str]:
+def _time_python(arguments: list[Any], environment: dict[str, str]) -> tuple[float, str]:
     started = time.perf_counter()
     command = [sys.executable, *map(str, arguments)]
     output = subprocess.check_output(command, env=environment, text=True)

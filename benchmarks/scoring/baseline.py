@@ -1,4 +1,4 @@
-"""Scoring as a competent user would: pycocoevalcap and one BERTScorer, with METEOR kept warm.
+"""Score as a competent user would: pycocoevalcap and one BERTScorer, with METEOR kept warm.
 
 The references are tokenised once, and SPICE keeps its cache of parses from file to file.
 Usage: baseline.py DATASET MODEL OUTPUT FILE...
@@ -27,7 +27,7 @@ def main(dataset: str, model: str, output: str, *files: str) -> None:
     }
     scorers = {"meteor": Meteor(), "rouge_l": Rouge(), "cider": Cider(), "spice": Spice()}
     bert = BERTScorer(model_type=model, num_layers=5, use_fast_tokenizer=True)
-    references = _tokenized(raw)
+    references = _tokenize(raw)
     seconds: Counter[str] = Counter()
 
     def timed(name: str, work: Callable[..., Any], *arguments: Any) -> Any:
@@ -39,7 +39,7 @@ def main(dataset: str, model: str, output: str, *files: str) -> None:
     results, first_done = [], None
     for file in files:
         texts = {str(r["image_id"]): r["caption"] for r in json.loads(Path(file).read_bytes())}
-        candidates = timed("tokenizer", _tokenized, {id: [texts[id]] for id in raw})
+        candidates = timed("tokenizer", _tokenize, {id: [texts[id]] for id in raw})
         bleus = timed("bleu", Bleu(4).compute_score, references, candidates, 0)[0]
         scores = {f"bleu{order}": value for order, value in enumerate(bleus, 1)}
         for name, scorer in scorers.items():
@@ -53,8 +53,9 @@ def main(dataset: str, model: str, output: str, *files: str) -> None:
     )
 
 
-def _tokenized(texts: dict[str, list[str]]) -> dict[str, list[str]]:
-    return PTBTokenizer().tokenize({id: [{"caption": t} for t in own] for id, own in texts.items()})
+def _tokenize(texts: dict[str, list[str]]) -> dict[str, list[str]]:
+    captions = {id: [{"caption": text} for text in texts[id]] for id in texts}
+    return PTBTokenizer().tokenize(captions)
 
 
 if __name__ == "__main__":

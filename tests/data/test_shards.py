@@ -1,4 +1,4 @@
-"""A dataset in several files, with its images inside, and the options that choose from it."""
+"""Tests of datasets in several files with embedded images, and of the options that pick rows."""
 
 import base64
 import csv
@@ -33,7 +33,7 @@ def san(lab):
 
 
 def write_shards(lab, folder="shards/data"):
-    """As the hub stores a dataset."""
+    """Write the lab's data as the hub stores a dataset: Parquet shards with embedded images."""
     (lab.folder / folder).mkdir(parents=True)
     for split, name in HUB_NAMES.items():
         rows = [row for row in lab.rows() if row.pop("split") == split]
@@ -76,7 +76,7 @@ def test_a_study_runs_from_shards_to_a_report_and_a_bundle(ray_running, san, mon
     assert vqalab.export(san.study, "san", san.folder / "bundle", workspace=san.workspace).exists()
 
 
-def test_base64_images_and_rows_that_point_at_anothers(san):
+def test_an_image_may_be_base64_or_the_index_of_a_row_that_holds_it(san):
     expected, first_with = accuracies(san.results()), {}
     with (san.folder / "kit.tsv").open("w", newline="") as file:
         writer = csv.writer(file, delimiter="\t")
@@ -98,7 +98,7 @@ def test_memory_does_not_grow_with_the_embedded_images(tmp_path):
             {"image": (tmp_path / "one.bmp").read_bytes(), "question": "Why?", "answer": "no"}
         )
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet", row_group_size=64)
-    vqalab.read("table", tmp_path / "t.parquet")  # whose imports would count
+    vqalab.read("table", tmp_path / "t.parquet")  # This read keeps imports out of the peak.
     context = PlanContext(Workspace.open(tmp_path / "workspace"))
     stage = reading_stage(
         find_source("table", tmp_path / "t.parquet"), context.workspace, whole=True
@@ -115,9 +115,8 @@ def test_a_row_with_several_images_is_refused_by_name(tmp_path):
         {"id": "one", "image_1": "a.png"},
         {"id": "two", "image_1": "a.png", "image_2": "b.png"},
     ]
-    (file := tmp_path / "t.json").write_text(
-        json.dumps([r | {"question": "Why?", "answer": "no"} for r in rows])
-    )
+    file = tmp_path / "t.json"
+    file.write_text(json.dumps([row | {"question": "Why?", "answer": "no"} for row in rows]))
     with pytest.raises(InputError, match="record 2: question two has 2 images"):
         vqalab.read("table", file)
     assert vqalab.read("table", file, where={"image_count": 1})["id"].to_pylist() == ["one"]
@@ -135,7 +134,7 @@ def test_a_row_with_several_images_is_refused_by_name(tmp_path):
         (["questions.csv", "labels.csv"], "are not shards of one table"),
     ],
 )
-def test_which_files_of_a_folder_are_read(tmp_path, names, outcome):
+def test_a_folders_files_are_read_by_split_unless_they_are_not_shards(tmp_path, names, outcome):
     for name in names:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("image,question,answer\na.png,Why?,no")
@@ -163,9 +162,8 @@ def test_a_test_file_that_would_vanish_or_hold_train_is_refused(tmp_path, test, 
 
 
 def test_splits_that_differ_by_a_digit_stay_apart(tmp_path):
-    (file := tmp_path / "t.csv").write_text(
-        "image,question,answer,split\na,Why?,no,test1\na,Why?,no,test2"
-    )
+    file = tmp_path / "t.csv"
+    file.write_text("image,question,answer,split\na,Why?,no,test1\na,Why?,no,test2")
     questions = vqalab.read(
         "table", file, splits={"val": "test1", "test": "test2"}, slices="question_type"
     )
@@ -201,7 +199,7 @@ def test_images_are_found_by_id_or_in_the_one_folder_that_has_them(lab):
         lab.plan()
 
 
-def test_where_and_slices(san):
+def test_where_keeps_only_its_rows_and_slices_break_accuracy_down(san):
     rows = [
         row | {"Lang": "zh" if n % 4 == 0 else "EN", "meta": {"kind": "ab"[n % 2]}}
         for n, row in enumerate(san.rows())
@@ -209,11 +207,13 @@ def test_where_and_slices(san):
     san.save_rows(rows)
     san.add("data.where: {lang: en}\ndata.slices: [meta.kind]\nseeds: [0, 1]")
     results = san.results()
-    said = {row["id"]: row["answer"] for row in results.predictions("san", seed=0).to_pylist()}
+    predicted = {row["id"]: row["answer"] for row in results.predictions("san", seed=0).to_pylist()}
     tested = [row for row in rows if row["split"] == "test" and row["Lang"] == "EN"]
-    assert said.keys() == {row["id"] for row in tested}
+    assert predicted.keys() == {row["id"] for row in tested}
     for kind, score in results.records[0]["slices"]["meta.kind"].items():
-        right = [said[row["id"]] == row["answer"] for row in tested if row["meta"]["kind"] == kind]
+        right = [
+            predicted[row["id"]] == row["answer"] for row in tested if row["meta"]["kind"] == kind
+        ]
         assert score == pytest.approx(100 * np.mean(right), abs=0.01)
     (table,) = (table for table in results.tables if table.title.endswith("by meta.kind"))
     assert [row[:3] for row in table.rows] == [["a", "san", "24"], ["b", "san", "48"]]
@@ -238,8 +238,9 @@ def test_a_limit_samples_each_split_and_extracts_only_its_images(san):
 
 
 def test_shares_of_train_are_nested_and_share_validation_and_test(san):
-    plan = san.compute(grid := "grid={data.train_share: [1, 0.5, 0.25]}")
-    splits = [slot.cell.model.data.split for slot in plan.entries]
+    grid = "grid={data.train_share: [1, 0.5, 0.25]}"
+    plan = san.compute(grid)
+    splits = [entry.cell.model.data.split for entry in plan.entries]
     whole, half, quarter = (
         {*split.train.select("image").read()["image"].to_pylist()} for split in splits
     )
@@ -249,5 +250,5 @@ def test_shares_of_train_are_nested_and_share_validation_and_test(san):
     assert all(summary.differences for summary in results.summaries[1:])
     assert vqalab.export(san.study, "best", san.folder / "b", set=[grid], workspace=san.workspace)
     sampled = san.plan(grid, "data.limit=40").entries
-    assert len({slot.cell.model.data.split.train.size for slot in sampled}) == 3
+    assert len({entry.cell.model.data.split.train.size for entry in sampled}) == 3
     assert "by the amount of training data" in results.report.read_text()

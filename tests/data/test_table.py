@@ -1,3 +1,5 @@
+"""Tests of reading a table from each kind of file."""
+
 import datetime
 import json
 import zipfile
@@ -66,11 +68,11 @@ def read(tmp_path):
         ("t.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
     ],
 )
-def test_tables_as_people_save_them(read, name, content):
+def test_every_way_that_people_save_a_table_gives_the_same_questions(read, name, content):
     assert read(name, content) == EXPECTED
 
 
-def test_parquet(read, tmp_path):
+def test_parquet_and_arrow_are_read_and_a_float32_keeps_its_digits(read, tmp_path):
     rows = [
         record | {"answer": expected[3][0]}
         for record, expected in zip(RECORDS, EXPECTED, strict=True)
@@ -85,7 +87,7 @@ def test_parquet(read, tmp_path):
     assert read("t.parquet")[0][3] == ["0.1"]
 
 
-def test_a_spreadsheet_with_a_title_and_another_sheet(read, tmp_path):
+def test_a_spreadsheets_table_is_found_under_a_title_and_a_date_is_refused(read, tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])
     sheet = book.create_sheet()
@@ -107,7 +109,7 @@ def test_a_zip_that_expands_too_far_is_refused(read, tmp_path, name):
         read(name)
 
 
-def test_a_zip_of_the_table_and_its_images(read, tmp_path):
+def test_a_table_and_its_images_are_read_from_one_zip(read, tmp_path):
     with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
         archive.writestr("set/t.csv", CLEAN)
         for name in ("a.png", "b.png"):
@@ -119,7 +121,7 @@ def test_a_zip_of_the_table_and_its_images(read, tmp_path):
 @pytest.mark.parametrize(
     "cell", ["cat|a dog", '"[""cat"", ""a dog""]"', "\"['cat', 'a dog']\"", "['cat' 'a dog']"]
 )
-def test_several_answers_in_one_cell(read, cell):
+def test_one_cell_may_hold_several_answers(read, cell):
     assert read("t.csv", f"image,question,answers\na.png,What?,{cell}\n")[0][3] == ["cat", "a dog"]
 
 

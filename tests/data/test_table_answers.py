@@ -1,4 +1,4 @@
-"""The ways in which tables write their answers and choices."""
+"""Tests of the ways in which tables write their answers and choices."""
 
 import csv
 import json
@@ -17,11 +17,13 @@ CHOICES = [["oak", "elm", "fir"], ["2", "0", "1"], ["cup", "jug", "pan"]]
 
 def read(folder, rows, suffix=".json", **options):
     rows = [{"image": "a.png", "question": "Which?"} | row for row in rows]
-    with (file := folder / f"t{suffix}").open("w", newline="") as stream:
+    file = folder / f"t{suffix}"
+    with file.open("w", newline="") as stream:
         if suffix == ".json":
             json.dump(rows, stream)
         else:
-            (writer := csv.DictWriter(stream, rows[0])).writeheader()
+            writer = csv.DictWriter(stream, rows[0])
+            writer.writeheader()
             writer.writerows(rows)
     return vqalab.read("table", file, **options).to_pylist()
 
@@ -48,9 +50,8 @@ def test_every_notation_gives_the_same_questions(tmp_path_factory, rights, mark,
     questions = read(tmp_path_factory.mktemp("table"), rows, suffix)
     assert [row["choices"] for row in questions] == CHOICES
     assert [row["correct_choice"] for row in questions] == list(rights)
-    assert [row["answer"] for row in questions] == [
-        c[n] for c, n in zip(CHOICES, rights, strict=True)
-    ]
+    right_texts = [choices[right] for choices, right in zip(CHOICES, rights, strict=True)]
+    assert [row["answer"] for row in questions] == right_texts
 
 
 def test_numbers_that_may_count_from_0_or_1_need_to_be_told(tmp_path):
@@ -87,7 +88,9 @@ def test_an_index_may_stand_beside_direct_answers(tmp_path):
         ("[1, 2]", ".csv", ["[1, 2]"], []),
     ],
 )
-def test_one_answer_or_several(tmp_path, written, suffix, answers, weights):
+def test_a_value_is_one_answer_or_several_by_its_spelling_and_file(
+    tmp_path, written, suffix, answers, weights
+):
     (question,) = read(tmp_path, [{"answer": written}], suffix)
     assert (question["answers"], question["weights"]) == (answers, weights)
 
@@ -97,8 +100,8 @@ def test_weights_are_the_credit_in_training_and_in_scores(lab):
     changes = ("model={family: updn, word_vectors: vectors.txt, sizes: {hidden: 8}}",)
     results = lab.results(*changes)
     right = {row["id"]: next(iter(row["answer"])) for row in lab.rows()}
-    said = results.predictions("updn", "val").to_pylist()
-    expected = 50 * sum(row["answer"] == right[row["id"]] for row in said) / len(said)
+    predicted = results.predictions("updn", "val").to_pylist()
+    expected = 50 * sum(row["answer"] == right[row["id"]] for row in predicted) / len(predicted)
     (validation,) = (record for record in results.records if record["split"] == "val")
     assert validation["metrics"]["accuracy"] == pytest.approx(expected, abs=0.01) and expected
     plan = lab.plan(*changes)
@@ -135,7 +138,7 @@ def test_numbers_that_may_be_texts_or_places_need_to_be_told(tmp_path):
         {"choices": {"A": "oak", "C": "fir", "D": "ash"}, "answer": "C"},
     ],
 )
-def test_further_ways_to_write_choices(tmp_path, row):
+def test_choices_may_be_one_text_numbered_columns_or_an_object_with_gaps(tmp_path, row):
     assert read(tmp_path, [row])[0]["answers"] == ["fir"]
 
 

@@ -1,4 +1,4 @@
-"""The hub's layouts, and the datasets that are read as tables."""
+"""Tests of the hub's layouts, and of the datasets that are read as tables."""
 
 import json
 import threading
@@ -24,43 +24,44 @@ configs:
 """
 
 
-def sizes(questions):
+def split_sizes(questions):
     splits = questions["split"].to_pylist()
     return {split: splits.count(split) for split in splits}
 
 
 @pytest.fixture
-def carded(lab):
+def hub_folder(lab):
+    """Return a folder of shards with a dataset card that names two configurations."""
     write_shards(lab)
     (lab.folder / "shards" / "README.md").write_text(CARD)
     return lab.folder / "shards"
 
 
-def test_a_cards_configs_say_which_files_are_read(carded):
+def test_a_cards_configs_say_which_files_are_read(hub_folder):
     with pytest.raises(InputError, match="choose with `config` among first, second"):
-        vqalab.read("hub", carded)
-    assert sizes(vqalab.read("hub", carded, config="first")) == {"train": 320, "test": 64}
+        vqalab.read("hub", hub_folder)
+    assert split_sizes(vqalab.read("hub", hub_folder, config="first")) == {"train": 320, "test": 64}
 
 
-def test_a_loading_script_never_runs(carded):
-    (carded / "shards.py").write_text(f"open({str(carded / 'ran')!r}, 'w')")
+def test_a_loading_script_never_runs(hub_folder):
+    (hub_folder / "shards.py").write_text(f"open({str(hub_folder / 'ran')!r}, 'w')")
     with pytest.raises(InputError, match="scripts are no longer supported"):
-        vqalab.read("hub", carded)
-    assert not (carded / "ran").exists()
+        vqalab.read("hub", hub_folder)
+    assert not (hub_folder / "ran").exists()
 
 
-def test_a_dataset_is_fetched_by_name_and_revision_once(lab, carded):
-    asked = []
+def test_a_dataset_is_fetched_by_name_and_revision_once(lab, hub_folder):
+    requests = []
 
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            asked.append(self.path)
+            requests.append(self.path)
             if self.path.startswith("/api/datasets/someone/set/revision/v1"):
-                names = [str(file.relative_to(carded)) for file in carded.rglob("*.*")]
+                names = [str(file.relative_to(hub_folder)) for file in hub_folder.rglob("*.*")]
                 files = [{"rfilename": name} for name in names]
                 body = json.dumps({"id": "someone/set", "sha": COMMIT, "siblings": files}).encode()
             elif name := self.path.partition(f"/resolve/{COMMIT}/")[2]:
-                body = (carded / name).read_bytes()
+                body = (hub_folder / name).read_bytes()
             else:
                 return self.send_error(404)
             self.send_response(200)
@@ -86,12 +87,12 @@ def test_a_dataset_is_fetched_by_name_and_revision_once(lab, carded):
             patch.setenv(name, str(lab.folder / "cache"))
         options = ["--format", "hub", "--path", "someone/set@v1", "--config", "second", "--json"]
         first = lab.command("data", "check", *options)
-        count = len(asked)
+        count = len(requests)
         again = lab.command("data", "check", *options)
         server.shutdown()
     assert json.loads(first.stdout)["splits"][0]["questions"] == 96, first.stderr
-    assert again.stdout == first.stdout and len(asked) == count
-    assert not any("train-" in path for path in asked)
+    assert again.stdout == first.stdout and len(requests) == count
+    assert not any("train-" in path for path in requests)
 
 
 def test_what_the_library_saves_is_read_with_its_class_names(tmp_path):
@@ -105,7 +106,7 @@ def test_what_the_library_saves_is_read_with_its_class_names(tmp_path):
     assert vqalab.read("table", tmp_path / "t.parquet")["answer"].to_pylist() == ["yes", "no"]
 
 
-def test_an_image_folder_with_a_table_for_each_split(lab):
+def test_an_image_folders_paths_start_at_each_splits_table(lab):
     for split in ("train", "test"):
         (folder := lab.folder / "set" / split).mkdir(parents=True)
         rows = [row for row in lab.rows() if row.pop("split") == split]
@@ -120,14 +121,14 @@ def test_an_image_folder_with_a_table_for_each_split(lab):
 
 
 def test_llavas_turns_are_questions_and_its_lettered_lines_choices(tmp_path):
-    said = [
+    texts = [
         "<image>\nWhich tree?\nA. oak\nB. elm\nAnswer with the option's letter from the given "
         "choices directly.",
         "B",
         "Is it tall?\nAnswer the question using a single word or phrase.",
         "Yes",
     ]
-    turns = [{"from": ("human", "gpt")[n % 2], "value": text} for n, text in enumerate(said)]
+    turns = [{"from": ("human", "gpt")[n % 2], "value": text} for n, text in enumerate(texts)]
     (tmp_path / "t.json").write_text(
         json.dumps([{"id": 7, "image": "a.png", "conversations": turns}])
     )
@@ -172,9 +173,10 @@ def vizwiz(split, rows):
         (vizwiz, "vizwiz", {"image": "0000050.png", "answer": "red"}),
     ],
 )
-def test_each_has_its_evaluator_and_upload_file(lab, layout, evaluator, upload):
+def test_each_format_has_its_evaluator_and_upload_file(lab, layout, evaluator, upload):
     for split, numbers in (("train", range(40)), ("val", range(40, 50)), ("test", range(50, 60))):
-        rows = [(n, f"{n:07}.png", "What color?", split != "test" and "red") for n in numbers]
+        answer = None if split == "test" else "red"
+        rows = [(n, f"{n:07}.png", "What color?", answer) for n in numbers]
         name, content = layout(split, rows)
         (lab.folder / "data" / name).write_text(json.dumps(content))
     results = lab.results(f"data={{format: {layout.__name__}, path: data}}", PRIOR)
@@ -183,24 +185,19 @@ def test_each_has_its_evaluator_and_upload_file(lab, layout, evaluator, upload):
     assert json.loads(Path(results.leaderboard[0]["file"]).read_text())[0] == upload
 
 
-def test_real_files_in_other_tools_layouts(real_data):
+def test_real_files_in_other_tools_layouts_are_read_whole(real_data):
     layouts = real_data / "layouts"
     hypotheses = vqalab.read("e-snli-ve", layouts / "esnlive")
-    assert (
-        sizes(hypotheses) == {"val": 14339} and min(hypotheses["correct_choice"].to_pylist()) == 0
-    )
-    assert sizes(vqalab.read("vizwiz", layouts / "vizwiz")) == {"test": 8000}
+    assert split_sizes(hypotheses) == {"val": 14339}
+    assert min(hypotheses["correct_choice"].to_pylist()) == 0
+    assert split_sizes(vqalab.read("vizwiz", layouts / "vizwiz")) == {"test": 8000}
     accounting = vqalab.read("hub", layouts / "hub_parquet" / "Accounting")
-    assert sizes(accounting) == {"dev": 5, "val": 30}
-    assert (
-        vqalab.read("hub", layouts / "hub_parquet" / "Accounting", "validation")["answer"][
-            0
-        ].as_py()
-        == "$7"
-    )
+    assert split_sizes(accounting) == {"dev": 5, "val": 30}
+    validation = vqalab.read("hub", layouts / "hub_parquet" / "Accounting", "validation")
+    assert validation["answer"][0].as_py() == "$7"
     with pytest.raises(InputError, match="validation_Economics_14 has 2 images"):
         vqalab.read("hub", layouts / "hub_parquet" / "Economics")
     slake = vqalab.read(
         "table", real_data / "complete" / "slake", where={"q_lang": "en", "base_type": "vqa"}
     )
-    assert sizes(slake) == {"train": 4336, "val": 898, "test": 913}
+    assert split_sizes(slake) == {"train": 4336, "val": 898, "test": 913}

@@ -1,3 +1,5 @@
+"""Tests that each evaluator gives the credit that its official script gives."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 from vqalab.metrics.accuracy import EVALUATORS, credit, credit_2017, direct_answer
 from vqalab.metrics.normalization import normalize
 
-OBSERVED = {
+OFFICIAL_NORMALISATIONS = {
     "The Two dogs.": "2 dogs",
     "t-shirt": "t shirt",
     "1,000 t-shirts": "1000 tshirts",
@@ -21,13 +23,13 @@ OBSERVED = {
 }
 
 
-@pytest.mark.parametrize(("answer", "expected"), OBSERVED.items())
+@pytest.mark.parametrize(("answer", "expected"), OFFICIAL_NORMALISATIONS.items())
 def test_normalisation_is_the_official_evaluators(answer, expected):
     assert normalize(answer) == expected
 
 
 @pytest.mark.parametrize(("matches", "expected"), [(0, 0), (1, 0.3), (2, 0.6), (3, 0.9), (4, 1)])
-def test_partial_credit(matches, expected):
+def test_each_of_four_matches_among_ten_adds_credit(matches, expected):
     references = ["cat"] * matches + [f"other {n}" for n in range(10 - matches)]
     assert credit("Cat.", references) == pytest.approx(expected)
 
@@ -39,11 +41,8 @@ def test_unanimous_references_are_not_normalised():
 def test_the_earlier_evaluator_normalises_the_prediction_but_hardly_the_references():
     assert credit_2017("Black.", ["black"] * 10) == 1
     assert credit_2017("two", ["two"] * 9 + ["3"]) == 0 < credit("two", ["two"] * 9 + ["3"])
-    assert (
-        credit_2017("t-shirt", ["t-shirt"] * 10)
-        == 0
-        < credit_2017("t-shirt", ["t-shirt"] * 9 + ["top"])
-    )
+    assert credit_2017("t-shirt", ["t-shirt"] * 10) == 0
+    assert credit_2017("t-shirt", ["t-shirt"] * 9 + ["top"]) > 0
 
 
 def test_direct_answers_are_counted_as_they_are():
@@ -86,5 +85,5 @@ def test_credit_equals_leaving_out_each_reference(references):
         ("anls", " colt", ["bolt"], 0.8),
     ],
 )
-def test_the_other_evaluators(evaluator, prediction, references, expected):
+def test_each_other_evaluator_follows_its_own_rules(evaluator, prediction, references, expected):
     assert EVALUATORS[evaluator].official(prediction, references) == pytest.approx(expected)

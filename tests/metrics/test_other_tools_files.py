@@ -1,4 +1,4 @@
-"""Replies, logs and sheets as other tools write them."""
+"""Tests of scoring replies, logs and sheets as other tools write them."""
 
 import json
 
@@ -15,9 +15,8 @@ TREES = ["oak", "Elm", "elm"]
 @pytest.fixture
 def write(tmp_path):
     def write(name, rows):
-        (file := tmp_path / name).write_text(
-            rows if isinstance(rows, str) else "\n".join(map(json.dumps, rows))
-        )
+        file = tmp_path / name
+        file.write_text(rows if isinstance(rows, str) else "\n".join(map(json.dumps, rows)))
         return file
 
     return write
@@ -26,7 +25,7 @@ def write(tmp_path):
 @pytest.fixture
 def score(write):
     def score(questions, replies, **options):
-        """A reply is a text or a whole record. No question has an image."""
+        """Score replies, each a text or a whole record, against questions without images."""
         table = write(
             "t.jsonl",
             [{"id": n, "question": f"Is {n} it?"} | q for n, q in enumerate(questions, 1)],
@@ -85,7 +84,7 @@ def test_one_of_several_candidate_columns_is_never_picked_in_silence(score):
         return [
             {
                 "id": n,
-                reference: f"tree {n or 1}".upper() if n < 20 else "?",
+                reference: f"TREE {n}" if n < 20 else "?",
                 prediction: f"tree {n % 6}",
             }
             for n in range(1, 21)
@@ -117,12 +116,11 @@ def test_a_tables_references_and_predictions_are_treated_alike(score, write):
 def test_a_collapsed_score_is_explained_and_stands(score, reply, hint):
     scores = score([{"answer": "red"}] * 2, [reply] * 2)
     assert scores.metrics["accuracy"] == 0
-    assert any(
-        hint in note and note.endswith("would be 100.00.") for note in scores.as_json()["notes"]
-    )
+    notes = scores.as_json()["notes"]
+    assert any(hint in note and note.endswith("would be 100.00.") for note in notes)
 
 
-def test_lmms_evals_logs_old_and_new(score, write):
+def test_lmms_evals_old_and_new_logs_are_scored_with_or_without_the_dataset(score, write):
     questions = [{"answer": answer} for answer in ("red", "blue")]
     old = [
         {
@@ -151,7 +149,7 @@ def test_lmms_evals_logs_old_and_new(score, write):
         vqalab.score(write("samples.jsonl", [row | {"target": "answer"} for row in new]))
 
 
-def test_a_sheet_with_its_own_references(write):
+def test_a_sheet_that_holds_its_references_needs_no_dataset(write):
     sheet = "answer,prediction,kind\nB,B. oak,x\nA,(A),X\nC,A,y\n"
     scores = vqalab.score(write("sheet.csv", sheet), slices=["kind"])
     assert scores.metrics["accuracy"] == 66.67 and [*scores.slices["kind"].values()] == [100, 0]
@@ -186,7 +184,7 @@ def test_the_id_column_is_the_one_that_fits(score):
         ("textvqa/vila_13b_TextVQA_VAL.xlsx", 61.03),
     ],
 )
-def test_published_scores_from_the_command_line(real_data, monkeypatch, command, accuracy):
+def test_the_command_line_reproduces_published_scores(real_data, monkeypatch, command, accuracy):
     monkeypatch.chdir(real_data / "layouts")
     result = CliRunner().invoke(app, ["score", *command.split(), "--json"])
     assert json.loads(result.stdout)["metrics"]["accuracy"] == accuracy
@@ -204,10 +202,8 @@ def test_references_are_never_scored_against_themselves(write):
         vqalab.score(sheet)
     assert vqalab.score(sheet, column="gpt4o").metrics["accuracy"] == 50
     lettered = write("s.csv", "A,B,gt,answer\nred,blue,A,blue")
-    assert (
-        vqalab.score(lettered, column="answer", columns={"answer_letter": "gt"}).metrics["accuracy"]
-        == 0
-    )
+    scores = vqalab.score(lettered, column="answer", columns={"answer_letter": "gt"})
+    assert scores.metrics["accuracy"] == 0
 
 
 def test_a_stray_reply_among_numbered_choices_costs_only_itself(score):

@@ -1,3 +1,5 @@
+"""Tests of reading prediction files and matching them to a dataset's questions."""
+
 import csv
 import json
 
@@ -53,12 +55,12 @@ def score(tmp_path):
     ],
     ids=lambda content: str(content)[:30],
 )
-def test_layouts_as_people_save_them(score, content):
+def test_every_layout_that_people_save_gives_the_same_score(score, content):
     assert score(content).metrics["accuracy"] == 75
 
 
 def test_normalisation_never_moves_accuracy_in_silence(score):
-    """Pitfall 3."""
+    """`accuracy` stays the evaluator's, and `accuracy_normalized` is shown where it differs."""
     scores = score(ANSWERS | {"4": "the black"})
     assert (scores.metrics["accuracy"], scores.metrics["accuracy_normalized"]) == (75, 100)
     assert "Normalized" in repr(scores) and "Normalized" not in repr(score(ANSWERS))
@@ -67,17 +69,14 @@ def test_normalisation_never_moves_accuracy_in_silence(score):
 
 
 def test_our_models_never_lose_a_point_to_case_or_a_full_stop(lab):
-    """Pitfall 3."""
-    lab.save_rows(
-        [
-            r | {"answer": f"{r['answer'].title()}."} if r["split"] == "train" else r
-            for r in lab.rows()
-        ]
-    )
+    rows = lab.rows()
+    for row in rows:
+        if row["split"] == "train":
+            row["answer"] = f"{row['answer'].title()}."
+    lab.save_rows(rows)
     results = lab.results()
-    assert set(results.predictions("gvqa")["answer"].to_pylist()) <= {
-        r["answer"] for r in lab.rows()[320:]
-    }
+    predicted = set(results.predictions("gvqa")["answer"].to_pylist())
+    assert predicted <= {row["answer"] for row in lab.rows()[320:]}
     metrics = results.records[0]["metrics"]
     assert metrics["accuracy"] == metrics["accuracy_normalized"] > 0
     saved = vqalab.score(
@@ -125,10 +124,8 @@ def test_a_split_that_a_table_does_not_have_is_refused(score):
 def test_missing_and_extra_ids_can_be_allowed_and_are_counted(score):
     partial = {"1": "NA", "2": "2", "9": "cat"}
     wrong = score(partial, missing="wrong", ignore_extra=True)
-    assert wrong.metrics["accuracy"] == 50 and (wrong.counts["missing"], wrong.counts["extra"]) == (
-        2,
-        1,
-    )
+    assert wrong.metrics["accuracy"] == 50
+    assert (wrong.counts["missing"], wrong.counts["extra"]) == (2, 1)
     skipped = score(partial, CLEAN, missing="skip", ignore_extra=True)
     assert skipped.table["accuracy"].to_pylist() == [100, 100]
 
@@ -139,21 +136,19 @@ def test_answers_are_mapped_to_choices_only_by_word_vectors(score, tmp_path):
     assert "2 answers are not among" in score(answers).absent["multiple_choice"]
     mapped = score(answers, word_vectors=tmp_path / "vectors.txt")
     assert mapped.questions["choice"].to_pylist() == ["dog", "2", "none", "black"]
-    assert (mapped.metrics["multiple_choice"], mapped.protocol["choice_mapping"]) == (
-        75,
-        "word vectors (vectors.txt)",
-    )
+    assert mapped.metrics["multiple_choice"] == 75
+    assert mapped.protocol["choice_mapping"] == "word vectors (vectors.txt)"
 
 
 @pytest.mark.parametrize(
     "picks", [[1, 1, 1, 0], [2.0, 2.0, 2.0, 1.0], "BBBA", ["(b)", "b.", "b", "a"]]
 )
-def test_choices_by_number_or_letter(score, picks):
+def test_choices_may_be_given_by_number_or_letter(score, picks):
     scores = score({id: {"choice": pick} for id, pick in zip(ANSWERS, picks, strict=True)})
     assert scores.metrics == {"multiple_choice": 75}
 
 
-def test_answer_because_explanation(score):
+def test_a_text_is_split_into_answer_and_explanation_at_because(score):
     joined = {id: {"answer": f"the answer is {a} because it is so"} for id, a in ANSWERS.items()}
     metrics = score(joined, text="both", metrics="ROUGE-L", tokenizer="none").metrics
     assert (metrics["accuracy"], metrics["rouge_l"]) == (100, 100)
@@ -165,8 +160,8 @@ def test_a_copied_reference_column_is_not_scored_as_a_prediction(lab):
     with pytest.raises(InputError, match=r"looks like the reference.*my_model"):
         vqalab.score(file, "table", table)
     yes = 100 * sum(row["answer"] == "yes" for row in lab.rows()) / len(lab.rows())
-    for typed in (str.lower, str.upper):  # a table's case costs nothing, as in a study
-        lab.save_rows([row | {"answer": typed(row["answer"])} for row in lab.rows()])
+    for case in (str.lower, str.upper):  # A table's case costs nothing, as in a study.
+        lab.save_rows([row | {"answer": case(row["answer"])} for row in lab.rows()])
         scores = vqalab.score(file, "table", table, column="My Model")
         assert scores.metrics["accuracy"] == pytest.approx(yes, abs=0.01)
 
@@ -184,22 +179,14 @@ def test_aokvqa_files_share_one_rule_for_right_answers(real_data, tmp_path):
         return vqalab.score(paths, "aokvqa", folder, "val", metrics="rouge_l", tokenizer="none")
 
     right = {row["id"]: row["choices"][row["correct_choice"]] for row in rows}
-    assert (score(right).metrics["s_t"], score(right).protocol["right_by"]) == (
-        100,
-        "multiple_choice",
-    )
-    for own in score(right, right | {rows[0]["id"]: "unheard of"}):
-        assert (own.metrics["s_t"], own.protocol["right_by"]) == (
-            own.metrics["accuracy"],
-            "accuracy",
-        )
-    (tmp_path / "easy.json").write_text(
-        json.dumps({r["id"]: right[r["id"]] for r in rows if not r["difficult"]})
-    )
-    assert (
-        "difficult"
-        in vqalab.score(tmp_path / "easy.json", "aokvqa", folder, "val").absent["multiple_choice"]
-    )
+    alone = score(right)
+    assert (alone.metrics["s_t"], alone.protocol["right_by"]) == (100, "multiple_choice")
+    for scores in score(right, right | {rows[0]["id"]: "unheard of"}):
+        assert scores.metrics["s_t"] == scores.metrics["accuracy"]
+        assert scores.protocol["right_by"] == "accuracy"
+    easy = tmp_path / "easy.json"
+    easy.write_text(json.dumps({r["id"]: right[r["id"]] for r in rows if not r["difficult"]}))
+    assert "difficult" in vqalab.score(easy, "aokvqa", folder, "val").absent["multiple_choice"]
 
 
 def test_two_files_get_a_paired_t_test(score):
@@ -212,24 +199,14 @@ def test_per_question_values_are_saved_as_text_and_overwrite_nothing(score, tmp_
     score(CLEAN.replace("white", "=1+1"))
 
     def save(name):
-        options = [
-            "--format",
-            "table",
-            "--path",
-            tmp_path / "data.json",
-            "--per-question",
-            tmp_path / name,
-        ]
-        return (
-            CliRunner().invoke(app, ["score", *map(str, [tmp_path / "0.csv", *options])]).exit_code
-        )
+        dataset = ["--format", "table", "--path", tmp_path / "data.json"]
+        command = ["score", tmp_path / "0.csv", *dataset, "--per-question", tmp_path / name]
+        return CliRunner().invoke(app, list(map(str, command))).exit_code
 
     assert (save("each.csv"), save("each.parquet"), save("0.csv")) == (0, 0, 2)
     assert pq.read_table(tmp_path / "each.parquet")["credit"].to_pylist() == [1, 1, 1, 0]
-    assert (
-        list(csv.DictReader((tmp_path / "each.csv").read_text().splitlines()))[3]["answer"]
-        == "'=1+1"
-    )
+    saved = list(csv.DictReader((tmp_path / "each.csv").read_text().splitlines()))
+    assert saved[3]["answer"] == "'=1+1"
 
 
 def test_okvqas_stems_count_in_the_normalised_accuracy_only(real_data, tmp_path):
@@ -237,13 +214,12 @@ def test_okvqas_stems_count_in_the_normalised_accuracy_only(real_data, tmp_path)
     questions = vqalab.read("okvqa", folder, "val").to_pydict()
 
     def accuracies(column):
-        firsts = {id: own[0] for id, own in zip(questions["id"], questions[column], strict=True)}
+        pairs = zip(questions["id"], questions[column], strict=True)
+        firsts = {id: answers[0] for id, answers in pairs}
         (tmp_path / "p.json").write_text(json.dumps(firsts))
         metrics = vqalab.score(tmp_path / "p.json", "okvqa", folder, "val").metrics
         return metrics["accuracy"], metrics["accuracy_normalized"]
 
-    (raw, raw_normalized), (stemmed, stemmed_normalized) = (
-        accuracies("raw_answers"),
-        accuracies("answers"),
-    )
+    raw, raw_normalized = accuracies("raw_answers")
+    stemmed, stemmed_normalized = accuracies("answers")
     assert raw < stemmed - 10 and raw_normalized == pytest.approx(stemmed_normalized, abs=0.5)

@@ -1,7 +1,7 @@
-"""Reading datasets and scoring prediction files, from the command line and from Python."""
+"""Read datasets and score prediction files, for the command line and for Python users."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,33 +11,22 @@ from vqalab.data.settings import Location
 from vqalab.data.slices import slices_of
 from vqalab.data.source import Source
 from vqalab.data.tables.options import TableOptions
-from vqalab.data.word_vectors import resolve_vectors
-from vqalab.errors import InputError, named
-from vqalab.metrics.evaluation import (
-    Evaluation,
-    Predictions,
-    add_answer_bertscore,
-    add_explanation_scores,
-)
-from vqalab.metrics.predictions import own_references
-from vqalab.metrics.predictions.file import Layout, PredictionFile
-from vqalab.metrics.predictions.references import References, matched
-from vqalab.metrics.predictions.scorer import AnswerScorer
+from vqalab.errors import InputError
+from vqalab.metrics.predictions.file import PredictionLayout
+from vqalab.metrics.predictions.inline_references import evaluator_from_names, read_with_references
+from vqalab.metrics.predictions.references import MISSING_RULES, References
+from vqalab.metrics.predictions.scorer import score_files
 from vqalab.metrics.predictions.texts import TEXT_KINDS
 from vqalab.metrics.settings import ScoreSettings
-from vqalab.metrics.text.scorers import TextProtocol, missing_components
 from vqalab.report.scores import Scores
 from vqalab.settings import absolute, require_path
-from vqalab.store.files import File
-from vqalab.store.pretrained import Pretrained
 from vqalab.study.validation import Checker
 
-MISSING_RULES = ("error", "wrong", "skip")
-_Path = str | Path | Mapping[str, str | Path]
+_DataPath = str | Path | Mapping[str, str | Path]
 
 
-def find_source(format: str, path: _Path, **options: Any) -> Source:
-    """`options` are those of a study's `data` block that say what to read."""
+def find_source(format: str, path: _DataPath, **options: Any) -> Source:
+    """Find a dataset's files. `options` are keys of a study's `data` block, such as `where`."""
     given = {name: value for name, value in options.items() if value}
     location = Checker({}, "data").validate(Location, {"format": format, "path": path} | given)
     if location.path is None:
@@ -45,10 +34,30 @@ def find_source(format: str, path: _Path, **options: Any) -> Source:
     return Source.find(location)
 
 
-def read(format: str, path: _Path, split: str | None = None, **options: Any) -> pa.Table:
-    """A dataset's questions as an Arrow table, the same for every format.
+def read(format: str, path: _DataPath, split: str | None = None, **options: Any) -> pa.Table:
+    """Read a dataset's questions into an Arrow table that is the same for every format.
 
-    `options` are `columns`, `where`, `slices`, `splits` and `config`, as in a study's `data` block.
+    It needs no image files, workspace or Ray.
+
+    Args:
+        format: The dataset's format, such as `"okvqa"`, `"table"` or `"hub"`.
+        path: Its file, zip, folder or glob, or a dictionary with a path for each split. With
+            format `"hub"`, it may also be a name such as `"owner/name@revision"`.
+        split: The split to read. By default, all that are found are read.
+        **options: For a table, any of `columns`, `where`, `slices`, `splits` and `config`, as in
+            a study's `data` block.
+
+    Returns:
+        A table with a row for each question. Its columns include `id`, `image`, `question`,
+        `answer` (the commonest one), `answers`, `choices`, `explanations` and `split`.
+
+    Raises:
+        InputError: If the files, the split or a column cannot be found, or a record is bad. The
+            message gives the place and the cause.
+
+    Example:
+        >>> questions = vqalab.read("table", "data/slake", "test", where={"q_lang": "en"})
+        >>> questions.select(["question", "answer"]).to_pylist()
     """
     return find_source(format, path, **options).read(split)
 
@@ -56,7 +65,7 @@ def read(format: str, path: _Path, split: str | None = None, **options: Any) -> 
 def score(
     predictions: str | Path | Sequence[str | Path],
     format: str | None = None,
-    path: _Path | None = None,
+    path: _DataPath | None = None,
     split: str | None = None,
     *,
     text: str | None = None,
@@ -71,143 +80,95 @@ def score(
     answer_bertscore: bool = False,
     **settings: Any,
 ) -> Scores:
-    """Score one prediction file or several against a split of the dataset at `path`.
+    """Score prediction files from any tool against one split of a dataset.
 
-    Without `format` and `path`, the files hold their own references. `column`, `id_column` and
-    `text` say where a file's predictions are and what they are, where that is not plain. `columns`,
-    `where`, `slices` and `config` are as in a study's `data` block, and `settings` are the keys of
-    its `score` block. `missing` is what becomes of questions without a prediction: an `error`,
-    `wrong`, or `skip`ped in every file. Bad input raises `InputError`.
+    It needs no image files, workspace or Ray. Without `format` and `path`, the references are taken
+    from the files themselves, as VLMEvalKit's sheets and lmms-eval's logs hold them.
+
+    Args:
+        predictions: One file, or a list of files that are also compared with each other.
+        format: The dataset's format, such as `"okvqa"` or `"table"`.
+        path: Where the dataset is, as for `vqalab.read`.
+        split: The split to score. It may be left out for a table that is not in files by split.
+        text: What a file's bare texts are, where that cannot be guessed: `"answer"`, `"choice"`,
+            `"explanation"`, or `"both"` for "answer because explanation".
+        column: The column that holds the predictions, where it is not recognised.
+        id_column: The column that holds the questions' ids, where it is not recognised.
+        columns: The dataset's column for each role that is not recognised, as in
+            `{"answer": "verdict"}`.
+        where: The value, or values, that a row of the dataset must have in a column to be scored.
+        slices: The dataset's columns by whose values accuracy is broken down.
+        config: The configuration to read, where a dataset in the hub's layout has several.
+        missing: What becomes of a question without a prediction: it is an `"error"`, it counts as
+            `"wrong"`, or every file will `"skip"` it.
+        ignore_extra: Whether to drop predictions whose ids are not in the split, which are
+            otherwise an error.
+        answer_bertscore: Whether to score the answers by BERTScore too. That is done anyway for
+            free answers on VCR.
+        **settings: The keys of a study's `score` block: `evaluator`, `word_vectors`, `metrics`,
+            `explanations`, `tokenizer` and `bertscore_model`.
+
+    Returns:
+        The scores, on a scale of 100. For one file, `metrics` holds them by name. For several,
+        `scores[n]` is one file's, `table` has a row for each, and `comparisons` their differences.
+
+    Raises:
+        InputError: If an option or a file is bad, or a file can be read in more than one way. The
+            message gives the place and the cause.
+
+    Example:
+        >>> scores = vqalab.score("results.json", "okvqa", "data/okvqa", "val")
+        >>> scores.metrics["accuracy"]
+        >>> vqalab.score(["baseline.json", "ours.json"], "okvqa", "data/okvqa", "val").comparisons
     """
-    for name, value, valid in (
-        ("text", text, (None, *TEXT_KINDS)),
-        ("missing", missing, MISSING_RULES),
-    ):
-        if value not in valid:
-            raise InputError(f"{name}: '{value}' is not one of {', '.join(filter(None, valid))}")
+    if text is not None:
+        _require_one_of("text", text, TEXT_KINDS)
+    _require_one_of("missing", missing, MISSING_RULES)
     given = {name: value for name, value in settings.items() if value is not None}
-    chosen = Checker({}, "score").validate(ScoreSettings, given)
-    paths, layout = _paths(predictions), Layout(column, text, id_column)
-    options = {"columns": columns, "where": where, "slices": slices, "config": config}
+    score_settings = Checker({}, "score").validate(ScoreSettings, given)
+    paths, layout = _absolute_paths(predictions), PredictionLayout(column, text, id_column)
+    options: dict[str, Any] = {"where": where, "slices": slices, "config": config}
+
     if format and path:
-        references = References.of(find_source(format, path, **options), split)
-        files = [references.predictions_in(file, layout) for file in paths]
+        references = References.read(find_source(format, path, columns=columns, **options), split)
+        files = [references.read_predictions(file, layout) for file in paths]
     elif format or path:
         raise InputError(
             "give both --format and --path, or neither if the file holds its references"
         )
-    else:
-        references, files = _with_own_references(paths, layout, split, options)
-        if not chosen.evaluator and (named_one := own_references.evaluator_named_by(paths)):
-            chosen = chosen.model_copy(update={"evaluator": named_one})
-            references.reading.notes.append(
-                "The file's name chose the evaluator; --evaluator names another."
-            )
-    format, reading = references.format, references.reading
-    labels, gaps = matched(references.labels, files, reading.left_out, missing, ignore_extra)
+    else:  # Each file is read twice: as a table of references, and as predictions.
+        if id_column:
+            columns = {**(columns or {}), "id": id_column}
+        columns = Checker({}, "data").validate(TableOptions, {"columns": columns or {}}).columns
+        find_table = partial(find_source, "table", **options)
+        references, files = read_with_references(paths, layout, split, columns, find_table)
+        if not score_settings.evaluator:
+            evaluator = evaluator_from_names(paths, references.reading.notes)
+            score_settings = score_settings.model_copy(update={"evaluator": evaluator})
 
-    vectors = resolve_vectors(chosen.word_vectors) if chosen.word_vectors else None
-    scorer = AnswerScorer(labels, format, chosen.evaluator_for(format), vectors, references.is_csv)
-    aligned = [file.aligned(labels, format) for file in files]
-    evaluations = list(map(scorer.evaluate, files, aligned))
-    for file, evaluation, counts in zip(files, evaluations, gaps, strict=True):
-        evaluation.counts |= counts
-        fates = {"missing": "skipped" if missing == "skip" else "scored 0", "extra": "left out"}
-        evaluation.protocol |= file.protocol | {gap: fates[gap] for gap in counts if counts[gap]}
-    pairs = list(zip(evaluations, aligned, strict=True))
-    _score_sentence_answers(pairs, labels, chosen, always=answer_bertscore)
-    _score_explanations(pairs, labels, chosen)
-    for file, evaluation in zip(files, evaluations, strict=True):
-        if not evaluation.metrics and not evaluation.subsets:
-            reasons = "".join(f"\n{name}: {why}" for name, why in evaluation.absent.items())
-            raise InputError(f"{file.name}: nothing in it can be scored on this dataset{reasons}")
-    read_columns = {name for file in files for name in file.protocol["columns"].split(", ")}
-    if ignored := [name for name in reading.ignored_columns if name not in read_columns]:
-        reading.notes.append(f"Ignored columns of the dataset: {named(ignored)}.")
-    by_slice = slices_of(labels, reading.options.slices)
+    references = references.match(files, missing, ignore_extra)
+    evaluations = score_files(files, references, score_settings, answer_bertscore=answer_bertscore)
+    reading = references.reading
+    by_slice = slices_of(references.labels, reading.options.slices)
     return Scores(references.title, _short_names(paths), evaluations, by_slice, reading.notes)
 
 
-def _paths(predictions: Any) -> list[Path]:
-    listed = (
-        list(predictions) if isinstance(predictions, list | tuple | Iterator) else [predictions]
-    )
-    for file in listed:
-        require_path(file, "a set of predictions")
-    if not listed:
+def _require_one_of(name: str, value: str, valid: Sequence[str]) -> None:
+    if value not in valid:
+        raise InputError(f"{name}: '{value}' is not one of {', '.join(valid)}")
+
+
+def _absolute_paths(files: Any) -> list[Path]:
+    paths = list(files) if isinstance(files, list | tuple | Iterator) else [files]
+    if not paths:
         raise InputError("no prediction file was given")
-    return list(map(absolute, listed))
-
-
-def _with_own_references(
-    paths: Sequence[Path], layout: Layout, split: str | None, options: dict[str, Any]
-) -> tuple[References, list[PredictionFile]]:
-    """The first file's references, which the others must share."""
-    found, files = [], []
-    given = (options["columns"] or {}) | ({"id": layout.id_column} if layout.id_column else {})
-    given = Checker({}, "data").validate(TableOptions, {"columns": given}).columns
     for path in paths:
-        column, columns = own_references.tell_apart(File(str(path)), layout.column, given)
-        source = find_source("table", path, **options | {"columns": columns})
-        found.append(references := References.of(source, split))
-        if split:  # the file's other rows are no extra ids
-            whole = source.read(None, source.reading(for_scoring=True))
-            references.reading.left_out.update(whole["id"].to_pylist())
-        own_references.require_real_references(path, references.labels)
-        own_references.require_same_references(path, references.labels, paths[0], found[0].labels)
-        id_column = references.reading.columns.get("id")
-        own = Layout(column, layout.text, id_column, is_numbered=id_column is None)
-        files.append(references.predictions_in(path, own))
-    first = found[0]
-    if reference := first.reading.columns.get("answer"):
-        first.reading.notes.append(f"The references are in '{reference}'.")
-    first.reading.notes += filter(None, [own_references.rotation_note(first.labels)])
-    return replace(first, title=first.title.replace("table", "its own references", 1)), files
-
-
-def _score_sentence_answers(
-    pairs: Sequence[tuple[Evaluation, Predictions]],
-    labels: pa.Table,
-    settings: ScoreSettings,
-    *,
-    always: bool,
-) -> None:
-    """Unasked, only for VCR answers in the model's own words."""
-    wanted = [
-        (evaluation, own.answer)
-        for evaluation, own in pairs
-        if own.answer and (always or _is_free_vcr_text(evaluation, own))
-    ]
-    if wanted:
-        model = Pretrained.resolve(settings.bertscore_model)
-        add_answer_bertscore([e for e, _ in wanted], [texts for _, texts in wanted], labels, model)
-
-
-def _is_free_vcr_text(evaluation: Evaluation, own: Predictions) -> bool:
-    is_a_choice = own.choice is None and evaluation.protocol.get("choice_mapping") == "given"
-    return evaluation.protocol["evaluator"] == "vcr" and not is_a_choice
-
-
-def _score_explanations(
-    pairs: Sequence[tuple[Evaluation, Predictions]], labels: pa.Table, settings: ScoreSettings
-) -> None:
-    wanted = [(evaluation, own.explanation) for evaluation, own in pairs if own.explanation]
-    references = labels["explanations"].to_pylist() if wanted else []
-    absent = missing_components(settings) if any(references) else {}
-    asked = settings.model_fields_set
-    if "metrics" in asked or ("bertscore_model" in asked and "bertscore" in absent):
-        InputError.raise_for([f"{metric}: {reason}" for metric, reason in absent.items()])
-    if not any(references):
-        absent = {"explanation scores": "this split has no reference explanations"}
-    elif (protocol := TextProtocol.of(settings, without=absent)).metrics:
-        evaluations, texts = [e for e, _ in wanted], [own for _, own in wanted]
-        add_explanation_scores(evaluations, texts, references, protocol, settings.explanations)
-    for evaluation, _ in wanted:
-        evaluation.absent = absent | evaluation.absent
+        require_path(path, "a set of predictions")
+    return list(map(absolute, paths))
 
 
 def _short_names(paths: Sequence[Path]) -> list[str]:
-    """The shortest endings that tell the files apart."""
+    """Return the shortest endings of the paths that tell the files apart."""
     for depth in range(1, max(len(path.parts) for path in paths)):
         names = [str(Path(*path.parts[-depth:])) for path in paths]
         if len(set(names)) == len(set(paths)):

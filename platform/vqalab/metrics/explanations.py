@@ -1,14 +1,18 @@
-"""Explanation scores over subsets of the questions, and e-ViL's summary of them."""
+"""Score explanations over subsets of the questions, and summarise them as e-ViL does.
+
+e-ViL's S_T is the task score, S_E the explanation score, and S_O their product.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import harmonic_mean
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from vqalab.metrics.accuracy import percentage
-from vqalab.metrics.text.corpus import Corpus, Measured
+from vqalab.metrics.text.corpus import Corpus, TextScore
 from vqalab.metrics.text.scorers import TextProtocol, text_scorer
 
 NGRAM_PARTS = ("meteor", "rouge_l", "cider", "spice")
@@ -17,23 +21,25 @@ ORDER = ("bleu1", "bleu2", "bleu3", *REPORTED)
 NONE_RIGHT = "no question was answered rightly"
 
 
-@dataclass(frozen=True)
-class Explained:
-    """One model's output, with an entry for each question."""
+class ModelExplanations(NamedTuple):
+    """One model's explanation of each question, and how well it answered that question."""
 
-    explanations: Sequence[str]
+    texts: Sequence[str]
     task: pa.Table | None
     """Its answers' `credit` and `is_majority`, if it gave any."""
 
 
 @dataclass
 class SubsetScores:
+    """One model's explanation scores over a subset of the questions, on a scale of 100."""
+
     questions: np.ndarray
-    unrounded: dict[str, float] = field(default_factory=dict)
-    each: dict[str, np.ndarray] = field(default_factory=dict)
+    """The rows of the questions in the subset."""
+    unrounded: dict[str, float]
+    each: dict[str, np.ndarray]
     """Each metric's value for each of `questions`."""
-    absent: dict[str, str] = field(default_factory=dict)
-    """Why a metric is undefined here."""
+    absent: dict[str, str]
+    """The reason for each metric that is undefined on this subset."""
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -41,48 +47,48 @@ class SubsetScores:
 
 
 def explanation_score(metrics: Mapping[str, float]) -> float:
-    """e-ViL's S_E. Any zero makes it zero."""
-    return harmonic_mean(
-        [harmonic_mean([metrics[name] for name in NGRAM_PARTS]), metrics["bertscore"]]
-    )
+    """Return e-ViL's S_E. It is a harmonic mean, so any zero makes it zero."""
+    ngram_score = harmonic_mean([metrics[name] for name in NGRAM_PARTS])
+    return harmonic_mean([ngram_score, metrics["bertscore"]])
 
 
 def score_explanations(
     references: Sequence[Sequence[str]],
-    models: Sequence[Explained],
+    models: Sequence[ModelExplanations],
     protocol: TextProtocol,
     right: str,
-    device: str | None = None,
+    device: str | None,
     *,
-    common: bool = True,
+    common: bool,
 ) -> list[dict[str, SubsetScores]]:
-    """For each model: `all`, its `right` subset and, among several, the `common` right ones."""
-    explained = np.flatnonzero([bool(own) for own in references])
-    position: dict[tuple[int, str], int] = {}
-    for model in models:
-        for question in explained.tolist():
-            position.setdefault((question, model.explanations[question]), len(position))
-    corpus = Corpus(
-        references, [question for question, _ in position], [text for _, text in position]
-    )
+    """Return each model's scores by subset of the questions that have reference explanations.
+
+    The subsets are `all`; the model's rightly answered questions, under the name `right` (which is
+    "right" or "majority"); and, with `common`, those that all of several models answer rightly.
+    """
+    explained = np.flatnonzero(list(map(bool, references)))
+    # An explanation that several models give for the same question is scored once.
+    pairs = dict.fromkeys((q, model.texts[q]) for model in models for q in explained.tolist())
+    index_of = {pair: index for index, pair in enumerate(pairs)}
+    corpus = Corpus(references, [question for question, _ in pairs], [text for _, text in pairs])
 
     results = []
     with text_scorer(corpus, protocol, device) as scorer:
-        for model, subsets in zip(models, _subsets(models, explained, right), strict=True):
-            scored = {}
+        for model, subsets in zip(models, _subsets(models, explained, right, common), strict=True):
+            by_subset = {}
             for name, questions in subsets.items():
-                if name == "common" and not common:
-                    continue
-                own = [position[q, model.explanations[q]] for q in questions.tolist()]
+                candidates = [index_of[q, model.texts[q]] for q in questions.tolist()]
+                scores = scorer(candidates) if candidates else {}
                 task = None if name == "all" else model.task
-                scored[name] = _summary(questions, scorer(own) if own else {}, task, protocol)
-            results.append(scored)
+                by_subset[name] = _summarize(questions, scores, task, protocol)
+            results.append(by_subset)
     return results
 
 
 def _subsets(
-    models: Sequence[Explained], explained: np.ndarray, right: str
+    models: Sequence[ModelExplanations], explained: np.ndarray, right: str, common: bool
 ) -> Iterator[dict[str, np.ndarray]]:
+    """Yield, for each model, the rows of the questions in each of its subsets."""
     column = "is_majority" if right == "majority" else "credit"
     masks = [None if m.task is None else m.task[column].to_numpy()[explained] > 0 for m in models]
     known = [mask for mask in masks if mask is not None]
@@ -90,18 +96,19 @@ def _subsets(
         subsets = {"all": explained}
         if mask is not None:
             subsets[right] = explained[mask]
-        if len(known) == len(models) > 1:
+        if common and len(known) == len(models) > 1:
             subsets["common"] = explained[np.all(known, axis=0)]
         yield subsets
 
 
-def _summary(
+def _summarize(
     questions: np.ndarray,
-    measured: Mapping[str, Measured],
+    scores: Mapping[str, TextScore],
     task: pa.Table | None,
     protocol: TextProtocol,
 ) -> SubsetScores:
-    values = {name: float(own.overall) for name, own in measured.items()}
+    """Add S_E and, given the answers' credits in `task`, S_T and S_O; or say why one is absent."""
+    values = {name: float(score.overall) for name, score in scores.items()}
     absent = {}
     if not len(questions):
         absent = dict.fromkeys([*protocol.metrics, "s_e"], NONE_RIGHT)
@@ -120,6 +127,6 @@ def _summary(
     return SubsetScores(
         questions=questions,
         unrounded={name: 100 * values[name] for name in ORDER if name in values},
-        each={name: 100 * np.asarray(own.each, float) for name, own in measured.items()},
+        each={name: 100 * np.asarray(score.each, float) for name, score in scores.items()},
         absent=absent,
     )

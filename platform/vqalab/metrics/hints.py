@@ -1,4 +1,4 @@
-"""Why a file's accuracy may have collapsed, though its model knows the answers."""
+"""Explain why a file's accuracy may be low even though its model knows the answers."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ import pyarrow as pa
 from vqalab.metrics.answers import Texts
 
 _TOKEN = r"(</?s>|<\|[\w▁-]+\|>|<(eos|pad|end_of_turn|end_of_utterance|unk)>|\[(SEP|PAD|EOS)\])"
-_SURPLUS = {
+_EXTRA_TEXT = {
     "end in a model's special token": re.compile(rf"({_TOKEN}\s{{0,3}}){{1,500}}$"),
     "begin with a model's special token": re.compile(rf"^\s*({_TOKEN}\s*)+"),
     "hold reasoning or tags": re.compile(r"^.*</think>|^.*<answer>|</answer>.*", re.DOTALL),
@@ -18,28 +18,31 @@ _SURPLUS = {
     ),
     "go on after their first line": re.compile(r"(?<=\S)[ \t]{0,3}\n.*", re.DOTALL),
 }
-_WORDY = 3  # times as many words as the references
+_WORDY_RATIO = 3  # Answers are wordy if they are this many times as long as the references.
 
 
-def collapse_hints(
+def low_score_hints(
     answers: Texts, labels: pa.Table, accuracy: float, rescore: Callable[[Texts], float]
 ) -> Iterator[str]:
-    """Each surplus is cut in turn, and named if accuracy rises. The reported score stays."""
-    for description, pattern in _SURPLUS.items():
+    """Cut each kind of extra text from the answers in turn, and yield a hint if accuracy rises.
+
+    Empty and wordy answers get a hint too. The reported score never changes.
+    """
+    for description, pattern in _EXTRA_TEXT.items():
         cut = [pattern.sub("", a).strip() if a and pattern.search(a) else a for a in answers]
         if count := sum(new != old for new, old in zip(cut, answers, strict=True)):
-            if (without := rescore(cut)) > accuracy:
+            if (cut_accuracy := rescore(cut)) > accuracy:
                 yield (
                     f"{count:,} of {len(answers):,} answers {description}; without that, accuracy "
-                    f"would be {without:.2f}."
+                    f"would be {cut_accuracy:.2f}."
                 )
-            answers, accuracy = cut, without
+            answers, accuracy = cut, cut_accuracy
     if blank := sum(answer is not None and not answer.strip() for answer in answers):
         yield f"{blank:,} of {len(answers):,} answers are empty."
-    ours = median(len((answer or "").split()) for answer in answers)
-    theirs = median(len(answer.split()) for answer in labels["answer"].to_pylist())
-    if ours > _WORDY * theirs:
+    answer_length = median(len((answer or "").split()) for answer in answers)
+    reference_length = median(len(answer.split()) for answer in labels["answer"].to_pylist())
+    if answer_length > _WORDY_RATIO * reference_length:
         yield (
-            f"A typical answer has {ours:.0f} words and a typical reference {theirs:.0f}; only "
-            "whole answers are compared."
+            f"A typical answer has {answer_length:.0f} words and a typical reference "
+            f"{reference_length:.0f}; only whole answers are compared."
         )

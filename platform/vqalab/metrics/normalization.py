@@ -1,4 +1,4 @@
-"""Answer normalisation, as the official VQA evaluator does it, quirks included."""
+"""Normalise answers as the official VQA evaluator does, quirks included."""
 
 import re
 from functools import lru_cache
@@ -9,7 +9,7 @@ _MARKS = ';/[]"{}()=+\\_-><@`,?!'
 # The evaluator runs on Python 2, where \d matches ASCII digits alone.
 _COMMA_IN_NUMBER = re.compile(r"[0-9],[0-9]")
 _FULL_STOP = re.compile(r"\.(?![0-9])")
-_FULL_STOPS_REMOVED = 32  # the evaluator passes a flag where the count belongs
+_FULL_STOPS_REMOVED = 32  # The evaluator passes a flag where the count belongs.
 _DIGITS = {word: str(number) for number, word in enumerate(NUMBER_WORDS)} | {"none": "0"}
 _ARTICLES = frozenset({"a", "an", "the"})
 
@@ -28,7 +28,7 @@ _IRREGULAR = ("ma'am", "o'clock", "'twas", "y'all", "y'all'll", "'ow's'at")
 
 
 def _contractions() -> dict[str, str]:
-    """Each contraction, by each of its spellings with one apostrophe left out."""
+    """Map each spelling with one apostrophe left out to its whole contraction."""
     whole = [stem + end for end, stems in _STEMS_BY_ENDING.items() for stem in stems.split()]
     table = {
         word[:index] + word[index + 1 :]: word
@@ -36,7 +36,7 @@ def _contractions() -> dict[str, str]:
         for index, letter in enumerate(word)
         if letter == "'"
     }
-    return table | {"somebody'd": "somebodyd"}  # the evaluator has this one backwards
+    return table | {"somebody'd": "somebodyd"}  # The evaluator has this one backwards.
 
 
 _CONTRACTIONS = _contractions()
@@ -48,6 +48,7 @@ def trim(answer: str) -> str:
 
 @lru_cache(maxsize=2**18)
 def without_punctuation(answer: str) -> str:
+    """Replace each mark by a space, or delete it beside a space or in a text such as "1,000"."""
     holds_number, text = _COMMA_IN_NUMBER.search(answer), answer
     for mark in _MARKS:
         if mark in text:
@@ -58,5 +59,6 @@ def without_punctuation(answer: str) -> str:
 
 @lru_cache(maxsize=2**18)
 def normalize(answer: str) -> str:
+    """Lower the case, drop punctuation and articles, and unify numbers and contractions."""
     words = (_DIGITS.get(w, w) for w in without_punctuation(trim(answer)).lower().split())
     return " ".join(_CONTRACTIONS.get(word, word) for word in words if word not in _ARTICLES)

@@ -1,4 +1,4 @@
-"""The stages that score a model's saved predictions, or write them for a leaderboard."""
+"""Define the stages that score a model's saved predictions, or write them for a leaderboard."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,13 +12,12 @@ from vqalab.data.word_vectors import VectorSource
 from vqalab.errors import InputError, PermanentError
 from vqalab.metrics.answers import answer_metrics, label_columns, task_metric, unrounded
 from vqalab.metrics.evaluation import (
-    COLUMNS,
     Evaluation,
     Predictions,
     add_answer_bertscore,
     add_explanation_scores,
-    chosen_by,
     evaluate_answers,
+    resolve_choices,
 )
 from vqalab.metrics.predictions.leaderboard import leaderboard_file
 from vqalab.metrics.settings import ScoreSettings
@@ -32,50 +31,55 @@ from vqalab.store.work_item import StageRun
 
 _VERSION = 2
 # A sweep's sets share their references' embeddings and one start of each Java scorer.
-_TOGETHER = Batching("predictions", most=32)
-_Scored = tuple[Evaluation, Predictions]
+_BATCHING = Batching("predictions", most=32)
+_FIELDS = ("answer", "choice", "explanation")
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """How one cell's predictions are scored."""
+    """Builds the stages that score one cell's predictions."""
 
     format: str
     settings: ScoreSettings
     vectors: VectorSource | None
     pretrained: Callable[[str], Pretrained]
+    """The function that pins a model's name to its revision."""
     spelling: Spelling | None
-    """None also for a model whose answers all come from train, and so are spelled as it is."""
+    """It is also None for a model whose answers all come from train, and so need no respelling."""
     explains: bool = False
     writes_sentences: bool = False
+    """Whether the model answers in its own words, which VCR scores by BERTScore."""
 
     def labels(self, part: Part) -> Rows:
+        """Return the columns of `part` that scoring reads."""
         return part.select(*label_columns(self.settings.evaluator_for(self.format)))
 
     def scores_explanations(self, part: Part) -> bool:
         return self.explains and part.has_explanations and bool(self.settings.metrics)
 
     def score_stage(self, predictions: Stage, part: Part) -> Stage:
-        arguments = {"predictions": predictions} | self._arguments(part)
+        """Return the stage that scores one model's predictions for `part`."""
+        arguments = self._arguments(predictions, part)
         scores_sentences = self.writes_sentences and arguments["evaluator"] == "vcr"
         if scores_sentences and "bertscore" in self.settings.metrics:
             arguments["answer_model"] = self.pretrained(self.settings.bertscore_model)
         kind = self._kind if scores_sentences or self.scores_explanations(part) else "light"
         # Version 2 gave a choice accuracy over only those questions that have a right choice.
-        version = _VERSION + part.has_unresolved_choices
-        return Stage("score", score_predictions, arguments, version, kind=kind, batching=_TOGETHER)
+        version = _VERSION + 1 if part.has_unresolved_choices else _VERSION
+        return Stage("score", score_predictions, arguments, version, kind=kind, batching=_BATCHING)
 
     def same_subset_stage(self, predictions: list[Stage], part: Part) -> Stage:
-        """Score several models' explanations on the questions that all of them answer rightly."""
-        arguments = {"predictions": predictions} | self._arguments(part)
+        """Return the stage that scores explanations on the questions that all models get right."""
+        arguments = self._arguments(predictions, part)
         return Stage("same-subset", score_same_subset, arguments, kind=self._kind)
 
     @property
     def _kind(self) -> Kind:
         return "network" if "bertscore" in self.settings.metrics else "light"
 
-    def _arguments(self, part: Part) -> dict[str, Any]:
+    def _arguments(self, predictions: Stage | list[Stage], part: Part) -> dict[str, Any]:
         arguments = {
+            "predictions": predictions,
             "labels": self.labels(part),
             "evaluator": self.settings.evaluator_for(self.format),
             "vectors": self.vectors,
@@ -90,6 +94,7 @@ class Scoring:
         return arguments
 
     def leaderboard_stage(self, predictions: Stage, part: Part) -> Stage:
+        """Return the stage that writes the predictions as the dataset's leaderboard takes them."""
         arguments = {
             "predictions": predictions,
             "rows": part.select("id", "choices"),
@@ -100,7 +105,7 @@ class Scoring:
 
 
 def unrounded_metrics(score: Artefact) -> dict[str, float]:
-    """Of a score stage, for any further sum or choice. Its facts have them to two places."""
+    """Return a score stage's metrics for further sums or choices. Its facts have them rounded."""
     facts, scores = score.facts, score.table("scores")
     metrics = answer_metrics(scores, unrounded)
     if "answer_bertscore" in facts["metrics"]:
@@ -110,7 +115,7 @@ def unrounded_metrics(score: Artefact) -> dict[str, float]:
 
 
 def require_components(settings: ScoreSettings) -> None:
-    """So that a missing one shows before training, not after."""
+    """Refuse metrics whose Java or model is missing, so that it shows before training."""
     if missing := missing_components(settings):
         reasons = [f"score: {metric}: {reason}" for metric, reason in missing.items()]
         raise InputError("\n".join([*reasons, "or leave these out of score.metrics"]))
@@ -126,30 +131,32 @@ def score_predictions(
     answer_model: Pretrained | None = None,
     spelling: Spelling | None = None,
 ) -> list[dict[str, Any] | PermanentError]:
+    """Score a batch of score stages, which differ only in their `predictions`.
+
+    Each saves its table of `scores` and returns its facts, or else the error that concerns it
+    alone. `explanations` holds the `references`, `protocol` and `subset` for scoring explanations,
+    and `answer_model` is the BERTScore model for answers that are sentences.
+    """
     questions, device = labels.read(), runs[0].device
     results: list[Evaluation | PermanentError] = []
-    by_task: dict[str, list[_Scored]] = defaultdict(list)
-    for artefact in predictions:
+    by_task = defaultdict(list)
+    for saved in predictions:
         try:
-            scored = _evaluated(
-                artefact, questions, evaluator, vectors, bool(explanations), spelling
-            )
+            result = _evaluate(saved, questions, evaluator, vectors, bool(explanations), spelling)
+            # Whose explanation counts must not depend on which other models are in the batch.
+            by_task[task_metric([result.questions], evaluator)].append(result)
+            results.append(result)
         except PermanentError as error:
             results.append(error)
-            continue
-        results.append(scored[0])
-        # Whose explanation counts must not depend on who else is in the call.
-        by_task[task_metric([scored[0].questions], evaluator)].append(scored)
-    for group in by_task.values():
+    for evaluations in by_task.values():
         if answer_model:
-            evaluations, answers = [own for own, _ in group], [p.answer or () for _, p in group]
-            add_answer_bertscore(evaluations, answers, questions, answer_model, device)
+            add_answer_bertscore(evaluations, questions, answer_model, device)
         if explanations:
-            _explain(group, explanations, device, common=False)
-    for run, result in zip(runs, results, strict=True):
-        if isinstance(result, Evaluation):
-            run.output.save_table("scores", result.questions)
-    return [own.as_json() if isinstance(own, Evaluation) else own for own in results]
+            _score_explanations(evaluations, explanations, device, common=False)
+    for run, outcome in zip(runs, results, strict=True):
+        if isinstance(outcome, Evaluation):
+            run.output.save_table("scores", outcome.questions)
+    return [r.as_json() if isinstance(r, Evaluation) else r for r in results]
 
 
 def score_same_subset(
@@ -161,55 +168,51 @@ def score_same_subset(
     explanations: dict[str, Any],
     spelling: Spelling | None = None,
 ) -> dict[str, Any]:
+    """Return each model's explanation scores on the questions that all of them answer rightly."""
     questions = labels.read()
-    group = [_evaluated(own, questions, evaluator, vectors, True, spelling) for own in predictions]
-    _explain(group, explanations, run.device, common=True)
-    return {"scores": [own.as_json()["explanations"]["common"] for own, _ in group]}
+    evaluations = [_evaluate(p, questions, evaluator, vectors, True, spelling) for p in predictions]
+    _score_explanations(evaluations, explanations, run.device, common=True)
+    return {"scores": [e.as_json()["explanations"]["common"] for e in evaluations]}
 
 
 def write_for_leaderboard(
     run: StageRun, predictions: Artefact, rows: Rows, format: str, vectors: VectorSource | None
 ) -> dict[str, Any]:
+    """Write the file for a leaderboard, and return its name as the fact `file`."""
     questions = rows.read()
-    predicted = _saved(predictions, questions)
-    chosen, _ = chosen_by(predicted, questions["choices"], vectors)
+    predicted = _load_predictions(predictions, questions)
+    chosen, _ = resolve_choices(predicted, questions["choices"], vectors)
     name, text = leaderboard_file(format, questions, predicted.answer or [], chosen)
     (run.output / name).write_text(text, encoding="utf-8")
     return {"file": name}
 
 
-def _evaluated(
+def _evaluate(
     predictions: Artefact,
     questions: pa.Table,
     evaluator: str,
     vectors: VectorSource | None,
     explains: bool,
     spelling: Spelling | None,
-) -> _Scored:
-    predicted = _saved(predictions, questions)
+) -> Evaluation:
+    predicted = _load_predictions(predictions, questions)
     if explains and predicted.explanation is None:
         raise PermanentError("the family explains, but its predictions have no 'explanation'")
     evaluation = evaluate_answers(questions, predicted, evaluator, vectors, spelling)
     evaluation.protocol |= predictions.facts.get("protocol", {})
-    return evaluation, predicted
+    return evaluation
 
 
-def _explain(
-    group: Sequence[_Scored], explanations: dict[str, Any], device: str, *, common: bool
+def _score_explanations(
+    evaluations: Sequence[Evaluation], explanations: dict[str, Any], device: str, *, common: bool
 ) -> None:
-    add_explanation_scores(
-        [evaluation for evaluation, _ in group],
-        [predicted.explanation or () for _, predicted in group],
-        explanations["references"].read()["explanations"].to_pylist(),
-        explanations["protocol"],
-        explanations["subset"],
-        device,
-        common=common,
-    )
+    references = explanations["references"].read()["explanations"].to_pylist()
+    protocol, subset = explanations["protocol"], explanations["subset"]
+    add_explanation_scores(evaluations, references, protocol, subset, device, common=common)
 
 
-def _saved(predictions: Artefact, questions: pa.Table) -> Predictions:
-    present = [name for name in COLUMNS if name in predictions.columns("predictions")]
+def _load_predictions(predictions: Artefact, questions: pa.Table) -> Predictions:
+    present = [name for name in _FIELDS if name in predictions.columns("predictions")]
     table = predictions.table("predictions", ["id", *present]).sort_by("id")
     if "answer" not in present or not table["id"].equals(questions["id"]):
         raise PermanentError(

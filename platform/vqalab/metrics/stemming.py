@@ -1,4 +1,4 @@
-"""OK-VQA's stemming. Its authors released none, so it is read off the data's own pairs."""
+"""Recover OK-VQA's stemming from its raw and stemmed answers, since no stemmer was released."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -7,21 +7,21 @@ from functools import cache
 from vqalab.metrics.normalization import normalize
 
 
-def stemmer(raw: Iterable[str], stemmed: Iterable[str]) -> Callable[[str], str]:
-    """Normalises an answer, and gives each word the stem that the pairs most often give it."""
+def learn_stemmer(raw: Iterable[str], stemmed: Iterable[str]) -> Callable[[str], str]:
+    """Return a function that normalises an answer and gives each word its most frequent stem."""
     votes: dict[str, Counter[str]] = defaultdict(Counter)
     for (before, after), count in Counter(zip(raw, stemmed, strict=True)).items():
         words, stems = normalize(before).split(), normalize(after).split()
         if len(words) == len(stems):
             for word, stem in zip(words, stems, strict=True):
                 votes[word][stem] += count
-    stem_of = {word: own.most_common(1)[0][0] for word, own in votes.items()}
+    stem_of = {word: counts.most_common(1)[0][0] for word, counts in votes.items()}
 
     def root(word: str) -> str:
-        # To the end of the chain, so that stemming a stemmed reference changes no match.
-        seen = set()
-        while word not in seen:
-            seen.add(word)
+        # Follow the chain to its end, so that stemming a stemmed reference changes no match.
+        visited = set()
+        while word not in visited:
+            visited.add(word)
             word = stem_of.get(word, word)
         return word
 

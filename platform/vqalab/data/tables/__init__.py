@@ -1,1 +1,1 @@
-"""The one reader of tables, and the formats that are a few lines on top of it."""
+"""Read questions from tables of any kind, and from the datasets that are laid out as tables."""

@@ -1,32 +1,33 @@
-"""A table's answers: texts, weighted ones, or marks that point at a choice."""
+"""Parse a table's answers and choices. An answer is a text, or a mark that points at a choice."""
 
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from vqalab.data.schema import MAX_ANSWERS
 from vqalab.data.tables.cells import (
     TEXT_LIST_OPENINGS,
-    Cell,
-    CsvCell,
+    CsvText,
+    SheetText,
     as_text,
     as_texts,
     is_blank,
-    parsed,
+    parse_literal,
     split_at_bars,
 )
 from vqalab.data.text import as_json_would_hold, clean_answer
 from vqalab.errors import InputError, shortened
 
-_WEIGHTED = re.compile(r"(\d+(?:\.\d+)?)\|!\+(.*)", re.DOTALL)  # as OFA's files have them
-_LIST_OPENINGS = (*TEXT_LIST_OPENINGS, "[{", "{'", '{"')
+_WEIGHTED = re.compile(r"(\d+(?:\.\d+)?)\|!\+(.*)", re.DOTALL)  # OFA writes "0.3|!+olive".
+_OBJECT_OPENINGS = ("{'", '{"')
+_LITERAL_OPENINGS = (*TEXT_LIST_OPENINGS, "[{", *_OBJECT_OPENINGS)
 _MARK = re.compile(r"\(?([A-Za-z]|\d{1,3})[).]?")
 _LETTERED = re.compile(r"\(?([A-Z])[.):]\s+(.*)", re.DOTALL)
 _BEFORE_LETTER = re.compile(r"[,;]?\s+(?=\(?[B-Z][.):]\s)")
-_LONGEST_REMEMBERED = 40
-_FEWEST_FITTING = 0.25
+_MAX_CACHED_LENGTH = 40
+_MIN_FITTING_SHARE = 0.25
 NOTATION_NAMES = {
     "answer_text": "text",
     "answer_letter": "letter",
@@ -36,55 +37,61 @@ NOTATION_NAMES = {
 
 
 class Answers(NamedTuple):
+    """The reference answers of one question."""
+
     texts: Sequence[str]
     weights: Sequence[float] = ()
-    """The credit for each text, where the table states it."""
+    """The credit that each text earns, if the table states it."""
     was_split: bool = False
+    """Whether the texts came from one value that joined them by `|`."""
 
 
 def read_answers(value: Any, column: str) -> Answers:
-    is_short = isinstance(value, str) and len(value) <= _LONGEST_REMEMBERED
-    return _remembered(value, column) if is_short else _answers_in(value, column)
+    """Return the answers in one value of the answer column."""
+    if isinstance(value, str) and len(value) <= _MAX_CACHED_LENGTH:
+        return _parse_answers_cached(value, column)
+    return _parse_answers(value, column)
 
 
-def _answers_in(value: Any, column: str) -> Answers:
-    is_plural = column.endswith("s")
+def _parse_answers(value: Any, column: str) -> Answers:
     if isinstance(value, str):
         text = as_text(value, column)
-        if all(parts := [_WEIGHTED.fullmatch(part) for part in text.split("&&")]):
-            return _weighted({part[2]: float(part[1]) for part in parts if part}, column)
-        if not text.startswith(_LIST_OPENINGS) and not (is_plural and text.startswith("[")):
-            return _unlisted(type(value)(text), column, is_plural=is_plural)
-        value = parsed(text, column)
-    if isinstance(value, dict) and "answer" not in value:
-        return _weighted(value, column)
-    # VQA's own records wrap each answer in an object, and the hub's layout turns that inside out.
-    value = value["answer"] if isinstance(value, dict) else value
+        if all(matches := [_WEIGHTED.fullmatch(piece) for piece in text.split("&&")]):
+            return _rank_by_weight({m[2]: float(m[1]) for m in matches if m}, column)
+        is_plural_list = column.endswith("s") and text.startswith("[")
+        if not text.startswith(_LITERAL_OPENINGS) and not is_plural_list:
+            return _split_answers(type(value)(text), column)
+        value = parse_literal(text, column)
+    # VQA's own records are [{"answer": …}, …], which the hub's layout stores as {"answer": […]}.
+    if isinstance(value, dict):
+        if "answer" not in value:
+            return _rank_by_weight(value, column)
+        value = value["answer"]
     items = value if isinstance(value, list) else [value]
     items = [item.get("answer", item) if isinstance(item, dict) else item for item in items]
     return Answers([text for item in items if (text := as_text(item, column))])
 
 
-_remembered = lru_cache(maxsize=2**14, typed=True)(_answers_in)  # most answers repeat
+# Most answers repeat. The cache is typed, since a `CsvText` is read otherwise than an equal `str`.
+_parse_answers_cached = lru_cache(maxsize=2**14, typed=True)(_parse_answers)
 
 
-def _unlisted(text: str, column: str, *, is_plural: bool) -> Answers:
-    """JSON has lists of its own, so there a bar in an `answer` is part of it."""
-    pieces = split_at_bars(text) if isinstance(text, Cell) or is_plural else [text]
-    if is_plural and len(pieces) == 1 and any(mark in text for mark in ",;"):
+def _split_answers(text: str, column: str) -> Answers:
+    """Split a text at its bars. JSON has real lists, so there a bar in `answer` is just text."""
+    is_plural = column.endswith("s")
+    pieces = split_at_bars(text) if isinstance(text, SheetText) or is_plural else [text]
+    if is_plural and len(pieces) == 1 and ("," in text or ";" in text):
         raise ValueError(
             f"'{column}' holds {shortened(text)!r}, which may be one answer or several; write a|b "
             f"""or ["a", "b"], or say `columns: {{answer_text: {column}}}`"""
         )
     texts = [piece.strip() for piece in pieces if piece.strip()]
-    return Answers(
-        [*map(as_json_would_hold, texts)] if isinstance(text, CsvCell) else texts,
-        (),
-        len(pieces) > 1,
-    )
+    if isinstance(text, CsvText):
+        texts = list(map(as_json_would_hold, texts))
+    return Answers(texts, was_split=len(pieces) > 1)
 
 
-def _weighted(weights: dict[Any, Any], column: str) -> Answers:
+def _rank_by_weight(weights: dict[Any, Any], column: str) -> Answers:
     weights = {as_text(text, column): w for text, w in weights.items() if not is_blank(w)}
     if not all(isinstance(w, int | float) and 0 <= w <= MAX_ANSWERS for w in weights.values()):
         raise ValueError(f"'{column}' must map each answer to a weight from 0 to 1, or to a count")
@@ -92,8 +99,8 @@ def _weighted(weights: dict[Any, Any], column: str) -> Answers:
     return Answers(ranked, [float(weights[text]) for text in ranked])
 
 
-def as_counted(answers: Answers) -> Answers:
-    """For a column whose weights say how many people gave each answer."""
+def expand_counts(answers: Answers) -> Answers:
+    """Repeat each answer once for each person who gave it, where the weights count people."""
     if not all(count.is_integer() for count in answers.weights):
         raise ValueError("other answers have weights above 1, so these must be whole counts too")
     pairs = zip(answers.texts, answers.weights, strict=False)
@@ -101,77 +108,78 @@ def as_counted(answers: Answers) -> Answers:
 
 
 def read_choices(value: Any, column: str) -> list[str]:
-    """In their order, on which letters and numbers rest: only empty ones at the end are dropped."""
-    if isinstance(value, str) and value.startswith(("{'", '{"')):
-        value = parsed(as_text(value, column), column)
+    """Return a question's choices in order.
+
+    Letters and numbers rely on that order, so empty choices are dropped only at the end.
+    """
+    if isinstance(value, str) and value.startswith(_OBJECT_OPENINGS):
+        value = parse_literal(as_text(value, column), column)
     if isinstance(value, dict):
         by_mark = {str(mark).upper(): text for mark, text in value.items()}
-        is_lettered = by_mark.keys() <= set(ascii_uppercase)
-        value = (
-            [by_mark.get(letter) for letter in ascii_uppercase]
-            if is_lettered
-            else [*value.values()]
-        )
+        if by_mark.keys() <= set(ascii_uppercase):
+            value = [by_mark.get(letter) for letter in ascii_uppercase]
+        else:
+            value = list(value.values())
     choices = as_texts(value, column)
     while choices and not choices[-1]:
         choices.pop()
     if isinstance(value, str) and len(choices) == 1:
-        if lettered := without_letters(_BEFORE_LETTER.split(choices[0])):
+        if lettered := strip_letters(_BEFORE_LETTER.split(choices[0])):
             return lettered
-        raise ValueError(
-            f"""'{column}' holds {shortened(value)!r}, which is one choice; write a|b"""
-        )
-    return without_letters(choices) or choices
+        raise ValueError(f"'{column}' holds {shortened(value)!r}, which is one choice; write a|b")
+    return strip_letters(choices) or choices
 
 
-def without_letters(choices: Sequence[str]) -> list[str] | None:
-    """The texts of "A. rain", "B. snow" and so on, if that is how all of them are written."""
+def strip_letters(choices: Sequence[str]) -> list[str] | None:
+    """Return the texts of "A. rain", "B. snow" and so on, or None unless all are written so."""
     matches = [match for choice in choices if (match := _LETTERED.fullmatch(choice))]
     is_lettered = "".join(match[1] for match in matches) == ascii_uppercase[: len(choices)]
     return [match[2] for match in matches] if is_lettered and len(choices) > 1 else None
 
 
-def _by_text(answer: str, choices: Sequence[str]) -> int:
-    for spelled in (str, lambda text: clean_answer(as_json_would_hold(text))):
-        if (wanted := spelled(answer)) in (spellings := [*map(spelled, choices)]):
-            return spellings.index(wanted)
-    return -1
+def _index_by_text(answer: str, choices: Sequence[str]) -> int:
+    if answer in choices:
+        return choices.index(answer)
+    wanted, *cleaned = (clean_answer(as_json_would_hold(text)) for text in (answer, *choices))
+    return cleaned.index(wanted) if wanted in cleaned else -1
 
 
-def _by_mark(marks: Sequence[str]) -> Callable[[str, Sequence[str]], int]:
-    def position(answer: str, choices: Sequence[str]) -> int:
-        match = _MARK.fullmatch(answer) or _LETTERED.fullmatch(answer)
-        if not match or (mark := match[1].upper()) not in marks[: len(choices)]:
-            return -1
-        place = marks.index(mark)
-        return place if match.re is _MARK or _by_text(match[2], [choices[place]]) == 0 else -1
-
-    return position
+def _index_by_mark(marks: Sequence[str], answer: str, choices: Sequence[str]) -> int:
+    """Read a mark such as "B" or "(2)". In "B. snow", the text must be that choice's too."""
+    match = _MARK.fullmatch(answer) or _LETTERED.fullmatch(answer)
+    if not match or (mark := match[1].upper()) not in marks[: len(choices)]:
+        return -1
+    index = marks.index(mark)
+    return index if match.re is _MARK or _index_by_text(match[2], [choices[index]]) == 0 else -1
 
 
-POSITION_BY_NOTATION = {
-    "answer_text": _by_text,
-    "answer_letter": _by_mark(list(ascii_uppercase)),
-    "answer_index": _by_mark([str(number) for number in range(MAX_ANSWERS)]),
-    "answer_number": _by_mark([str(number + 1) for number in range(MAX_ANSWERS)]),
+INDEX_BY_NOTATION: dict[str, Callable[[str, Sequence[str]], int]] = {
+    "answer_text": _index_by_text,
+    "answer_letter": partial(_index_by_mark, list(ascii_uppercase)),
+    "answer_index": partial(_index_by_mark, [str(n) for n in range(MAX_ANSWERS)]),
+    "answer_number": partial(_index_by_mark, [str(n + 1) for n in range(MAX_ANSWERS)]),
 }
-"""Each gives the place of an answer among its question's choices, or −1."""
+"""Each function takes an answer and the choices, and returns the index that it names, or −1."""
 
 
 def guess_notation(pairs: Sequence[tuple[str, Sequence[str]]], column: str, source: str) -> str:
-    """The one notation that fits most pairs of an answer and its choices."""
-    places = {
-        notation: [position(answer, choices) for answer, choices in pairs]
-        for notation, position in POSITION_BY_NOTATION.items()
+    """Return the notation that fits the most pairs of an answer and its choices.
+
+    It is an error if two notations fit equally well and yet point at different choices.
+    """
+    indices = {
+        notation: [find_index(answer, choices) for answer, choices in pairs]
+        for notation, find_index in INDEX_BY_NOTATION.items()
     }
-    fits = {notation: sum(place >= 0 for place in found) for notation, found in places.items()}
-    best, *others = (notation for notation, count in fits.items() if count == max(fits.values()))
-    if fits[best] <= _FEWEST_FITTING * len(pairs):
+    fits = {notation: len(found) - found.count(-1) for notation, found in indices.items()}
+    best, *tied = (notation for notation, count in fits.items() if count == max(fits.values()))
+    if fits[best] <= _MIN_FITTING_SHARE * len(pairs):
         return "answer_text"
-    if other := next((name for name in others if places[name] != places[best]), None):
-        raise InputError(
-            f"{source}: is '{column}' the right choice's {NOTATION_NAMES[best]}, or its "
-            f"{NOTATION_NAMES[other]}? Say `columns: {{{best}: {column}}}` or "
-            f"`{{{other}: {column}}}`"
-        )
+    for other in tied:
+        if indices[other] != indices[best]:
+            raise InputError(
+                f"{source}: is '{column}' the right choice's {NOTATION_NAMES[best]}, or its "
+                f"{NOTATION_NAMES[other]}? Say `columns: {{{best}: {column}}}` or "
+                f"`{{{other}: {column}}}`"
+            )
     return best

@@ -1,12 +1,12 @@
-"""A dataset in the Hugging Face hub's layout. `datasets` says which files make up each split."""
+"""Find the files of a dataset in the Hugging Face hub's layout, with `datasets` as the guide."""
 
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from vqalab.data.tables.files import Files, renamed
+from vqalab.data.tables.files import Files, rename_splits
 from vqalab.data.tables.options import TableOptions
 from vqalab.data.tables.records import SUFFIXES
 from vqalab.data.tables.splits import split_in
@@ -20,19 +20,19 @@ _CARD, _COMMIT = "README.md", ".commit"
 
 
 def find_hub_files(path: Path | str, options: TableOptions) -> tuple[Path, Files]:
-    """Of a folder, or of `owner/name[@revision]`: the folder that holds them, and the tables."""
-    hub_client()  # which `datasets` uses too
+    """Return the folder and tables of a local dataset, or download `owner/name[@revision]`."""
+    hub_client()  # This sets up the client, which `datasets` uses too.
     if isinstance(path, Path):
-        folder, names = path, _data_files(path, options, path)
+        folder, names = path, _find_data_files(path, options, path)
     else:
         repository, _, revision = path.partition("@")
         try:
-            listing = _listing(repository, revision or "main")
-            names = _data_files(listing, options, path)
-            folder = _downloaded(repository, (listing / _COMMIT).read_text(), names)
+            listing = _fetch_listing(repository, revision or "main")
+            names = _find_data_files(listing, options, path)
+            folder = _download_all(repository, (listing / _COMMIT).read_text(), names)
         except InputError:
             raise
-        except Exception as error:  # the hub's client raises several unrelated kinds
+        except Exception as error:  # The hub's client raises several unrelated kinds.
             raise InputError(
                 f"'{shortened(path)}' is not a folder here, nor a dataset that the hub gives "
                 f"({_first_line(error)})"
@@ -46,32 +46,16 @@ def find_hub_files(path: Path | str, options: TableOptions) -> tuple[Path, Files
     return folder, tables
 
 
-def _data_files(folder: Path, options: TableOptions, source: object) -> Files:
-    """By split and by their paths in the folder. Scripts are refused by the library."""
-    import datasets
-
-    if saved := sorted(folder.glob("*/state.json")) or sorted(folder.glob("state.json")):
-        # As `save_to_disk` writes it, which the library's loader does not take.
-        found = {
-            "" if state.parent == folder else state.parent.name: sorted(
-                state.parent.glob("*.arrow")
-            )
-            for state in saved
-        }
+def _find_data_files(folder: Path, options: TableOptions, source: object) -> Files:
+    """Return the files by split, and then by their paths in the folder."""
+    found: dict[str, list[Any]] = defaultdict(list)
+    # `save_to_disk` writes a state.json for each split, in a layout that the loader does not take.
+    if states := sorted(folder.glob("*/state.json")) or sorted(folder.glob("state.json")):
+        for state in states:
+            split = "" if state.parent == folder else state.parent.name
+            found[split] = sorted(state.parent.glob("*.arrow"))
     else:
-        try:
-            with tempfile.TemporaryDirectory() as cache:
-                builder = datasets.load_dataset_builder(
-                    str(folder), options.config, cache_dir=cache
-                )
-        except Exception as error:  # it raises many kinds
-            cause = _first_line(error).replace(str(folder), str(source))
-            if "Config name is missing" in cause:
-                configs = datasets.get_dataset_config_names(str(folder))
-                cause = f"choose with `config` among {', '.join(configs[:40])}"
-            raise InputError(f"{source}: {cause}") from None
-        found = defaultdict(list)
-        for split, paths in builder.config.data_files.items():
+        for split, paths in _load_builder(folder, options.config, source).config.data_files.items():
             for file in paths:
                 # Without a card, the library would pool dev and validation.
                 is_dev = split_in(Path(file).name) == "dev" and not (folder / _CARD).exists()
@@ -80,13 +64,29 @@ def _data_files(folder: Path, options: TableOptions, source: object) -> Files:
         split: {os.path.relpath(file, folder): File(str(file)) for file in paths}
         for split, paths in found.items()
     }
-    return by_split if "" in by_split else renamed(by_split, options.splits, source)
+    return rename_splits(by_split, options.splits, source)
 
 
-def _listing(repository: str, revision: str) -> Path:
-    """The dataset's card and an empty file for each other one, kept so that the hub is asked once.
+def _load_builder(folder: Path, config: str | None, source: object) -> Any:
+    """Return the library's builder for a folder. The library refuses loading scripts."""
+    import datasets
 
-    The library then resolves it as a local folder, and so calls no counter or viewer of the hub.
+    try:
+        with tempfile.TemporaryDirectory() as cache:
+            return datasets.load_dataset_builder(str(folder), config, cache_dir=cache)
+    except Exception as error:  # The library raises many unrelated kinds.
+        cause = _first_line(error).replace(str(folder), str(source))
+        if "Config name is missing" in cause:
+            configs = datasets.get_dataset_config_names(str(folder))
+            cause = f"choose with `config` among {', '.join(configs[:40])}"
+        raise InputError(f"{source}: {cause}") from None
+
+
+def _fetch_listing(repository: str, revision: str) -> Path:
+    """Return a folder with the dataset's card, and an empty stand-in for each of its other files.
+
+    It is cached, so that the hub is asked once. `datasets` resolves it as a local folder, and so
+    calls no download counter or dataset viewer of the hub.
     """
     folder = cache_folder() / "hub-datasets" / key_of([repository, revision])
     if not (folder / _COMMIT).exists():
@@ -102,19 +102,17 @@ def _listing(repository: str, revision: str) -> Path:
     return folder
 
 
-def _downloaded(repository: str, commit: str, names: Mapping[str, Mapping[str, File]]) -> Path:
-    files = {
-        name: _download(repository, commit, name) for paths in names.values() for name in paths
-    }
-    name, file = next(iter(files.items()))
-    return file.parents[name.count("/")]
+def _download_all(repository: str, commit: str, names: Files) -> Path:
+    """Download every split's files, and return the folder that holds them."""
+    paths = [name for files in names.values() for name in files]
+    downloads = [_download(repository, commit, name) for name in paths]
+    return downloads[0].parents[paths[0].count("/")]
 
 
 def _download(repository: str, commit: str, name: str) -> Path:
-    """A file that is cached under its commit needs no connection."""
-    return Path(
-        hub_client().hf_hub_download(repository, name, repo_type="dataset", revision=commit)
-    )
+    """Download one file. If it is cached under its commit, no connection is needed."""
+    path = hub_client().hf_hub_download(repository, name, repo_type="dataset", revision=commit)
+    return Path(path)
 
 
 def _first_line(error: Exception) -> str:

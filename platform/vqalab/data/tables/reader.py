@@ -1,4 +1,7 @@
-"""Questions from tables. What is guessed is guessed once for all rows, and noted."""
+"""Turn a table's rows into questions.
+
+What has to be guessed, such as how the answers are written, is guessed once for all rows and noted.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,206 +10,214 @@ from string import ascii_uppercase
 from typing import Any
 
 from vqalab.data.schema import DERIVED_COLUMNS, Question
-from vqalab.data.tables import answers as notations
-from vqalab.data.tables.answers import Answers
-from vqalab.data.tables.cells import TEXT_LIST_OPENINGS, Cell, as_id, as_text, as_texts
-from vqalab.data.tables.columns import NOTATIONS, SPELLINGS, Columns
-from vqalab.data.tables.consistency import require_alike_files, require_rows_left
+from vqalab.data.tables.answers import (
+    INDEX_BY_NOTATION,
+    NOTATION_NAMES,
+    Answers,
+    expand_counts,
+    guess_notation,
+    read_answers,
+    read_choices,
+)
+from vqalab.data.tables.cells import TEXT_LIST_OPENINGS, SheetText, as_id, as_text, as_texts
+from vqalab.data.tables.columns import NAMES_BY_ROLE, NOTATIONS, Columns
+from vqalab.data.tables.consistency import require_consistent_files, require_rows_left
 from vqalab.data.tables.embedded import is_embedded
 from vqalab.data.tables.files import Files
 from vqalab.data.tables.formats import TableFormat
 from vqalab.data.tables.options import SPLITS
-from vqalab.data.tables.rows import IMAGE_COUNT, Reading, Row, RowReader
-from vqalab.data.tables.splits import our_names, split_in, usual_name
+from vqalab.data.tables.rows import IMAGE_COUNT, Reading, RowScanner, TableRow
+from vqalab.data.tables.splits import map_split_names, split_in, usual_name
 from vqalab.errors import InputError, named, nearest_hint, shortened
 
 _LETTERS = list(ascii_uppercase[:10])
-_LEAST_SHARE_OF_LETTERS = 0.8
+_MIN_SHARE_OF_LETTERS = 0.8
 
 
 def read_tables(format: TableFormat, files: Files, reading: Reading) -> list[Iterator[Question]]:
-    """The questions of each split's files. Ids need differ only within those."""
-    first_pass = RowReader(format, reading)
-    rows = list(first_pass.rows(files))
+    """Return the questions of each split's files. Ids need to differ only within a split."""
+    scanner = RowScanner(format, reading)
+    rows = list(scanner.scan(files))
     if not rows:
         return []
-    tables = [str(file) for by_name in files.values() for file in by_name.values()]
-    source = tables[0] if len(tables) == 1 else f"{tables[0]} and {len(tables) - 1} more"
-    require_rows_left(
-        rows, [row for row in rows if row.is_wanted], first_pass, reading.options, source
-    )
-    is_test = all(
-        (split or split_in(name)) == "test" for split, by_name in files.items() for name in by_name
-    )
-    table = _Table(rows, first_pass, reading, source, may_lack_answers=is_test)
-    return [table.questions(split) for split in files]
+    builder = _QuestionBuilder(rows, files, scanner, reading)
+    return [builder.questions(split) for split in files]
 
 
-class _Table:
+class _QuestionBuilder:
+    """The second pass, which looks at all rows to settle its guesses and then builds questions."""
+
     def __init__(
-        self,
-        rows: list[Row],
-        first: RowReader,
-        reading: Reading,
-        source: str,
-        *,
-        may_lack_answers: bool,
+        self, rows: list[TableRow], files: Files, scanner: RowScanner, reading: Reading
     ) -> None:
+        first, *others = (file for tables in files.values() for file in tables.values())
+        source = f"{first} and {len(others)} more" if others else str(first)
         self._reading, self._source = reading, source
-        needed = {"id", "answer", "choices", "split"} if reading.for_scoring else SPELLINGS
-        self._columns = Columns.find(first.filled, first.given, needed, source)
+        require_rows_left(rows, [row for row in rows if row.is_wanted], scanner, source)
+
+        needed = {"id", "answer", "choices", "split"} if reading.for_scoring else NAMES_BY_ROLE
+        self._columns = Columns.find(reading.filled, scanner.given, needed, source)
         self._roles = reading.columns = self._columns.by_role
-        self._has_choices = "choices" in self._roles or bool(self._columns.letters)
-        has_answers = bool(self._roles.keys() & {"answer", *NOTATIONS})
-        self._default_split = "" if has_answers else "test"
-        self._require_columns(first.filled, lacks_answers=not has_answers and not may_lack_answers)
-        require_alike_files(rows, first, self._roles, source)
-        self._note_columns(first)
+        self._has_choices = "choices" in self._roles or bool(self._columns.choice_columns)
+        self._has_answers = bool(self._roles.keys() & {"answer", *NOTATIONS})
+        self._require_columns(files)
+        require_consistent_files(rows, scanner, self._roles, source)
+        self._note_columns(scanner)
+
+        # `where` can ask for an `image_count` only now that the image columns are known.
         self._rows = []
         for row in rows:
-            if row.is_wanted and first.accepts(IMAGE_COUNT, len(self._images(row))):
+            if row.is_wanted and scanner.accepts(IMAGE_COUNT, len(self._images(row))):
                 self._rows.append(row)
             else:
-                reading.left_out.add(self._id(row, lenient=True))
-        require_rows_left(rows, self._rows, first, reading.options, source)  # by `image_count`
-        self._splits = self._split_names()
+                reading.left_out.add(self._id_or_blank(row))
+        require_rows_left(rows, self._rows, scanner, source)
+
+        self._splits = self._find_split_names()
+        # The guesses below read rows, which consults these two.
         self._has_counts = self._has_bare_letters = False
         self._has_counts = self._find_counts()
         self._notation = self._find_notation()
         self._has_bare_letters = self._find_bare_letters()
         # VLMEvalKit stores a repeated image once, and gives that row's index in the others.
         self._embedded_by_id = {
-            (row.file_split, self._id(row, lenient=True)): images[0]
+            (row.file_split, self._id_or_blank(row)): images[0]
             for row in self._rows
             if (images := self._images(row)) and is_embedded(images[0])
         }
 
     def questions(self, file_split: str) -> Iterator[Question]:
-        for row in (row for row in self._rows if row.file_split == file_split):
+        """Yield the questions of one split's files, and report each bad row as a problem."""
+        for row in self._rows:
             try:
-                if (split := self._split(row)) is not None:
+                if row.file_split == file_split and (split := self._split(row)) is not None:
                     yield self._question(row, split)
             except ValueError as error:
-                self._reading.problems.append(f"{row.record}: {error}")
+                self._reading.problems.append(f"{row.location}: {error}")
 
-    def _question(self, row: Row, split: str) -> Question:
+    def _question(self, row: TableRow, split: str) -> Question:
         id, images, choices = self._id(row), self._images(row), self._choices(row)
-        answers, correct = self._resolved(row, choices)
-        if len(images) != 1 and not self._reading.for_scoring:
+        answers, correct_choice = self._resolve_answers(row, choices)
+        for_scoring = self._reading.for_scoring
+        if len(images) != 1 and not for_scoring:
             count = f"{len(images)} images, and a model takes one" if images else "no image"
             raise ValueError(
                 f"question {shortened(id)} has {count}; `where: {{{IMAGE_COUNT}: 1}}` leaves such "
                 "rows out"
             )
-        image = images[0] if images else f"none for {id}"  # in the statistics, it then stands alone
+        # The statistics group questions by image, so one without an image gets a group to itself.
+        image = images[0] if images else f"none for {id}"
         if answers.was_split:
             self._note(
                 "A bar in an answer separates several; `answer_text` in `columns` would keep it."
             )
         return Question(
-            record=row.record,
+            record=row.location,
             id=id,
             image=self._embedded_by_id.get((row.file_split, image), image),
-            question=self._text(row, "question")
-            or ("unknown" if self._reading.for_scoring else ""),
+            question=self._text(row, "question") or ("unknown" if for_scoring else ""),
             answers=answers.texts,
             weights=answers.weights,
             question_type=self._text(row, "question_type").lower(),
             split=split,
             choices=choices,
-            correct_choice=correct,
+            correct_choice=correct_choice,
             explanations=self._explanations(row),
             slices=[self._slice(row, column) for column in self._reading.options.slices],
         )
 
-    def _require_columns(self, filled: set[str], *, lacks_answers: bool) -> None:
+    def _require_columns(self, files: Files) -> None:
+        filled = self._reading.filled
         needed = [] if self._reading.for_scoring else ["image", "question"]
-        lacking = [role for role in needed if role not in self._roles]
-        if role := next(iter(lacking), "answer" if lacks_answers else None):
-            raise InputError(
-                f"{self._source}: no column holds the {role}; it has {named(sorted(filled), 40)}. "
-                f"Name it with `columns: {{{role}: …}}`, or --columns {role}=…"
-            )
-        for column in set(self._reading.options.slices) - filled - {IMAGE_COUNT, *DERIVED_COLUMNS}:
-            hint = nearest_hint(column, filled)
-            raise InputError(f"{self._source}: no column '{column}' to slice by; {hint}")
+        splits = {split or split_in(name) for split, tables in files.items() for name in tables}
+        if not self._has_answers and splits != {"test"}:
+            needed.append("answer")
+        for role in needed:
+            if role not in self._roles:
+                raise InputError(
+                    f"{self._source}: no column holds the {role}; it has "
+                    f"{named(sorted(filled), 40)}. Name it with `columns: {{{role}: …}}`, or "
+                    f"--columns {role}=…"
+                )
+        for column in self._reading.options.slices:
+            if column not in {*filled, IMAGE_COUNT, *DERIVED_COLUMNS}:
+                hint = nearest_hint(column, filled)
+                raise InputError(f"{self._source}: no column '{column}' to slice by; {hint}")
 
-    def _note_columns(self, first: RowReader) -> None:
-        if guesses := self._columns.guesses(first.given):
+    def _note_columns(self, scanner: RowScanner) -> None:
+        """Record which columns were guessed, and which are ignored."""
+        if guesses := self._columns.describe_guesses(scanner.given):
             self._note(f"Read {', '.join(guesses)}.")
         options = self._reading.options
-        unread = first.filled - self._columns.read - {"", *options.where, *options.slices}
-        lacking = SPELLINGS.keys() - self._roles.keys()
+        unused = self._reading.filled - self._columns.used - {"", *options.where, *options.slices}
+        open_roles = NAMES_BY_ROLE.keys() - self._roles.keys()
         self._reading.ignored_columns = [
-            name + "".join(f" (not {near})" for near in get_close_matches(name, lacking, 1, 0.85))
-            for name in sorted(map(shortened, unread))
+            name + "".join(f" (not {r})" for r in get_close_matches(name, open_roles, 1, 0.85))
+            for name in sorted(map(shortened, unused))
         ]
 
     def _note(self, note: str) -> None:
         if note not in self._reading.notes:
             self._reading.notes.append(note)
 
-    def _value(self, row: Row, role: str) -> Any:
+    def _value(self, row: TableRow, role: str) -> Any:
         return row.values.get(self._roles.get(role, ""))
 
-    def _text(self, row: Row, role: str) -> str:
+    def _text(self, row: TableRow, role: str) -> str:
         return as_text(self._value(row, role), self._roles.get(role, role))
 
-    def _id(self, row: Row, *, lenient: bool = False) -> str:
+    def _id(self, row: TableRow) -> str:
         if "id" not in self._roles:
             return str(row.number)
-        try:
-            return as_id(self._value(row, "id"), self._roles["id"])
-        except ValueError:
-            if lenient:
-                return ""
-            raise
+        return as_id(self._value(row, "id"), self._roles["id"])
 
-    def _images(self, row: Row) -> list[str]:
-        columns = (self._roles.get("image", ""), *self._columns.further_images)
+    def _id_or_blank(self, row: TableRow) -> str:
+        try:
+            return self._id(row)
+        except ValueError:
+            return ""
+
+    def _images(self, row: TableRow) -> list[str]:
+        columns = (self._roles.get("image", ""), *self._columns.extra_images)
         return [name for column in columns for name in row.images.get(column, ())]
 
-    def _choices(self, row: Row) -> Sequence[str]:
-        lettered = [row.values.get(column) for column in self._columns.letters]
-        value = lettered or self._value(row, "choices")
+    def _choices(self, row: TableRow) -> Sequence[str]:
         if self._has_bare_letters and "|".join(self._answers(row).texts) in _LETTERS:
             return _LETTERS
-        return (
-            ()
-            if value is None
-            else notations.read_choices(value, self._roles.get("choices", "choices"))
-        )
+        values = [row.values.get(column) for column in self._columns.choice_columns]
+        value = values or self._value(row, "choices")
+        return () if value is None else read_choices(value, self._roles.get("choices", "choices"))
 
-    def _explanations(self, row: Row) -> list[str]:
-        value, column = self._value(row, "explanations"), self._roles.get("explanations", "")
-        if value is None:
+    def _explanations(self, row: TableRow) -> list[str]:
+        if (value := self._value(row, "explanations")) is None:
             return []
-        is_one = (
-            isinstance(value, str)
-            and not column.endswith("s")
-            and not value.startswith(TEXT_LIST_OPENINGS)
-        )
-        return [text for text in as_texts([value] if is_one else value, column) if text]
+        column = self._roles.get("explanations", "")
+        is_bare_text = isinstance(value, str) and not value.startswith(TEXT_LIST_OPENINGS)
+        if is_bare_text and not column.endswith("s"):
+            value = [value]  # A singular column holds one explanation, even with a bar in it.
+        return [text for text in as_texts(value, column) if text]
 
-    def _slice(self, row: Row, column: str) -> str:
+    def _slice(self, row: TableRow, column: str) -> str:
         value = len(self._images(row)) if column == IMAGE_COUNT else row.values.get(column)
-        if isinstance(value, Cell):
+        if isinstance(value, SheetText):
             return as_id(value, column)
         return ", ".join(as_texts(value if isinstance(value, list) else [value], column))
 
-    def _split_names(self) -> dict[str, str]:
-        """What each value of the split column means, where the files' names do not tell."""
-        unnamed = (self._value(row, "split") for row in self._rows if not row.file_split)
-        found = {str(value).strip() for value in unnamed if value is not None}
+    def _find_split_names(self) -> dict[str, str]:
+        """Map the split column's values to our names, for files whose names tell no split."""
+        values = (self._value(row, "split") for row in self._rows if not row.file_split)
+        found = {str(value).strip() for value in values if value is not None}
         chosen = self._reading.options.splits
         if chosen and not found and not any(row.file_split for row in self._rows):
             raise InputError(f"{self._source} has no splits for `splits` to choose among")
-        return our_names(found, chosen, self._source) if found else {}
+        return map_split_names(found, chosen, self._source) if found else {}
 
-    def _split(self, row: Row) -> str | None:
-        """None for a row of a split that is not read."""
-        if row.file_split or "split" not in self._roles:
-            return row.file_split or self._default_split
+    def _split(self, row: TableRow) -> str | None:
+        """Return the row's split: empty if nothing tells it, and None if it is not to be read."""
+        if row.file_split:
+            return row.file_split
+        if "split" not in self._roles:
+            return "" if self._has_answers else "test"
         written = self._text(row, "split")
         if self._reading.options.splits:
             return self._splits.get(written)
@@ -215,72 +226,78 @@ class _Table:
             raise ValueError(f"unknown split '{shortened(written)}'; {hint}")
         return self._splits.get(written, written)
 
-    def _answers(self, row: Row) -> Answers:
+    def _answers(self, row: TableRow) -> Answers:
+        """Return the answers as they are written, so that a choice's letter is still a letter."""
         if "answer_text" in self._roles:
-            return Answers([text] if (text := self._text(row, "answer_text")) else [])
+            text = self._text(row, "answer_text")
+            return Answers([text] if text else [])
         column = self._roles.get("answer", "")
-        if column == "answers" and column not in row.values:  # some rows may have just one
+        if column == "answers" and column not in row.values:  # Some rows may have just one.
             column = "answer"
-        answers = notations.read_answers(row.values.get(column), column)
-        return notations.as_counted(answers) if self._has_counts else answers
+        answers = read_answers(row.values.get(column), column)
+        return expand_counts(answers) if self._has_counts else answers
 
-    def _resolved(self, row: Row, choices: Sequence[str]) -> tuple[Answers, int]:
-        """The answers as texts, and the right choice's place, where the row tells it."""
-        answers, position = self._answers(row), notations.POSITION_BY_NOTATION[self._notation]
-        is_apart = self._notation in self._roles and self._notation != "answer_text"
-        marks = [as_id(self._value(row, self._notation), "answer")] if is_apart else answers.texts
+    def _resolve_answers(self, row: TableRow, choices: Sequence[str]) -> tuple[Answers, int]:
+        """Return the answers as texts, and the right choice's index or −1."""
+        answers, is_text = self._answers(row), self._notation == "answer_text"
+        # A letter or number may have a column to itself, beside one of direct answers.
+        has_mark_column = not is_text and self._notation in self._roles
+        marks = answers.texts
+        if has_mark_column:
+            marks = [as_id(self._value(row, self._notation), "answer")]
         if len(marks) != 1 or not marks[0]:
             return answers, -1
-        if not choices:  # an open question among choice questions
+        if not choices:  # This is an open question among choice questions.
             return answers if answers.texts else Answers(marks), -1
-        if (correct := position(marks[0], choices)) < 0:
-            if self._notation == "answer_text":
-                return answers, -1
+        index = INDEX_BY_NOTATION[self._notation](marks[0], choices)
+        if is_text:
+            return answers, index
+        if index < 0:
             raise ValueError(f"'{shortened(marks[0])}' is not one of its {len(choices)} choices")
-        keeps_texts = answers.texts and (is_apart or self._notation == "answer_text")
-        return answers if keeps_texts else Answers([choices[correct]]), correct
+        return answers if has_mark_column and answers.texts else Answers([choices[index]]), index
 
     def _find_notation(self) -> str:
-        stated = [name for name in NOTATIONS[::-1] if name in self._roles]
-        pairs = list(self._lone_answers()) if self._has_choices and not stated else []
-        pairs = [(answer, choices) for answer, choices in pairs if choices]
+        """Return how the answers name a choice, as a column's role states it or else by a guess."""
+        for notation in reversed(NOTATIONS):
+            if notation in self._roles:
+                return notation
+        if not self._has_choices:
+            return "answer_text"
+        pairs = [(answer, choices) for answer, choices in self._single_answers() if choices]
         column = self._roles.get("answer", "")
-        notation = stated[0] if stated else notations.guess_notation(pairs, column, self._source)
-        if pairs and notation != "answer_text":
-            self._note(
-                f"Read '{column}' as the right choice's {notations.NOTATION_NAMES[notation]}."
-            )
+        notation = guess_notation(pairs, column, self._source)
+        if notation != "answer_text":
+            self._note(f"Read '{column}' as the right choice's {NOTATION_NAMES[notation]}.")
         return notation
 
     def _find_counts(self) -> bool:
         """Whether weights count people, which one weight above 1 shows for the whole column."""
         for row in self._rows:
             value = self._value(row, "answer")
-            if isinstance(value, dict) or (
-                isinstance(value, str) and (value[0] == "{" or "|!+" in value)
-            ):
-                with suppress(ValueError):  # reported when its question is made
+            spells_weights = isinstance(value, str) and (value[0] == "{" or "|!+" in value)
+            if spells_weights or isinstance(value, dict):
+                with suppress(ValueError):  # It is reported when the row's question is built.
                     if max(self._answers(row).weights, default=0) > 1:
                         self._note("Read the answers' weights as counts of people.")
                         return True
         return False
 
     def _find_bare_letters(self) -> bool:
-        """A log of a choice task may hold the right letters, and not the choices."""
+        """Whether this is a log of a choice task that holds the right letters but no choices."""
         if not self._reading.for_scoring or self._has_choices:
             return False
-        letters = sum(answer in _LETTERS for answer, _ in self._lone_answers())
-        if letters < _LEAST_SHARE_OF_LETTERS * len(self._rows):
+        letter_count = sum(answer in _LETTERS for answer, _ in self._single_answers())
+        if letter_count < _MIN_SHARE_OF_LETTERS * len(self._rows):
             return False
         self._note("Where the answer is a letter, replies are read as choices.")
         return True
 
-    def _lone_answers(self) -> Iterator[tuple[str, Sequence[str]]]:
-        """Of the rows that have exactly one, with their choices."""
+    def _single_answers(self) -> Iterator[tuple[str, Sequence[str]]]:
+        """Yield the answer and the choices of each row that has exactly one answer."""
         for row in self._rows:
             try:
                 texts, choices = self._answers(row).texts, self._choices(row)
-            except ValueError:  # reported when its question is made
+            except ValueError:  # It is reported when the row's question is built.
                 continue
             if len(texts) == 1:
                 yield texts[0], choices

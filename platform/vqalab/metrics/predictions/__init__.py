@@ -1,1 +1,1 @@
-"""Prediction files, as others write them and as leaderboards take them."""
+"""Read and score other tools' prediction files, and write the files that leaderboards take."""

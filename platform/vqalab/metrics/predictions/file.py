@@ -1,228 +1,242 @@
-"""Reading anyone's prediction file, and lining it up with a split's questions."""
+"""Read a prediction file from any tool, and line it up with a split's questions."""
 
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqalab.data.schema import SCHEMA
-from vqalab.data.tables.cells import TEXT_LIST_OPENINGS, Cell, as_id, as_text, column_name, parsed
-from vqalab.data.tables.columns import names_for
+from vqalab.data.tables.cells import (
+    TEXT_LIST_OPENINGS,
+    SheetText,
+    as_id,
+    as_text,
+    column_name,
+    parse_literal,
+)
+from vqalab.data.tables.columns import candidate_columns
 from vqalab.data.tables.records import Record, is_delimited, read_records
-from vqalab.data.tables.rows import with_document
+from vqalab.data.tables.rows import flatten_doc
 from vqalab.data.text import clean_answer, words
 from vqalab.errors import InputError, named, shortened
 from vqalab.metrics.evaluation import Predictions
 from vqalab.metrics.predictions.columns import (
-    IDS,
+    ID_NAMES,
     POSITION,
     VCR_SCORES,
     find_columns,
     find_id_column,
 )
-from vqalab.metrics.predictions.replies import chosen_by_letter, chosen_by_number
-from vqalab.metrics.predictions.texts import interpreted, kind_of
+from vqalab.metrics.predictions.replies import choices_by_letter, choices_by_number
+from vqalab.metrics.predictions.texts import guess_text_kind, split_into_fields
 from vqalab.store.files import File
 
-_OF_THE_DATASET = {*IDS, *SCHEMA.names, ""}
-_FEWEST_TO_SUSPECT, _ROWS_COMPARED = 20, 2000
-_NEARLY_ALL = 0.9
-
-Entries = dict[str, dict[str, str]]
-"""By id, then by field."""
+_DATASET_COLUMNS = {*ID_NAMES, *SCHEMA.names, ""}
+_MIN_ROWS_TO_SUSPECT, _ROWS_COMPARED = 20, 2000
+_SUSPICIOUS_ACCURACY = 0.9
 
 
-class Layout(NamedTuple):
-    """What the user says of a file, where that is not plain."""
+class PredictionLayout(NamedTuple):
+    """What is known of a file's layout beforehand. Whatever is None is guessed."""
 
     column: str | None = None
+    """The column that holds the predictions."""
     text: str | None = None
+    """Which of `TEXT_KINDS` its texts are."""
     id_column: str | None = None
     is_numbered: bool = False
-    """Its records have no ids, and count from 1 as the questions do."""
+    """Whether its records have no ids, and count from 1 as the questions do."""
 
 
 @dataclass(frozen=True)
 class PredictionFile:
+    """The predictions in one file, and how they were read."""
+
     name: str
-    entries: Entries
+    entries: dict[str, dict[str, str]]
+    """The texts by question id, and then by field: `answer`, `choice` or `explanation`."""
     protocol: dict[str, str]
-    """Which columns were read, and what its bare texts were taken for."""
+    """Which columns were read, what bare texts were taken for, and what became of unmatched ids."""
     is_csv: bool
+    counts: dict[str, int] = field(default_factory=dict)
+    """How many ids are `missing` and `extra`, once the file has been matched to its references."""
 
     @classmethod
-    def read(cls, file: File, questions: pa.Table, format: str, layout: Layout) -> "PredictionFile":
-        header = [column_name(name) for name in (layout.id_column, layout.column) if name]
-        records = prediction_records(
-            file, [*IDS, *header, *(names_for("answer", given={}) if layout.is_numbered else ())]
-        )
-        values = [record for _, record in records]
-        columns = find_columns(file, values, layout.text, layout.column)
+    def read(
+        cls, file: File, questions: pa.Table, format: str, layout: PredictionLayout
+    ) -> "PredictionFile":
+        header_names = [
+            *ID_NAMES,
+            *(column_name(n) for n in (layout.id_column, layout.column) if n),
+        ]
+        if layout.is_numbered:
+            header_names += candidate_columns(["answer"], {})
+        records = read_file_records(file, header_names)
+        rows = [values for _, values in records]
+        columns = find_columns(file, rows, layout.text, layout.column)
         protocol = {"columns": ", ".join(columns.values())}
-        ids, how = _ids(file, records, questions, layout)
-        entries = _entries(file, records, ids, columns)
-        _require_same_start(file, set(ids), set(questions["id"].to_pylist()))
-        if not any(value.strip() for own in entries.values() for value in own.values()):
-            raise InputError(f"{file}: no predictions in {', '.join(columns.values())}")
+        ids, id_protocol = _read_ids(file, records, questions, layout)
+        entries = _read_entries(file, records, ids, columns)
+        _require_unshifted_ids(file, set(ids), set(questions["id"].to_pylist()))
+        if not any(text.strip() for entry in entries.values() for text in entry.values()):
+            raise InputError(f"{file}: no predictions in {protocol['columns']}")
         if columns.get("answer") in ("answer", "direct_answer") and not layout.column:
-            _require_no_copy(file, dict(zip(ids, values, strict=True)), columns, questions)
+            _refuse_copied_references(file, dict(zip(ids, rows, strict=True)), columns, questions)
         if "text" in columns:
-            texts = [own["text"] for own in entries.values() if "text" in own]
-            protocol["text"] = layout.text or kind_of(file, texts, columns, questions, format)
-            for own in entries.values():
-                if "text" in own:
-                    own |= interpreted(own.pop("text"), protocol["text"])
-        return cls(str(file), entries, protocol | how, is_delimited(file))
-
-    def aligned(self, questions: pa.Table, format: str) -> Predictions:
-        rows = [self.entries.get(id, {}) for id in questions["id"].to_pylist()]
-        columns = {
-            name: [own.get(name) for own in rows] for name in {n for own in rows for n in own}
-        }
-        field = "choice" if "choice" in columns else "answer"
-        lengths = pc.list_value_length(questions["choices"])
-        if field not in columns or not pc.max(lengths).as_py():
-            return Predictions(
-                columns.get("answer"), columns.get("choice"), columns.get("explanation")
+            with_text = [entry for entry in entries.values() if "text" in entry]
+            texts = [entry["text"] for entry in with_text]
+            protocol["text"] = layout.text or guess_text_kind(
+                file, texts, columns, questions, format
             )
-        with_choices = questions["answers"].filter(pc.greater(lengths, 0))
-        # Where people gave direct answers too, as in A-OKVQA, a letter or a digit may be one.
-        is_direct = field == "answer" and pc.max(pc.list_value_length(with_choices)).as_py() > 1
-        replies, choices = columns[field], questions["choices"].to_pylist()
-        chosen, lettered = chosen_by_letter(replies, choices)
-        if lettered > (len(with_choices) / 2 if is_direct else 0):
-            columns["choice"] = chosen
-        elif not is_direct and (
-            numbered := chosen_by_number(self.name, replies, choices, from_zero=format == "vcr")
-        ):
-            columns["choice"] = numbered
-        by_choice = field == "answer" and "choice" in columns
-        answers = columns.get("answer")
-        if by_choice:
-            rights = questions["correct_choice"].to_pylist()
-            triples = zip(rights, columns["choice"], replies, strict=True)
-            worded = [choice if right >= 0 else reply for right, choice, reply in triples]
-            answers = None if is_direct or format == "vcr" else worded
-        return Predictions(answers, columns.get("choice"), columns.get("explanation"), by_choice)
+            for entry in with_text:
+                entry |= split_into_fields(entry.pop("text"), protocol["text"])
+        return cls(str(file), entries, protocol | id_protocol, is_delimited(file))
 
-    def missing(self, questions: pa.Table) -> list[str]:
-        """The ids that lack a field which others have."""
-        fields = {name for own in self.entries.values() for name in own}
-        # A-OKVQA does not score difficult questions' direct answers.
+    def align(self, questions: pa.Table, format: str) -> Predictions:
+        """Return the predictions in the questions' order, with letters and numbers as choices."""
+        entries = [self.entries.get(id, {}) for id in questions["id"].to_pylist()]
+        names = {name for entry in entries for name in entry}
+        fields: dict[str, Any] = {name: [entry.get(name) for entry in entries] for name in names}
+        predictions = Predictions(**fields)
+        replies = predictions.choice or predictions.answer
+        has_choices = pc.greater(pc.list_value_length(questions["choices"]), 0)
+        if not replies or not pc.any(has_choices).as_py():
+            return predictions
+
+        # Where people gave direct answers too, as in A-OKVQA, a letter or a digit may be an answer.
+        answer_counts = pc.list_value_length(questions["answers"].filter(has_choices))
+        is_direct = not predictions.choice and pc.max(answer_counts).as_py() > 1
+        choices = questions["choices"].to_pylist()
+        chosen, letter_count = choices_by_letter(replies, choices)
+        if is_direct and 2 * letter_count <= len(answer_counts):
+            return predictions
+        if not letter_count:
+            chosen = choices_by_number(self.name, replies, choices, from_zero=format == "vcr")
+            if not chosen:
+                return predictions
+        if predictions.choice:
+            return replace(predictions, choice=chosen)
+        answers = None
+        if not is_direct and format != "vcr":
+            triples = zip(questions["correct_choice"].to_pylist(), chosen, replies, strict=True)
+            answers = [choice if correct >= 0 else reply for correct, choice, reply in triples]
+        return Predictions(answers, chosen, predictions.explanation, answers_by_choice=True)
+
+    def missing_ids(self, questions: pa.Table) -> list[str]:
+        """Return the ids of the questions that lack a field which other questions have."""
+        fields = {name for entry in self.entries.values() for name in entry}
+        # A-OKVQA does not score a difficult question's direct answer, so it may be left out.
         needed = {False: fields, True: fields - {"answer"}}
-        pairs = zip(*questions.select(["id", "difficult"]).to_pydict().values(), strict=True)
+        pairs = zip(questions["id"].to_pylist(), questions["difficult"].to_pylist(), strict=True)
         return [id for id, hard in pairs if not needed[hard].issubset(self.entries.get(id, ()))]
 
 
-def prediction_records(file: File, header: Sequence[str]) -> list[Record]:
-    """`header` are columns, of which one marks the header row."""
+def read_file_records(file: File, header_names: Sequence[str]) -> list[Record]:
+    """Return a prediction file's records. Its header is the first row with any `header_names`."""
     problems: list[str] = []
-    records = [
-        (place, with_document(values)) for place, values in read_records(file, [header], problems)
-    ]
+    records = [(place, flatten_doc(v)) for place, v in read_records(file, [header_names], problems)]
     InputError.raise_for(problems)
     if not records:
         raise InputError(f"{file}: no predictions")
     return records
 
 
-def _ids(
-    file: File, records: Sequence[Record], questions: pa.Table, layout: Layout
+def _read_ids(
+    file: File, records: Sequence[Record], questions: pa.Table, layout: PredictionLayout
 ) -> tuple[list[str], dict[str, str]]:
-    """Each record's id, and what the protocol says of them."""
+    """Return each record's id, and what the protocol should say of where the ids came from."""
     if layout.is_numbered:
         return [str(number) for number in range(1, len(records) + 1)], {}
-    values = [record for _, record in records]
-    column = find_id_column(file, values, set(questions["id"].to_pylist()), layout.id_column)
+    rows = [values for _, values in records]
+    column = find_id_column(file, rows, set(questions["id"].to_pylist()), layout.id_column)
     ids, problems = [], []
-    for place, record in records:
+    for place, values in records:
         try:
-            ids.append(as_id(record.get(column), column))
+            ids.append(as_id(values.get(column), column))
             if not ids[-1]:
                 raise ValueError(f"no {column}")
         except ValueError as error:
             problems.append(f"{file}, {place}: {error}")
     InputError.raise_for(problems)
     if column == POSITION and not layout.id_column:
-        return _ids_at(file, ids, values, questions), {"ids": f"by position, from {POSITION}"}
-    return ids, {} if column in IDS[:2] else {"ids": column}
+        return _ids_by_position(file, ids, rows, questions), {
+            "ids": f"by position, from {POSITION}"
+        }
+    return ids, {} if column in ("question_id", "id") else {"ids": column}
 
 
-def _ids_at(
-    file: File, positions: Sequence[str], records: Sequence[dict[str, Any]], questions: pa.Table
+def _ids_by_position(
+    file: File, positions: Sequence[str], rows: Sequence[dict[str, Any]], questions: pa.Table
 ) -> list[str]:
-    """The log's prompts must show that its questions stood in the order of ours."""
-    rows = questions.select(["id", "question"]).to_pylist()
-    asked = [rows[int(n)] if n.isdecimal() and int(n) < len(rows) else None for n in positions]
-    agreeing = sum(
-        row is not None
-        and " ".join(words(row["question"])) in " ".join(words(str(record.get("input"))))
-        for row, record in zip(asked, records, strict=True)
-    )
-    if None in asked or agreeing < len(records):
-        raise InputError(
-            f"{file}: it has only positions ({POSITION}), and its prompts are not the dataset's "
-            "questions in their order. Leave out --format and --path to use its own references, "
-            f"or say --id-column {POSITION} if those are the ids"
-        )
-    return [row["id"] for row in asked if row]
+    """Return the ids at `positions`, if each of the log's prompts holds the question there."""
+    ids, texts = questions["id"].to_pylist(), questions["question"].to_pylist()
+    for position, row in zip(positions, rows, strict=True):
+        prompt = " ".join(words(str(row.get("input"))))
+        is_in_range = position.isdecimal() and int(position) < len(ids)
+        if not is_in_range or " ".join(words(texts[int(position)])) not in prompt:
+            raise InputError(
+                f"{file}: it has only positions ({POSITION}), and its prompts are not the "
+                "dataset's questions in their order. Leave out --format and --path to use its own "
+                f"references, or say --id-column {POSITION} if those are the ids"
+            )
+    return [ids[int(position)] for position in positions]
 
 
-def _require_same_start(file: File, ids: set[str], known: set[str]) -> None:
-    """Leaving out the one extra and the one missing id would pair every row with its neighbour."""
+def _require_unshifted_ids(file: File, ids: set[str], known: set[str]) -> None:
+    """Refuse ids that are all off by one.
+
+    Leaving out the one extra and the one missing id would pair every row with its neighbour.
+    """
     if ids != known and len(ids) == len(known) > 2 and all(id.isdecimal() for id in ids | known):
-        for shift in (1, -1):
+        for shift, word in ((1, "minus"), (-1, "plus")):
             if {str(int(id) + shift) for id in ids} == known:
                 raise InputError(
-                    f"{file}: its ids are those of the questions "
-                    f"{'minus' if shift > 0 else 'plus'} "
-                    "one; a table without ids numbers its rows from 1"
+                    f"{file}: its ids are those of the questions {word} one; a table without ids "
+                    "numbers its rows from 1"
                 )
 
 
-def _require_no_copy(
-    file: File, records: dict[str, dict[str, Any]], columns: dict[str, str], questions: pa.Table
+def _refuse_copied_references(
+    file: File, rows: dict[str, dict[str, Any]], columns: dict[str, str], questions: pa.Table
 ) -> None:
-    """`answer` may be the dataset's own, with the predictions under a name that we do not know."""
-    rows = questions.select(["id", "answers"]).slice(0, _ROWS_COMPARED).to_pylist()
-    pairs = [
-        (records[r["id"]], {*map(clean_answer, r["answers"])}) for r in rows if r["id"] in records
-    ]
-    unread = sorted(
-        {n for record, _ in pairs for n in record} - _OF_THE_DATASET - {*columns.values()}
-    )
+    """Refuse an `answer` that seems to be the dataset's, with the predictions in another column."""
+    sample = questions.select(["id", "answers"]).slice(0, _ROWS_COMPARED).to_pylist()
+    pairs = [(rows[q["id"]], {*map(clean_answer, q["answers"])}) for q in sample if q["id"] in rows]
+    names = {name for row, _ in pairs for name in row}
+    unread = sorted(names - _DATASET_COLUMNS - {*columns.values()})
 
-    def share_right(column: str) -> float:
-        texts = ((record.get(column), references) for record, references in pairs)
-        return sum(isinstance(t, str) and clean_answer(t) in own for t, own in texts) / len(pairs)
+    def accuracy_of(column: str) -> float:
+        texts = ((row.get(column), answers) for row, answers in pairs)
+        right = sum(isinstance(t, str) and clean_answer(t) in answers for t, answers in texts)
+        return right / len(pairs)
 
-    if not unread or (share := share_right(columns["answer"])) < _NEARLY_ALL:
+    if not unread or (accuracy := accuracy_of(columns["answer"])) < _SUSPICIOUS_ACCURACY:
         return
     # A column that is always right is another copy, and one that never is holds something else.
-    rivals = [name for name in unread if 0 < share_right(name) < share]
-    if rivals or (share == 1 and len(pairs) >= _FEWEST_TO_SUSPECT):
+    likely = [name for name in unread if 0 < accuracy_of(name) < accuracy]
+    if likely or (accuracy == 1 and len(pairs) >= _MIN_ROWS_TO_SUSPECT):
         raise InputError(
-            f"{file}: column '{columns['answer']}' is right {share:.0%} of the time, so it looks "
-            "like the reference; name the predictions with --column (it has "
-            f"{named(rivals or unread)})"
+            f"{file}: column '{columns['answer']}' is right {accuracy:.0%} of the time, so it "
+            "looks like the reference; name the predictions with --column (it has "
+            f"{named(likely or unread)})"
         )
 
 
-def _entries(
+def _read_entries(
     file: File, records: Sequence[Record], ids: Sequence[str], columns: dict[str, str]
-) -> Entries:
-    entries: Entries = {}
-    problems = []
+) -> dict[str, dict[str, str]]:
+    entries, problems = {}, []
     for id, (place, values) in zip(ids, records, strict=True):
         try:
-            given = (
-                (field, name) for field, name in columns.items() if values.get(name) is not None
-            )
-            entries[id] = {field: _value(values, name) for field, name in given}
+            entries[id] = {
+                name: _read_text(values, column)
+                for name, column in columns.items()
+                if values.get(column) is not None
+            }
         except ValueError as error:
             problems.append(f"{file}, {place}: {error}")
     if repeats := [id for id, count in Counter(ids).items() if count > 1]:
@@ -231,15 +245,16 @@ def _entries(
     return entries
 
 
-def _value(values: dict[str, Any], column: str) -> str:
+def _read_text(values: dict[str, Any], column: str) -> str:
+    """Return one prediction as text. VCR's four scores become the number of the best choice."""
     if column == VCR_SCORES[0]:
         scores = [float(shortened(as_text(values.get(name), name))) for name in VCR_SCORES]
         return str(scores.index(max(scores)))
     value = values[column]
-    if isinstance(value, Cell) and value.startswith(TEXT_LIST_OPENINGS) and value.endswith("]"):
-        with suppress(ValueError):  # pandas saves a list of one reply as its text
-            value = listed if len(listed := parsed(value, column)) == 1 else value
-    while isinstance(value, list) and len(value) == 1:  # as harnesses wrap a reply
+    if isinstance(value, SheetText) and value.startswith(TEXT_LIST_OPENINGS) and value[-1] == "]":
+        with suppress(ValueError):  # pandas saves a list of one reply as that list's text.
+            value = items if len(items := parse_literal(value, column)) == 1 else value
+    while isinstance(value, list) and len(value) == 1:  # Harnesses wrap a reply in lists.
         (value,) = value
     text = as_text(value, column)
     # A-OKVQA's evaluator counts even a space, so text is kept as it was written.

@@ -1,4 +1,4 @@
-"""Reading replies to choice questions: "B", "(B)", "B. text", a number, or the choice's text."""
+"""Read replies to choice questions: "B", "(B)", "B. text", a number, or the choice's text."""
 
 import re
 from collections.abc import Sequence
@@ -18,64 +18,64 @@ _LETTER_AND_TEXT = re.compile(r"\s*\(?([A-Za-z])[).:\s]+(.+)", re.DOTALL)
 _NUMBER = re.compile(r"\(?(\d{1,3})(?:\.0)?[).]?")
 
 
-def chosen_by_letter(
-    replies: Texts, choices: Sequence[Sequence[str]]
-) -> tuple[list[str | None], int]:
-    """Each reply as the choice that it names, or as it is; and how many do so by a letter alone."""
-    by_text = [
-        as_spelled(reply and reply.strip(), options)
-        for reply, options in zip(replies, choices, strict=True)
-    ]
-    by_letter = list(map(_by_letter, replies, choices))
-    readings = [
-        (text in options, letter is not None)
-        for text, letter, options in zip(by_text, by_letter, choices, strict=True)
-    ]
-    lettered, worded = readings.count((False, True)), readings.count((True, False))
+def choices_by_letter(replies: Texts, choices: Sequence[Sequence[str]]) -> tuple[Texts, int]:
+    """Replace each reply by the choice that it names, by letter or by text, if it names one.
+
+    Also return how many replies name a choice by its letter and not by its text.
+    """
+    by_text = list(map(_choice_by_text, replies, choices))
+    by_letter = list(map(_choice_by_letter, replies, choices))
+    pairs = list(zip(by_text, by_letter, strict=True))
+    letter_count = sum(text is None and letter is not None for text, letter in pairs)
+    text_count = sum(text is not None and letter is None for text, letter in pairs)
     # A choice may itself be a letter. Then a reply means what the file's other replies mean.
-    chosen = [
-        letter if is_letter and (not is_text or lettered > worded) else text if is_text else reply
-        for reply, text, letter, (is_text, is_letter) in zip(
-            replies, by_text, by_letter, readings, strict=True
-        )
-    ]
-    return chosen, lettered
+    preferred = (by_letter, by_text) if letter_count > text_count else (by_text, by_letter)
+    return list(map(_first_given, *preferred, replies)), letter_count
 
 
-def _by_letter(reply: str | None, choices: Sequence[str]) -> str | None:
+def _first_given(*texts: str | None) -> str | None:
+    return next((text for text in texts if text is not None), None)
+
+
+def _choice_by_text(reply: str | None, choices: Sequence[str]) -> str | None:
+    text = None if reply is None else as_spelled(reply.strip(), choices)
+    return text if text in choices else None
+
+
+def _choice_by_letter(reply: str | None, choices: Sequence[str]) -> str | None:
     if not reply or not (match := _LETTER.match(reply) or _LETTER_AND_TEXT.match(reply)):
         return None
-    place = ascii_uppercase.index((match[1] or match[2]).upper())
-    if place >= len(choices):
+    index = ascii_uppercase.index((match[1] or match[2]).upper())
+    if index >= len(choices):
         return None
-    is_whole = match.re is _LETTER or clean_answer(match[2]) == clean_answer(choices[place])
-    return choices[place] if is_whole else None
+    agrees = match.re is _LETTER or clean_answer(match[2]) == clean_answer(choices[index])
+    return choices[index] if agrees else None
 
 
-def chosen_by_number(
-    name: str, replies: Texts, choices: Sequence[Sequence[str]], *, from_zero: bool
-) -> list[str | None] | None:
-    """Only if most replies are numbers and not choices, since a number may be a choice's text."""
-    matches = [
-        _NUMBER.fullmatch(reply.strip()) if reply and options else None
-        for reply, options in zip(replies, choices, strict=True)
-    ]
-    numbered = [
-        (match[1], options) for match, options in zip(matches, choices, strict=True) if match
-    ]
-    asked = sum(bool(reply and options) for reply, options in zip(replies, choices, strict=True))
-    if 2 * sum(number not in options for number, options in numbered) < max(asked, 1):
-        return None
-    fits = [sum(0 <= int(n) - start < len(options) for n, options in numbered) for start in (0, 1)]
-    if from_zero and fits[0] < len(numbered) and fits[1] < len(numbered):
-        numbers = named(sorted({number for number, _ in numbered}))
-        raise InputError(f"{name}: {numbers} cannot number its choices")
-    if 2 * max(fits) < asked:
-        return None
-    if fits[0] == fits[1] and not from_zero:
-        raise InputError(f"{name}: do its choices count from 0 or 1? Give their texts")
-    places = (int(match[1]) - fits.index(max(fits)) if match else -1 for match in matches)
-    triples = zip(places, replies, choices, strict=True)
-    return [
-        options[place] if 0 <= place < len(options) else reply for place, reply, options in triples
-    ]
+def choices_by_number(
+    file_name: str, replies: Texts, choices: Sequence[Sequence[str]], *, from_zero: bool
+) -> Texts:
+    """Replace each number by the choice that it points at. Return [] if they are not indices.
+
+    A number may be a choice's text, so most replies must be numbers that are not among the choices.
+    Unless `from_zero` is set, the numbers must show whether they count from 0 or from 1.
+    """
+    answered = {row: reply for row, reply in enumerate(replies) if reply and choices[row]}
+    numbers = {row: m[1] for row, r in answered.items() if (m := _NUMBER.fullmatch(r.strip()))}
+    if 2 * sum(n not in choices[row] for row, n in numbers.items()) < max(len(answered), 1):
+        return []
+
+    def choices_from(start: int) -> dict[int, str]:
+        indices = ((row, int(number) - start) for row, number in numbers.items())
+        return {row: choices[row][i] for row, i in indices if 0 <= i < len(choices[row])}
+
+    zero_based, one_based = choices_from(0), choices_from(1)
+    best = max(zero_based, one_based, key=len)
+    if from_zero and len(best) < len(numbers):
+        listed = named(sorted(set(numbers.values())))
+        raise InputError(f"{file_name}: {listed} cannot number its choices")
+    if 2 * len(best) < len(answered):
+        return []
+    if len(zero_based) == len(one_based) and not from_zero:
+        raise InputError(f"{file_name}: do its choices count from 0 or 1? Give their texts")
+    return [best.get(row, reply) for row, reply in enumerate(replies)]

@@ -1,1 +1,1 @@
-"""Scores of generated sentences."""
+"""Score generated sentences with BLEU, ROUGE-L, METEOR, CIDEr, SPICE and BERTScore."""

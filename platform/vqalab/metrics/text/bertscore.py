@@ -1,10 +1,11 @@
-"""BERTScore's F1, with bert-score's tokens and layer, without IDF weights or rescaling.
+"""Compute BERTScore's F1, with bert-score's tokens and layer, without IDF weights or rescaling.
 
 The library embeds the references again for every file; here each sentence is embedded once.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,18 +16,18 @@ from bert_score.utils import model2layers, sent_encode
 from vqalab.devices.loading import load_whole
 from vqalab.devices.precision import prepare_for_inference
 from vqalab.errors import InputError
-from vqalab.metrics.text.corpus import Corpus, Scorer, averaging
+from vqalab.metrics.text.corpus import Corpus, SubsetScorer, mean_scorer
 from vqalab.store.pretrained import Pretrained
 
 _TOKENS_PER_BATCH = 2048
-_QUESTIONS_AT_ONCE = 4096  # bounds the references' vectors in memory
+_QUESTIONS_AT_ONCE = 4096  # This bounds the memory that the references' vectors take.
 
-_Embedded = tuple[np.ndarray, np.ndarray]
-"""A sentence's unit vectors, and each token's weight in its mean."""
+_Embedding = tuple[np.ndarray, np.ndarray]
+"""A sentence is its unit vectors (tokens, width), and each token's weight in its mean (tokens)."""
 
 
-def layer_of(model: Pretrained) -> int:
-    """bert-score's tuned layer. A folder is known by its name."""
+def tuned_layer(model: Pretrained) -> int:
+    """Return the layer that bert-score has tuned for a model. A folder is known by its name."""
     if transformers.AutoConfig.from_pretrained(model.folder()).is_encoder_decoder:
         raise InputError(f"{model.name} is not a plain encoder; try roberta-large")
     for name in (model.name, Path(model.name).name):
@@ -35,41 +36,44 @@ def layer_of(model: Pretrained) -> int:
     raise InputError(f"bert-score has no tuned layer for {model.name}; try roberta-large")
 
 
-def bertscore(corpus: Corpus, model: Pretrained, device: str | None = None) -> Scorer:
-    """The best F1 over a candidate's references; 0 for an empty candidate."""
+def bertscore(corpus: Corpus, model: Pretrained, device: str | None = None) -> SubsetScorer:
+    """Score each candidate by its best F1 over its references. An empty candidate scores 0."""
     embedder = _Embedder(model, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    # The candidates are grouped by block of questions, and then by text.
     groups: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for candidate, text in enumerate(corpus.candidates):
         groups[corpus.questions[candidate] // _QUESTIONS_AT_ONCE][text].append(candidate)
     values = np.zeros(len(corpus.candidates))
-    for saying in groups.values():
-        wanted = {r for own in saying.values() for c in own for r in corpus.references_of(c)}
+    for by_text in groups.values():
+        wanted = {r for c in chain(*by_text.values()) for r in corpus.references_of(c)}
         references = dict(embedder.embed(wanted))
-        for text, embedded in embedder.embed(saying):
-            for candidate in saying[text]:
-                own = (references[r] for r in corpus.references_of(candidate) if r in references)
-                values[candidate] = max((_f1(embedded, other) for other in own), default=0.0)
-    return averaging("bertscore", values)
+        for text, embedding in embedder.embed(by_text):
+            for candidate in by_text[text]:
+                others = (references[r] for r in corpus.references_of(candidate) if r in references)
+                values[candidate] = max((_f1(embedding, other) for other in others), default=0.0)
+    return mean_scorer("bertscore", values)
 
 
-def _f1(candidate: _Embedded, reference: _Embedded) -> float:
-    similarity = candidate[0] @ reference[0].T
+def _f1(candidate: _Embedding, reference: _Embedding) -> float:
+    similarity = candidate[0] @ reference[0].T  # (candidate's tokens, reference's tokens)
     precision, recall = similarity.max(1) @ candidate[1], similarity.max(0) @ reference[1]
     return float(2 * precision * recall / (precision + recall))
 
 
 class _Embedder:
+    """Embeds sentences with a model that is cut off at its tuned layer."""
+
     def __init__(self, model: Pretrained, device: str) -> None:
         folder, self.device = model.folder(), device
         # bert-score's own loader takes any path with "t5" in it for a T5.
-        network = load_whole(transformers.AutoModel, folder, num_hidden_layers=layer_of(model))
+        network = load_whole(transformers.AutoModel, folder, num_hidden_layers=tuned_layer(model))
         self.network = network.to(device)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         prepare_for_inference(self.network, "float32")
         self.unweighted = [self.tokenizer.cls_token_id, self.tokenizer.sep_token_id]
 
-    def embed(self, texts: Iterable[str]) -> Iterator[tuple[str, _Embedded]]:
-        """Texts of equal length go together, so nothing is padded. Empty ones are left out."""
+    def embed(self, texts: Iterable[str]) -> Iterator[tuple[str, _Embedding]]:
+        """Yield each non-empty text with its embedding. Batches by length need no padding."""
         by_length = defaultdict(list)
         for text in sorted(texts):
             tokens = sent_encode(self.tokenizer, text) if text.strip() else []
@@ -82,6 +86,6 @@ class _Embedder:
                 with torch.inference_mode():
                     states = self.network(torch.tensor(rows, device=self.device))[0]
                     vectors = torch.nn.functional.normalize(states, dim=2).cpu().numpy()
-                counted = ~np.isin(rows, self.unweighted)
-                weights = counted / counted.sum(1, keepdims=True)
+                is_weighted = ~np.isin(rows, self.unweighted)
+                weights = is_weighted / is_weighted.sum(1, keepdims=True)
                 yield from zip(batch, zip(vectors, weights, strict=True), strict=True)

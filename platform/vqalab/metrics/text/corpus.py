@@ -1,4 +1,4 @@
-"""What every scorer of sentences works on, and what it gives back."""
+"""Define what every scorer of sentences works on, and what it gives back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,30 +12,35 @@ class Corpus:
     """Candidates with their questions' references. Many files' candidates can share one corpus."""
 
     references: Sequence[Sequence[str]]
-    """For each question."""
+    """The reference sentences of each question."""
     questions: Sequence[int]
-    """For each candidate, as is the next."""
+    """The index of each candidate's question."""
     candidates: Sequence[str]
+    """The generated sentences."""
 
     def references_of(self, candidate: int) -> Sequence[str]:
         return self.references[self.questions[candidate]]
 
 
-class Measured(NamedTuple):
+class TextScore(NamedTuple):
+    """One metric's value over a set of candidates, and its value for each of them."""
+
     overall: float
     each: Sequence[float] | np.ndarray
 
 
-class Scorer(Protocol):
-    """Does each candidate's own work once, so that any subset of them is then cheap to score."""
+class SubsetScorer(Protocol):
+    """A scorer that has done each candidate's work once, so that any subset is cheap to score."""
 
-    def __call__(self, subset: Sequence[int]) -> dict[str, Measured]:
-        """By metric, on a scale of 1. A metric that the subset cannot define is left out."""
+    def __call__(self, subset: Sequence[int]) -> dict[str, TextScore]:
+        """Score the candidates at these indices, on a scale of 1, without any undefined metric."""
 
 
-def averaging(name: str, values: np.ndarray) -> Scorer:
-    def score(subset: Sequence[int]) -> dict[str, Measured]:
-        own = values[np.asarray(subset)]
-        return {name: Measured(float(own.mean(dtype=np.float64)), own)}
+def mean_scorer(name: str, values: np.ndarray) -> SubsetScorer:
+    """Return the scorer of a metric that is the mean of its candidates' `values`."""
+
+    def score(subset: Sequence[int]) -> dict[str, TextScore]:
+        selected = values[np.asarray(subset)]
+        return {name: TextScore(float(selected.mean(dtype=np.float64)), selected)}
 
     return score

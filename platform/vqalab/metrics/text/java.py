@@ -1,11 +1,11 @@
-"""Finding Java and the jars that the COCO scorers run."""
+"""Find Java and the jars that the COCO scorers run."""
 
 import os
 import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,9 +14,9 @@ from vqalab.data.fetch.catalog import CORENLP_JARS
 from vqalab.settings import cache_folder
 
 # SPICE writes its results through the JavaScript engine that Java 15 removed.
-_SPICE_JAVAS = range(8, 15)
+_SPICE_VERSIONS = range(8, 15)
 # Otherwise the jars read text, and print numbers, in the machine's locale.
-_NEUTRAL = ("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
+_LOCALE_FLAGS = ("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
 
 
 class JavaError(OSError):
@@ -24,6 +24,7 @@ class JavaError(OSError):
 
 
 def package_file(*parts: str) -> Path:
+    """Return a path inside the installed pycocoevalcap, without importing it."""
     spec = find_spec("pycocoevalcap")
     assert spec and spec.submodule_search_locations
     return Path(next(iter(spec.submodule_search_locations)), *parts)
@@ -34,24 +35,26 @@ def corenlp_jars() -> list[Path]:
 
 
 def command(*arguments: str | Path, for_spice: bool = False) -> list[str]:
-    java = _find(for_spice)
+    """Return the command that runs a suitable Java with these arguments."""
+    java = _find_java(for_spice)
     if java is None:
         raise JavaError(what_is_missing(for_spice))
-    return [java, *_NEUTRAL, *map(str, arguments)]
+    return [java, *_LOCALE_FLAGS, *map(str, arguments)]
 
 
 def run(command: Sequence[str], name: str, text: str = "") -> str:
+    """Run a command with `text` as its input, and return its output. Errors call it `name`."""
     finished = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
     if finished.returncode:
-        said = finished.stderr.decode(errors="replace").strip()[-1000:]
-        raise JavaError(f"{name} failed with exit code {finished.returncode}: {said}")
+        stderr = finished.stderr.decode(errors="replace").strip()[-1000:]
+        raise JavaError(f"{name} failed with exit code {finished.returncode}: {stderr}")
     return finished.stdout.decode()
 
 
 def what_is_missing(for_spice: bool) -> str | None:
-    """What the user must install, with the commands that do it."""
+    """Return what the user must install, with the commands that do it, or None if nothing."""
     needs = []
-    if _find(for_spice) is None:
+    if _find_java(for_spice) is None:
         prefix = shlex.quote(str(cache_folder() / "java"))
         install = f"conda create -y -p {prefix} -c conda-forge openjdk=11"
         needs.append(f"{'Java 8 to 14' if for_spice else 'Java'} (`{install}`)")
@@ -60,25 +63,19 @@ def what_is_missing(for_spice: bool) -> str | None:
     return f"needs {' and '.join(needs)}" if needs else None
 
 
-def _find(for_spice: bool) -> str | None:
-    fitting = (
-        java
-        for java in _installed()
-        if (version := _version(java)) and (not for_spice or version in _SPICE_JAVAS)
-    )
-    return next(fitting, None)
-
-
-def _installed() -> Iterator[str]:
-    homes = [home for home in (os.environ.get("JAVA_HOME"), cache_folder() / "java") if home]
-    for folder in (None, *(Path(home) / "bin" for home in homes)):
-        if java := shutil.which("java", path=folder):
-            yield java
+def _find_java(for_spice: bool) -> str | None:
+    """Return the first suitable Java on the PATH, in JAVA_HOME or in vqalab's cache."""
+    homes = (os.environ.get("JAVA_HOME"), cache_folder() / "java")
+    for folder in (None, *(Path(home) / "bin" for home in homes if home)):
+        java = shutil.which("java", path=folder)
+        if java and (version := _version(java)) and (not for_spice or version in _SPICE_VERSIONS):
+            return java
+    return None
 
 
 @cache
 def _version(java: str) -> int | None:
-    """None for a stub that only offers to install Java, as macOS has."""
-    said = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-    found = re.search(r'version "(?:1\.)?(\d+)', said)
+    """Return the major version, or None for a stub that only offers to install Java (macOS)."""
+    finished = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
+    found = re.search(r'version "(?:1\.)?(\d+)', finished.stderr)
     return int(found[1]) if found else None

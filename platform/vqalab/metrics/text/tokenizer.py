@@ -1,4 +1,4 @@
-"""The COCO pipeline's PTB tokeniser. pycocoevalcap's own wrapper writes into its package."""
+"""Run COCO's PTB tokeniser directly, since pycocoevalcap's wrapper writes into its package."""
 
 from collections.abc import Sequence
 
@@ -10,11 +10,12 @@ _DROPPED = frozenset(PUNCTUATIONS)
 
 
 def one_line(text: str) -> str:
-    """The jars take any kind of line break for the start of the next item."""
+    """Remove line breaks, since the jars take any kind of them for the start of the next item."""
     return " ".join(text.splitlines())
 
 
-def ptb_tokenized(texts: Sequence[str]) -> list[str]:
+def ptb_tokenize(texts: Sequence[str]) -> list[str]:
+    """Return the texts tokenised, in lower case and without punctuation."""
     jar = java.package_file("tokenizer", STANFORD_CORENLP_3_4_1_JAR)
     tokenizer = ("edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase")
     stream = "".join(f"{one_line(text)}\n" for text in texts)
