@@ -159,7 +159,7 @@ def test_decoding_and_bertscore_give_the_cpus_results(lab):
     expected, plan = lab.results(), lab.plan()
     for stage in plan.entries[0].cell.goals:
         if stage.kind != "training":
-            plan.cache.discard(stage)
+            plan.cache.remove(stage)
     run_stages(plan.state, plan.entries[0].cell.goals, DEVICE)
     scores = [run.records[0]["metrics"]["bertscore"] for run in (expected, lab.results())]
     assert scores[1] == pytest.approx(scores[0], abs=0.5) and device_name() in devices(lab)

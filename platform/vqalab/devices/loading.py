@@ -18,7 +18,9 @@ def load_whole(model_class: Any, folder: Path, **changes: Any) -> Any:
     """
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    options = {"dtype": "float32", "use_safetensors": True, "trust_remote_code": False, **changes}
+    # By default, transformers downloads kernels on a GPU and runs their code.
+    safe = {"use_safetensors": True, "trust_remote_code": False, "use_kernels": False}
+    options = {"dtype": "float32", **safe, **changes}
     model, report = model_class.from_pretrained(folder, output_loading_info=True, **options)
     if missing := sorted(name for name in report["missing_keys"] if not name.startswith(_UNUSED)):
         raise InputError(f"{folder}: the checkpoint lacks the weights {named(missing)}")
