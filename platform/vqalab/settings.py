@@ -28,7 +28,7 @@ class Settings(BaseModel):
         return value
 
 
-class Written(str):
+class LocatedText(str):
     """Text that remembers where it was written, for error messages and relative paths."""
 
     place: str
@@ -37,7 +37,7 @@ class Written(str):
     """The folder that a relative path in the text starts from."""
 
     @classmethod
-    def at(cls, text: str, place: str, folder: Path) -> "Written":
+    def at(cls, text: str, place: str, folder: Path) -> "LocatedText":
         written = cls(text)
         written.place, written.folder = place, folder
         return written
@@ -45,7 +45,7 @@ class Written(str):
 
 def folder_of(text: Any) -> Path:
     """Return the folder that a path written as `text` is relative to."""
-    return text.folder if isinstance(text, Written) else Path.cwd()
+    return text.folder if isinstance(text, LocatedText) else Path.cwd()
 
 
 def absolute(path: str | Path) -> Path:

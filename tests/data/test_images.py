@@ -10,7 +10,7 @@ from PIL import Image, PngImagePlugin
 import vqalab
 from tests.lab import SAN, read_dataset
 from vqalab import InputError
-from vqalab.data.backbone import Extractor, ImageBackbone
+from vqalab.data.backbone import FeatureExtractor, ImageBackbone
 from vqalab.data.formats.shapes import COLOURS
 from vqalab.data.image_decoding import decode_image, image_id
 from vqalab.store.keys import digest
@@ -113,7 +113,7 @@ def test_missing_images_can_be_skipped_but_not_in_the_test_split(lab):
 def test_features_equal_transformers_own_on_real_weights(real_data):
     model = Pretrained.resolve("facebook/dinov2-small")
     image = Image.open(min((real_data / "mini" / "coco" / "val2014").iterdir())).convert("RGB")
-    extractor = Extractor("cpu", model, 112, -1, "float32")
+    extractor = FeatureExtractor("cpu", model, 112, -1, "float32")
     (ours,) = extractor.features([extractor.pixels(image)])
     processor = transformers.AutoImageProcessor.from_pretrained(model.folder())
     square = image.resize((112, 112), Image.Resampling.BICUBIC)
@@ -149,7 +149,7 @@ def test_the_vision_side_of_a_model_of_images_and_text_is_trained_on_and_served(
 def test_features_equal_timms_own_on_real_weights(real_data, tmp_path):
     name = "timm/resnet18.a1_in1k"
     file = min((real_data / "mini" / "coco" / "val2014").iterdir())
-    extractor = Extractor("cpu", Pretrained.resolve(name), 128, -1, "float32")
+    extractor = FeatureExtractor("cpu", Pretrained.resolve(name), 128, -1, "float32")
     reference = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
     options = {
         "input_size": 128,

@@ -17,7 +17,7 @@ from tests.lab import SAN, accuracies, computed
 from vqalab import InputError
 from vqalab.api import studies
 from vqalab.api.scoring import find_source
-from vqalab.data.read_stage import reading_stage
+from vqalab.data.read_stage import hash_files, read_stage
 from vqalab.data.tables import embedded
 from vqalab.store.planning import PlanContext
 from vqalab.store.workspace import Workspace
@@ -100,9 +100,9 @@ def test_memory_does_not_grow_with_the_embedded_images(tmp_path):
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "t.parquet", row_group_size=64)
     vqalab.read("table", tmp_path / "t.parquet")  # This read keeps imports out of the peak.
     context = PlanContext(Workspace.open(tmp_path / "workspace"))
-    stage = reading_stage(
-        find_source("table", tmp_path / "t.parquet"), context.workspace, whole=True
-    )
+    source = find_source("table", tmp_path / "t.parquet")
+    files = hash_files(source, context.workspace, all_splits=True)
+    stage = read_stage(source.format, files, source.options)
     tracemalloc.start()
     context.compute(stage)
     _, peak = tracemalloc.get_traced_memory()

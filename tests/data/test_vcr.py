@@ -11,7 +11,7 @@ from tests.lab import UMAE_STUDY
 from vqalab.api.scoring import find_source
 from vqalab.cli.main import app
 from vqalab.data.entities import entity_colour
-from vqalab.data.show import picture_of
+from vqalab.data.show import load_question_image
 
 BOXES = [[20 * n, 0, 20 * n + 18, 40, 0.9] for n in range(5)]
 
@@ -70,7 +70,7 @@ def test_names_match_their_highlights_and_give_no_answer_away(vcr):
     assert rows[0]["question"] == "Why are Alex and Riley here?"
     assert rows[0]["choices"][:2] == ["Sam's late.", "To fix car."]
     assert {tuple(row["entity_names"]) for row in rows} == {("Alex", "Sam", "Riley", "car")}
-    image = picture_of(find_source("vcr", vcr), rows[0], None)
+    image = load_question_image(find_source("vcr", vcr), rows[0], None)
     outlines = [image.getpixel((box[0] + 1, 20)) for box in BOXES]
     assert outlines == [*map(entity_colour, rows[0]["entity_names"]), (0, 0, 0)]
     assert len(set(outlines)) == 5

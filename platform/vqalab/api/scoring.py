@@ -20,7 +20,7 @@ from vqalab.metrics.predictions.texts import TEXT_KINDS
 from vqalab.metrics.settings import ScoreSettings
 from vqalab.report.scores import Scores
 from vqalab.settings import absolute, require_path
-from vqalab.study.validation import Checker
+from vqalab.study.validation import BlockChecker
 
 _DataPath = str | Path | Mapping[str, str | Path]
 
@@ -28,7 +28,7 @@ _DataPath = str | Path | Mapping[str, str | Path]
 def find_source(format: str, path: _DataPath, **options: Any) -> Source:
     """Find a dataset's files. `options` are keys of a study's `data` block, such as `where`."""
     given = {name: value for name, value in options.items() if value}
-    location = Checker({}, "data").validate(Location, {"format": format, "path": path} | given)
+    location = BlockChecker({}, "data").validate(Location, {"format": format, "path": path} | given)
     if location.path is None:
         raise InputError(f"format {location.format} has no files; a study generates it")
     return Source.find(location)
@@ -125,7 +125,7 @@ def score(
         _require_one_of("text", text, TEXT_KINDS)
     _require_one_of("missing", missing, MISSING_RULES)
     given = {name: value for name, value in settings.items() if value is not None}
-    score_settings = Checker({}, "score").validate(ScoreSettings, given)
+    score_settings = BlockChecker({}, "score").validate(ScoreSettings, given)
     paths, layout = _absolute_paths(predictions), PredictionLayout(column, text, id_column)
     options: dict[str, Any] = {"where": where, "slices": slices, "config": config}
 
@@ -139,7 +139,9 @@ def score(
     else:  # Each file is read twice: as a table of references, and as predictions.
         if id_column:
             columns = {**(columns or {}), "id": id_column}
-        columns = Checker({}, "data").validate(TableOptions, {"columns": columns or {}}).columns
+        columns = (
+            BlockChecker({}, "data").validate(TableOptions, {"columns": columns or {}}).columns
+        )
         find_table = partial(find_source, "table", **options)
         references, files = read_with_references(paths, layout, split, columns, find_table)
         if not score_settings.evaluator:

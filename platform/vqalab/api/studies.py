@@ -237,7 +237,7 @@ def finished_plan(file: str | Path, overrides: Overrides, workspace: Workspace) 
         return _make_plan(study, _new_context(study, workspace, sources))
     if sources := folder.shared_sources():  # vqalab 0.3 kept one file for all studies of a name
         plan = _make_plan(study, _new_context(study, workspace, sources))
-        if folder.are_its_own(plan.scores()):
+        if folder.owns_scores(plan.scores()):
             return plan
     study.require_data()
     return _make_plan(study, _new_context(study, workspace, {}))

@@ -142,7 +142,7 @@ def show(
 ) -> None:
     """Print one question as vqalab reads it."""
     from vqalab.api.scoring import find_source
-    from vqalab.data.show import find_question, picture_of
+    from vqalab.data.show import find_question, load_question_image
 
     with exit_on_error():
         source = find_source(format, path, **table_options(columns, where, slices, config))
@@ -150,7 +150,7 @@ def show(
         for note in reading.notes:
             print(note)
         if save:
-            image = picture_of(source, question, images)
+            image = load_question_image(source, question, images)
             with save.open("xb") as file:
                 image.save(file, "PNG")
     print(json.dumps(question, indent=2, ensure_ascii=False))

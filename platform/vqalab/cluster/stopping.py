@@ -32,7 +32,7 @@ def stopping_gently(state: RunState, say: Callable[[str], None]) -> Iterator[Non
 
     def being_trained() -> set[str]:
         stages = (stage for stage in state.requested.values() if stage.kind == "training")
-        return {stage.checkpoint_key for stage in stages} & leases.own_claims(workspace)
+        return {stage.checkpoint_key for stage in stages} & leases.held_claims(workspace)
 
     def wait() -> None:
         deadline = time.monotonic() + GRACE_SECONDS

@@ -45,7 +45,7 @@ class ImageBackbone(nn.Module):
         return nn.functional.rms_norm(regions, regions.shape[1:], eps=1e-12)
 
 
-class Extractor:
+class FeatureExtractor:
     """A backbone on its device, which turns images into the features that are stored or served."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Extractor:
         return features.half().cpu().numpy()
 
 
-_cached_extractor = lru_cache(maxsize=1)(Extractor)
+_cached_extractor = lru_cache(maxsize=1)(FeatureExtractor)
 
 
 def measure(

@@ -21,13 +21,13 @@ from vqalab.store.stage import Stage
 class ImageCatalog:
     """Plans the features, images and objects that stages read.
 
-    `features`, `pictures` and `objects` work out each result once, however many cells ask for it.
+    `features`, `part_images` and `objects` work out each result once, however many cells ask.
     """
 
     def __init__(self, image_sets: Sequence[ImageSet], planner: ShardPlanner) -> None:
         self._image_sets, self.planner, self._context = image_sets, planner, planner.context
         self.features = cache(self._plan_features)
-        self.pictures = cache(self._plan_part_images)
+        self.part_images = cache(self._plan_part_images)
         self.objects = cache(self._plan_objects)
 
     @cached_property
@@ -59,7 +59,7 @@ class ImageCatalog:
 
     def _plan_objects(self, part: Part, settings: ObjectSettings, precision: str) -> Shards:
         """Plan the objects in a part's images: a detector's, or those in the user's file."""
-        context, images = self._context, self.pictures(part, False).by_id
+        context, images = self._context, self.part_images(part, False).by_id
         if settings.file is None:
             arguments = {
                 "model": context.snapshot.model(settings.detector),

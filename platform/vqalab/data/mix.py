@@ -15,7 +15,7 @@ from vqalab.errors import InputError
 from vqalab.store.work_item import StageRun
 
 
-def own_part(name: str, dataset: int) -> str:
+def dataset_part_name(name: str, dataset: int) -> str:
     """Return the name under which a mix saves one dataset's share of a validation part."""
     return f"{name}-{dataset}"
 
@@ -49,10 +49,10 @@ def mix_parts(
     pooled = defaultdict(list)
     for number, dataset in enumerate(trained):
         for name in sorted(dataset["parts"].keys() - {TRAIN}):
-            parts[own_part(name, number)] = questions = drop_overlap(number, name, [])
+            parts[dataset_part_name(name, number)] = questions = drop_overlap(number, name, [])
             pooled[name].append(_tag(questions, number, copy=0))
     for number, dataset in enumerate(trained):
-        its_names = {own_part(name, number) for name in dataset["parts"]}
+        its_names = {dataset_part_name(name, number) for name in dataset["parts"]}
         other_validation = [part for name, part in parts.items() if name not in its_names]
         questions = drop_overlap(number, TRAIN, other_validation)
         pooled[TRAIN] += [_tag(questions, number, copy) for copy in range(dataset["upsample"])]

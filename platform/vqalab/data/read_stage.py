@@ -7,9 +7,9 @@ from typing import Any
 
 from vqalab.data.formats.layouts import LAYOUTS
 from vqalab.data.source import Source, read_questions
-from vqalab.data.tables.embedded import Packer
+from vqalab.data.tables.embedded import ImagePacker
 from vqalab.data.tables.options import TableOptions
-from vqalab.data.tables.rows import Reading
+from vqalab.data.tables.rows import ReadContext
 from vqalab.errors import InputError
 from vqalab.store.files import HashedFile, hashed
 from vqalab.store.stage import Stage
@@ -47,16 +47,10 @@ def read_stage(
     return Stage("read", read_files, {"format": format, "files": files, **options.given}, version)
 
 
-def reading_stage(source: Source, workspace: Workspace, *, whole: bool) -> Stage:
-    """Hash a source's files, and return the stage that reads them."""
-    files = hash_files(source, workspace, all_splits=whole)
-    return read_stage(source.format, files, source.options)
-
-
 def read_files(run: StageRun, format: str, files: HashedFiles, **options: Any) -> dict[str, Any]:
     """Save the table of questions, and beside it any images that are embedded in the files."""
-    with closing(Packer(run.output.folder)) as packer:
-        reading = Reading(TableOptions.model_construct(**options), store_image=packer.store)
+    with closing(ImagePacker(run.output.folder)) as packer:
+        reading = ReadContext(TableOptions.model_construct(**options), store_image=packer.store)
         questions = read_questions(format, map_files(attrgetter("file"), files), reading)
     InputError.raise_for(reading.problems)
     run.output.save_table("questions", questions)

@@ -11,11 +11,13 @@ from vqalab.data.entities import draw_highlights
 from vqalab.data.image_decoding import decode_image
 from vqalab.data.source import Source
 from vqalab.data.tables.embedded import is_embedded, name_by_content
-from vqalab.data.tables.rows import Reading
+from vqalab.data.tables.rows import ReadContext
 from vqalab.errors import InputError, named, shortened
 
 
-def find_question(source: Source, id: str, split: str | None, reading: Reading) -> dict[str, Any]:
+def find_question(
+    source: Source, id: str, split: str | None, reading: ReadContext
+) -> dict[str, Any]:
     """Return the row of the question with this id. It must be the only one."""
     questions = source.read(split, reading)
     found = questions.filter(pc.equal(questions["id"], id)).to_pylist()
@@ -27,7 +29,9 @@ def find_question(source: Source, id: str, split: str | None, reading: Reading) 
     return found[0]
 
 
-def picture_of(source: Source, question: dict[str, Any], images: Path | None) -> Image.Image:
+def load_question_image(
+    source: Source, question: dict[str, Any], images: Path | None
+) -> Image.Image:
     """Return a question's image as models get it, with its entities highlighted."""
     name, split = question["image"], question["split"] or None
     if is_embedded(name):

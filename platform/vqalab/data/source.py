@@ -18,7 +18,7 @@ from vqalab.data.tables.formats import TABLE_FORMATS
 from vqalab.data.tables.hub import find_hub_files
 from vqalab.data.tables.options import TableOptions
 from vqalab.data.tables.reader import read_tables
-from vqalab.data.tables.rows import Reading
+from vqalab.data.tables.rows import ReadContext
 from vqalab.data.tables.splits import split_in, usual_name
 from vqalab.errors import InputError, nearest_hint, shortened
 
@@ -67,11 +67,11 @@ class Source:
         """Raise an `InputError` if any of these splits of an official layout lacks a file."""
         InputError.raise_for([self.missing_splits[s] for s in splits if s in self.missing_splits])
 
-    def reading(self, *, for_scoring: bool = False) -> Reading:
-        """Return a new `Reading`, which gives a reader its options and collects its findings."""
-        return Reading(self.options, for_scoring, notes=list(self.notes))
+    def reading(self, *, for_scoring: bool = False) -> ReadContext:
+        """Return a new context, which gives a reader its options and collects its findings."""
+        return ReadContext(self.options, for_scoring, notes=list(self.notes))
 
-    def read(self, split: str | None = None, reading: Reading | None = None) -> pa.Table:
+    def read(self, split: str | None = None, reading: ReadContext | None = None) -> pa.Table:
         """Return the questions of one split, or of all. A bad record raises an `InputError`."""
         reading, files = reading or self.reading(), self.files
         has_files_by_split = "" not in files
@@ -121,7 +121,7 @@ class Source:
         return root, searching_locator(root, names, notes)
 
 
-def read_questions(format: str, files: Files, reading: Reading) -> pa.Table:
+def read_questions(format: str, files: Files, reading: ReadContext) -> pa.Table:
     """Return the table of the good records in `files`. Bad ones go to `reading.problems`."""
     problems, slices = reading.problems, reading.options.slices
     if format in TABLE_FORMATS:

@@ -11,7 +11,7 @@ from vqalab.bundles.format import BEST
 from vqalab.settings import Auto, Settings, UserPath
 from vqalab.study.document import read_document
 from vqalab.study.schema import Id
-from vqalab.study.validation import Checker
+from vqalab.study.validation import BlockChecker
 
 
 class ModelSource(Settings):
@@ -85,7 +85,7 @@ class Deployment(Capacity):
     @classmethod
     def read(cls, file: str | Path) -> "Deployment":
         document = read_document(Path(os.path.expanduser(file)))  # noqa: PTH111
-        checker = Checker(document, str(file))
+        checker = BlockChecker(document, str(file))
         if "models" not in document and "model" in document:
             raise checker.error([], "this is a study; name it in a file like serve/best.yaml")
         return checker.validate(cls, document)

@@ -48,7 +48,7 @@ def hold_lease(workspace: Workspace, role: Literal["run", "gc"]) -> Iterator[Wor
         has_ended.set()
         heartbeat.join()
         with suppress(OSError):
-            release(workspace, own_claims(workspace))
+            release(workspace, held_claims(workspace))
             workspace.scratch.remove()
             with suppress(OSError):
                 workspace.scratch.local.rmdir()
@@ -98,7 +98,7 @@ def release(workspace: Workspace, checkpoint_keys: Collection[str]) -> None:
         _claim_file(workspace, key).remove()
 
 
-def own_claims(workspace: Workspace) -> set[str]:
+def held_claims(workspace: Workspace) -> set[str]:
     """Return the checkpoint keys of the stages that this command has claimed."""
     return {key for key, owner in _read_claims(workspace) if owner == workspace.owner}
 

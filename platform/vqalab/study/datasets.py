@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from vqalab.data.dataset import Dataset, Split
 from vqalab.data.image_catalog import ImageCatalog
-from vqalab.data.mix import mix_parts, own_part
+from vqalab.data.mix import dataset_part_name, mix_parts
 from vqalab.data.parts import TEST, UNLABELLED, Part
 from vqalab.data.schema import SCHEMA, WRITTEN_ANSWERS
 from vqalab.data.settings import DataSettings, Mix, MixedData
@@ -121,7 +121,7 @@ class DataBuilder:
         validation = {}
         for part in split.validation:
             # A part is absent if all its questions were on images that others hold out.
-            if (name := own_part(part.name, number)) in facts["parts"]:
+            if (name := dataset_part_name(part.name, number)) in facts["parts"]:
                 validation[part.name] = Part(mixed.artefact, name)
         return CellDataset(settings, source, split, number, validation, facts["overlaps"][number])
 

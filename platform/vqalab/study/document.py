@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from vqalab.errors import InputError
-from vqalab.settings import Written, absolute
+from vqalab.settings import LocatedText, absolute
 from vqalab.store.files import File
 from vqalab.study.parser import YamlParser
 
 Document = dict[str, Any]
-"""Settings that are not checked yet. Keys and texts are `Written`, and so know their line."""
+"""Settings that are not checked yet. Keys and texts are `LocatedText`, and so know their line."""
 
 MAX_BYTES = 2**20
 # The keys in these blocks are the dotted names of other settings, and are not split at their dots.
@@ -51,7 +51,7 @@ def apply_option(study: Document, option: str) -> Document:
     if not equals or not key:
         raise InputError(f"{place}: expected key=value, such as train.epochs=5")
     value = YamlParser(place, Path.cwd(), with_lines=False).parse(text)
-    study = _change_study(study, {Written.at(key, place, Path.cwd()): value})
+    study = _change_study(study, {LocatedText.at(key, place, Path.cwd()): value})
     # The option fixes its setting, so the grid and the search must no longer vary it.
     if key in block_at(study, "grid"):
         study["grid"] = _without(study["grid"], key)
@@ -103,9 +103,9 @@ def place_of(document: Any, path: Sequence[str | int]) -> str | None:
     return place
 
 
-def texts_in(value: Any) -> Iterator[Written]:
+def texts_in(value: Any) -> Iterator[LocatedText]:
     """Yield every text among the nested values, leaving out the keys."""
-    if isinstance(value, Written):
+    if isinstance(value, LocatedText):
         yield value
     elif isinstance(value, dict):
         yield from texts_in(list(value.values()))
@@ -115,7 +115,7 @@ def texts_in(value: Any) -> Iterator[Written]:
 
 
 def plain(value: Any) -> Any:
-    """Return a copy with an ordinary string in place of every `Written`."""
+    """Return a copy with an ordinary string in place of every `LocatedText`."""
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -141,8 +141,8 @@ def _assign(block: Any, key: str, value: Any, path: tuple[str, ...]) -> Any:
 
 def _split_at_first_dot(key: str) -> Sequence[str]:
     halves = key.split(".", 1)
-    if isinstance(key, Written):
-        return [Written.at(half, key.place, key.folder) for half in halves]
+    if isinstance(key, LocatedText):
+        return [LocatedText.at(half, key.place, key.folder) for half in halves]
     return halves
 
 

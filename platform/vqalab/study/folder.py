@@ -78,7 +78,7 @@ class StudyFolder:
         """Return the sources that vqalab 0.3 stored, in one file for all the studies of a name."""
         return (self._folder / "sources.json").read_json({})
 
-    def are_its_own(self, scores: Iterable[Stage]) -> bool:
+    def owns_scores(self, scores: Iterable[Stage]) -> bool:
         """Whether scores found through `shared_sources` are this call's, as far as records tell."""
         stages_by_call = calls_of(self._workspace, self._study.name)
         if self._call.id not in stages_by_call:

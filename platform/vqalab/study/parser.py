@@ -6,7 +6,7 @@ from typing import Any
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
 
 from vqalab.errors import InputError
-from vqalab.settings import Written
+from vqalab.settings import LocatedText
 
 # Without limits, a few lines of YAML aliases could expand to fill the memory.
 MAX_VALUES = 100_000
@@ -25,7 +25,7 @@ class YamlParser:
         self._value_count = 0
 
     def parse(self, text: str) -> Any:
-        """Return dictionaries, lists and scalars, with a `Written` in place of every string."""
+        """Return dictionaries, lists and scalars, with a `LocatedText` in place of every string."""
         try:
             root = self._yaml.compose(text)
             return None if root is None else self._convert(root, depth=0)
@@ -48,7 +48,7 @@ class YamlParser:
         if isinstance(node, SequenceNode):
             return [self._convert(item, depth + 1) for item in node.value]
         if str(node.tag).endswith((":str", ":timestamp")):
-            return Written.at(node.value, place, self._folder)
+            return LocatedText.at(node.value, place, self._folder)
         try:
             return self._yaml.constructor.construct_object(node)
         except (ValueError, KeyError):
@@ -62,7 +62,9 @@ class YamlParser:
                 raise InputError(f"{place}: a key must be a word")
             if key.value in mapping:
                 raise InputError(f"{place}: '{key.value}' is given twice")
-            mapping[Written.at(key.value, place, self._folder)] = self._convert(value, depth + 1)
+            mapping[LocatedText.at(key.value, place, self._folder)] = self._convert(
+                value, depth + 1
+            )
         if isinstance(mapping.get("<<"), dict):  # YAML's merge key supplies defaults.
             return mapping.pop("<<") | mapping
         return mapping

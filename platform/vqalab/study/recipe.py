@@ -11,7 +11,7 @@ from vqalab.models.family import Family
 from vqalab.models.registry import FAMILIES, ImportedCode, find_family
 from vqalab.settings import folder_of
 from vqalab.study.document import Document, is_within
-from vqalab.study.validation import Checker, fields_at
+from vqalab.study.validation import BlockChecker, fields_at
 from vqalab.training.settings import TrainSettings
 
 BLOCKS = ("data", "features", "model", "train", "decode", "score")
@@ -22,7 +22,7 @@ BLOCKS = ("data", "features", "model", "train", "decode", "score")
 class Recipe:
     """All that is needed to train and score one model, apart from the seeds."""
 
-    checker: Checker
+    checker: BlockChecker
     """It holds the document that the recipe was read from, so errors can name their line."""
     family: str
     data: DataSettings | Mix
@@ -97,7 +97,7 @@ class RecipeReader:
 
     def read(self, document: Document) -> Recipe:
         """Check a document that holds only `BLOCKS`, and return its recipe."""
-        checker = Checker(document, self.source)
+        checker = BlockChecker(document, self.source)
         for key in document:
             if key not in BLOCKS:
                 raise checker.unknown_key([key], [*BLOCKS, "label"])
@@ -116,7 +116,7 @@ class RecipeReader:
             train=_read_train(checker, model),
         )
 
-    def _read_model(self, checker: Checker) -> tuple[str, Family]:
+    def _read_model(self, checker: BlockChecker) -> tuple[str, Family]:
         values = dict(checker.as_mapping(["model"], checker.document["model"]))
         name = values.pop("family", None)
         if not isinstance(name, str):
@@ -140,7 +140,7 @@ def stage_blocks(document: Document) -> Document:
     }
 
 
-def _read_data(checker: Checker) -> DataSettings | Mix:
+def _read_data(checker: BlockChecker) -> DataSettings | Mix:
     """Read the `data` block, which describes one dataset or else maps names to datasets."""
     block = checker.as_mapping(["data"], checker.document["data"])
     if "format" in block or not any(isinstance(value, dict) for value in block.values()):
@@ -162,7 +162,7 @@ def _read_data(checker: Checker) -> DataSettings | Mix:
     return Mix(tuple(datasets), tuple(datasets.values()))
 
 
-def _read_train(checker: Checker, model: Family) -> dict[str, TrainSettings]:
+def _read_train(checker: BlockChecker, model: Family) -> dict[str, TrainSettings]:
     """Read each stage's settings: the family's defaults, then `train`, then the stage's block."""
     stages = model.trained_stages()
     block = checker.as_mapping(["train"], checker.document.get("train"))

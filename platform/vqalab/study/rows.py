@@ -11,7 +11,7 @@ from vqalab.errors import nearest_hint
 from vqalab.study.document import Document, has_key, overlay, plain
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
 from vqalab.study.schema import MAX_CELLS, StudySchema
-from vqalab.study.validation import Checker
+from vqalab.study.validation import BlockChecker
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ def _format_value(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False)
 
 
-def variant_rows(checker: Checker, reader: RecipeReader) -> list[Row]:
+def variant_rows(checker: BlockChecker, reader: RecipeReader) -> list[Row]:
     """Return a row for each variant. A study without variants has one, named after its family."""
     base = {key: value for key, value in checker.document.items() if key in BLOCKS}
     variants = checker.document.get("variants")
@@ -101,7 +101,7 @@ def variant_rows(checker: Checker, reader: RecipeReader) -> list[Row]:
 
 
 def cross_with_grid(
-    rows: list[Row], schema: StudySchema, checker: Checker, reader: RecipeReader
+    rows: list[Row], schema: StudySchema, checker: BlockChecker, reader: RecipeReader
 ) -> list[Row]:
     """Return each row at every combination of values of the axes that it is open to."""
     grid = checker.document.get("grid") or {}
@@ -129,7 +129,7 @@ def _axis_priority(key: str) -> tuple[bool, ...]:
     return key in ("model", "model.family"), key.startswith("model"), key.endswith(".strategy")
 
 
-def require_open_row(key: str, rows: Sequence[Row], checker: Checker, path: list[str]) -> None:
+def require_open_row(key: str, rows: Sequence[Row], checker: BlockChecker, path: list[str]) -> None:
     """Refuse a key of the grid or the search, written at `path`, that no row is open to."""
     if any(row.is_open_to(key) for row in rows):
         return
@@ -147,7 +147,7 @@ def require_open_row(key: str, rows: Sequence[Row], checker: Checker, path: list
     raise checker.unknown_key(path, valid or BLOCKS)
 
 
-def ensemble_rows(rows: Sequence[Row], schema: StudySchema, checker: Checker) -> Iterator[Row]:
+def ensemble_rows(rows: Sequence[Row], schema: StudySchema, checker: BlockChecker) -> Iterator[Row]:
     """Yield a row for each ensemble at each point of the grid that its members agree on."""
     variants, labels = {row.variant for row in rows}, {row.variant_label for row in rows}
     for name, settings in schema.ensembles.items():

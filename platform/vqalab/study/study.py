@@ -19,7 +19,7 @@ from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
 from vqalab.study.rows import Row, cross_with_grid, ensemble_rows, require_open_row, variant_rows
 from vqalab.study.schema import StudySchema
 from vqalab.study.unused_settings import require_settings_used, require_unshadowed
-from vqalab.study.validation import Checker
+from vqalab.study.validation import BlockChecker
 
 _MAX_FILE_NAME = 255
 
@@ -63,7 +63,7 @@ class Study:
     @classmethod
     def of(cls, document: Document, file: str, call: StudyCall) -> "Study":
         """Check a document whose options are applied already, and expand it into rows."""
-        checker, reader = Checker(document, file), RecipeReader(file)
+        checker, reader = BlockChecker(document, file), RecipeReader(file)
         name = re.sub(r"[^A-Za-z0-9_]+", "-", Path(file).stem).strip("-_") or "study"
         given = {k: v for k, v in document.items() if k not in BLOCKS and v is not None}
         schema = checker.validate(StudySchema, {"name": name} | given, [], [*BLOCKS, "extends"])
@@ -136,7 +136,7 @@ class Study:
                 if dataset.images:
                     _require_exists(dataset.images, "images", dataset, recipe)
 
-    def _check(self, checker: Checker) -> None:
+    def _check(self, checker: BlockChecker) -> None:
         """Make the checks that need all the rows."""
         schema = self.schema
         if schema.split_seeds and not any(row.recipe.data.resplit for row in self.rows):
@@ -151,7 +151,7 @@ class Study:
             for key in self.document["search"]["space"]:  # These keys know their lines.
                 self._check_searched_key(key, schema.search.space[key].examples, checker)
 
-    def _check_searched_key(self, key: str, examples: Sequence[Any], checker: Checker) -> None:
+    def _check_searched_key(self, key: str, examples: Sequence[Any], checker: BlockChecker) -> None:
         path = ["search", "space", key]
         if key in self.schema.grid:
             raise checker.error(path, "is also an axis of the grid")

@@ -7,11 +7,11 @@ from vqalab.models.registry import FAMILIES
 from vqalab.study.document import Document, block_at, has_key, is_within, overlay, place_of
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader, stage_blocks
 from vqalab.study.rows import Row
-from vqalab.study.validation import Checker
+from vqalab.study.validation import BlockChecker
 
 
 def require_settings_used(
-    rows: Sequence[Row], checker: Checker, reader: RecipeReader, overrides: Sequence[str]
+    rows: Sequence[Row], checker: BlockChecker, reader: RecipeReader, overrides: Sequence[str]
 ) -> None:
     """Refuse any setting of the file, a variant, the grid or `--set` that has no effect."""
     _check_stage_names(rows)
@@ -22,7 +22,7 @@ def require_settings_used(
 
 
 def require_unshadowed(
-    key: str, searched: Collection[str], rows: Sequence[Row], checker: Checker
+    key: str, searched: Collection[str], rows: Sequence[Row], checker: BlockChecker
 ) -> None:
     """Refuse a search over a key such as `train.lr` while `train.vcc.lr` stays fixed.
 
@@ -65,7 +65,7 @@ def _check_decoded_tasks(rows: Sequence[Row]) -> None:
                 raise row.recipe.checker.error(["decode", task], cause)
 
 
-def _check_row_settings(row: Row, checker: Checker) -> None:
+def _check_row_settings(row: Row, checker: BlockChecker) -> None:
     """Refuse what the row's variant or its point of the grid sets in vain."""
     for key in _dotted_keys(overlay({}, row.variant_settings)):
         if not _uses(row.recipe, key):
@@ -78,7 +78,7 @@ def _check_row_settings(row: Row, checker: Checker) -> None:
 
 
 def _check_study_settings(
-    rows: Sequence[Row], checker: Checker, reader: RecipeReader, overrides: Sequence[str]
+    rows: Sequence[Row], checker: BlockChecker, reader: RecipeReader, overrides: Sequence[str]
 ) -> None:
     """Refuse what `--set` or the top level of the file sets, but no row uses.
 

@@ -23,7 +23,7 @@ _PATHS_OF_FULL_KEYS: list[KeyPath] = [[], ["grid"], ["search", "space"]]
 
 
 @dataclass(frozen=True)
-class Checker:
+class BlockChecker:
     """Validates the blocks of one document, and words the errors in it for the user."""
 
     document: Document

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import vqalab
-from vqalab.settings import Written, absolute
+from vqalab.settings import LocatedText, absolute
 from vqalab.study.study import Study, StudyCall
 
 _JOB_FILE = "job.json"
@@ -34,7 +34,7 @@ def write_job_package(study: Study, workspace: str, folder: Path) -> None:
 
     def encode(value: Any) -> Any:
         """Return a study's value as JSON that keeps where each text, or key, was written."""
-        if isinstance(value, Written):
+        if isinstance(value, LocatedText):
             base = str(value.folder)
             if ":" in value:  # A text like `module:Family` must find the copy of its module.
                 base = code_folders.get((value.partition(":")[0], value.folder), base)
@@ -56,7 +56,7 @@ def read_job_package(folder: Path) -> tuple[Study, str]:
 
     def decode(value: dict[str, Any]) -> Any:
         if "text" in value:
-            return Written.at(value["text"], value["place"], folder / value["folder"])
+            return LocatedText.at(value["text"], value["place"], folder / value["folder"])
         return dict(value["entries"]) if "entries" in value else value
 
     job = json.loads((folder / _JOB_FILE).read_bytes(), object_hook=decode)

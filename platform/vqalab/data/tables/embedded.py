@@ -58,7 +58,7 @@ def name_by_content(content: bytes, file_name: str) -> str:
     return f"{_PREFIX}0/{digest(content)}/{file_name or 'image'}"
 
 
-class Packer:
+class ImagePacker:
     """Writes each distinct embedded image once, into a few uncompressed zips."""
 
     def __init__(self, folder: Path) -> None:
@@ -85,7 +85,7 @@ class Packer:
 
 
 def packed_file(name: str, artefact: Artefact) -> File:
-    """Return the file of an image that a `Packer` wrote into `artefact`."""
+    """Return the file of an image that a `ImagePacker` wrote into `artefact`."""
     number, _, entry = name.removeprefix(_PREFIX).partition("/")
     pack = _pack_name(int(number))
     return File(str(artefact.place.local / pack), entry, partial(truediv, artefact, pack))

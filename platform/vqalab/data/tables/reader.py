@@ -26,7 +26,7 @@ from vqalab.data.tables.embedded import is_embedded
 from vqalab.data.tables.files import Files
 from vqalab.data.tables.formats import TableFormat
 from vqalab.data.tables.options import SPLITS
-from vqalab.data.tables.rows import IMAGE_COUNT, Reading, RowScanner, TableRow
+from vqalab.data.tables.rows import IMAGE_COUNT, ReadContext, RowScanner, TableRow
 from vqalab.data.tables.splits import map_split_names, split_in, usual_name
 from vqalab.errors import InputError, named, nearest_hint, shortened
 
@@ -34,7 +34,9 @@ _LETTERS = list(ascii_uppercase[:10])
 _MIN_SHARE_OF_LETTERS = 0.8
 
 
-def read_tables(format: TableFormat, files: Files, reading: Reading) -> list[Iterator[Question]]:
+def read_tables(
+    format: TableFormat, files: Files, reading: ReadContext
+) -> list[Iterator[Question]]:
     """Return the questions of each split's files. Ids need to differ only within a split."""
     scanner = RowScanner(format, reading)
     rows = list(scanner.scan(files))
@@ -48,7 +50,7 @@ class _QuestionBuilder:
     """The second pass, which looks at all rows to settle its guesses and then builds questions."""
 
     def __init__(
-        self, rows: list[TableRow], files: Files, scanner: RowScanner, reading: Reading
+        self, rows: list[TableRow], files: Files, scanner: RowScanner, reading: ReadContext
     ) -> None:
         first, *others = (file for tables in files.values() for file in tables.values())
         source = f"{first} and {len(others)} more" if others else str(first)

@@ -28,7 +28,7 @@ _MAX_EXAMPLE_VALUES = 40
 
 
 @dataclass
-class Reading:
+class ReadContext:
     """The options for one read of a dataset, and what the reader reports back.
 
     The caller sets the first three fields, and the reader fills in the rest.
@@ -71,7 +71,7 @@ class TableRow(NamedTuple):
 class RowScanner:
     """Reads a table's records into rows, and notes which columns and values occur."""
 
-    def __init__(self, format: TableFormat, reading: Reading) -> None:
+    def __init__(self, format: TableFormat, reading: ReadContext) -> None:
         self._format, self.reading, options = format, reading, reading.options
         self.given = {**format.columns, **options.columns}
         """The column for each role that the format or the user names."""

@@ -11,7 +11,7 @@ from vqalab.data.schema import is_labelled
 from vqalab.data.source import Source
 from vqalab.data.tables.files import has_csv
 from vqalab.data.tables.formats import TABLE_FORMATS
-from vqalab.data.tables.rows import Reading
+from vqalab.data.tables.rows import ReadContext
 from vqalab.errors import InputError, named
 from vqalab.metrics.predictions.file import PredictionFile, PredictionLayout
 from vqalab.store.files import File
@@ -27,7 +27,7 @@ class References:
     title: str
     """The heading under which their scores are printed."""
     labels: pa.Table
-    reading: Reading
+    reading: ReadContext
     is_csv: bool
 
     @classmethod

@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 from torch import nn
 
-from vqalab.data.backbone import Extractor
+from vqalab.data.backbone import FeatureExtractor
 from vqalab.data.tokens import Tokens
 from vqalab.data.word_vectors import CachedVectors, VectorSource
 from vqalab.devices.precision import autocast, prepare_for_inference
@@ -86,7 +86,7 @@ def network_predictor(
 
 
 def _image_encoder(device: str, settings: dict[str, Any]) -> ImageEncoder:
-    backbone = Extractor(device, **settings)
+    backbone = FeatureExtractor(device, **settings)
 
     def encode(pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
         # With copies, the cache can free one image's features and keep those of its neighbours.

@@ -95,7 +95,7 @@ def _image_inputs(
         inputs["objects"] = catalog.objects(part, model.objects, precision)
     if image == "none":
         return inputs
-    images = catalog.pictures(part, model.highlights)
+    images = catalog.part_images(part, model.highlights)
     inputs["pictures"] = images.swapped(setup.seed) if image == "random" else images
     if model.finetune != "full":
         source = backbone_source(model, setup)

@@ -1,6 +1,6 @@
 """Seeded samples of the questions on which rows disagree or err, with their images.
 
-The page's script, report.js, reads what this module returns. There a thumbnail is a `photo`.
+The page's script, report.js, reads what this module returns.
 """
 
 import base64
@@ -23,7 +23,7 @@ from vqalab.store.keys import key_of
 from vqalab.study.records import JsonDict, StudyRecord
 
 _SEED = 0
-_THUMBNAILS = "photos.json"
+_THUMBNAILS = "photos.json"  # Stored reports have this name for it.
 _MAX_DISAGREEMENTS, _MAX_ERRORS = 30, 100
 # With these limits, thumbnails take at most 9 MB of the page, and the rows' replies about 7.
 _MAX_QUESTIONS, _MAX_THUMBNAIL_BYTES = 600, 11_000
@@ -38,8 +38,8 @@ def example_sets(test_sets: Sequence[TestSet], record: StudyRecord) -> list[Json
     examples = [_example_set(s, _MAX_QUESTIONS // len(test_sets), images) for s in test_sets]
     thumbnails = _load_thumbnails(images, record)
     for example in examples:
-        keys = (question["photo"] for question in example["questions"].values())
-        example["photos"] = {key: thumbnails.get(key) for key in keys}
+        keys = (question["image"] for question in example["questions"].values())
+        example["thumbnails"] = {key: thumbnails.get(key) for key in keys}
     return examples
 
 
@@ -55,7 +55,7 @@ def _example_set(test_set: TestSet, limit: int, images: dict[str, ImageRef]) -> 
         images[key] = ImageRef(files[question["image"]], *identity)
         texts = {name: question[name][:_MAX_TEXT] for name in _QUESTION_TEXTS}
         references = list(dict.fromkeys(question["answers"]))[:10]
-        questions[row] = texts | {"photo": key, "references": "; ".join(references)[:_MAX_TEXT]}
+        questions[row] = texts | {"image": key, "references": "; ".join(references)[:_MAX_TEXT]}
     runs, hashes = [], table["image"].take(rows).to_pylist()
     for run in test_set.runs:
         replies = dict(zip(questions, _read_replies(run, rows, hashes), strict=True))

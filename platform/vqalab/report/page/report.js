@@ -29,9 +29,9 @@ for (const block of document.querySelectorAll(".types")) {
     block.querySelectorAll(".bars").forEach((bars, n) => (bars.hidden = n !== menu.selectedIndex));
 }
 
-function photo(source, attention) {
-  if (!source) return make("p", { className: "notes" }, "The photo was not at hand.");
-  const frame = make("div", { className: "photo" });
+function thumbnail(source, attention) {
+  if (!source) return make("p", { className: "notes" }, "The image was not at hand.");
+  const frame = make("div", { className: "thumbnail" });
   frame.append(make("img", { src: `data:image/jpeg;base64,${source}`, alt: "The question's image" }));
   if (attention) {
     const weights = atob(attention);
@@ -103,7 +103,7 @@ class Browser {
     const seeds = this.runs.map((run) => `${run.label} at seed ${run.seed}`).join(" and ");
     const given = this.sorts ? rows.map((row) => this.category(row)) : [];
     const tally = CATEGORIES.filter((name) => given.includes(name))
-      .map((name) => `${given.filter((own) => own === name).length} ${name}`);
+      .map((name) => `${given.filter((category) => category === name).length} ${name}`);
     document.getElementById("summary").textContent =
       `${seeds}: ${this.sorts ? "no credit" : "different answers"} on ${count.toLocaleString("en")} ` +
       `of ${this.set.total.toLocaleString("en")} questions. These are a seeded sample of ${rows.length}.` +
@@ -128,7 +128,7 @@ class Browser {
       `${reply.credit > 0 ? "✓" : "✗"} ${reply.answer ?? ""}`);
     return make(
       "div", {},
-      photo(this.set.photos[this.set.questions[row].photo], this.fields.attention.checked && reply.attention),
+      thumbnail(this.set.thumbnails[this.set.questions[row].image], this.fields.attention.checked && reply.attention),
       make("p", { title: `Credit ${reply.credit}` }, `${run.label}: `, answer, sure),
       line("Choice", reply.choice),
       line("Because", reply.explanation),

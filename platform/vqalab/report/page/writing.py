@@ -107,7 +107,7 @@ def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bo
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     files = {name: plot.pdf for plot, name in pdfs.items()} | {PAGE: page.encode()}
-    return files, all(all(example["photos"].values()) for example in examples)
+    return files, all(all(example["thumbnails"].values()) for example in examples)
 
 
 def _pick_for_detail(finished: Sequence[RowSummary]) -> list[RowSummary]:
