@@ -4,7 +4,7 @@ Both pass through small files in the command's scratch folder, which every node 
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -34,17 +34,22 @@ class ProgressReporter:
         self._interval = 5 if workspace.is_remote else 0.5
         self._reported_at = time.monotonic()
         self._has_reported = False
+        self._curve: list[dict[str, Any]] = []
 
-    def report(self, line: str, curve: Sequence[dict[str, Any]] = ()) -> bool:
+    def report(self, line: str) -> bool:
         """Say how far the stage is, and return whether its command has asked it to stop."""
         if not self._workspace.owner or time.monotonic() - self._reported_at < self._interval:
             return False
         self._reported_at, self._has_reported = time.monotonic(), True
         with suppress(OSError):  # A failed report is no reason to lose the training.
-            self._file.write_json(StageStatus(line, list(curve)))
+            self._file.write_json(StageStatus(line, self._curve))
         with suppress(OSError):
             return is_stopping(self._workspace)
         return False
+
+    def report_epoch(self, metrics: dict[str, Any]) -> None:
+        """Pass on an epoch's number, loss and score. Every worker of a group must call this."""
+        self._curve.append(metrics)
 
     def close(self) -> None:
         if self._has_reported:

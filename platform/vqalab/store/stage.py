@@ -79,6 +79,7 @@ class Stage(Input):
         kind: `light` runs on one CPU, `network` gets a device, and `training` a group of workers.
         budget: Stop training after this many epochs, and keep a checkpoint to continue from.
         shared: Run as a task of its own, even when only one cell needs it.
+        shares_gpu: It is small, so it is first tried on a GPU together with other stages.
         expected_bytes: The size of its large files, where that is known beforehand.
         batching: Lets one call compute several stages that are alike.
         memory_advice: Which settings to change if it runs out of memory.
@@ -104,6 +105,7 @@ class Stage(Input):
     kind: Kind = "light"
     budget: int | None = None
     shared: bool = False
+    shares_gpu: bool = False
     expected_bytes: int = 0
     batching: Batching | None = None
     memory_advice: str | None = None

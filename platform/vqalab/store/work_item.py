@@ -39,6 +39,8 @@ class ExecutionOptions:
     decode_batch: int = 512
     gpu_share: float = 1.0
     """The share of a GPU's memory that the stage may use."""
+    shares_gpu_by_default: bool = False
+    """Whether vqalab chose that share. If memory runs out, it then runs the stage again alone."""
 
 
 @dataclass(frozen=True)

@@ -113,6 +113,7 @@ def fit(
         if not state.curve or score >= state.curve[state.best_epoch - 1]["score"]:
             state.best_epoch, state.best_weights = epoch, gathered(state.weights)
         state.curve.append({"epoch": epoch, "loss": loss, "score": score})
+        run.progress.report_epoch(state.curve[-1])
         trainer.report_and_save(force_checkpoint=epoch == run.budget)
 
     if not epochs:
@@ -212,7 +213,7 @@ class _Trainer:
         run, state, is_first = self.run, self.state, self.workers.rank == 0
         epochs = run.budget or self.settings.epochs
         status = f"epoch {state.step / self.steps_per_epoch:.2f}/{epochs}"
-        must_stop = self.workers.sum(is_first and run.progress.report(status, state.curve))
+        must_stop = self.workers.sum(is_first and run.progress.report(status))
         is_overdue = time.monotonic() - self.saved_at >= run.options.checkpoint_seconds
         must_save = is_first and (must_stop or force_checkpoint or is_overdue)
         if self.is_sharded:  # The first worker needs the others' shards.
