@@ -16,6 +16,7 @@ from vqalab.models.classifier.grammar import layout
 from vqalab.models.classifier.objectives import AnswerObjective
 from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.losses import LearnedMixin, Output, Rubi
+from vqalab.store.stage import open_inputs
 
 UPDN = "{family: updn, word_vectors: vectors.txt, sizes: {hidden: 8}}"
 MODELS = {
@@ -132,7 +133,7 @@ def test_soft_targets_are_vqa_accuracies_and_priors_their_means_by_type(lab):
     lab.save_rows(rows)
     lab.add(f"variants: {{updn: {{model: {UPDN}}}}}")
     plan = lab.compute()
-    inputs = vqalab.store.stage.opened(
+    inputs = open_inputs(
         plan.entries[0].cell.model.trained["updn"].arguments["train"], plan.workspace
     )
     objective = AnswerObjective(StoredQuestions(inputs, "cpu"), ["yes", "maybe"], loss="binary")

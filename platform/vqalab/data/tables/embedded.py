@@ -85,7 +85,7 @@ class ImagePacker:
 
 
 def packed_file(name: str, artefact: Artefact) -> File:
-    """Return the file of an image that a `ImagePacker` wrote into `artefact`."""
+    """Return the file of an image that an `ImagePacker` wrote into `artefact`."""
     number, _, entry = name.removeprefix(_PREFIX).partition("/")
     pack = _pack_name(int(number))
     return File(str(artefact.place.local / pack), entry, partial(truediv, artefact, pack))
