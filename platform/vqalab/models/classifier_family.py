@@ -130,7 +130,9 @@ class ClassifierFamily(Family):
             return self._inputs(setup, part, *LABEL_COLUMNS)
 
         function, arguments = f"{_STAGES}:train_classifier", self._common_arguments(setup)
-        stage = setup.training_stage(self.stage, function, inputs, arguments, version=self.version)
+        stage = setup.training_stage(
+            self.stage, function, inputs, arguments, version=self.version, shares_gpu=True
+        )
         return {self.stage: replace(stage, in_key=partial(self._keyed_call, setup=setup))}
 
     def predict(self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part) -> Stage:
@@ -138,7 +140,9 @@ class ClassifierFamily(Family):
         arguments = self._model_arguments(setup, trained) | {"inputs": inputs}
         size = prediction_bytes(setup.split.train, part, self.answers)
         function = f"{_STAGES}:predict_classifier"
-        stage = Stage("predict", function, arguments, kind="network", expected_bytes=size)
+        stage = Stage(
+            "predict", function, arguments, kind="network", shares_gpu=True, expected_bytes=size
+        )
         return replace(stage, in_key=partial(self._keyed_call, setup=setup))
 
     def can_be_served(self) -> bool:

@@ -82,6 +82,7 @@ class Setup:
         *,
         version: int = 1,
         memory_advice: str | None = None,
+        shares_gpu: bool = False,
     ) -> Stage:
         """Return a stage that trains a network with the settings of the `train` block.
 
@@ -94,6 +95,7 @@ class Setup:
             arguments: The function's other arguments.
             version: A number to raise when a built-in function's results change.
             memory_advice: Which settings to change if the stage runs out of memory.
+            shares_gpu: Whether the network is small enough to try on a GPU together with others.
 
         Returns:
             The stage, which has the cell's seed.
@@ -118,6 +120,7 @@ class Setup:
             seed=self.seed,
             kind="training",
             budget=budget if budget < settings.epochs else None,
+            shares_gpu=shares_gpu,
             memory_advice=memory_advice,
         )
 

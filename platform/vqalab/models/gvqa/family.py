@@ -94,7 +94,9 @@ class Gvqa(Family):
         }
         size = prediction_bytes(setup.split.train, part, self.answers)
         function = f"{_INFERENCE}:predict_gvqa"
-        return Stage("predict", function, arguments, kind="network", expected_bytes=size)
+        return Stage(
+            "predict", function, arguments, kind="network", shares_gpu=True, expected_bytes=size
+        )
 
     def component_scores_stage(
         self, setup: Setup, trained: Mapping[str, Stage], part: Part
@@ -108,7 +110,7 @@ class Gvqa(Family):
             "precision": setup.train["vcc"].precision,
             **stages.answer_clusters(),
         }
-        return Stage("parts", function, arguments, kind="network")
+        return Stage("parts", function, arguments, kind="network", shares_gpu=True)
 
     def can_be_served(self) -> bool:
         return type(self) is Gvqa
@@ -194,6 +196,7 @@ class _Stages:
             f"{_TRAINING}:train_{name}",
             lambda part: self.text_inputs(part, "answer"),
             {"design": design, **arguments},
+            shares_gpu=True,
         )
 
     def vcc(self) -> Stage:
@@ -202,7 +205,9 @@ class _Stages:
 
         arguments = {"design": self.vcc_design(), "clusters": self.clusters()}
         arguments |= added_later("sigmoid_start", self.model.sigmoid_start, old_value="even")
-        return self.setup.training_stage("vcc", f"{_TRAINING}:train_vcc", inputs, arguments)
+        return self.setup.training_stage(
+            "vcc", f"{_TRAINING}:train_vcc", inputs, arguments, shares_gpu=True
+        )
 
     def ap(self, vcc: Stage, acp: Stage | None) -> Stage:
         def inputs(part: Part) -> Inputs:
@@ -233,7 +238,9 @@ class _Stages:
     ) -> Stage:
         """Return a training stage that learns from the answers, and so can be debiased."""
         arguments = arguments | added_later("debias", self.model.debias, old_value="none")
-        return self.setup.training_stage(name, f"{_TRAINING}:{function}", inputs, arguments)
+        return self.setup.training_stage(
+            name, f"{_TRAINING}:{function}", inputs, arguments, shares_gpu=True
+        )
 
     def labels(self, part: Part) -> Inputs:
         mining = {"rows": part.select("question", "answer"), "concepts": self.concepts()}
@@ -259,7 +266,9 @@ class _Stages:
         arguments = {"trained": trained, "inputs": inputs, "precision": precision}
         function = f"{_INFERENCE}:save_outputs"
         name = f"{trained.name}-outputs"
-        return Stage(name, function, arguments, kind="network", expected_bytes=size)
+        return Stage(
+            name, function, arguments, kind="network", shares_gpu=True, expected_bytes=size
+        )
 
     def vcc_design(self) -> dict[str, Any]:
         sizes = self.model.sizes
