@@ -173,8 +173,9 @@ class _Mode(TorchFunctionMode):
         if generator is not None and isinstance(generator, _CudaGenerator) != ends_on_card:
             raise RuntimeError(f"{name}: the generator is on another device than the tensor")
         if name in ("tensor", "as_tensor", "asarray") and ends_on_card != starts_on_card:
-            card.wait()
             result = func(*args, **kwargs).clone()
+            if result.numel():  # An empty tensor needs no copy.
+                card.wait()
             return card.hold(result) if ends_on_card else result
         if not (starts_on_card or ends_on_card):
             return func(*args, **kwargs)
