@@ -47,10 +47,9 @@ def test_each_strategy_keeps_the_tokens_that_transformers_keeps(strategy, seed, 
     generator = torch.Generator().manual_seed(seed)
     logits = sharpness * torch.randn(3, 3000, generator=generator, dtype=torch.float64)
     cutoffs = [1, 50, 1000, 2999] if strategy == "top-k" else [0.1, 0.4, 0.9, 0.999]
-    rows, cutoffs = torch.arange(3).repeat_interleave(4), cutoffs * 3
+    rows, cutoffs = np.arange(3).repeat(4), cutoffs * 3
     ours = {}
-    as_tensor = torch.tensor(cutoffs, dtype=torch.float64)
-    for settled in kept_tokens(logits.log_softmax(1), rows, strategy, as_tensor):
+    for settled in kept_tokens(logits.log_softmax(1), rows, strategy, np.array(cutoffs)):
         for sampler, tokens, kept in zip(*settled, strict=True):
             ours[int(sampler)] = set(tokens[kept].tolist())
     for sampler, (row, cutoff) in enumerate(zip(rows, cutoffs, strict=True)):

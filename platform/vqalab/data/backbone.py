@@ -15,6 +15,8 @@ from vqalab.data.shards import ImageBatch
 from vqalab.data.vision_models import load_vision_model
 from vqalab.devices.allocator import keeping_freed_memory
 from vqalab.devices.precision import autocast, cast_frozen_layers
+from vqalab.devices.splitting import BatchSplitter
+from vqalab.devices.transfer import to_device
 from vqalab.errors import InputError
 from vqalab.store.arrays import ArrayWriter
 from vqalab.store.pretrained import Pretrained
@@ -58,10 +60,11 @@ class FeatureExtractor:
         grid: int | None = None,
     ) -> None:
         self._backbone = ImageBackbone(model, size, layer, grid).requires_grad_(False)
-        self._backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         cast_frozen_layers(self._backbone, precision)
+        self._backbone.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._device, self._name, self._size, self._precision = device, model.name, size, precision
         self.batch_size = math.ceil(_PIXELS_PER_BATCH[torch.device(device).type] / size**2)
+        self._splitter = BatchSplitter()
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """Resize an image to bytes of [size, size, 3]."""
@@ -69,8 +72,11 @@ class FeatureExtractor:
 
     def features(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
         """Return float16 features of [images, regions, channels]."""
+        return np.stack(self._splitter.map(self._compute, pixels))
+
+    def _compute(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
         with torch.inference_mode(), autocast(self._device, self._precision):
-            features = self._backbone(torch.from_numpy(np.stack(pixels)).to(self._device))
+            features = self._backbone(to_device(np.stack(pixels), self._device))
         if not features.isfinite().all():
             raise InputError(
                 f"{self._name} overflows in {self._precision}; change features.precision"

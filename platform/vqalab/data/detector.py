@@ -9,7 +9,7 @@ from PIL import Image
 
 from vqalab.data.shards import ImageBatch
 from vqalab.devices.loading import load_whole
-from vqalab.devices.precision import autocast, prepare_for_inference
+from vqalab.devices.precision import autocast, move_for_inference
 from vqalab.errors import InputError
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.work_item import StageRun
@@ -32,7 +32,7 @@ class Detector:
             self._network = load_whole(transformers.AutoModelForObjectDetection, folder)
         except ValueError:
             raise InputError(f"model.objects: {model.name} is not an object detector") from None
-        prepare_for_inference(self._network.to(device), precision)
+        move_for_inference(self._network, device, precision)
         self._processor = transformers.AutoImageProcessor.from_pretrained(
             folder, trust_remote_code=False
         )

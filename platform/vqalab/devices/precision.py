@@ -25,10 +25,22 @@ def cast_frozen_layers(network: nn.Module, precision: str) -> None:
 
 
 def _cast_if_frozen(layer: nn.Module, precision: str) -> None:
+    dtype = getattr(torch, precision)
     if isinstance(layer, nn.Linear | nn.Conv2d) and not layer.weight.requires_grad:
         # The parameters are replaced, so that an embedding tied to this layer stays as it is.
         for name, weight in list(layer.named_parameters(recurse=False)):
-            setattr(layer, name, nn.Parameter(weight.to(getattr(torch, precision)), False))
+            if weight.dtype != dtype:
+                setattr(layer, name, nn.Parameter(weight.to(dtype), False))
+
+
+def move_for_inference(network: nn.Module, device: str, precision: str) -> None:
+    """Move a network from the CPU to `device`, and do what `prepare_for_inference` does.
+
+    Its layers are cast first, so that a GPU never has to hold them in float32.
+    """
+    if device != "cpu":
+        cast_frozen_layers(network.requires_grad_(False), precision)
+    prepare_for_inference(network.to(device), precision)
 
 
 def prepare_for_inference(network: nn.Module, precision: str) -> None:

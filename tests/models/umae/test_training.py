@@ -155,7 +155,9 @@ def test_too_long_inputs_are_counted(umae):
 
 
 def test_running_out_of_memory_names_the_settings_to_change(umae, monkeypatch):
-    monkeypatch.setattr("vqalab.models.umae.training.build_network", lambda _: torch.empty(2**50))
+    monkeypatch.setattr(
+        "vqalab.models.umae.training.build_network", lambda *_, **__: torch.empty(2**50)
+    )
     plan = umae.plan("model.finetune=full")
     item = WorkItem.of(plan.entries[0].cell.model.trained["umae"], workspace=plan.workspace)
     (message,) = attempt(item, Allocation(1, 1, 0, 1)).values()

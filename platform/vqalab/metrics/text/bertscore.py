@@ -4,7 +4,7 @@ The library embeds the references again for every file; here each sentence is em
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -14,7 +14,9 @@ import transformers
 from bert_score.utils import model2layers, sent_encode
 
 from vqalab.devices.loading import load_whole
-from vqalab.devices.precision import prepare_for_inference
+from vqalab.devices.precision import move_for_inference
+from vqalab.devices.splitting import BatchSplitter
+from vqalab.devices.transfer import to_device
 from vqalab.errors import InputError
 from vqalab.metrics.text.corpus import Corpus, SubsetScorer, mean_scorer
 from vqalab.store.pretrained import Pretrained
@@ -67,9 +69,9 @@ class _Embedder:
         folder, self.device = model.folder(), device
         # bert-score's own loader takes any path with "t5" in it for a T5.
         network = load_whole(transformers.AutoModel, folder, num_hidden_layers=tuned_layer(model))
-        self.network = network.to(device)
+        move_for_inference(network, device, "float32")
+        self.network, self.splitter = network, BatchSplitter()
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        prepare_for_inference(self.network, "float32")
         self.unweighted = [self.tokenizer.cls_token_id, self.tokenizer.sep_token_id]
 
     def embed(self, texts: Iterable[str]) -> Iterator[tuple[str, _Embedding]]:
@@ -83,9 +85,13 @@ class _Embedder:
             size = max(_TOKENS_PER_BATCH // length, 1)
             for start in range(0, len(group), size):
                 batch, rows = zip(*group[start : start + size], strict=True)
-                with torch.inference_mode():
-                    states = self.network(torch.tensor(rows, device=self.device))[0]
-                    vectors = torch.nn.functional.normalize(states, dim=2).cpu().numpy()
+                vectors = self.splitter.map(self._vectors, rows)
                 is_weighted = ~np.isin(rows, self.unweighted)
                 weights = is_weighted / is_weighted.sum(1, keepdims=True)
                 yield from zip(batch, zip(vectors, weights, strict=True), strict=True)
+
+    @torch.inference_mode()
+    def _vectors(self, rows: Sequence[list[int]]) -> np.ndarray:
+        """Return unit vectors [sentences, tokens, width] for sentences of the same length."""
+        states = self.network(to_device(rows, self.device))[0]
+        return torch.nn.functional.normalize(states, dim=2).cpu().numpy()

@@ -8,7 +8,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vqalab.decoding.settings import TASKS
-from vqalab.devices.precision import prepare_for_inference
+from vqalab.devices.compact import can_be_compact, reading_as_float32
+from vqalab.devices.precision import move_for_inference
 from vqalab.models.umae.backbones.attention import PackedLayout
 from vqalab.models.umae.backbones.base import Tokens, Vlm
 from vqalab.models.umae.design import Design, Lora
@@ -17,9 +18,12 @@ from vqalab.training.loop import WEIGHTS
 from vqalab.training.weights import learned
 
 
-def build_network(design: Design) -> Vlm:
-    """Load the backbone in float32 on the CPU, and freeze all that is not to be finetuned."""
-    network = design.backbone.load()
+def build_network(design: Design, *, compact: bool = False) -> Vlm:
+    """Load the backbone on the CPU, and freeze all that is not to be finetuned.
+
+    It is in float32, except that with `compact` its pretrained linear layers may be in 16 bits.
+    """
+    network = design.backbone.load(compact=compact)
     network.requires_grad_(design.finetune in ("full", "frozen-vision"))
     if design.finetune == "frozen-vision":
         for module in network.vision_modules():
@@ -33,14 +37,14 @@ def build_network(design: Design) -> Vlm:
 
 def load_network(design: Design, trained: Artefact | None, device: str, precision: str) -> Vlm:
     """Return the network with a training stage's weights, ready for inference under autocast."""
-    network = build_network(design)
+    network = build_network(design, compact=can_be_compact(device, precision))
     weights = load_file(trained / WEIGHTS) if trained else {}
     for name, weight in learned(network, pretrained=True).items():
         weight.data = weights[name]  # It stays mapped from its file; a copy would take seconds.
     # If the adapters were merged in 16 bits, most of a small update would be rounded away.
     if design.lora and precision == "float32":
         _merge_lora(network)
-    prepare_for_inference(network.to(device), precision)
+    move_for_inference(network, device, precision)
     return network
 
 
@@ -52,7 +56,8 @@ def _add_lora(network: Vlm, lora: Lora) -> None:
     text = {layer for block in network.blocks() for layer in block.modules()} - vision
     names = [name for name, m in network.named_modules() if m in text and type(m) is nn.Linear]
     config = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=names)  # type: ignore[arg-type]
-    peft.inject_adapter_in_model(config, network)
+    with reading_as_float32(network):  # An adapter takes the type of its layer.
+        peft.inject_adapter_in_model(config, network)
 
 
 def _merge_lora(network: Vlm) -> None:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from vqalab.decoding.settings import ANSWER, EXPLAIN
+from vqalab.devices.compact import can_be_compact
 from vqalab.devices.precision import cast_frozen_layers
 from vqalab.models.family import Inputs
 from vqalab.models.umae.backbones.base import Tokens, Vlm
@@ -40,7 +41,8 @@ def train_umae(
 ) -> dict[str, Any]:
     """Finetune the backbone on the design's tasks, and save the best epoch's trained weights."""
     torch.manual_seed(run.seed)  # LoRA's matrices are drawn while the network is built.
-    network = build_network(design)
+    compact = design.finetune == "lora" and can_be_compact(run.device, settings.precision)
+    network = build_network(design, compact=compact)
     network.set_dropout(settings.dropout)
     cast_frozen_layers(network, settings.precision)
     make_objective = partial(TextObjective, network, design, settings.precision, max_output_tokens)

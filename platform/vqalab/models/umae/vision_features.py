@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -15,8 +15,10 @@ from torch import Tensor
 from vqalab.data.features import FEATURES
 from vqalab.data.image_refs import ImageRef
 from vqalab.data.shards import ImageBatch
-from vqalab.devices.precision import autocast, prepare_for_inference
+from vqalab.devices.compact import can_be_compact
+from vqalab.devices.precision import autocast, move_for_inference
 from vqalab.devices.read_ahead import ReadAhead
+from vqalab.devices.splitting import BatchSplitter
 from vqalab.errors import InputError
 from vqalab.models.family import Inputs
 from vqalab.models.umae.backbones.base import Pixels, Tokens, Vlm
@@ -42,9 +44,8 @@ def compute_features(network: Vlm, images: Sequence[Pixels]) -> Tensor:
 def extract(run: StageRun, source: BackboneSource, precision: str, images: ImageBatch) -> None:
     """Store the vision features of one shard of images. This is the stage `vision`."""
     network = _load_vision_model(source, precision, run.device)
-    size = images_per_batch(source, run.device)
-    writer = ArrayWriter(run.output / FEATURES, len(images.ids))
-    for pixels in images.prepared(network.preprocess, size, torch.get_num_threads()):
+
+    def compute(pixels: Sequence[Pixels]) -> np.ndarray:
         with torch.inference_mode(), autocast(run.device, precision):
             features = compute_features(network, pixels).to(getattr(torch, precision))
         if not features.isfinite().all():
@@ -53,16 +54,21 @@ def extract(run: StageRun, source: BackboneSource, precision: str, images: Image
             )
         if precision == "bfloat16":  # NumPy has no bfloat16, so its bits are kept as integers.
             features = features.view(torch.int16)
-        writer.append(features.contiguous().cpu().numpy())
+        return features.contiguous().cpu().numpy()
+
+    size, splitter = images_per_batch(source, run.device), BatchSplitter()
+    writer = ArrayWriter(run.output / FEATURES, len(images.ids))
+    for pixels in images.prepared(network.preprocess, size, torch.get_num_threads()):
+        writer.append(np.stack(splitter.map(compute, pixels)))
     run.output.save_json("images", images.ids)
 
 
 @lru_cache(maxsize=1)
 def _load_vision_model(source: BackboneSource, precision: str, device: str) -> Vlm:
     """Load the backbone, and move to the device only what `encode_images` needs."""
-    network = source.load()
+    network = source.load(compact=can_be_compact(device, precision))
     for module in network.vision_modules():
-        prepare_for_inference(module.to(device), precision)
+        move_for_inference(module, device, precision)
     network.word_embeddings().to(device)  # `Vlm.device` is wherever these are.
     return network
 
@@ -75,14 +81,24 @@ class VisionInputs:
     """This holds the index of each prompt's image."""
     features: Tensor | None = None
     """These are [images, regions, channels], if they were computed beforehand."""
-    pixel_batches: Sequence[Sequence[Pixels]] = ()
-    """Otherwise the vision model runs on each of these lists of images."""
+    pixels: Sequence[Pixels] = ()
+    """Otherwise the vision model runs on these images, `images_per_pass` at a time."""
+    images_per_pass: int = 1
+
+    def select(self, prompts: Sequence[int]) -> "VisionInputs":
+        """Return the images of the prompts with these indices."""
+        wanted, image_of = np.unique(self.image_of[list(prompts)], return_inverse=True)
+        features = None if self.features is None else self.features[wanted]
+        pixels = [self.pixels[index] for index in wanted] if self.pixels else ()
+        return replace(self, image_of=image_of, features=features, pixels=pixels)
 
     def encode(self, network: Vlm, prompts: Sequence[Tokens]) -> Any:
         """Encode the prompts with their images, running the vision model if that is needed."""
         features = None if self.features is None else network.as_tensor(self.features)
-        if self.pixel_batches:
-            features = torch.cat([compute_features(network, batch) for batch in self.pixel_batches])
+        if self.pixels:
+            size = self.images_per_pass
+            passes = (self.pixels[n : n + size] for n in range(0, len(self.pixels), size))
+            features = torch.cat([compute_features(network, images) for images in passes])
         return network.encode(features, self.image_of, prompts)
 
 
@@ -117,8 +133,7 @@ class VisionLoader:
         loaded = self._reader[wanted]
         if isinstance(loaded, np.ndarray):
             return VisionInputs(image_of, features=torch.as_tensor(loaded).view(self._dtype))
-        batches = [loaded[n : n + images_per_pass] for n in range(0, len(loaded), images_per_pass)]
-        return VisionInputs(image_of, pixel_batches=batches)
+        return VisionInputs(image_of, pixels=loaded, images_per_pass=images_per_pass)
 
 
 def _read_pixels(network: Vlm, images: Sequence[ImageRef], wanted: np.ndarray) -> list[Pixels]:

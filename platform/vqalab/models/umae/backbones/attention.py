@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import embedding, scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
 from vqalab.devices.transfer import to_device
 from vqalab.training.batching import places_in_runs
@@ -78,13 +79,32 @@ class Heads:
             scores = scores if bias is None else scores.add_(bias)
             scores = scores if mask is None else scores.masked_fill_(~mask, -torch.inf)
             output = scores.softmax(3) @ values
+        elif bias is None:
+            output = self._fused(queries, keys, values, mask)
         else:
-            if bias is not None:
-                bias = bias.to(queries.dtype)
-                mask = bias if mask is None else torch.where(mask, bias, -torch.inf)
-            with sdpa_kernel(_KERNELS):
-                output = scaled_dot_product_attention(queries, keys, values, mask, scale=self.scale)
+            arguments = (queries, keys, values, mask, bias.to(queries.dtype))
+            if bias.requires_grad and len(bias) < len(queries) and not queries.is_cpu:
+                # The kernel takes the mask and the bias as one [rows, heads, queries, keys], which
+                # is gigabytes over all layers. The backward pass makes it again instead.
+                output = checkpoint(
+                    self._fused, *arguments, use_reentrant=False, preserve_rng_state=False
+                )
+            else:
+                output = self._fused(*arguments)
         return output.transpose(1, 2).flatten(2)
+
+    def _fused(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        mask: Tensor | None,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        if bias is not None:
+            mask = bias if mask is None else torch.where(mask, bias, -torch.inf)
+        with sdpa_kernel(_KERNELS):
+            return scaled_dot_product_attention(queries, keys, values, mask, scale=self.scale)
 
 
 class SelfAttention(Protocol):
@@ -219,10 +239,10 @@ class CrossAttentionCache:
 
     def select(self, rows: np.ndarray) -> Self:
         """Return a copy that has only these rows."""
-        cache = copy.copy(self)
-        cache.states = self.states[rows]
-        cache._mask = None if self._mask is None else self._mask[rows]
-        cache._stored = {layer: [k[rows], v[rows]] for layer, (k, v) in self._stored.items()}
+        cache, index = copy.copy(self), to_device(rows, self.states.device)
+        cache.states = self.states[index]
+        cache._mask = None if self._mask is None else self._mask[index]
+        cache._stored = {layer: [k[index], v[index]] for layer, (k, v) in self._stored.items()}
         return cache
 
     def attend(

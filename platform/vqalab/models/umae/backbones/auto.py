@@ -6,6 +6,7 @@ from typing import Any
 
 import transformers
 
+from vqalab.devices.compact import load_compact, reading_as_float32
 from vqalab.devices.loading import load_whole
 from vqalab.errors import InputError
 from vqalab.models.umae.backbones.base import Vlm
@@ -13,9 +14,10 @@ from vqalab.models.umae.backbones.decoder_only import DecoderOnly
 from vqalab.models.umae.backbones.encoder_decoder import EncoderDecoder
 
 
-def load_generic(folder: Path, image_size: int, options: Mapping[str, Any]) -> Vlm:
+def load_generic(folder: Path, image_size: int, options: Mapping[str, Any], compact: bool) -> Vlm:
     """Load the model in `folder`, and set `options` on its image processor."""
-    model = load_whole(transformers.AutoModelForImageTextToText, folder)
+    load = load_compact if compact else load_whole
+    model = load(transformers.AutoModelForImageTextToText, folder)
     processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
     images = processor.image_processor
     if hasattr(images, "do_image_splitting"):  # Tiling a small image adds only cost.
@@ -27,4 +29,5 @@ def load_generic(folder: Path, image_size: int, options: Mapping[str, Any]) -> V
             value = type(getattr(images, name))(**value)
         setattr(images, name, value)
     backbone_class = EncoderDecoder if model.config.is_encoder_decoder else DecoderOnly
-    return backbone_class(model, processor, image_size)
+    with reading_as_float32(model):  # The backbone tries the model out.
+        return backbone_class(model, processor, image_size)

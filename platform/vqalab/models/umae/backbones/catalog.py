@@ -104,8 +104,12 @@ class BackboneSource(Keyed):
             return None
         return f"{name} may have been trained on these public questions; check its card"
 
-    def load(self) -> "Vlm":
-        """Load the model in float32, on the CPU."""
+    def load(self, *, compact: bool = False) -> "Vlm":
+        """Load the model in float32, on the CPU.
+
+        With `compact`, linear layers that are stored in 16 bits may stay so. OFA and BLIP are
+        stored in float32.
+        """
         folder, kind = self.model.folder(), self.config["model_type"]
         if kind == "ofa":
             from vqalab.models.umae.backbones.ofa import Ofa
@@ -117,7 +121,7 @@ class BackboneSource(Keyed):
             return Blip(folder, self.image_size).eval()
         from vqalab.models.umae.backbones.auto import load_generic
 
-        return load_generic(folder, self.image_size, self.processor).eval()
+        return load_generic(folder, self.image_size, self.processor, compact).eval()
 
 
 def _fixed_size(folder: Path) -> int | None:

@@ -50,18 +50,19 @@ class DecoderOnly(GenericBackbone):
     def teacher_force(
         self, encoded: _DecoderInputs, prompt_of: np.ndarray, outputs: Sequence[Tokens]
     ) -> Tensor:
-        rows, (tokens, mask) = self.as_tensor(prompt_of), self._pad(outputs)
+        tokens, mask = self._pad(outputs)
+        rows, tokens = self.as_tensor(prompt_of), self.as_tensor(tokens)
         positions = encoded.positions[..., rows, :]
         onwards = torch.arange(1, tokens.shape[1], device=self.device)
         embeddings = [encoded.embeddings[rows], self.word_embeddings()(tokens[:, :-1])]
         logits = self.model(
             inputs_embeds=torch.cat(embeddings, 1),
-            attention_mask=torch.cat([encoded.mask[rows], torch.ones_like(mask[:, 1:])], 1),
+            attention_mask=nn.functional.pad(encoded.mask[rows], (0, len(onwards)), value=1),
             position_ids=torch.cat([positions, positions[..., -1:] + onwards], -1),
             logits_to_keep=tokens.shape[1],
             use_cache=False,
         ).logits
-        return logits[mask.bool()]
+        return logits[self._index(mask)]
 
     def start_decoding(self, encoded: _DecoderInputs) -> IncrementalDecoder:
         return _CachedDecoder(self, encoded)

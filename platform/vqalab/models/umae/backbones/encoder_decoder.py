@@ -50,10 +50,10 @@ class EncoderDecoder(GenericBackbone):
         self, encoded: _EncoderOutput, prompt_of: np.ndarray, outputs: Sequence[Tokens]
     ) -> Tensor:
         tokens, mask = self._pad([[*self.start_tokens, *output[:-1]] for output in outputs])
-        prompts = encoded.select(self.as_tensor(prompt_of))
+        prompts, tokens = encoded.select(self.as_tensor(prompt_of)), self.as_tensor(tokens)
         logits = self.model(**prompts, decoder_input_ids=tokens, use_cache=False).logits
         first = len(self.start_tokens) - 1  # The last start token predicts the first output token.
-        return logits[:, first:][mask[:, first:].bool()]
+        return logits[:, first:][self._index(mask[:, first:])]
 
     def start_decoding(self, encoded: _EncoderOutput) -> IncrementalDecoder:
         return _CachedDecoder(self, encoded)

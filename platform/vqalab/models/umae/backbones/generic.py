@@ -20,6 +20,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from vqalab.errors import InputError
 from vqalab.models.umae.backbones.base import Pixels, Tokens, Vlm
 from vqalab.models.umae.backbones.chat_template import library_inputs, prompt_affixes, reply_affixes
+from vqalab.models.umae.backbones.masks import mask_without_waiting
 
 _PROBE = "What is this?"
 _PROBE_TOLERANCE = 2e-3
@@ -31,6 +32,7 @@ class GenericBackbone(Vlm):
     def __init__(self, model: Any, processor: Any, image_size: int) -> None:
         super().__init__()
         self.model, self._tokenizer = model, processor.tokenizer
+        mask_without_waiting(model)
         # Other threads preprocess images, and a tokenizer keeps the options of its last call.
         self._image_processor, self._size = deepcopy(processor), (image_size, image_size)
         self._reply_prefix, closing = reply_affixes(processor)
@@ -102,18 +104,24 @@ class GenericBackbone(Vlm):
         prefix, suffix = self._text_affixes if features is None else self._image_affixes
         tokens, mask = self._pad([[*prefix, *prompt, *suffix] for prompt in prompts], side)
         is_image = tokens == self._image_token
-        embeddings = self.embed_prompt(tokens.masked_fill(is_image, 0))
+        embeddings = self.embed_prompt(self.as_tensor(tokens.masked_fill(is_image, 0)))
         if features is not None:
             regions = features[self.as_tensor(image_of)].to(embeddings.dtype)
-            embeddings = embeddings.masked_scatter(is_image[..., None], regions)
-        return embeddings, mask
+            embeddings = embeddings.index_put(self._index(is_image), regions.flatten(0, 1))
+        return embeddings, self.as_tensor(mask)
 
     def _pad(self, sequences: Sequence[Tokens], side: str = "right") -> tuple[Tensor, Tensor]:
-        """Return the tokens as [sequences, length], and a mask that is 0 for the padding."""
+        """Return the tokens as [sequences, length], and a mask that is 0 for the padding.
+
+        Both are on the CPU.
+        """
         rows = [torch.tensor(sequence, dtype=torch.long) for sequence in sequences]
         tokens = pad_sequence(rows, True, self.end_tokens[0], side)
-        mask = pad_sequence([torch.ones_like(row) for row in rows], True, 0, side)
-        return self.as_tensor(tokens), self.as_tensor(mask)
+        return tokens, pad_sequence([torch.ones_like(row) for row in rows], True, 0, side)
+
+    def _index(self, mask: Tensor) -> tuple[Tensor, ...]:
+        """Turn a mask on the CPU into indices on the device. Indexing by a mask would wait."""
+        return tuple(self.as_tensor(axis.contiguous()) for axis in mask.nonzero(as_tuple=True))
 
     def vision_modules(self) -> Sequence[nn.Module]:
         return self._vision_modules
