@@ -54,7 +54,7 @@ setup_commands:
     sudo chown ubuntu /mnt/shared
   # Each job carries vqalab itself, so the nodes need only its libraries.
   - test -d ~/uv || (python3 -m venv ~/uv && ~/uv/bin/pip install uv)
-  - test -d ~/venv || ~/uv/bin/uv venv --python 3.11 ~/venv
+  - test -d ~/venv || ~/uv/bin/uv venv --python 3.14 ~/venv
   - ~/uv/bin/uv pip install --compile-bytecode --python ~/venv -r ~/requirements.txt boto3
   - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
 head_setup_commands: []

@@ -1,7 +1,7 @@
 """Checks a question for a bundle before any model sees it."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -26,7 +26,6 @@ def _limit_characters(texts: list[str]) -> list[str]:
     return texts
 
 
-_Schema = TypeVar("_Schema", bound=BaseModel)
 _Text = Annotated[str, Field(max_length=MAX_QUESTION_LENGTH)]
 _Texts = Annotated[list[_Text], Field(max_length=MAX_ANSWERS), AfterValidator(_limit_characters)]
 
@@ -57,7 +56,7 @@ class AskRequest:
         return cls(validate_fields(AskFields, fields), image, image_id(image, "image"))
 
 
-def validate_fields(schema: type[_Schema], fields: dict[str, Any]) -> _Schema:
+def validate_fields[Schema: BaseModel](schema: type[Schema], fields: dict[str, Any]) -> Schema:
     """Return `fields` as a `schema`, or raise an `InputError` that names the first wrong field."""
     try:
         return schema.model_validate(fields)

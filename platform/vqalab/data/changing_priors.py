@@ -26,7 +26,7 @@ def hold_out_test(questions: pa.Table, share: float, seed: int) -> np.ndarray:
     """
     split = _GreedySplit(questions, seed)
     total = 0
-    for group, size in enumerate(split.sizes):
+    for group, size in enumerate(split.sizes.tolist()):
         if total >= share * questions.num_rows:
             break
         if split.free[group] and total + size < questions.num_rows:
@@ -48,7 +48,8 @@ def hold_out_spare_groups(train: pa.Table, share: float, seed: int) -> np.ndarra
 
     def is_spare(group: int) -> bool:
         question_type, answer = split.groups[group]
-        return split.free[group] and types_left[question_type] > 1 and answers_left[answer] > 1
+        is_last = types_left[question_type] == 1 or answers_left[answer] == 1
+        return bool(split.free[group]) and not is_last
 
     for kind in np.unique(kinds):
         candidates = np.flatnonzero(kinds == kind).tolist()
@@ -59,7 +60,7 @@ def hold_out_spare_groups(train: pa.Table, share: float, seed: int) -> np.ndarra
                 break
             if is_spare(group) and total + sizes[group] <= _MAX_OVERSHOOT * max(target, smallest):
                 split.hold_out(group)
-                total += sizes[group]
+                total += int(sizes[group])
                 question_type, answer = split.groups[group]
                 types_left[question_type] -= 1
                 answers_left[answer] -= 1

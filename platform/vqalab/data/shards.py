@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from PIL import Image
 
@@ -19,7 +19,6 @@ from vqalab.store.workspace import Workspace
 
 _TARGET_SHARD_COUNT = 64
 _MIN_SHARD_SIZE, _MAX_SHARD_SIZE = 256, 2048
-_Prepared = TypeVar("_Prepared")
 
 
 @dataclass(frozen=True)
@@ -34,14 +33,14 @@ class ImageBatch(Keyed):
     def key(self) -> str:
         return key_of(self.ids)
 
-    def prepared(
-        self, prepare: Callable[[Image.Image], _Prepared], size: int, threads: int
-    ) -> Iterator[list[_Prepared]]:
+    def prepared[Prepared](
+        self, prepare: Callable[[Image.Image], Prepared], size: int, threads: int
+    ) -> Iterator[list[Prepared]]:
         """Yield the images in lists of `size`, loading and preparing one list ahead in threads."""
         if len(self.refs) != len(self.ids):
             raise InputError("some stored features or objects were deleted; run the study again")
 
-        def submit(start: int) -> Iterator[_Prepared]:
+        def submit(start: int) -> Iterator[Prepared]:
             return pool.map(lambda ref: prepare(ref.load()), self.refs[start : start + size])
 
         with ThreadPoolExecutor(threads) as pool:

@@ -4,25 +4,23 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import Generic, TypeVar
 
 import numpy as np
 
 _BATCHES_AHEAD = 4
-_Result = TypeVar("_Result")
 
 
-class ReadAhead(Generic[_Result]):
+class ReadAhead[Result]:
     """Calls `read` in background threads for the batches of images that it was told to expect.
 
     `read` should not refer to the object that holds this one, since that cycle would keep the
     holder's GPU memory from being freed.
     """
 
-    def __init__(self, read: Callable[[np.ndarray], _Result]) -> None:
+    def __init__(self, read: Callable[[np.ndarray], Result]) -> None:
         self._read = read
         self._expected: Iterator[np.ndarray] = iter(())
-        self._ahead: deque[tuple[np.ndarray, Future[_Result]]] = deque()
+        self._ahead: deque[tuple[np.ndarray, Future[Result]]] = deque()
         self._readers = ThreadPoolExecutor(_BATCHES_AHEAD)
 
     def expect(self, upcoming: Iterable[np.ndarray]) -> None:
@@ -31,7 +29,7 @@ class ReadAhead(Generic[_Result]):
         self._expected = iter(upcoming)
         self._fill()
 
-    def __getitem__(self, images: np.ndarray) -> _Result:
+    def __getitem__(self, images: np.ndarray) -> Result:
         """Return `read(images)`, which is already under way if this batch was expected next."""
         if not (self._ahead and np.array_equal(self._ahead[0][0], images)):
             return self._read(images)

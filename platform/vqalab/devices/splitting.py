@@ -3,12 +3,8 @@
 import gc
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 import torch
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 class BatchSplitter:
@@ -17,14 +13,14 @@ class BatchSplitter:
     def __init__(self) -> None:
         self._largest: int | None = None
 
-    def map(
-        self, compute: Callable[[Sequence[_Item]], Iterable[_Result]], batch: Sequence[_Item]
-    ) -> list[_Result]:
+    def map[Item, Result](
+        self, compute: Callable[[Sequence[Item]], Iterable[Result]], batch: Sequence[Item]
+    ) -> list[Result]:
         """Return what `compute` gives for each item. If one item alone does not fit, raise.
 
         An item's result must not depend on the others, and `compute` must be safe to call again.
         """
-        results: list[_Result] = []
+        results: list[Result] = []
         while len(results) < len(batch):
             part = batch[len(results) :][: self._largest]
             try:

@@ -3,14 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from vqalab.models.ensemble.distribution import AnswerDistribution
-
-_Shared = TypeVar("_Shared")
 
 
 class PredictorSpec(NamedTuple):
@@ -61,7 +59,7 @@ class SharedModels:
     device: str
     _models: dict[str, Any] = field(default_factory=dict)
 
-    def shared(self, key: str, build: Callable[[], _Shared]) -> _Shared:
+    def shared[Model](self, key: str, build: Callable[[], Model]) -> Model:
         """Return the model with this key, and build it if this is its first use."""
         if key not in self._models:
             self._models[key] = build()

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -24,7 +24,6 @@ from vqalab.store.keys import key_of
 _CHUNK_BYTES = 2**24
 _DEEPEST_BELOW_ROOT = 4
 _REQUESTS_AT_ONCE = 16
-_Result = TypeVar("_Result")
 
 
 class FileEntry(NamedTuple):
@@ -271,7 +270,7 @@ def write_with_copy(path: StoragePath, content: bytes) -> None:
         path.upload(path.local)
 
 
-def map_in_threads(function: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
+def map_in_threads[Result](function: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
     """Apply a function that mostly waits for the storage to many items at once."""
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         return list(pool.map(function, items))

@@ -4,10 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from vqalab.data.parts import Part
-from vqalab.data.settings import FeatureSettings
 from vqalab.data.word_vectors import DEFAULT_VECTORS, recorded_vectors
 from vqalab.decoding.settings import ANSWER, EXPLAIN, Decoding, Task
 from vqalab.metrics.scoring import Scoring
@@ -19,9 +18,6 @@ from vqalab.store.stage import Stage
 from vqalab.study.datasets import CellData, CellDataset, DataBuilder
 from vqalab.study.recipe import Recipe
 from vqalab.study.rows import Row
-from vqalab.training.settings import TrainSettings
-
-_WithPrecision = TypeVar("_WithPrecision", FeatureSettings, TrainSettings)
 
 
 @dataclass(frozen=True)
@@ -183,7 +179,9 @@ class ModelBuilder:
         trained = recipe.model.train(setup)
         return SingleModel(row, recipe, seed, split_seed, data, trained, {}, setup)
 
-    def _resolve_precision(self, settings: _WithPrecision) -> _WithPrecision:
+    def _resolve_precision[Settings: (FeatureSettings, TrainSettings)](
+        self, settings: Settings
+    ) -> Settings:
         """Replace `precision: auto` with the precision that the study is pinned to."""
         if settings.precision != "auto":
             return settings

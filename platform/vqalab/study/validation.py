@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,7 +14,6 @@ from vqalab.models.registry import FAMILIES
 from vqalab.study.document import Document, place_of
 from vqalab.training.settings import TrainSettings
 
-_Block = TypeVar("_Block", bound=BaseModel)
 KeyPath = Sequence[str | int]
 """The keys and list indices that lead from the top of a document to one value."""
 
@@ -50,9 +49,9 @@ class BlockChecker:
             raise self.error(path, f"expected keys and values, not {_quote(value)}")
         return value or {}
 
-    def validate(
-        self, kind: type[_Block], values: Any, path: KeyPath = (), also_valid: Iterable[str] = ()
-    ) -> _Block:
+    def validate[Block: BaseModel](
+        self, kind: type[Block], values: Any, path: KeyPath = (), also_valid: Iterable[str] = ()
+    ) -> Block:
         """Return `values`, the block at `path`, as settings of this kind.
 
         `also_valid` lists further keys of the block, which may be suggested for an unknown one.

@@ -1,15 +1,14 @@
 """Decoding the records of official JSON files, each of which is checked against its type."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from vqalab.errors import InputError
 from vqalab.store.files import File
 
-_Struct = TypeVar("_Struct")
-_Placed = Iterable[tuple[str, _Struct]]
+type _Placed[Struct] = Iterable[tuple[str, Struct]]
 
 
 class HumanAnswer(msgspec.Struct, gc=False):
@@ -40,9 +39,9 @@ def with_places(file: File, records: Iterable[Any], unit: str = "record") -> _Pl
     return ((f"{name}, {unit} {number}", raw) for number, raw in enumerate(records, 1))
 
 
-def decode_records(
-    records: _Placed[Any], schema: type[_Struct], problems: list[str]
-) -> _Placed[_Struct]:
+def decode_records[Struct](
+    records: _Placed[Any], schema: type[Struct], problems: list[str]
+) -> _Placed[Struct]:
     """Yield the place and value of each record that fits `schema`. Others go to `problems`."""
     decoder = msgspec.json.Decoder(schema, strict=False)
     for place, raw in records:

@@ -1,6 +1,6 @@
 """Define the options that choose which columns, rows and splits of a table are read."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, field_validator
 
@@ -11,10 +11,9 @@ from vqalab.settings import Settings
 
 SPLITS = ("train", "val", "test")
 _ROLE_ALIASES = {"answers": "answer", "explanation": "explanations", "question_id": "id"}
-_Value = TypeVar("_Value")
 
 
-class FrozenDict(dict[str, _Value]):
+class FrozenDict[Value](dict[str, Value]):
     """A hashable dictionary, which settings need because they are keys of caches."""
 
     def __hash__(self) -> int:  # type: ignore[override]

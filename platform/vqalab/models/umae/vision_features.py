@@ -88,7 +88,7 @@ class VisionInputs:
     def select(self, prompts: Sequence[int]) -> "VisionInputs":
         """Return the images of the prompts with these indices."""
         wanted, image_of = np.unique(self.image_of[list(prompts)], return_inverse=True)
-        features = None if self.features is None else self.features[wanted]
+        features = None if self.features is None else self.features[wanted.tolist()]
         pixels = [self.pixels[index] for index in wanted] if self.pixels else ()
         return replace(self, image_of=image_of, features=features, pixels=pixels)
 
