@@ -19,9 +19,7 @@ from vqalab.models.gvqa.objectives import ConceptLabels, ConceptObjective
 from vqalab.store.arrays import ArrayWriter, MappedRows
 from vqalab.store.artefact import Draft
 from vqalab.store.paths import LocalPath
-from vqalab.store.progress import ProgressReporter
 from vqalab.store.work_item import ExecutionOptions, StageRun
-from vqalab.store.workspace import Workspace
 from vqalab.training.loop import fit
 from vqalab.training.settings import TrainSettings
 
@@ -37,11 +35,12 @@ DESIGN = {
     "head": 1000,
     "concepts": 2000,
 }
-SETTINGS = TrainSettings(epochs=2, batch_size=512, schedule="constant", precision="bfloat16")
+SETTINGS = TrainSettings(epochs=2, schedule="constant", precision="bfloat16")
+_PAPERS_BATCH = 512
 
 
 def measure(size: str) -> dict[str, Any]:
-    """Compare the two sides' second epochs. Our first also loads the features and compiles."""
+    """Compare the two sides at the default batch size, and at the paper's."""
     device = os.environ.get("VQALAB_TEST_DEVICE", "cuda")
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("this benchmark needs a GPU")
@@ -49,16 +48,30 @@ def measure(size: str) -> dict[str, Any]:
     questions, images = SIZES[size] if device == "cuda" else (600, 170)
     with tempfile.TemporaryDirectory() as name:
         data = _random_data(questions, images, Path(name) / "features.npy")
-        ours, loss = _train(data, Path(name), device)
-        theirs, baseline_loss = baseline.train(data, DESIGN, SETTINGS, device)
+        default, papers = (
+            _compare(data, SETTINGS.model_copy(update={"batch_size": batch}), Path(name), device)
+            for batch in (SETTINGS.sized_for(questions).batch_size, _PAPERS_BATCH)
+        )
+    return default | {
+        "at_the_papers_batch_size": papers,
+        "questions": questions,
+        "device": torch.cuda.get_device_name() if device == "cuda" else device,
+    }
+
+
+def _compare(
+    data: SimpleNamespace, settings: TrainSettings, folder: Path, device: str
+) -> dict[str, Any]:
+    """Compare the second epochs. Our first also loads the features and records its graphs."""
+    ours, loss = _train(data, settings, folder, device)
+    theirs, baseline_loss = baseline.train(data, DESIGN, settings, device)
     return {
         "ratio": round(theirs[-1] / ours[-1], 2),
+        "batch_size": settings.batch_size,
         "epoch_seconds": [round(seconds, 2) for seconds in ours],
         "baseline_epoch_seconds": [round(seconds, 2) for seconds in theirs],
         "loss": round(loss, 2),
         "baseline_loss": round(baseline_loss, 2),
-        "questions": questions,
-        "device": torch.cuda.get_device_name() if device == "cuda" else device,
     }
 
 
@@ -79,22 +92,29 @@ def _random_data(questions: int, images: int, file: Path) -> SimpleNamespace:
     )
 
 
-def _train(data: SimpleNamespace, folder: Path, device: str) -> tuple[list[float], float]:
+def _train(
+    data: SimpleNamespace, settings: TrainSettings, folder: Path, device: str
+) -> tuple[list[float], float]:
     """Train with vqalab's loop, and return each epoch's seconds and the last loss."""
     tokens = Tokens([], data.words, data.words)
     features = FeatureLoader(MappedRows([data.file]), np.arange(data.images), device)
     questions = Questions(tokens, device, None, data.vectors.numpy(), data.image, features)
     objective = ConceptObjective(questions, ConceptLabels(data.positives, None, data.pool, device))
-    starts = []
-    expect = objective.expect
-
-    def note_start(*arguments: Any) -> None:  # The epoch before ended by reading its loss.
-        starts.append(time.perf_counter())
-        expect(*arguments)
-
-    objective.expect = note_start
-    progress = ProgressReporter(Workspace(LocalPath(folder)), "vcc")
+    clock = _EpochClock()
     checkpoint = LocalPath(folder / "checkpoint")
-    run = StageRun(Draft(folder), 0, device, checkpoint, ExecutionOptions(), None, progress)
-    facts = fit(run, SETTINGS, lambda: VisualConceptClassifier(**DESIGN), objective, [])
-    return np.diff([*starts, time.perf_counter()]).tolist(), facts["curve"][-1]["loss"]
+    run = StageRun(Draft(folder), 0, device, checkpoint, ExecutionOptions(), None, clock)
+    facts = fit(run, settings, lambda: VisualConceptClassifier(**DESIGN), objective, [])
+    return np.diff(clock.times).tolist(), facts["curve"][-1]["loss"]
+
+
+class _EpochClock:
+    """Stands in for the progress reporter, and notes when each epoch has ended on the GPU."""
+
+    def __init__(self) -> None:
+        self.times = [time.perf_counter()]
+
+    def report(self, line: str) -> bool:
+        return False
+
+    def report_epoch(self, metrics: dict[str, Any]) -> None:
+        self.times.append(time.perf_counter())

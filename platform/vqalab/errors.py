@@ -72,3 +72,7 @@ def nearest_hint(word: str, valid: Iterable[str]) -> str:
         return f"did you mean '{near[0]}'?"
     more = ", …" if len(choices) > _SHOWN_CHOICES else ""
     return f"choose from {', '.join(choices[:_SHOWN_CHOICES])}{more}"
+
+
+class BatchTooLargeError(Exception):
+    """A group of workers ran out of GPU memory, and should start again with smaller passes."""

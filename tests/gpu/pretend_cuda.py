@@ -26,6 +26,8 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tests.gpu.pretend_graphs import PretendGraph, recording
+
 CUDA = torch.device("cuda", 0)
 NAME = "pretend CUDA"
 SYNC_WARNING = "called a synchronizing CUDA operation"  # These are torch's words.
@@ -80,6 +82,9 @@ class _Card:
         return {
             "is_available": returning(True),
             "init": returning(None),
+            "CUDAGraph": PretendGraph,
+            "graph": recording,
+            "graph_pool_handle": returning(None),
             "device_count": returning(1),
             "current_device": returning(0),
             "set_device": returning(None),

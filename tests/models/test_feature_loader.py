@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from vqalab.models.classifier.feature_loader import FeatureLoader
-from vqalab.models.layers import fused_scores
 from vqalab.store.arrays import MappedRows
 
 GRIDS = np.arange(120, dtype=np.float16).reshape(20, 3, 2)
@@ -29,11 +27,3 @@ def test_the_loader_gives_the_stored_features_whatever_was_prefetched(grids, pla
     loader.prefetch(planned)
     for images in (*planned[:2], *others, *planned[2:]):
         np.testing.assert_array_equal(loader[images], GRIDS[ROWS[images]])
-
-
-def test_the_fused_hop_is_the_plain_one():
-    keys, query, weight = torch.randn(2, 5, 4), torch.randn(3, 4), torch.randn(4)
-    images = torch.tensor([1, 0, 1])
-    with torch.compiler.set_stance("force_eager"):
-        scores = fused_scores()(keys, images, query, weight, 0.0)
-    torch.testing.assert_close(scores, (keys[images] + query[:, None]).tanh() @ weight)

@@ -1,5 +1,6 @@
 """The training loop keeps the best epoch, and resumes exactly."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from vqalab.store.paths import LocalPath
 from vqalab.store.progress import ProgressReporter
 from vqalab.store.work_item import ExecutionOptions, StageRun
 from vqalab.store.workspace import Workspace
+from vqalab.training import checkpoint
 from vqalab.training.batching import shuffle_rows
 from vqalab.training.dropout import MaskPool, Noise
 from vqalab.training.loop import fit
@@ -35,7 +37,7 @@ class Line:
         self.scores, self.stop_at, self.nan_at = scores, stop_at, nan_at
         self.steps, self.weights_by_epoch = 0, []
 
-    def batch(self, rows, noise):
+    def batch(self, network, rows, noise):
         return noise.dropout(rows)(self.inputs[rows]), self.inputs[rows].sum(1)
 
     def loss(self, network, batch):
@@ -56,8 +58,8 @@ class Line:
 def train(tmp_path):
     def train(objective, budget=None, name="a", **settings):
         progress = ProgressReporter(Workspace(LocalPath(tmp_path)), name)
-        checkpoint, options = LocalPath(tmp_path / name), ExecutionOptions(checkpoint_seconds=0)
-        run = StageRun(Draft(tmp_path), 7, "cpu", checkpoint, options, budget, progress)
+        file, options = LocalPath(tmp_path / name), ExecutionOptions(checkpoint_seconds=0)
+        run = StageRun(Draft(tmp_path), 7, "cpu", file, options, budget, progress)
         defaults = {"epochs": 3, "batch_size": 2, "lr": 0.01, "precision": "float32"}
 
         def build():
@@ -84,6 +86,37 @@ def test_an_epoch_with_nan_is_never_chosen(train):
     assert "NaN in epoch 3" in facts["notes"][0]
     with pytest.raises(PermanentError, match="NaN in the first epoch"):
         train(Line(nan_at=1), name="b")
+
+
+def test_a_batch_that_overflows_float16_is_skipped_and_noted(train):
+    facts, weight = train(Line(nan_at=30), precision="float16", dropout=0, lr=0.05)
+    assert len(facts["curve"]) == 3 and facts["curve"][-1]["loss"] < 0.3
+    assert weight.isfinite().all() and "with 2 rows" in facts["notes"][0]
+
+
+def test_float16_that_overflows_throughout_is_a_failure(train):
+    objective = Line()
+    objective.inputs = objective.inputs * 1e6
+    with pytest.raises(PermanentError, match="NaN in the first epoch"):
+        train(objective, precision="float16")
+
+
+def test_steps_go_on_while_a_checkpoint_is_written(train, monkeypatch):
+    objective, write, later_step = Line(), checkpoint._write, threading.Event()
+    loss = objective.loss
+
+    def slow_write(*arguments):
+        assert later_step.wait(60)
+        write(*arguments)
+
+    def note_step(*arguments):
+        if objective.steps == 30:  # The first checkpoint is saved after step 20.
+            later_step.set()
+        return loss(*arguments)
+
+    monkeypatch.setattr(checkpoint, "_write", slow_write)
+    objective.loss = note_step
+    assert train(objective)[1].equal(train(Line(), name="plain")[1])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Questions as sequences of word indices."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -44,13 +45,15 @@ class Sequences:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def padded(self, rows: np.ndarray, fill: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def padded(
+        self, rows: np.ndarray, fill: int = 0, multiple: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return `rows` as a matrix of [rows, longest] that is filled on the right, and lengths.
 
-        The matrix is at least one wide.
+        The matrix's width is rounded up to a `multiple`, and is never zero.
         """
         lengths = self.ends[rows] - self.starts[rows]
-        steps = np.arange(max(lengths.max(), 1))
+        steps = np.arange(round_up(max(lengths.max(), 1), multiple))
         inside = steps < lengths[:, None]
         matrix = np.full(inside.shape, fill, np.int64)
         matrix[inside] = self.values[(self.starts[rows, None] + steps)[inside]]
@@ -100,3 +103,7 @@ def tokenise(run: StageRun, rows: Rows) -> None:
     run.output.save_json("words", tokens.words)
     tokens.full.save(run.output, "full")
     tokens.main.save(run.output, "main")
+
+
+def round_up(size: int, multiple: int) -> int:
+    return math.ceil(size / multiple) * multiple

@@ -1,7 +1,5 @@
 """Layers for any family's network. All of them take plain tensors."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
@@ -97,26 +95,3 @@ class LastGruState(_SequenceReader, nn.GRU):
 
     def __init__(self, input_size: int, hidden_size: int) -> None:
         nn.GRU.__init__(self, input_size, hidden_size, batch_first=True)
-
-
-@cache
-def fused_scores() -> Callable[..., Tensor]:
-    """Return a compiled function that gives an attention hop's scores [questions, regions].
-
-    It never stores the hop's largest tensor, [questions, regions, size], which a GPU would spend
-    most of its time moving.
-    """
-    import torch._dynamo
-
-    def scores(keys: Tensor, images: Tensor, query: Tensor, weight: Tensor, rate: float) -> Tensor:
-        joint = (keys[images] + query[:, None]).tanh()
-        return (nn.functional.dropout(joint, rate) * weight.to(joint.dtype)).sum(2)
-
-    compiled = torch.compile(scores, dynamic=True)
-
-    def compiled_if_possible(*arguments: Tensor | float) -> Tensor:
-        # A C compiler or Triton may be missing. The option holds only in the thread that sets it.
-        with torch._dynamo.config.patch(suppress_errors=True):
-            return compiled(*arguments)  # type: ignore[arg-type]
-
-    return compiled_if_possible

@@ -19,7 +19,9 @@ _LONGEST_PAUSE_SECONDS = 12 * 3600
 # A workspace may share its folder with the user's own `runs/` or `checkpoints/`, so only names
 # that hold a key are ever removed.
 _KEY = re.compile(r"(?<![^/])[0-9a-f]{32}(?![^/])")
-_KEYED_FILE = re.compile(r"(?:[^/]*-|\.)?([0-9a-f]{32})\.(?:safetensors|log)(?:\.[0-9a-f]{32})?")
+_KEYED_FILE = re.compile(
+    r"(?:[^/]*-|\.)?([0-9a-f]{32})\.(?:(?:safetensors|log)(?:\.[0-9a-f]{32})?|shards/[^/]+)"
+)
 
 
 class GarbageItem(NamedTuple):

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -56,6 +56,9 @@ class StoragePath(ABC):
 
     @abstractmethod
     def __truediv__(self, name: str) -> Self: ...
+
+    @abstractmethod
+    def with_suffix(self, suffix: str) -> Self: ...
 
     @property
     @abstractmethod
@@ -125,6 +128,9 @@ class LocalPath(StoragePath):
     def __truediv__(self, name: str) -> "LocalPath":
         return LocalPath(self.path / name)
 
+    def with_suffix(self, suffix: str) -> "LocalPath":
+        return LocalPath(self.path.with_suffix(suffix))
+
     @property
     def local(self) -> Path:
         return self.path
@@ -179,6 +185,9 @@ class RemotePath(StoragePath):
 
     def __truediv__(self, name: str) -> "RemotePath":
         return replace(self, subpath=f"{self.subpath}/{name}")
+
+    def with_suffix(self, suffix: str) -> "RemotePath":
+        return replace(self, subpath=str(PurePosixPath(self.subpath).with_suffix(suffix)))
 
     @property
     def local(self) -> Path:

@@ -201,7 +201,7 @@ class WorkItem:
                     outcome = {"facts": {}, "dead_end": str(result)}
                 target.publish(run.output, provenance | outcome, is_model=self.kind == "training")
                 if self.kind == "training" and self.budget is None:
-                    run.checkpoint.remove()
+                    self.workspace.remove_checkpoint(target.checkpoint_key)
 
     def _runs_user_code(self) -> bool:
         """Whether the function, or the class of any settings that it takes, is a user's."""

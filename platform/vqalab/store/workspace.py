@@ -86,6 +86,10 @@ class Workspace:
     def checkpoint(self, key: str) -> StoragePath:
         return self.root / f"checkpoints/{key}.safetensors"
 
+    def remove_checkpoint(self, key: str) -> None:
+        self.checkpoint(key).remove()
+        shards_of(self.checkpoint(key)).remove()
+
     def checkpoint_times(self) -> dict[str, float]:
         """Return when each checkpoint was saved, by its key."""
         entries = (self.root / "checkpoints").entries()
@@ -111,3 +115,8 @@ class Workspace:
             yield Draft(folder)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def shards_of(checkpoint: StoragePath) -> StoragePath:
+    """Return the folder in which each of FSDP's workers saves its part of a checkpoint."""
+    return checkpoint.with_suffix(".shards")

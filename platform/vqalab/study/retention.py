@@ -55,7 +55,7 @@ class Retention:
             if stage_path(stage) not in needed:
                 self._cache.remove(stage)
         for key in checkpoints.difference(*(roots.checkpoints for roots in others)):
-            self._plan.workspace.checkpoint(key).remove()
+            self._plan.workspace.remove_checkpoint(key)
         self._pruned_checkpoints = spare_checkpoints
 
     def _spare_stages(self) -> dict[str, Stage]:

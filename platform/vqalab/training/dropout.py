@@ -1,4 +1,4 @@
-"""Dropout that on a CPU is cheap, and the same however a batch is divided among workers."""
+"""Dropout that is the same on any device, however a batch is divided among workers or passes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,10 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vqalab.devices.transfer import to_device
+
 Dropout = Callable[[Tensor], Tensor]
 """A function that applies dropout to a tensor of shape (rows, ...), for one batch's rows."""
 
 _POOL_BITS = 20
+_POOL_SIZE = 2**_POOL_BITS
 _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 
 
@@ -20,25 +23,39 @@ class MaskPool:
     Drawing them is otherwise a third to a half of an attention network's step on a CPU.
     """
 
-    def __init__(self, rate: float, seed: int) -> None:
-        self.rate = rate
-        generator = torch.Generator().manual_seed(seed)
-        size = 2**_POOL_BITS
-        self._mask = (torch.randperm(size, generator=generator) >= rate * size) / (1 - rate)
-        self._repeated: dict[torch.dtype, np.ndarray] = {}
+    def __init__(self, rate: float, seed: int, device: str = "cpu") -> None:
+        self.rate, self.device = rate, device
+        order = torch.randperm(_POOL_SIZE, generator=torch.Generator().manual_seed(seed))
+        self._mask = to_device((order >= rate * _POOL_SIZE) / (1 - rate), device)
+        # Nothing is ever dropped from here, since a CUDA graph may still read it.
+        self._repeated: dict[tuple[torch.dtype, int], Tensor] = {}
 
-    def windows(self, starts: np.ndarray, like: Tensor) -> Tensor:
+    def windows(self, starts: Tensor, like: Tensor) -> Tensor:
         """Return a mask of `like`'s shape and type, whose rows begin at `starts` in the pool."""
-        size, width = len(self._mask), like.numel() // len(like)
-        raw = self._repeated.get(like.dtype)
-        if raw is None or len(raw) < size + width:
-            mask = self._mask.to(like.dtype).repeat(2 + width // size)
-            # NumPy has no bfloat16, so it gets the mask's bits as integers.
-            raw = mask.view(torch.int16 if mask.element_size() == 2 else torch.int32).numpy()
-            self._repeated[like.dtype] = raw
-        # NumPy gathers from overlapping windows with one memcpy a row.
-        rows = np.ndarray((size, width), raw.dtype, raw, strides=raw.strides * 2)[starts]
-        return torch.from_numpy(rows).view(like.dtype).view(like.shape)
+        width = like.numel() // len(like)
+        repeats = 2 + width // _POOL_SIZE
+        if (like.dtype, repeats) not in self._repeated:
+            self._repeated[like.dtype, repeats] = self._mask.to(like.dtype).repeat(repeats)
+        mask = self._repeated[like.dtype, repeats]
+        if mask.is_cuda:
+            return mask.unfold(0, width, 1)[starts].view(like.shape)
+        # NumPy is faster here, with one memcpy a row. It has no bfloat16, so it gets the bits.
+        bits = mask.view(torch.int16 if mask.element_size() == 2 else torch.int32).numpy()
+        windows = np.ndarray((_POOL_SIZE, width), bits.dtype, bits, strides=bits.strides * 2)
+        return torch.from_numpy(windows[starts.numpy()]).view(like.dtype).view(like.shape)
+
+
+@dataclass
+class _RowDropout:
+    """Dropout for which each row has a random generator of its own."""
+
+    pool: MaskPool
+    states: Tensor
+
+    def __call__(self, values: Tensor) -> Tensor:
+        self.states = self.states * _MULTIPLIER + _INCREMENT  # This is Knuth's MMIX generator.
+        starts = (self.states >> (64 - _POOL_BITS)) & (_POOL_SIZE - 1)
+        return values * self.pool.windows(starts, values)
 
 
 @dataclass(frozen=True)
@@ -48,29 +65,16 @@ class Noise:
     pool: MaskPool | None = None
     seed: int = 0
 
-    @property
-    def rate(self) -> float:
-        return self.pool.rate if self.pool else 0.0
-
     def dropout(self, ids: np.ndarray, stream: int = 0) -> Dropout:
         """Return a dropout function whose masks depend only on the step and on each row's id.
 
         Rows of another kind, such as images, take another `stream`, so that equal ids get
         different masks.
         """
-        pool = self.pool
-        if pool is None or not pool.rate:
+        if self.pool is None or not self.pool.rate:
             return lambda values: values
         states = _split_mix(ids.astype(np.uint64) + np.uint64((self.seed << 32) ^ (stream << 30)))
-
-        def drop(values: Tensor) -> Tensor:
-            nonlocal states
-            if values.is_cuda:  # There, drawing is fused and nearly free.
-                return torch.nn.functional.dropout(values, pool.rate)
-            states = states * _MULTIPLIER + _INCREMENT  # This is Knuth's MMIX generator.
-            return values * pool.windows(states >> (64 - _POOL_BITS), values)
-
-        return drop
+        return _RowDropout(self.pool, to_device(states.view(np.int64), self.pool.device))
 
 
 def _split_mix(states: np.ndarray) -> np.ndarray:

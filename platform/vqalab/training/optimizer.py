@@ -30,7 +30,7 @@ class Optimizer:
         self.scaler.scale(loss).backward()
 
     def step(self, step: int) -> None:
-        """Update the weights at the learning rate of this step, and clear the gradients."""
+        """Update the weights at the learning rate of this step."""
         settings = self._settings
         for group in self.inner.param_groups:
             group["lr"] = learning_rate(settings, step, self._total_steps)
@@ -41,7 +41,6 @@ class Optimizer:
             nn.utils.clip_grad_norm_(self.parameters, settings.clip_norm)
         self.scaler.step(self.inner)
         self.scaler.update()
-        self.inner.zero_grad()
 
 
 def learning_rate(settings: TrainSettings, step: int, total_steps: int) -> float:

@@ -43,6 +43,9 @@ class WorkerGroup:
         dist.all_reduce(tensor)
         return tensor.item()
 
+    def wait_for_all(self) -> None:
+        self.sum(0)
+
 
 def parallelize(
     module: nn.Module, blocks: Sequence[nn.Module], workers: WorkerGroup, options: ExecutionOptions

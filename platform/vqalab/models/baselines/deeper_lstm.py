@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
+from vqalab.devices.transfer import to_device
 from vqalab.models.classifier.batch import Batch
 from vqalab.models.classifier_family import Shape
 from vqalab.models.layers import linear, unit_mean_square
@@ -38,9 +39,11 @@ class DeeperLstmNetwork(nn.Module):
         """Return both layers' hidden and cell states after the last word [questions, 4 * lstm]."""
         words, _ = batch.words("full")
         embedded = batch.drop(self.embed(words)).tanh().to(next(self.lstm.parameters()).dtype)
-        lengths = batch.texts["full"].cpu_lengths.clamp(min=1)
-        # Only a packed sequence gives the cell states at each question's own end.
-        packed = pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)
+        # Only a packed sequence gives the cell states at each question's own end. We sort for it,
+        # because torch would wait for the GPU to send it the order.
+        lengths, order = batch.texts["full"].cpu_lengths.clamp(min=1).sort(descending=True)
+        order, inverse = to_device(torch.stack([order, order.argsort()]), embedded.device)
+        packed = pack_padded_sequence(embedded[order], lengths, batch_first=True)
         with torch.autocast(embedded.device.type, enabled=False):
             states = self.lstm(packed)[1]
-        return torch.cat(states).transpose(0, 1).flatten(1).float()
+        return torch.cat(states).transpose(0, 1).flatten(1)[inverse].float()

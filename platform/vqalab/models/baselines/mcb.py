@@ -38,6 +38,7 @@ class McbNetwork(nn.Module):
     """Pools the question with each region to attend, and then with the attended image to answer."""
 
     batch_fields = ("full", "regions")
+    is_capturable = True
 
     def __init__(
         self, shape: Shape, embedding: int, lstm: int, sketch: int, attention: int, glimpses: int

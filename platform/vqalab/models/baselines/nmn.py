@@ -15,6 +15,7 @@ class NmnNetwork(nn.Module):
     """The modules *find*, *and* and *describe*, added to an LSTM's reading of the question."""
 
     batch_fields = ("full", "regions", "layouts")
+    is_capturable = True
 
     def __init__(self, shape: Shape, embedding: int, lstm: int, find: int, hidden: int) -> None:
         super().__init__()

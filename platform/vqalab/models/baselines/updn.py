@@ -18,6 +18,7 @@ class UpDnNetwork(nn.Module):
     """A GRU's reading of the question attends to the regions, and multiplies the result."""
 
     batch_fields = ("full", "regions")
+    is_capturable = True
 
     def __init__(self, shape: Shape, hidden: int) -> None:
         super().__init__()

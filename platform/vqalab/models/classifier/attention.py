@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from vqalab.models.classifier.batch import Batch
-from vqalab.models.layers import fused_scores, large_tanh, linear
+from vqalab.models.layers import large_tanh, linear
 
 
 class StackedAttention(nn.Module):
@@ -34,11 +34,7 @@ class _Hop(nn.Module):
         self.score = linear(size, 1, bias=False)  # A bias would cancel in the softmax.
 
     def forward(self, embedded: Tensor, query: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        keys, query, images = self.regions(embedded), self.query(query), batch.regions.of_question
-        if keys.is_cuda and self.training:
-            scores = fused_scores()(keys, images, query, self.score.weight[0], batch.dropout_rate)
-        else:
-            joint = keys.index_select(0, images).add_(query[:, None])  # [questions, regions, size]
-            scores = self.score(batch.drop(large_tanh(joint))).squeeze(2)
-        weights = scores.softmax(1)
+        keys, query = batch.regions.per_question(self.regions(embedded)), self.query(query)
+        joint = keys.add_(query[:, None])  # [questions, regions, size]
+        weights = self.score(batch.drop(large_tanh(joint))).squeeze(2).softmax(1)
         return batch.regions.weighted_sums(embedded, weights), weights

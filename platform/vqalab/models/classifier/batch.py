@@ -20,6 +20,8 @@ def fields_read_by(network: nn.Module) -> set[str]:
     - `regions` is the images' features, if the stage has any.
     - `distinct_words` cuts each `QuestionText.vectors` down to the words that the batch uses.
     - `layouts` and `extracted` are described under `Batch.extras`.
+    - `few_shapes` pads the words and the images further, so that a few CUDA graphs serve all
+      batches. A network gets it while it trains on a GPU, if its `is_capturable` is true.
     """
     return set(getattr(network, "batch_fields", _DEFAULT_FIELDS))
 
@@ -54,6 +56,12 @@ class Regions:
     drop: Dropout
     """The dropout for tensors with one entry for each image."""
 
+    def per_question(self, values: Tensor) -> Tensor:
+        """Return a copy of its image's entry in `values` for each question."""
+        if values.is_cuda:  # There, `index_select` sums its gradients in an order that varies.
+            return values[self.of_question]
+        return values.index_select(0, self.of_question)
+
     def weighted_sums(self, values: Tensor, weights: Tensor) -> Tensor:
         """Return each question's weighted sum of its image's values, without copying the values.
 
@@ -78,8 +86,7 @@ class Batch:
         extras: Inputs of particular networks. NMN's "layouts" are word ids [questions, 4], and
             GVQA's "extracted" are the vectors [questions, words, width] of the words asked about.
         drop: Applies dropout to a tensor with one entry for each question. The result is the same
-            on any number of CPU workers. Outside training, it drops nothing.
-        dropout_rate: The rate of `drop`, which is `train.dropout` in training and otherwise 0.
+            on any device and any number of workers. Outside training, it drops nothing.
 
     Example:
         def forward(self, batch):
@@ -93,7 +100,6 @@ class Batch:
     images: Regions | None
     extras: Mapping[str, Tensor]
     drop: Dropout
-    dropout_rate: float
 
     @property
     def regions(self) -> Regions:

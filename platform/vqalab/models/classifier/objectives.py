@@ -1,9 +1,11 @@
 """What a network that scores a fixed list of answers is trained to do."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,15 +24,18 @@ from vqalab.training.dropout import Noise
 DEBIASING_HEAD = "debiasing_head"
 
 
-class Step(NamedTuple):
-    """The rows and the dropout of one step. An objective makes its labels and `Batch` from them."""
+@dataclass(frozen=True)
+class Step:
+    """All that an objective's `loss` and `score` are given for some questions."""
 
+    inputs: Batch
+    labels: dict[str, Tensor]
     rows: np.ndarray
-    noise: Noise = Noise()
+    """Only `score` may read these, since a CUDA graph replays `loss` on other tensors."""
 
 
-class QuestionObjective:
-    """The base of the classifiers' objectives. A subclass adds labels, `loss` and `score`."""
+class QuestionObjective(ABC):
+    """The base of the classifiers' objectives. A subclass adds `labels`, `loss` and `score`."""
 
     def __init__(self, questions: Questions, trainable: np.ndarray, scorable: np.ndarray) -> None:
         self.questions = questions
@@ -39,16 +44,22 @@ class QuestionObjective:
         self.validation_rows = np.flatnonzero(scorable)
         self.expect = questions.prefetch
 
-    def batch(self, rows: np.ndarray, noise: Noise) -> Step:
-        return Step(rows, noise)
+    def batch(self, network: nn.Module, rows: np.ndarray, noise: Noise) -> Step:
+        """Return the labels of `rows`, and a `Batch` with only the tensors that `network` reads."""
+        fields = self.fields(network)
+        is_training_on_gpu = network.training and self.questions.device != "cpu"
+        if is_training_on_gpu and getattr(network, "is_capturable", False):
+            fields.add("few_shapes")
+        labels = self.labels(network, rows).items()
+        tensors = {name: self.questions.tensor(values) for name, values in labels}
+        return Step(self.questions.batch(rows, fields, noise), tensors, rows)
 
-    def inputs(self, network: nn.Module, step: Step) -> Batch:
-        """Return the step's `Batch`, with only the tensors that `network` reads."""
-        return self.questions.batch(step.rows, fields_read_by(network), step.noise)
+    def fields(self, network: nn.Module) -> set[str]:
+        return fields_read_by(network)
 
-    def take(self, per_row: Any, step: Step) -> Tensor:
-        """Return the step's rows of an array over all questions, on the device."""
-        return self.questions.tensor(per_row[step.rows])
+    @abstractmethod
+    def labels(self, network: nn.Module, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the arrays that `loss` and `score` find in `Step.labels`."""
 
 
 class AnswerObjective(QuestionObjective):
@@ -59,6 +70,7 @@ class AnswerObjective(QuestionObjective):
     """
 
     questions: StoredQuestions
+    debias = "none"
 
     def __init__(
         self,
@@ -75,29 +87,35 @@ class AnswerObjective(QuestionObjective):
         among = np.ones(len(self.targets), bool) if among is None else among
         super().__init__(questions, among if self.is_soft else among & (self.targets >= 0), among)
 
+    def labels(self, network: nn.Module, rows: np.ndarray) -> dict[str, np.ndarray]:
+        if not network.training:  # `score` reads the references themselves.
+            return {}
+        targets = self._target_matrix[rows].toarray() if self.is_soft else self.targets[rows]
+        if self.debias == "lmh":
+            return {"targets": targets, "types": self._priors[1][rows]}
+        return {"targets": targets}
+
     def logits(self, network: nn.Module, step: Step) -> Tensor:
-        return as_output(network(self.inputs(network, step))).logits
+        return as_output(network(step.inputs)).logits
 
     def output(self, network: nn.Module, step: Step) -> Output:
         """Return the logits together with the vectors that a debiasing head reads."""
-        return as_output(network(self.inputs(network, step)))
+        return as_output(network(step.inputs))
 
     def build_with_head(self, build: Callable[[], nn.Module], debias: str) -> nn.Module:
         """Return `build()` with the head of the method `debias`, so that both train together."""
+        self.debias = debias
         if debias == "none":
             return build()
-        network = build().to(self.questions.device)
+        network = build().to(self.questions.device).eval()
         with torch.no_grad():
-            example = self.output(network.eval(), Step(np.arange(1)))
+            example = self.output(network, self.batch(network, np.arange(1), Noise()))
         head = Rubi(example) if debias == "rubi" else LearnedMixin(example, binary=self.is_soft)
         network.add_module(DEBIASING_HEAD, head)
         return network
 
     def loss(self, network: nn.Module, step: Step) -> Tensor:
-        if self.is_soft:
-            targets = self.questions.tensor(self._target_matrix[step.rows].toarray())
-        else:
-            targets = self.take(self.targets, step)
+        targets = step.labels["targets"]
 
         def criterion(logits: Tensor) -> Tensor:
             if not self.is_soft:
@@ -111,8 +129,7 @@ class AnswerObjective(QuestionObjective):
             return criterion(self.logits(network, step))
         if isinstance(head, Rubi):
             return head(self.output(network, step), criterion)
-        priors, type_of = self._priors
-        return head(self.output(network, step), criterion, priors[self.take(type_of, step)])
+        return head(self.output(network, step), criterion, self._priors[0][step.labels["types"]])
 
     def score(self, network: nn.Module, step: Step) -> Tensor:
         chosen = self.logits(network, step).argmax(1).tolist()

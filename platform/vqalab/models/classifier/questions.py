@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vqalab.data.tokens import Sequences, Tokens
+from vqalab.data.tokens import Sequences, Tokens, round_up
 from vqalab.devices.transfer import to_device
 from vqalab.models.classifier.batch import Batch, QuestionText, Regions
 from vqalab.models.classifier.feature_loader import FeatureLoader, room_on
@@ -16,6 +16,9 @@ from vqalab.training.batching import batches, places_in_runs
 from vqalab.training.dropout import Noise
 
 _NO_DROPOUT = Noise()
+# `few_shapes` rounds sizes up to these multiples. That of the images grows with the batch.
+_WORDS_MULTIPLE, _SLOTS_MULTIPLE = 4, 16
+_LEAST_IMAGES_MULTIPLE, _QUESTIONS_PER_IMAGES_MULTIPLE = 4, 16
 
 
 @dataclass
@@ -34,15 +37,18 @@ class Questions:
 
     def batch(self, rows: np.ndarray, fields: Collection[str], noise: Noise = _NO_DROPOUT) -> Batch:
         """Return the questions at `rows`, with the `fields` that `fields_read_by` describes."""
+        few_shapes = "few_shapes" in fields
         forms = [form for form in ("full", "main") if form in fields]
-        texts = {form: self._text(rows, form, "distinct_words" in fields) for form in forms}
-        regions = self._regions(rows, noise) if "regions" in fields else None
+        texts = {
+            form: self._text(rows, form, "distinct_words" in fields, few_shapes) for form in forms
+        }
+        regions = self._regions(rows, noise, few_shapes) if "regions" in fields else None
         extras = {}
         if "layouts" in fields:
             extras["layouts"] = self.tensor(self._layouts[rows])
         if "extracted" in fields:
-            extras["extracted"] = self._vectors_of(self.extracted.padded(rows)[0])
-        return Batch(texts, regions, extras, noise.dropout(rows), noise.rate)
+            extras["extracted"] = self._vectors_of(_padded(self.extracted, rows, few_shapes)[0])
+        return Batch(texts, regions, extras, noise.dropout(rows))
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Return `array` on the device, without waiting for the device."""
@@ -94,20 +100,25 @@ class Questions:
     def _vectors_of(self, words: np.ndarray) -> Tensor:
         return torch.nn.functional.embedding(self.tensor(words), self._vector_table)
 
-    def _text(self, rows: np.ndarray, form: str, distinct_words: bool) -> QuestionText:
-        words, lengths = getattr(self.tokens, form).padded(rows)
+    def _text(
+        self, rows: np.ndarray, form: str, distinct_words: bool, few_shapes: bool
+    ) -> QuestionText:
+        words, lengths = _padded(getattr(self.tokens, form), rows, few_shapes)
         word_ids = vectors = vector_ids = None
         if self.vocabulary is not None:
             word_ids = self.tensor(self._train_ids[words])
-        if distinct_words:
-            distinct, positions = np.unique(words, return_inverse=True)
-            vectors, vector_ids = self._vectors_of(distinct), self.tensor(positions)
+        if distinct_words and few_shapes:  # The number of distinct words would vary.
+            positions = torch.arange(words.size, device=self.device).view(words.shape)
+            vectors, vector_ids = self._vectors_of(words.ravel()), positions
+        elif distinct_words:
+            distinct, inverse = np.unique(words, return_inverse=True)
+            vectors, vector_ids = self._vectors_of(distinct), self.tensor(inverse)
         elif self.word_vectors is not None:
             vectors, vector_ids = self._vector_table, self.tensor(words)
         cpu_lengths = torch.from_numpy(lengths)
         return QuestionText(self.tensor(lengths), cpu_lengths, word_ids, vectors, vector_ids)
 
-    def _regions(self, rows: np.ndarray, noise: Noise) -> Regions | None:
+    def _regions(self, rows: np.ndarray, noise: Noise, few_shapes: bool) -> Regions | None:
         if self.images is None or self.features is None:
             return None
         images, of_question = np.unique(self.images[rows], return_inverse=True)
@@ -119,10 +130,21 @@ class Questions:
         # it converts float16 to bfloat16 slowly.
         is_mixed = self.device != "cpu" and torch.is_autocast_enabled("cuda")
         dtype = torch.get_autocast_dtype("cuda") if is_mixed else torch.float32
+        features = self.features[images].to(dtype)
+        if few_shapes:  # No question asks about the added images, so they change no gradient.
+            slots_per_image = round_up(slots_per_image, _SLOTS_MULTIPLE)
+            multiple = max(len(rows) // _QUESTIONS_PER_IMAGES_MULTIPLE, _LEAST_IMAGES_MULTIPLE)
+            added = round_up(len(images), multiple) - len(images)
+            features = torch.nn.functional.pad(features, (0, 0, 0, 0, 0, added))
+            images = np.append(images, np.zeros(added, images.dtype))
         return Regions(
-            features=self.features[images].to(dtype),
+            features=features,
             of_question=self.tensor(of_question),
             slots=self.tensor(of_question * slots_per_image + slot_in_image),
             slots_per_image=slots_per_image,
             drop=noise.dropout(images, stream=1),
         )
+
+
+def _padded(words: Sequences, rows: np.ndarray, few_shapes: bool) -> tuple[np.ndarray, np.ndarray]:
+    return words.padded(rows, multiple=_WORDS_MULTIPLE if few_shapes else 1)

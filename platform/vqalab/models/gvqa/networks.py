@@ -36,6 +36,7 @@ class QuestionClassifier(nn.Module):
     """Gives logits from the whole question: one for yes/no, or the ACP's one for each cluster."""
 
     batch_fields = _QUESTION
+    is_capturable = True
 
     def __init__(self, width: int, embedding: int, hidden: int, classes: int) -> None:
         super().__init__()
@@ -52,6 +53,8 @@ class QuestionClassifier(nn.Module):
 
 class VisualConceptClassifier(nn.Module):
     """The VCC. The question reaches its classifiers through the attention weights alone."""
+
+    is_capturable = True
 
     def __init__(
         self,
@@ -82,6 +85,8 @@ class VisualConceptClassifier(nn.Module):
 
 class AnswerPredictor(nn.Module):
     """The AP. With `lstm`, its own LSTM of the question stands in for the ACP."""
+
+    is_capturable = True
 
     def __init__(
         self,
@@ -116,6 +121,8 @@ class AnswerPredictor(nn.Module):
 class VisualVerifier(nn.Module):
     """The VV. With `lstm`, its own LSTM of the whole question stands in for the CE."""
 
+    is_capturable = True
+
     def __init__(
         self,
         fusion: str,
@@ -143,6 +150,8 @@ class VisualVerifier(nn.Module):
 
 class Answerer(nn.Module):
     """The VCC with both of its heads."""
+
+    is_capturable = True
 
     def __init__(self, vcc: dict[str, Any], ap: dict[str, Any], vv: dict[str, Any]) -> None:
         super().__init__()

@@ -20,7 +20,8 @@ from vqalab.models.gvqa.objectives import is_binary
 from vqalab.store.arrays import MappedRows
 from vqalab.store.artefact import Artefact
 from vqalab.store.work_item import StageRun
-from vqalab.training.loop import Objective, fit
+from vqalab.training.loop import fit
+from vqalab.training.objective import Objective
 from vqalab.training.settings import TrainSettings
 
 Design = dict[str, Any]

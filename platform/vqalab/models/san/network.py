@@ -12,6 +12,8 @@ from vqalab.models.losses import Output
 class SanNetwork(nn.Module):
     """An LSTM reads the question in the given `form`, and queries the image's regions twice."""
 
+    is_capturable = True
+
     def __init__(self, shape: Shape, form: str, embedding: int, hidden: int) -> None:
         super().__init__()
         self.form, self.batch_fields = form, {form, "regions"}

@@ -117,7 +117,7 @@ class TextObjective:
         """Start to read the images of the next batches."""
         self._loader.expect(self._question_of[rows] for rows in upcoming)
 
-    def batch(self, rows: np.ndarray, noise: Noise) -> TextBatch:
+    def batch(self, network: Vlm, rows: np.ndarray, noise: Noise) -> TextBatch:
         """Tokenize these instances, and read their images."""
         index_of: dict[tuple[int, Tokens], int] = {}
         prompt_of, targets = [], []
