@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any, Self
 
 from vqalab.data.parts import Part
+from vqalab.data.settings import FeatureSettings
 from vqalab.data.word_vectors import DEFAULT_VECTORS, recorded_vectors
 from vqalab.decoding.settings import ANSWER, EXPLAIN, Decoding, Task
 from vqalab.metrics.scoring import Scoring
@@ -18,6 +19,7 @@ from vqalab.store.stage import Stage
 from vqalab.study.datasets import CellData, CellDataset, DataBuilder
 from vqalab.study.recipe import Recipe
 from vqalab.study.rows import Row
+from vqalab.training.settings import TrainSettings
 
 
 @dataclass(frozen=True)

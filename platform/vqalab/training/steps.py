@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,8 +21,6 @@ from vqalab.training.optimizer import Optimizer
 from vqalab.training.parallel import WorkerGroup, gradient_sync, parallelize
 from vqalab.training.settings import TrainSettings
 from vqalab.training.whole_batches import mixes_rows
-
-_Result = TypeVar("_Result")
 
 
 class StepRunner:
@@ -128,7 +126,7 @@ class StepRunner:
         share = self.workers.share(rows)
         return share if len(share) else rows[:1]
 
-    def _within_memory(self, compute: Callable[[], _Result]) -> _Result:
+    def _within_memory[Result](self, compute: Callable[[], Result]) -> Result:
         """Call `compute`, and halve the micro-batches for good until they fit into the GPU."""
         while True:
             try:
