@@ -1,7 +1,9 @@
 """Synthetic scenes of coloured shapes, with questions that need the image to be answered."""
 
+import io
 import math
 import random
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -79,7 +81,7 @@ def generate(run: StageRun, scenes: int, questions_per_scene: int) -> None:
         rng = random.Random(number)
         scene = _sample_scene(rng)
         image = f"images/{number:07}.png"
-        _draw(scene).save(run.output / image, compress_level=1)
+        (run.output / image).write_bytes(_encode_png(_draw(scene)))
         questions += [
             Question(
                 record=f"scene {number}",
@@ -120,6 +122,21 @@ def _draw(scene: _Scene) -> Image.Image:
         else:
             draw.regular_polygon((x, y, radius), 4 if shape == "square" else 3, fill=fill)
     return image
+
+
+def _encode_png(image: Image.Image) -> bytes:
+    """Return a PNG whose pixels are compressed by Python's zlib.
+
+    An image's digest seeds UMAE's samples. Pillow's own bytes would make those depend on whether
+    its build uses zlib or zlib-ng.
+    """
+    image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+    # A scene is small enough for a single data chunk, between the header and the end marker.
+    header, _, rest = buffer.getvalue().partition(b"IDAT")
+    compressor = zlib.compressobj(level=1, memLevel=9, strategy=zlib.Z_FILTERED)
+    pixels = compressor.compress(zlib.decompress(rest[:-16])) + compressor.flush()
+    chunk = len(pixels).to_bytes(4) + b"IDAT" + pixels + zlib.crc32(b"IDAT" + pixels).to_bytes(4)
+    return header[:-4] + chunk + rest[-12:]
 
 
 def _ask_questions(scene: _Scene, rng: random.Random) -> Iterator[_SceneQuestion]:
