@@ -155,7 +155,7 @@ def _run_notes(cell: CellRecord, tested: ScoreRecord) -> Iterator[str]:
     """Yield the notes on one test score, each after the name of the stage that it is about."""
     if JOINT in cell.decoding:
         yield "decoding: answers and explanations come from Q→AE"
-    elif any(option.task == JOINT for option in cell.swept):
+    elif any(run["task"] == JOINT for run in cell.swept):
         yield "decoding: the row reports Q→A and then QA→E; `model.route: joint` would report Q→AE"
     facts = tested.score.facts
     if facts["protocol"].get("explained_answer") == "gold":
@@ -171,10 +171,10 @@ def _run_notes(cell: CellRecord, tested: ScoreRecord) -> Iterator[str]:
 
 
 def _unfinished_notes(record: StudyRecord) -> Iterator[str]:
-    if record.study.schema.same_subset and not record.same_subsets:
+    if record.study.schema.same_subset and not record.has_same_subset:
         yield "No same subset: it needs all runs, and two rows that explain the same questions."
     total = len(record.cells) + len(record.unfinished)
-    if failed := sum(entry.failure is not None for entry in record.unfinished):
+    if failed := sum(error is not None for error in record.unfinished):
         yield f"{failed} of {total} runs failed; means are over the others."
     if pending := len(record.unfinished) - failed:
         yield f"{pending} of {total} runs have not finished."

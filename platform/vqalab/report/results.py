@@ -13,14 +13,17 @@ import pyarrow.parquet as pq
 
 from vqalab.data.settings import Mix
 from vqalab.errors import InputError, named, nearest_hint
-from vqalab.report import formats, json_results
+from vqalab.metrics.answers import accuracy_by_slice
+from vqalab.report import formats
 from vqalab.report.notes import study_notes
+from vqalab.report.samples import slices_in
 from vqalab.report.study_tables import study_tables
 from vqalab.report.summary import RowSummary, summarise
 from vqalab.report.summary_csv import summary_csv
 from vqalab.report.table import Table
 from vqalab.store.paths import StoragePath, write_with_copy
-from vqalab.study.records import JsonDict, StudyRecord
+from vqalab.study.document import plain
+from vqalab.study.records import PREDICTIONS, JsonDict, StudyRecord
 
 PAGE = "report.html"
 
@@ -73,20 +76,17 @@ class Results(formats.TableDisplay):
     def write(cls, record: StudyRecord) -> "Results":
         """Write all of the report's files but its page, and return the results."""
         summaries, folder = summarise(record), record.report_folder
-        sweeps = list(json_results.list_sweeps(record))
-        same_subset = list(json_results.list_same_subsets(record))
-        component_scores = list(json_results.list_component_scores(record))
         results = cls(
-            records=list(json_results.list_scores(record)),
-            failures=list(json_results.list_failures(record)),
-            searches=list(json_results.list_searches(record)),
-            sweeps=sweeps,
-            same_subset=same_subset,
-            parts=component_scores,
+            records=list(_list_scores(record)),
+            failures=record.failures,
+            searches=list(_list_searches(record)),
+            sweeps=record.sweeps,
+            same_subset=record.same_subset,
+            parts=record.component_scores,
             leaderboard=list(_copy_leaderboard_files(record)),
             stages=record.stage_counts,
             report=(folder / PAGE).local,
-            tables=study_tables(record, summaries, sweeps, same_subset, component_scores),
+            tables=study_tables(record, summaries),
             notes=study_notes(record, summaries),
             summaries=summaries,
         )
@@ -162,6 +162,34 @@ def clear_folder(folder: StoragePath) -> None:
     """Remove a folder of the report and its local copy, so that no earlier file lingers."""
     folder.remove()
     shutil.rmtree(folder.local, ignore_errors=True)
+
+
+def _list_scores(record: StudyRecord) -> Iterator[JsonDict]:
+    for cell in record.cells:
+        epochs = {name: model.facts.get("best_epoch") for name, model in cell.trained.items()}
+        for part in cell.scored:
+            slices = slices_in(part)
+            result = cell.identity | {
+                "settings": cell.settings,
+                "dataset": part.dataset.settings.label,
+                "split": part.part_name,
+                **part.score.facts,
+                "slices": accuracy_by_slice(part.score.table("scores"), slices) if slices else {},
+                "best_epochs": epochs,
+            }
+            if cell.decoding:
+                result["decoding"] = cell.decoding
+            yield result | {"predictions": str(part.predictions.place / PREDICTIONS)}
+
+
+def _list_searches(record: StudyRecord) -> Iterator[JsonDict]:
+    for search in record.searches:
+        yield {
+            "variant": search.rows[0].variant,
+            "split_seed": search.split_seed,
+            "winner": search.winner.number if search.winner else None,
+            "trials": [plain(vars(trial)) for trial in search.trials],
+        }
 
 
 def _copy_leaderboard_files(record: StudyRecord) -> Iterator[JsonDict]:

@@ -26,13 +26,7 @@ from vqalab.study.rows import spelled
 from vqalab.study.study import Study
 
 
-def study_tables(
-    record: StudyRecord,
-    summaries: Sequence[RowSummary],
-    sweeps: Sequence[JsonDict],
-    same_subset: Sequence[JsonDict],
-    component_scores: Sequence[JsonDict],
-) -> list[Table]:
+def study_tables(record: StudyRecord, summaries: Sequence[RowSummary]) -> list[Table]:
     """Return the tables that have any rows, in the order in which the report shows them."""
     tables = []
     for on_dataset, block in split_blocks(summaries).items():
@@ -47,8 +41,8 @@ def study_tables(
         ]
         tables.append(_accuracy_table(record.study, block))
         tables += [replace(table, title=table.title + on_dataset) for table in details]
-    tables += [*same_subset_tables(same_subset), *sweep_tables(sweeps)]
-    tables += [_component_table(component_scores), _search_table(record.searches)]
+    tables += [*same_subset_tables(record.same_subset), *sweep_tables(record.sweeps)]
+    tables += [_component_table(record.component_scores), _search_table(record.searches)]
     return [table for table in tables if table.rows]
 
 

@@ -1,33 +1,30 @@
 """Turning a live plan into the plain records that the report reads."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from vqalab.data.features import BOXES
+from vqalab.metrics.scoring import unrounded_metrics
 from vqalab.store.cache import StageCache
 from vqalab.store.keys import key_of
 from vqalab.store.stage import with_dependencies
-from vqalab.study.cell_model import CellModel, ScoredPart
+from vqalab.study.cell_model import CellModel
 from vqalab.study.cells import Cell
 from vqalab.study.input_notes import input_notes
 from vqalab.study.plan import Plan
 from vqalab.study.records import (
+    PREDICTIONS,
     CellRecord,
-    DecodingRecord,
     JsonDict,
-    SameSubsetRecord,
     ScoreRecord,
     SearchRecord,
     StageRecord,
     StudyRecord,
-    UnfinishedRecord,
 )
 from vqalab.study.search import Search
-
-_Stages = Mapping[str, StageRecord]
 
 
 def gather_record(plan: Plan) -> StudyRecord:
@@ -38,22 +35,43 @@ def gather_record(plan: Plan) -> StudyRecord:
         for key, stage in plan.state.requested.items()
         if (artefact := cache.find(stage))
     }
-    cells, unfinished = {}, []
+    cells, unfinished, failures, same_subset, component_scores = {}, [], [], [], []
     for entry in plan.entries:
         if entry.cell and plan.is_finished(entry):
             cells[entry.cell] = _cell_record(entry.cell, entry.identity, cache, stages)
+            for dataset, stage in entry.cell.component_scores.items():
+                scores = cache.artefact(stage).facts["scores"]
+                component_scores.append(
+                    entry.identity | {"dataset": dataset.settings.label, "scores": scores}
+                )
         else:
-            unfinished.append(UnfinishedRecord(entry.identity, plan.failure_of(entry)))
-    same_subsets = []
+            unfinished.append(error := plan.failure_of(entry))
+            if error:
+                failures.append(entry.identity | {"error": error})
     for subset in plan.same_subsets:
-        compared = [cells[cell] for cell in subset.cells]
-        result, failure = cache.result(subset.stage), plan.state.error(subset.stage)
-        same_subsets.append(SameSubsetRecord(subset.dataset, compared, result, failure))
+        identities = [cells[cell].identity for cell in subset.cells]
+        if error := plan.state.error(subset.stage):
+            label = f"the same subset of {subset.dataset}"
+            row: JsonDict = {"variant": None, "label": label, "grid": {}, "error": error}
+            failures.append(identities[0] | row)
+        elif result := cache.result(subset.stage):
+            for identity, scores in zip(identities, result.facts["scores"], strict=True):
+                run = {
+                    "dataset": subset.dataset,
+                    "questions": scores["count"],
+                    "metrics": scores["metrics"],
+                    "unrounded": scores["metrics"] | scores.get("unrounded", {}),
+                }
+                same_subset.append(identity | run)
     return StudyRecord(
         study=plan.study,
         cells=list(cells.values()),
         unfinished=unfinished,
-        same_subsets=same_subsets,
+        failures=failures,
+        sweeps=[run for cell in cells.values() for run in cell.swept],
+        same_subset=same_subset,
+        has_same_subset=bool(plan.same_subsets),
+        component_scores=component_scores,
         searches=[_search_record(search) for search in plan.searches],
         input_notes=input_notes(plan),
         stages=stages,
@@ -65,9 +83,22 @@ def gather_record(plan: Plan) -> StudyRecord:
     )
 
 
-def _cell_record(cell: Cell, identity: JsonDict, cache: StageCache, stages: _Stages) -> CellRecord:
+def _cell_record(
+    cell: Cell, identity: JsonDict, cache: StageCache, stages: Mapping[str, StageRecord]
+) -> CellRecord:
     model = cell.model
     formats = {dataset.settings.format for dataset in model.data.datasets if dataset.tested}
+    scores = [
+        ScoreRecord(
+            dataset=scored.dataset,
+            part_name=scored.name,
+            labels=scored.scoring.labels(scored.part),
+            predictions=cache.artefact(scored.predictions),
+            score=cache.artefact(scored.score),
+            stages=[stages[key] for key in with_dependencies([scored.score]) if key in stages],
+        )
+        for scored in cell.scored
+    ]
     return CellRecord(
         row=model.row,
         seed=model.seed,
@@ -78,38 +109,34 @@ def _cell_record(cell: Cell, identity: JsonDict, cache: StageCache, stages: _Sta
         data=model.data,
         caveats={format: model.caveat(format) for format in formats},
         trained={name: cache.artefact(stage) for name, stage in model.trained.items()},
-        scored=_score_records(cell.scored, cache, stages),
-        swept=list(_decoding_records(cell, cache, stages)),
+        scored=scores,
+        swept=[identity | run for run in _sweep_scores(cell, cache)],
         leaderboards={d: cache.artefact(stage) for d, stage in cell.leaderboards.items()},
-        component_scores={d: cache.artefact(stage) for d, stage in cell.component_scores.items()},
         region_boxes=partial(_read_region_boxes, model, cache),
     )
 
 
-def _score_records(
-    parts: Iterable[ScoredPart], cache: StageCache, stages: _Stages
-) -> list[ScoreRecord]:
-    return [
-        ScoreRecord(
-            dataset=scored.dataset,
-            part_name=scored.name,
-            labels=scored.scoring.labels(scored.part),
-            predictions=cache.artefact(scored.predictions),
-            score=cache.artefact(scored.score),
-            stages=[stages[key] for key in with_dependencies([scored.score]) if key in stages],
-        )
-        for scored in parts
-    ]
-
-
-def _decoding_records(cell: Cell, cache: StageCache, stages: _Stages) -> Iterator[DecodingRecord]:
+def _sweep_scores(cell: Cell, cache: StageCache) -> Iterator[JsonDict]:
+    """Yield the scores of each swept decoding setting, on each part that it was scored on."""
     for sweep in cell.sweeper.sweeps:
         chosen = sweep.chosen(cache)
         for option in sweep.options:
-            value, scored = sweep.value(option, cache), _score_records(option.scored, cache, stages)
-            yield DecodingRecord(
-                sweep.task, option.setting, option is chosen, sweep.metrics, value, scored
-            )
+            validation = sweep.value(option, cache)
+            for part in option.scored:
+                score = cache.artefact(part.score)
+                yield {
+                    "task": sweep.task,
+                    "setting": option.setting.label,
+                    "decoding": option.setting.for_task(sweep.task).given,
+                    "chosen": option is chosen,
+                    "chosen_by": list(sweep.metrics),
+                    "validation": validation,
+                    "dataset": part.dataset.settings.label,
+                    "split": part.name,
+                    "metrics": score.facts["metrics"],
+                    "unrounded": unrounded_metrics(score),
+                    "predictions": str(cache.artefact(part.predictions).place / PREDICTIONS),
+                }
 
 
 def _search_record(search: Search) -> SearchRecord:

@@ -12,7 +12,7 @@ import numpy as np
 
 from vqalab.data.parts import Rows
 from vqalab.data.settings import DataSettings
-from vqalab.decoding.settings import Decoding, Task
+from vqalab.decoding.settings import Task
 from vqalab.store.artefact import Artefact
 from vqalab.store.paths import StoragePath
 from vqalab.study.datasets import CellData, CellDataset
@@ -21,6 +21,7 @@ from vqalab.study.search import Trial
 from vqalab.study.study import Study
 
 JsonDict = dict[str, Any]
+PREDICTIONS = "predictions.parquet"
 
 
 @dataclass(frozen=True)
@@ -46,19 +47,6 @@ class ScoreRecord:
     """Every stored stage that led to the score, inputs first."""
 
 
-@dataclass(frozen=True)
-class DecodingRecord:
-    """One setting of a decoding sweep, with its scores."""
-
-    task: Task
-    setting: Decoding
-    is_chosen: bool
-    chosen_by: Sequence[str]
-    validation: float | None
-    """The product of the `chosen_by` metrics on validation."""
-    scored: Sequence[ScoreRecord]
-
-
 @dataclass(frozen=True, eq=False)
 class CellRecord:
     """A finished entry of the table: one row at one seed and split seed."""
@@ -75,33 +63,15 @@ class CellRecord:
     """By a test set's format, why its scores may not be those of unseen questions."""
     trained: Mapping[str, Artefact]
     scored: Sequence[ScoreRecord]
-    swept: Sequence[DecodingRecord]
+    swept: Sequence[JsonDict]
+    """Its entries of `Results.sweeps`."""
     leaderboards: Mapping[CellDataset, Artefact]
-    component_scores: Mapping[CellDataset, Artefact]
     region_boxes: Callable[[Sequence[str]], list[np.ndarray] | None]
     """Returns each image's boxes as [regions, 4], or None if its features form a square grid."""
 
     def scored_on(self, data: DataSettings) -> dict[str, ScoreRecord]:
         """Return its scores on one dataset, by the part's name."""
         return {part.part_name: part for part in self.scored if part.dataset.settings == data}
-
-
-@dataclass(frozen=True)
-class UnfinishedRecord:
-    """An entry of the table that has failed or, if `failure` is None, has yet to finish."""
-
-    identity: JsonDict
-    failure: str | None
-
-
-@dataclass(frozen=True)
-class SameSubsetRecord:
-    """Several cells' explanation scores on the questions that all of them answer rightly."""
-
-    dataset: str
-    cells: Sequence[CellRecord]
-    result: Artefact | None
-    failure: str | None
 
 
 @dataclass(frozen=True)
@@ -123,12 +93,21 @@ class SearchRecord:
 
 @dataclass(frozen=True)
 class StudyRecord:
-    """Everything that a study has produced, with the places where its report goes."""
+    """Everything that a study has produced, with the places where its report goes.
+
+    Its lists of dictionaries go into `Results` as they are, and are described there.
+    """
 
     study: Study
     cells: Sequence[CellRecord]
-    unfinished: Sequence[UnfinishedRecord]
-    same_subsets: Sequence[SameSubsetRecord]
+    unfinished: Sequence[str | None]
+    """For each other entry of the table, why it failed, or None if it has yet to finish."""
+    failures: list[JsonDict]
+    sweeps: list[JsonDict]
+    same_subset: list[JsonDict]
+    has_same_subset: bool
+    """Whether its cells allow that comparison, even if it has failed or has yet to run."""
+    component_scores: list[JsonDict]
     searches: Sequence[SearchRecord]
     input_notes: Sequence[str]
     stages: Mapping[str, StageRecord]

@@ -20,7 +20,7 @@ from vqalab.data.image_refs import ImageRef
 from vqalab.errors import InputError
 from vqalab.report.page.testsets import FirstRun, TestSet
 from vqalab.store.keys import key_of
-from vqalab.study.records import JsonDict, StudyRecord
+from vqalab.study.records import PREDICTIONS, JsonDict, StudyRecord
 
 _SEED = 0
 _THUMBNAILS = "photos.json"  # Stored reports have this name for it.
@@ -97,7 +97,7 @@ def _judged_responses(run: FirstRun) -> pa.Array:
 
 def _read_replies(run: FirstRun, rows: np.ndarray, images: Sequence[str]) -> Iterator[JsonDict]:
     """Yield the run's reply to each of `rows`, which count questions in the order of the ids."""
-    schema = pq.read_schema(run.tested.predictions / "predictions.parquet")
+    schema = pq.read_schema(run.tested.predictions / PREDICTIONS)
     columns = [field.name for field in schema if _can_be_shown(field)]
     table = run.tested.predictions.table("predictions", ["id", *columns])
     predictions = table.take(pc.sort_indices(table["id"]).take(rows)).to_pylist()
