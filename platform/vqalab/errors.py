@@ -59,6 +59,11 @@ def without_long_values(message: str) -> str:
     return "\n".join(f"{line[:1000]}…{line[-200:]}" if len(line) > 1500 else line for line in lines)
 
 
+def first_line(error: Exception) -> str:
+    """Return the start of a library's message, to quote as a cause."""
+    return str(error).strip().partition("\n")[0][:300]
+
+
 def named(names: Sequence[str], most: int = _SHOWN_NAMES) -> str:
     """Return the first few names and a count of the rest, as in "a, b and 3 more"."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 
 from vqalab.bundles.card import format_card
 from vqalab.report.formats import terminal
-from vqalab.report.table import ABSENT, METRIC_TITLES, Table, duration, number, on_split
+from vqalab.report.table import ABSENT, METRIC_TITLES, Table, duration, group_by, number, on_split
 
 if TYPE_CHECKING:
     from vqalab.report.results import Results
@@ -27,8 +27,9 @@ _CELL_STATES = {
 
 
 def show_tables(tables: Sequence[Table], notes: Sequence[str]) -> None:
+    """Print the tables that have any rows, and then the notes."""
     console = Console(width=None if sys.stdout.isatty() else _WIDTH_IN_FILES)
-    console.print(terminal(tables, ()))
+    console.print(terminal([table for table in tables if table.rows], ()))
     for note in notes:  # Notes are not wrapped, so that a command in one can be copied.
         console.print(note, style="dim", markup=False, highlight=False, soft_wrap=True)
 
@@ -44,11 +45,10 @@ def show_results(results: "Results", as_json: bool = False) -> None:
         print(f"Report: {results.report} (with table.tex, table.csv and plots/ beside it)")
         if results.leaderboard:
             print(f"Leaderboard files: {results.report.with_name('leaderboard')}")
-    runs_by_error = defaultdict(list)
-    for run in results.failures:
-        split = on_split(run["split_seed"])
-        runs_by_error[run["error"]].append(f"{run['label']} (seed {run['seed']}{split})")
-    for error, names in runs_by_error.items():
+    for error, runs in group_by(results.failures, "error").items():
+        names = (
+            f"{run['label']} (seed {run['seed']}{on_split(run['split_seed'])})" for run in runs
+        )
         print(f"failed: {', '.join(names)}\n  {error}", file=sys.stderr)
 
 
@@ -95,7 +95,7 @@ def show_garbage(garbage: dict[str, Any]) -> None:
     rows = [[kind, f"{total['count']:,}", decimal(total["bytes"])] for kind, total in kinds]
     size, kept = decimal(garbage["bytes"]), decimal(garbage["kept_bytes"])
     outcome = f"Freed {size}" if garbage["deleted"] else f"`gc --delete` would free {size}"
-    tables = [Table("Needed by no study", ["What", "Count", "Size"], rows)] if rows else []
+    tables = [Table("Needed by no study", ["What", "Count", "Size"], rows)]
     summary = f"{outcome if rows else 'Nothing to free'}; {kept} are kept."
     show_tables(tables, [*garbage["notes"], summary])
 
@@ -139,22 +139,22 @@ def show_check(report: dict[str, Any]) -> None:
     keys = ("questions", "images", "labelled", "with_choices", "with_explanations")
     header = ["Dataset", "Split", "Questions", "Images", "Labelled", "Choices", "Explained"]
     rows = [[s["dataset"], s["split"], *(f"{s[key]:,}" for key in keys)] for s in splits]
-    tables = [Table("Counts", header, rows, text_columns=2)]
     slices = [
         [split["split"], column, value, f"{count:,}"]
         for split in splits
         for column, counts in split["slices"].items()
         for value, count in counts.items()
     ]
-    if slices:
-        tables.append(Table("Slices", ["Split", "Column", "Value", "Questions"], slices, 3))
     overlaps = [
         [overlap["first"], overlap["second"], f"{overlap['images']:,}", f"{overlap['questions']:,}"]
         for overlap in report["overlaps"]
     ]
-    if overlaps:
-        tables.append(Table("Shared", ["Between", "And", "Images", "Questions"], overlaps, 2))
-    elif len(splits) > 1:
+    tables = [
+        Table("Counts", header, rows, text_columns=2),
+        Table("Slices", ["Split", "Column", "Value", "Questions"], slices, 3),
+        Table("Shared", ["Between", "And", "Images", "Questions"], overlaps, 2),
+    ]
+    if len(splits) > 1 and not overlaps:
         notes.append("No two splits share an image.")
     if not all(split["images_checked"] for split in splits):
         notes.append("COCO photos were not checked; give their folder with --images.")
@@ -181,11 +181,8 @@ def show_agreement(scores: dict[str, dict[str, float]]) -> None:
 
 def _cell_rows(cells: list[dict[str, Any]]) -> list[list[str]]:
     """Return a line for each row of the study's table, with its seeds and its cells' states."""
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[cell["variant"], cell["label"]].append(cell)
     rows = []
-    for (_, label), group in groups.items():
+    for (_, label), group in group_by(cells, "variant", "label").items():
         seeds = _join_distinct(cell["seed"] for cell in group)
         split_seeds = _join_distinct(cell["split_seed"] for cell in group)
         counts = Counter(cell["state"] for cell in group)

@@ -1,14 +1,13 @@
 """The tables of decoding sweeps, and of explanations on the same subset."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
 from vqalab.data.parts import TEST
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, TASK_TITLES
 from vqalab.metrics.explanations import REPORTED
-from vqalab.report.table import ABSENT, METRIC_TITLES, Table, number
+from vqalab.report.table import ABSENT, METRIC_TITLES, Table, group_by, number
 from vqalab.study.records import JsonDict
 
 _TEXT_METRICS = [metric for metric in REPORTED if metric not in ("s_t", "s_o")]
@@ -24,7 +23,7 @@ def sweep_tables(sweeps: Sequence[JsonDict]) -> Iterator[Table]:
     """Yield a table for each row, task and dataset. Its numbers are means over the row's runs."""
     for (label, task), sweep in group_by(sweeps, "label", "task").items():
         tested = [run for run in sweep if run["split"] == TEST]
-        for (dataset,), scored in group_by(tested or sweep, "dataset").items():
+        for dataset, scored in group_by(tested or sweep, "dataset").items():
             criterion = " × ".join(METRIC_TITLES[name] for name in scored[0]["chosen_by"])
             title = f"Decoding {TASK_TITLES[task]} in {label}: chosen by validation {criterion}"
             groups = list(group_by(scored, "setting").values())
@@ -41,7 +40,7 @@ def sweep_tables(sweeps: Sequence[JsonDict]) -> Iterator[Table]:
 
 
 def same_subset_tables(same_subset: Sequence[JsonDict]) -> Iterator[Table]:
-    for (dataset,), scored in group_by(same_subset, "dataset").items():
+    for dataset, scored in group_by(same_subset, "dataset").items():
         groups = list(group_by(scored, "label").values())
         columns = {
             "Variant": [runs[0]["label"] for runs in groups],
@@ -49,13 +48,6 @@ def same_subset_tables(same_subset: Sequence[JsonDict]) -> Iterator[Table]:
         }
         title = f"Explanations of the {dataset} questions that every row answers rightly"
         yield Table.from_columns(title, columns | _metric_columns(_TEXT_METRICS, groups))
-
-
-def group_by(runs: Iterable[JsonDict], *keys: str) -> dict[tuple[Any, ...], list[JsonDict]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[tuple(run[key] for key in keys)].append(run)
-    return groups
 
 
 def _metric_columns(

@@ -20,7 +20,7 @@ from vqalab.report.samples import slices_in
 from vqalab.report.study_tables import study_tables
 from vqalab.report.summary import RowSummary, summarise
 from vqalab.report.summary_csv import summary_csv
-from vqalab.report.table import Table
+from vqalab.report.table import Table, columns_of
 from vqalab.store.paths import StoragePath, write_with_copy
 from vqalab.study.document import plain
 from vqalab.study.records import PREDICTIONS, JsonDict, StudyRecord
@@ -105,14 +105,11 @@ class Results(formats.TableDisplay):
         """The records as an Arrow table, with a column for each grid axis and metric."""
         names = ("variant", "label", "seed", "split_seed", "dataset", "split")
         columns = {name: [record[name] for record in self.records] for name in names}
-        for axis in dict.fromkeys(key for record in self.records for key in record["grid"]):
-            values = [record["grid"].get(axis) for record in self.records]
+        for axis, values in columns_of([record["grid"] for record in self.records]).items():
             types = {type(value) for value in values} - {type(None)}
             fits_arrow = types <= {int, float} or types in ({str}, {bool})
             columns[axis] = values if fits_arrow else [json.dumps(value) for value in values]
-        for metric in dict.fromkeys(name for record in self.records for name in record["metrics"]):
-            columns[metric] = [record["metrics"].get(metric) for record in self.records]
-        return pa.table(columns)
+        return pa.table(columns | columns_of([record["metrics"] for record in self.records]))
 
     def predictions(self, variant: str, split: str = "test", **where: Any) -> pa.Table:
         """Read the predictions of one cell.

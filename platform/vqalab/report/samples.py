@@ -53,24 +53,24 @@ class SampleReader:
             for value, rows in by_value.items():
                 if (credits := credits_of(scores.take(rows), "accuracy")).num_rows:
                     credits_by_metric[slice_metric(column, value)] = credits
-        samples, split = {}, (cell.split_seed, labels)
+
+        def sum_by_image(subset: str, questions: pa.Table, credits: np.ndarray) -> Sample:
+            if (labels, subset) not in self._groups:
+                known, names = self._image_numbers, questions["image"].to_pylist()
+                numbers = [known.setdefault(name, len(known)) for name in names]
+                groups = np.unique(numbers, return_inverse=True, return_counts=True)
+                self._groups[labels, subset] = groups
+            images, image_of, counts = self._groups[labels, subset]
+            totals = np.bincount(image_of, credits)
+            return Sample((cell.split_seed, labels), cell.seed, images, totals, counts)
+
+        samples = {}
         for metric, credits in credits_by_metric.items():
-            images, image_of, counts = self._group_by_image(labels, metric, credits)
-            totals = np.bincount(image_of, 100 * credits["credit"].to_numpy())
-            samples[metric] = Sample(split, cell.seed, images, totals, counts)
+            samples[metric] = sum_by_image(metric, credits, 100 * credits["credit"].to_numpy())
         if facts["metrics"].keys() - METRICS:
             values = unrounded_metrics(part.score)
-            images, image_of, counts = self._group_by_image(labels, "explanations", scores)
             for metric, influence in question_influences(scores, values, facts["protocol"]).items():
                 # These stand-in credits have the score as their mean, and vary as it would.
-                totals = np.bincount(image_of, values[metric] + len(influence) * influence)
-                samples[metric] = Sample(split, cell.seed, images, totals, counts)
+                stand_ins = values[metric] + len(influence) * influence
+                samples[metric] = sum_by_image("explanations", scores, stand_ins)
         return samples
-
-    def _group_by_image(self, labels: str, metric: str, questions: pa.Table) -> _ImageGroups:
-        if (labels, metric) not in self._groups:
-            known = self._image_numbers
-            images = [known.setdefault(name, len(known)) for name in questions["image"].to_pylist()]
-            groups = np.unique(images, return_inverse=True, return_counts=True)
-            self._groups[labels, metric] = groups
-        return self._groups[labels, metric]

@@ -13,7 +13,15 @@ from vqalab.metrics.evaluation import Evaluation
 from vqalab.report.comparison import compare
 from vqalab.report.formats import TableDisplay
 from vqalab.report.statistics import Estimate
-from vqalab.report.table import ABSENT, METRIC_TITLES, Table, format_interval, format_p, number
+from vqalab.report.table import (
+    ABSENT,
+    METRIC_TITLES,
+    Table,
+    columns_of,
+    format_interval,
+    format_p,
+    number,
+)
 
 _ID_MISMATCHES = ("missing", "extra")
 _SUBSET_TITLES = {
@@ -90,8 +98,7 @@ class Scores(TableDisplay):
     @property
     def table(self) -> pa.Table:
         """An Arrow table with a row for each file and a column for each metric."""
-        metrics = dict.fromkeys(name for file in self.evaluations for name in file.metrics)
-        columns = {name: [file.metrics.get(name) for file in self.evaluations] for name in metrics}
+        columns = columns_of([file.metrics for file in self.evaluations])
         return pa.table({"file": self.names, **columns})
 
     @property
@@ -190,7 +197,7 @@ class Scores(TableDisplay):
                     cells["questions"] = f"{len(subset.questions):,}"
                     cells |= {metric: number(value) for metric, value in subset.metrics.items()}
                 files.append(cells)
-            metrics = list(dict.fromkeys(metric for cells in files for metric in cells))
+            metrics = list(columns_of(files))
             yield self._metric_table(f"Explanations on {self.title}: {title}", metrics, files)
 
     def _metric_table(self, title: str, metrics: list[str], files: list[dict[str, str]]) -> Table:

@@ -100,16 +100,13 @@ def estimate_over_images(sample: Sample) -> Estimate:
     """Estimate the score of fixed predictions, where only the choice of test images can vary."""
     if (images := _image_variance([[sample]])) is None:
         return Estimate(sample.mean)
-    half_width, p = _half_width([images], ALPHA), _p_value(sample.mean, [images])
-    return Estimate(sample.mean, half_width, math.sqrt(images.variance), p)
+    return Estimate(sample.mean, _half_width([images], ALPHA), p=_p_value(sample.mean, [images]))
 
 
 def estimate_over_runs(values: Sequence[float]) -> Estimate:
     """Estimate a score that is no mean over questions, so that only its runs tell its variance."""
     mean, runs = float(np.mean(values)), _variance_of_mean(values)
-    if runs is None:
-        return Estimate(mean)
-    return Estimate(mean, _half_width([runs], ALPHA), math.sqrt(runs.variance))
+    return Estimate(mean, _half_width([runs], ALPHA) if runs else None)
 
 
 def paired(samples: Sequence[Sample], baseline: Sequence[Sample]) -> list[Sample]:

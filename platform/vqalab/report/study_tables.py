@@ -8,7 +8,7 @@ from statistics import fmean
 from vqalab.data.parts import CHANGED_VAL, VAL
 from vqalab.metrics.answers import ANSWER_TYPE_METRICS, METRICS
 from vqalab.metrics.explanations import REPORTED
-from vqalab.report.decoding_tables import group_by, same_subset_tables, sweep_tables
+from vqalab.report.decoding_tables import same_subset_tables, sweep_tables
 from vqalab.report.samples import slice_metric, slices_in
 from vqalab.report.statistics import estimate_over_runs
 from vqalab.report.summary import RowSummary, split_blocks
@@ -19,6 +19,7 @@ from vqalab.report.table import (
     format_interval,
     format_mean,
     format_p,
+    group_by,
     number,
 )
 from vqalab.study.records import JsonDict, SearchRecord, StudyRecord
@@ -60,7 +61,7 @@ def _accuracy_table(study: Study, summaries: Sequence[RowSummary]) -> Table:
         means = [format_mean(s.test.get(metric)) for s in summaries]
         if means != accuracies or metric not in ("accuracy_normalized", "multiple_choice"):
             columns[METRIC_TITLES[metric]] = means
-    if any(bertscores := [s.explanations.get("answer_bertscore") for s in summaries]):
+    if any(bertscores := [s.test.get("answer_bertscore") for s in summaries]):
         columns["BERTScore"] = list(map(format_mean, bertscores))
     if any(s.differences for s in summaries):
         columns["Δ"] = [_format_difference(s, "accuracy") for s in summaries]
@@ -125,15 +126,15 @@ def _slice_tables(summaries: Sequence[RowSummary]) -> Iterator[Table]:
 
 
 def _explanation_table(summaries: Sequence[RowSummary]) -> Table:
-    explaining = [s for s in summaries if "questions" in s.explanations]
+    explaining = [s for s in summaries if "questions" in s.test]
     columns = {
         "Variant": [s.label for s in explaining],
-        "Questions": [f"{s.explanations['questions'].mean:,.0f}" for s in explaining],
+        "Questions": [f"{s.test['questions'].mean:,.0f}" for s in explaining],
     }
     for metric in REPORTED:
-        if any(metric in s.explanations for s in summaries):
+        if any(metric in s.test for s in summaries):
             write = format_interval if metric == "s_e" else format_mean
-            columns[METRIC_TITLES[metric]] = [write(s.explanations.get(metric)) for s in explaining]
+            columns[METRIC_TITLES[metric]] = [write(s.test.get(metric)) for s in explaining]
     return Table.from_columns("Test explanation scores", columns)
 
 
@@ -153,7 +154,7 @@ def _published_table(summaries: Sequence[RowSummary]) -> Table:
     for summary in summaries:
         for metric, published in summary.published.items():
             if metric != "accuracy":
-                ours = format_interval((summary.test | summary.explanations).get(metric))
+                ours = format_interval(summary.test.get(metric))
                 rows.append([summary.label, METRIC_TITLES[metric], ours, number(published)])
     header = ["Variant", "Metric", "Ours", "Published"]
     return Table("Other published scores", header, rows, text_columns=2)

@@ -15,8 +15,6 @@ from vqalab.report.statistics import Estimate, Sample, estimate, holm, paired
 from vqalab.study.records import CellRecord, ScoreRecord, StudyRecord
 from vqalab.study.rows import Row
 
-_ESTIMATED_METRICS = (*METRICS, "answer_bertscore", *ORDER)
-
 
 @dataclass
 class RowSummary:
@@ -32,9 +30,7 @@ class RowSummary:
     published: dict[str, float] = field(default_factory=dict)
     """The published scores that stand beside it, by metric."""
     test: dict[str, Estimate] = field(default_factory=dict)
-    """The answers' test scores, for the metrics and slices that every run has."""
-    explanations: dict[str, Estimate] = field(default_factory=dict)
-    """The explanations' test scores that every run has, and VCR's `answer_bertscore`."""
+    """The test scores that every run has, by metric. `questions` counts the scored explanations."""
     differences: dict[str, Estimate] = field(default_factory=dict)
     """The paired differences from the baseline, by metric. Each p is Holm-corrected."""
     validation: dict[str, float] = field(default_factory=dict)
@@ -57,7 +53,7 @@ class RowSummary:
     @property
     def caveat(self) -> str | None:
         """The reason why its scores may not be those of unseen questions, if there is one."""
-        return self.cells[0].caveats[self.data.format] if self.cells else None
+        return self.test_parts[0].caveat if self.cells else None
 
     @property
     def label(self) -> str:
@@ -120,10 +116,9 @@ def _fill_estimates(block: Sequence[RowSummary]) -> None:
             summary.explanation_baseline = first_explaining
         counts = [part.score.facts["counts"].get("explanations") for part in summary.test_parts]
         if counts and all(counts):
-            summary.explanations["questions"] = Estimate(fmean(counts))
+            summary.test["questions"] = Estimate(fmean(counts))
         for metric, runs in samples.items():
-            estimates = summary.test if _is_answer_metric(metric) else summary.explanations
-            estimates[metric] = estimate(runs, seeds_per_run)
+            summary.test[metric] = estimate(runs, seeds_per_run)
             baseline = summary.baseline_for(metric)
             if baseline and (pairs := paired(runs, baseline_samples[baseline].get(metric, []))):
                 summary.differences[metric] = estimate(pairs, seeds_per_run)
@@ -133,14 +128,11 @@ def _fill_estimates(block: Sequence[RowSummary]) -> None:
     _correct_p_values([summary for summary in block if summary.baseline])
 
 
-def _is_answer_metric(metric: str) -> bool:
-    return metric in METRICS or is_slice(metric)
-
-
 def _correct_p_values(summaries: Sequence[RowSummary]) -> None:
     for metric in {metric for summary in summaries for metric in summary.differences}:
         # A row that does not explain adds no comparison on an explanation metric.
-        compared = [s for s in summaries if _is_answer_metric(metric) or metric in s.explanations]
+        is_of_answers = metric in METRICS or is_slice(metric)
+        compared = [s for s in summaries if is_of_answers or metric in s.test]
         raw = [s.differences[metric].p if metric in s.differences else None for s in compared]
         for summary, p in zip(compared, holm(raw), strict=True):
             if p is not None:
@@ -170,6 +162,6 @@ def _read_samples(summary: RowSummary, reader: SampleReader) -> dict[str, list[S
     if not runs:
         return {}
     # A mean over only the runs that have a metric would leave out the worse ones.
-    metrics = (*_ESTIMATED_METRICS, *filter(is_slice, runs[0]))
+    metrics = (*METRICS, *filter(is_slice, runs[0]), "answer_bertscore", *ORDER)
     shared = [metric for metric in metrics if all(metric in run for run in runs)]
     return {metric: [run[metric] for run in runs] for metric in shared}

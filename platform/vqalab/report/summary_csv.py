@@ -21,9 +21,8 @@ def summary_csv(summaries: Sequence[RowSummary]) -> str:
 def _lines(summaries: Sequence[RowSummary]) -> Iterator[list[Any]]:
     for summary in summaries:
         row = summary.row
-        estimates = summary.test | summary.explanations
-        for metric in [name for name in estimates if name != "questions"] or ["accuracy"]:
-            score, gap = estimates.get(metric), summary.differences.get(metric)
+        for metric in [name for name in summary.test if name != "questions"] or ["accuracy"]:
+            score, gap = summary.test.get(metric), summary.differences.get(metric)
             line: list[Any] = [row.variant, row.label, summary.data.label, metric]
             line += [len(summary.cells), summary.runs_wanted]
             line += [score.mean, score.half_width] if score else [None] * 2

@@ -1,8 +1,11 @@
 """A table of plain text cells, for any format to draw, and how numbers are written in it."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Decimal
-from typing import Self
+from operator import itemgetter
+from typing import Any, Self
 
 from vqalab.report.statistics import Estimate
 
@@ -33,6 +36,20 @@ class Table:
         """Make a table from its columns by heading, so that an optional column is a plain `if`."""
         rows = [list(row) for row in zip(*columns.values(), strict=True)]
         return cls(title, list(columns), rows, text_columns)
+
+
+def group_by(runs: Iterable[dict[str, Any]], *keys: str) -> dict[Any, list[dict[str, Any]]]:
+    """Group dictionaries by their value for one key, or by the tuple of those for several."""
+    groups = defaultdict(list)
+    for run in runs:
+        groups[itemgetter(*keys)(run)].append(run)
+    return groups
+
+
+def columns_of(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Return a column for each key of any row, with None where a row lacks it."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return {key: [row.get(key) for row in rows] for key in keys}
 
 
 def number(value: float | None, sign: str = "") -> str:

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vqalab.errors import InputError
+from vqalab.errors import InputError, first_line
 from vqalab.store.files import File, hashed
 from vqalab.store.integrity import is_intact
 from vqalab.store.keys import Keyed, key_of
@@ -124,7 +124,7 @@ def _snapshot(repository: str, revision: str) -> Path:
                 return folder
         folder = fetch(cached=False)
     except Exception as error:  # The hub's client raises several unrelated kinds.
-        cause = str(error).strip().splitlines()[0]
+        cause = first_line(error)
         form = "" if "/" in repository else ", named like timm/resnet18.a1_in1k"
         raise InputError(
             f"'{repository}' is not a folder here, nor a model on the hub{form} ({cause})"

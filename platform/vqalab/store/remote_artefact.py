@@ -13,7 +13,6 @@ from typing import Any
 from filelock import FileLock
 
 from vqalab.store.artefact import MANIFEST, Artefact, Draft
-from vqalab.store.integrity import checksum
 from vqalab.store.keys import key_of
 from vqalab.store.paths import RemotePath, map_in_threads, replacing
 
@@ -33,17 +32,12 @@ class RemoteArtefact(Artefact):
 
     def __truediv__(self, name: str) -> Path:
         copy = self._copies / name
-        size = self.manifest["files"].get(name)
-
-        def is_downloaded() -> bool:
-            return _has_size(copy, size) and self._matches_checksum(name, copy)
-
-        if size is not None and not is_downloaded():
+        if name in self.manifest["files"] and not self._is_faithful(name, copy):
             copy.parent.mkdir(parents=True, exist_ok=True)
             # A node's workers all want the same features at the same moment.
             with FileLock(self._copies / f".{key_of(name)[:2]}.lock"):
-                if not is_downloaded():
-                    self._download(name, copy, size)
+                if not self._is_faithful(name, copy):
+                    self._download(name, copy)
         with suppress(FileNotFoundError):
             os.utime(self._copies)  # This marks the copies as recently used.
         return copy
@@ -85,22 +79,22 @@ class RemoteArtefact(Artefact):
         self.__dict__.pop("_manifest_key", None)  # The manifest has just been read again.
         return sizes.items() <= {entry.name: entry.size for entry in self.place.entries()}.items()
 
-    def _download(self, name: str, copy: Path, size: int) -> None:
-        _make_room(copies_folder(self.place), size)
+    def _is_faithful(self, name: str, copy: Path) -> bool:
+        """Whether `copy` is there, and has the size and checksum of the file called `name`."""
+        has_size = copy.exists() and copy.stat().st_size == self.manifest["files"][name]
+        return has_size and self._matches_checksum(name, copy)
+
+    def _download(self, name: str, copy: Path) -> None:
+        _make_room(copies_folder(self.place), self.manifest["files"][name])
         with replacing(copy) as temporary:
             (self.place / name).download(temporary)
-            expected = self.manifest.get("checksums", {}).get(name)
-            if not _has_size(temporary, size) or expected not in (None, checksum(temporary)):
+            if not self._is_faithful(name, temporary):
                 raise self._invalidate(name)
 
 
 def copies_folder(path: RemotePath) -> Path:
     """Return the folder of this node's copies of the artefacts in a path's workspace."""
     return RemotePath(path.uri).local / "copies"
-
-
-def _has_size(file: Path, size: int) -> bool:
-    return file.exists() and file.stat().st_size == size
 
 
 def _make_room(copies: Path, size: int) -> None:

@@ -4,6 +4,7 @@
 `overlay`. No function here modifies its arguments.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -116,11 +117,7 @@ def texts_in(value: Any) -> Iterator[LocatedText]:
 
 def plain(value: Any) -> Any:
     """Return a copy with an ordinary string in place of every `LocatedText`."""
-    if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    return str(value) if isinstance(value, str) else value
+    return json.loads(json.dumps(value))
 
 
 def _assign(block: Any, key: str, value: Any, path: tuple[str, ...]) -> Any:

@@ -87,7 +87,6 @@ def _cell_record(
     cell: Cell, identity: JsonDict, cache: StageCache, stages: Mapping[str, StageRecord]
 ) -> CellRecord:
     model = cell.model
-    formats = {dataset.settings.format for dataset in model.data.datasets if dataset.tested}
     scores = [
         ScoreRecord(
             dataset=scored.dataset,
@@ -96,6 +95,7 @@ def _cell_record(
             predictions=cache.artefact(scored.predictions),
             score=cache.artefact(scored.score),
             stages=[stages[key] for key in with_dependencies([scored.score]) if key in stages],
+            caveat=model.caveat(scored.dataset.settings.format),
         )
         for scored in cell.scored
     ]
@@ -107,7 +107,6 @@ def _cell_record(
         settings=model.settings(),
         decoding=model.decoding_as_json,
         data=model.data,
-        caveats={format: model.caveat(format) for format in formats},
         trained={name: cache.artefact(stage) for name, stage in model.trained.items()},
         scored=scores,
         swept=[identity | run for run in _sweep_scores(cell, cache)],

@@ -5,7 +5,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode, YAMLError
 
-from vqalab.errors import InputError
+from vqalab.errors import InputError, first_line
 from vqalab.settings import LocatedText
 
 # Without limits, a few lines of YAML aliases could expand to fill the memory.
@@ -30,7 +30,7 @@ class YamlParser:
             root = self._yaml.compose(text)
             return None if root is None else self._convert(root, depth=0)
         except YAMLError as error:
-            problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+            problem = getattr(error, "problem", None) or first_line(error)
             if "'\\t'" in problem:
                 problem = "a tab; indent with spaces"
             place = self._place(getattr(error, "problem_mark", None))

@@ -45,6 +45,8 @@ class ScoreRecord:
     score: Artefact
     stages: Sequence[StageRecord]
     """Every stored stage that led to the score, inputs first."""
+    caveat: str | None
+    """Why the model's scores on this dataset may not be those of unseen questions."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +61,6 @@ class CellRecord:
     settings: JsonDict
     decoding: Mapping[Task, JsonDict]
     data: CellData
-    caveats: Mapping[str, str | None]
-    """By a test set's format, why its scores may not be those of unseen questions."""
     trained: Mapping[str, Artefact]
     scored: Sequence[ScoreRecord]
     swept: Sequence[JsonDict]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vqalab.errors import nearest_hint
-from vqalab.study.document import Document, has_key, overlay, plain
+from vqalab.study.document import Document, has_key, overlay
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
 from vqalab.study.schema import MAX_CELLS, StudySchema
 from vqalab.study.validation import BlockChecker
@@ -75,7 +75,7 @@ def spelled(values: Document) -> str:
 def _format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
-    return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def variant_rows(checker: BlockChecker, reader: RecipeReader) -> list[Row]:

@@ -64,7 +64,12 @@ def as_texts(value: Any, column: str) -> list[str]:
     if isinstance(value, str):
         text = as_text(value, column)
         value = parse_literal(text, column) if text.startswith("[") else split_at_bars(text)
-    return [as_text(item, column) for item in (value if isinstance(value, list) else [value])]
+    return [as_text(item, column) for item in as_list(value)]
+
+
+def as_list(value: Any) -> list[Any]:
+    """Return a collection's items, or a single value as the only item."""
+    return list(value) if isinstance(value, list | tuple | set) else [value]
 
 
 def split_at_bars(text: str) -> list[str]:

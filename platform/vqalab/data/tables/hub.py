@@ -10,7 +10,7 @@ from vqalab.data.tables.files import Files, rename_splits
 from vqalab.data.tables.options import TableOptions
 from vqalab.data.tables.records import SUFFIXES
 from vqalab.data.tables.splits import split_in
-from vqalab.errors import InputError, shortened
+from vqalab.errors import InputError, first_line, shortened
 from vqalab.settings import cache_folder
 from vqalab.store.files import File
 from vqalab.store.keys import key_of
@@ -35,7 +35,7 @@ def find_hub_files(path: Path | str, options: TableOptions) -> tuple[Path, Files
         except Exception as error:  # The hub's client raises several unrelated kinds.
             raise InputError(
                 f"'{shortened(path)}' is not a folder here, nor a dataset that the hub gives "
-                f"({_first_line(error)})"
+                f"({first_line(error)})"
             ) from None
     tables = {
         split: {name: File(str(folder / name)) for name in paths if name.lower().endswith(SUFFIXES)}
@@ -75,7 +75,7 @@ def _load_builder(folder: Path, config: str | None, source: object) -> Any:
         with tempfile.TemporaryDirectory() as cache:
             return datasets.load_dataset_builder(str(folder), config, cache_dir=cache)
     except Exception as error:  # The library raises many unrelated kinds.
-        cause = _first_line(error).replace(str(folder), str(source))
+        cause = first_line(error).replace(str(folder), str(source))
         if "Config name is missing" in cause:
             configs = datasets.get_dataset_config_names(str(folder))
             cause = f"choose with `config` among {', '.join(configs[:40])}"
@@ -113,7 +113,3 @@ def _download(repository: str, commit: str, name: str) -> Path:
     """Download one file. If it is cached under its commit, no connection is needed."""
     path = hub_client().hf_hub_download(repository, name, repo_type="dataset", revision=commit)
     return Path(path)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300]

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, field_validator
 
-from vqalab.data.tables.cells import as_text, column_name
+from vqalab.data.tables.cells import as_list, as_text, column_name
 from vqalab.data.tables.columns import NAMES_BY_ROLE
 from vqalab.errors import nearest_hint
 from vqalab.settings import Settings
@@ -31,13 +31,9 @@ def _flatten_keys(value: Any, prefix: str = "") -> Any:
     return flat
 
 
-def _as_list(value: Any) -> Any:
-    return list(value) if isinstance(value, list | tuple | set) else [value]
-
-
 _Column = Annotated[str, AfterValidator(column_name)]
 _Wanted = Annotated[
-    tuple[str, ...], BeforeValidator(lambda given: [as_text(v, "where") for v in _as_list(given)])
+    tuple[str, ...], BeforeValidator(lambda given: [as_text(v, "where") for v in as_list(given)])
 ]
 _Flat = BeforeValidator(_flatten_keys)
 _Frozen = AfterValidator(FrozenDict)
@@ -50,7 +46,7 @@ class TableOptions(Settings):
     """The column for each role that is not recognised. None leaves a recognised one unread."""
     where: Annotated[dict[str, _Wanted], _Flat, _Frozen] = FrozenDict()
     """Only rows with one of these values in each of these columns are read."""
-    slices: Annotated[tuple[_Column, ...], BeforeValidator(_as_list)] = ()
+    slices: Annotated[tuple[_Column, ...], BeforeValidator(as_list)] = ()
     """Accuracy is also given for each value of these columns."""
     splits: Annotated[dict[str, str], _Frozen] = FrozenDict()
     """Which of the dataset's splits serves as train, val and test. Its others are not read."""

@@ -19,7 +19,14 @@ from vqalab.data.tables.answers import (
     read_answers,
     read_choices,
 )
-from vqalab.data.tables.cells import TEXT_LIST_OPENINGS, SheetText, as_id, as_text, as_texts
+from vqalab.data.tables.cells import (
+    TEXT_LIST_OPENINGS,
+    SheetText,
+    as_id,
+    as_list,
+    as_text,
+    as_texts,
+)
 from vqalab.data.tables.columns import NAMES_BY_ROLE, NOTATIONS, Columns
 from vqalab.data.tables.consistency import require_consistent_files, require_rows_left
 from vqalab.data.tables.embedded import is_embedded
@@ -203,7 +210,7 @@ class _QuestionBuilder:
         value = len(self._images(row)) if column == IMAGE_COUNT else row.values.get(column)
         if isinstance(value, SheetText):
             return as_id(value, column)
-        return ", ".join(as_texts(value if isinstance(value, list) else [value], column))
+        return ", ".join(as_texts(as_list(value), column))
 
     def _find_split_names(self) -> dict[str, str]:
         """Map the split column's values to our names, for files whose names tell no split."""

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from vqalab.data.tables.cells import as_text, column_name, is_blank
+from vqalab.data.tables.cells import as_list, as_text, column_name, is_blank
 from vqalab.data.tables.columns import (
     NAMES_BY_ROLE,
     NOTATIONS,
@@ -105,7 +105,7 @@ class RowScanner:
         """Whether `where` allows this value in this column. A list needs one allowed item."""
         if column not in self._wanted:
             return True
-        items = [as_text(item, column) for item in (value if isinstance(value, list) else [value])]
+        items = [as_text(item, column) for item in as_list(value)]
         if len(examples := self.example_values[column]) < _MAX_EXAMPLE_VALUES:
             examples.update(filter(None, items))
         return not self._wanted[column].isdisjoint(map(comparable, items))

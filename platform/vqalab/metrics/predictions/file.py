@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqalab.data.schema import SCHEMA
+from vqalab.data.schema import SCHEMA, has_items
 from vqalab.data.tables.cells import (
     TEXT_LIST_OPENINGS,
     SheetText,
@@ -103,7 +103,7 @@ class PredictionFile:
         fields: dict[str, Any] = {name: [entry.get(name) for entry in entries] for name in names}
         predictions = Predictions(**fields)
         replies = predictions.choice or predictions.answer
-        has_choices = pc.greater(pc.list_value_length(questions["choices"]), 0)
+        has_choices = has_items(questions["choices"])
         if not replies or not pc.any(has_choices).as_py():
             return predictions
 

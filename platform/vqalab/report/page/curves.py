@@ -10,11 +10,11 @@ from typing import Any
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from vqalab.report.decoding_tables import group_by
 from vqalab.report.page.drawing import COLOURS, Plot, add_panels, colour_of, wrap_labels
 from vqalab.report.page.searches import search_plot
 from vqalab.report.page.sweeps import sweep_plot
 from vqalab.report.summary import RowSummary
+from vqalab.report.table import group_by
 from vqalab.study.records import JsonDict, SearchRecord
 
 _Curve = list[JsonDict]

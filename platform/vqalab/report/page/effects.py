@@ -19,7 +19,7 @@ def plots(summaries: Sequence[RowSummary]) -> Iterator[Plot]:
             yield _difference_plot(compared, on_dataset)
         if shifted := [s for s in block if VAL in s.validation and s.data.has_changing_priors]:
             yield _domain_plot(shifted, on_dataset)
-        if sized := [s for s in block if _TRAIN_SHARE in s.row.point and s.test]:
+        if sized := [s for s in block if _TRAIN_SHARE in s.row.point and "accuracy" in s.test]:
             yield _data_size_plot(sized, on_dataset)
 
 

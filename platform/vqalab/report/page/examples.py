@@ -7,7 +7,6 @@ import base64
 import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
@@ -20,6 +19,7 @@ from vqalab.data.image_refs import ImageRef
 from vqalab.errors import InputError
 from vqalab.report.page.testsets import FirstRun, TestSet
 from vqalab.store.keys import key_of
+from vqalab.store.paths import map_in_threads
 from vqalab.study.records import PREDICTIONS, JsonDict, StudyRecord
 
 _SEED = 0
@@ -148,9 +148,8 @@ def _attention_grid(weights: np.ndarray, boxes: np.ndarray | None) -> np.ndarray
 def _load_thumbnails(images: Mapping[str, ImageRef], record: StudyRecord) -> dict[str, str]:
     """Return and store the thumbnails, since the next report may be made without the data."""
     stored = (record.stored_report_folder / _THUMBNAILS).read_json({})
-    with ThreadPoolExecutor() as pool:
-        loaded = pool.map(lambda key: stored.get(key) or _make_thumbnail(images[key]), images)
-        thumbnails = {key: jpeg for key, jpeg in zip(images, loaded, strict=True) if jpeg}
+    loaded = map_in_threads(lambda key: stored.get(key) or _make_thumbnail(images[key]), images)
+    thumbnails = {key: jpeg for key, jpeg in zip(images, loaded, strict=True) if jpeg}
     if thumbnails.keys() - stored.keys():
         (record.report_folder / _THUMBNAILS).write_json(thumbnails)
     return thumbnails

@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from vqalab.data.parts import TEST
 from vqalab.decoding.settings import TASK_TITLES
-from vqalab.report.decoding_tables import group_by
 from vqalab.report.page.drawing import Plot, add_panels, colour_of
-from vqalab.report.table import METRIC_TITLES
+from vqalab.report.table import METRIC_TITLES, group_by
 from vqalab.study.records import JsonDict
 from vqalab.study.rows import spelled
 from vqalab.study.sweeps import product_of
@@ -18,8 +16,7 @@ from vqalab.study.sweeps import product_of
 _PARAMETERS = ("k", "p", "beams", "temperature")
 
 
-@dataclass(frozen=True)
-class _Line:
+class _Line(NamedTuple):
     """The settings that differ in one parameter alone."""
 
     name: str
