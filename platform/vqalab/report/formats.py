@@ -1,7 +1,6 @@
-"""Writing tables for the terminal, Markdown, LaTeX, HTML and CSV, with labels safely escape."""
+"""Writing tables for the terminal, Markdown, LaTeX, HTML and CSV, with labels safely escaped."""
 
 import csv
-import html
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -41,7 +40,7 @@ class TableDisplay:
         return captured.get()
 
     def _repr_html_(self) -> str:
-        return _to_html(self.tables, self.notes)
+        return render_html("tables.html", tables=self.tables, notes=self.notes)
 
 
 def terminal(tables: Sequence[Table], notes: Sequence[str]) -> RenderableType:
@@ -104,16 +103,13 @@ def to_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def _to_html(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    def format_row(tag: str, cells: Sequence[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+def render_html(template: str, **values: Any) -> str:
+    """Fill in one of the templates in `report/page`, which escape every value."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # Most commands need no Jinja.
 
-    elements = (
-        f"<table><caption>{html.escape(table.title)}</caption>{format_row('th', table.header)}"
-        f"{''.join(format_row('td', row) for row in table.rows)}</table>"
-        for table in tables
-    )
-    return "".join([*elements, *(f"<p>{html.escape(note)}</p>" for note in notes)])
+    loader = PackageLoader("vqalab.report", "page")
+    jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return jinja.get_template(template).render(values)
 
 
 def to_csv(table: Table) -> str:
@@ -128,7 +124,7 @@ def to_csv(table: Table) -> str:
         if any(star for _, _, star in cells):
             columns.append([f"{title} significant", *(star for _, _, star in cells)])
     header, *rows = zip(*columns, strict=True)
-    return csv_text([_csv_field(title) for title in header], rows)
+    return csv_text(header, rows)
 
 
 def _parse_cell(cell: str, is_text: bool) -> tuple[Decimal | str, Decimal | str, str]:
@@ -167,8 +163,8 @@ def table_writer(file: Path) -> Callable[[pa.Table], None]:
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    lines = ([_csv_field(value) for value in row] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows([header, *lines])
+    lines = ([_csv_field(value) for value in row] for row in (header, *rows))
+    csv.writer(text, lineterminator="\n").writerows(lines)
     return text.getvalue()
 
 

@@ -68,9 +68,7 @@ def _content_key(results: Results, record: StudyRecord) -> str:
 
 def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bool]:
     """Return the page and its plots by file name, and whether every example's image was found."""
-    # These load Jinja and Matplotlib, which a rerun that keeps its page does not need.
-    from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
+    # These load Matplotlib, which a rerun that keeps its page does not need.
     from vqalab.report.page import curves, effects, priors, provenance
     from vqalab.report.page.examples import example_sets
     from vqalab.report.page.testsets import group_by_test_set
@@ -86,9 +84,8 @@ def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bo
     pdfs = {plot: f"{_PLOTS}/{index:02}-{plot.name}.pdf" for index, plot in enumerate(plots, 1)}
     examples = example_sets(test_sets, record)
     script = (_ASSETS / "report.js").read_text("utf-8")
-    loader = FileSystemLoader(_ASSETS)
-    jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    page = jinja.get_template("report.html").render(
+    page = formats.render_html(
+        "report.html",
         name=record.study.name,
         results=results,
         max_tables=_MAX_TABLES,
