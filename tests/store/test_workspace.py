@@ -77,3 +77,11 @@ def test_rows_are_read_across_files_and_after_their_pages_are_released(tmp_path,
     mapped = arrays.MappedRows([tmp_path / "a.npy", tmp_path / "b.npy"])
     for rows in np.random.default_rng(0).integers(10, size=(5, 7)):
         np.testing.assert_array_equal(mapped[rows], whole[rows])
+
+
+def test_a_workspace_that_cannot_be_read_is_not_taken_for_an_absent_one(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(InputError, match="cannot be a workspace"):
+        Workspace.open(tmp_path / "loop", create=False)
+    with pytest.raises(InputError, match="no such workspace"):
+        Workspace.open(tmp_path / "absent", create=False)

@@ -136,7 +136,11 @@ class LocalPath(StoragePath):
         return self.path
 
     def exists(self) -> bool:
-        return self.path.exists()
+        # Since Python 3.14, `Path.exists` takes a failing disk or a refusal for an absent file.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            self.path.stat()
+            return True
+        return False
 
     def read_bytes(self) -> bytes:
         return self.path.read_bytes()
