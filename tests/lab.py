@@ -83,7 +83,7 @@ def write_regions(folder, columns, leave_out=0):
             np.array([[0, 0, 50, 20], [50, 20, 100, 40]]),
             np.array([[number, 1, 1], [0, 0, 1]]),
         )
-        boxes, features = (base64.b64encode(own.astype("<f4").tobytes()).decode() for own in arrays)
+        boxes, features = (base64.b64encode(a.astype("<f4").tobytes()).decode() for a in arrays)
         size = ["100", "40"] if columns == 6 else ["40", "100", *"abcd"]
         lines.append("\t".join([f"{number:07}.png", *size, "2", boxes, features]))
     (folder / "regions.tsv").write_text("\r\n".join([*lines, "", ""]))
@@ -134,8 +134,8 @@ class Lab:
         manual = (Path(__file__).parents[1] / "docs" / "own-family.md").read_text("utf-8")
         for name, kind in (("film.py", "python"), ("film.yaml", "yaml")):
             (self.folder / name).write_text(manual.split(f"```{kind}")[1].split("```")[0])
-        own = [line for line in STUDY.splitlines() if line.startswith(("name", "data", "feat"))]
-        self.study.write_text("\n".join(["extends: film.yaml", "seeds: [0]", *own, ""]))
+        kept = [line for line in STUDY.splitlines() if line.startswith(("name", "data", "feat"))]
+        self.study.write_text("\n".join(["extends: film.yaml", "seeds: [0]", *kept, ""]))
 
     def rows(self):
         lines = (self.folder / "data" / "questions.jsonl").read_text().splitlines()

@@ -4,6 +4,7 @@ Most of them keep an embedded Ray off the network, for which Ray has no public s
 imported inside each function, because it reads its environment variables when it is imported.
 """
 
+import logging
 import os
 import sys
 import tempfile
@@ -55,6 +56,8 @@ def job_client(address: str, first_reply_seconds: float, reply_seconds: float) -
 
     client = Client(address)
     client.seconds = reply_seconds
+    for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+        logging.getLogger(name).setLevel(logging.WARNING)
     return client
 
 

@@ -1,6 +1,5 @@
 """Runs jobs on a Ray cluster, through its dashboard."""
 
-import logging
 import os
 import shlex
 import tempfile
@@ -40,8 +39,6 @@ class RayQueue(JobQueue):
         variables = dict.fromkeys(("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"), self._address)
         with self._explain_errors(), environment(variables):
             self._client = job_client(self._address, _FIRST_REPLY_SECONDS, _REPLY_SECONDS)
-        for name in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
-            logging.getLogger(name).setLevel(logging.WARNING)
 
     def __str__(self) -> str:
         return f"at {self._address}"
