@@ -9,6 +9,7 @@ from PIL import Image
 from tests import tiny_backbones as tiny
 from vqalab.decoding.decoder import DecodeRequest, decode
 from vqalab.decoding.settings import Decoding
+from vqalab.errors import InputError
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.backbones.chat_template import library_inputs
 from vqalab.models.umae.network import output_losses
@@ -98,3 +99,25 @@ def test_a_question_that_spells_a_special_token_stays_text(case):
     tokenizer = network._tokenizer
     special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
     assert not special.intersection(network.tokenize(" ".join(tokenizer.all_special_tokens)))
+
+
+@torch.inference_mode()
+def test_a_system_message_opens_a_chat_models_prompts(tmp_path):
+    tiny.write_qwen(tmp_path)
+    source = BackboneSource.of(Pretrained.resolve(str(tmp_path)), 64, {})
+    network = source.load(system="Be brief.")
+    assert source.is_chat and network.prompt_ending == "<|im_end|>assistant\n"
+    assert network.detokenize(network.end_tokens, keep_special=True) == "<|im_end|>"
+    encoded = network.encode(None, np.zeros(1, int), [network.tokenize("why?")])
+    text = "system\nBe brief.<|im_end|>user\nwhy?<|im_end|>assistant\n"
+    expected = network.model(**network._tokenizer([text], return_tensors="pt")).logits[:, -1]
+    torch.testing.assert_close(network.start_decoding(encoded).first_logits(), expected)
+
+
+def test_a_system_message_that_would_be_lost_is_refused(fixtures, tmp_path):
+    tiny.write_qwen(tmp_path)
+    file = tmp_path / "chat_template.jinja"
+    file.write_text(file.read_text().replace("in messages", "in messages if m.role != 'system'"))
+    for folder, cause in [(tmp_path, "takes no system"), (fixtures / "blip", "no chat template")]:
+        with pytest.raises(InputError, match=cause):
+            BackboneSource.of(Pretrained.resolve(str(folder)), 64, {}).load(system="Be brief.")

@@ -14,7 +14,9 @@ from vqalab.models.umae.backbones.decoder_only import DecoderOnly
 from vqalab.models.umae.backbones.encoder_decoder import EncoderDecoder
 
 
-def load_generic(folder: Path, image_size: int, options: Mapping[str, Any], compact: bool) -> Vlm:
+def load_generic(
+    folder: Path, image_size: int, options: Mapping[str, Any], compact: bool, system: str | None
+) -> Vlm:
     """Load the model in `folder`, and set `options` on its image processor."""
     load = load_compact if compact else load_whole
     model = load(transformers.AutoModelForImageTextToText, folder)
@@ -30,4 +32,4 @@ def load_generic(folder: Path, image_size: int, options: Mapping[str, Any], comp
         setattr(images, name, value)
     backbone_class = EncoderDecoder if model.config.is_encoder_decoder else DecoderOnly
     with reading_as_float32(model):  # The backbone tries the model out.
-        return backbone_class(model, processor, image_size)
+        return backbone_class(model, processor, image_size, system)

@@ -29,6 +29,8 @@ class Vlm(nn.Module, ABC):
 
     end_tokens: tuple[int, ...]
     """Any of these ends an output. Training teaches the first."""
+    prompt_ending: str = ""
+    """The text, with its special tokens, that a template puts after the user's words."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,7 +45,8 @@ class Vlm(nn.Module, ABC):
         return self.tokenize(text)
 
     @abstractmethod
-    def detokenize(self, tokens: Tokens) -> str: ...
+    def detokenize(self, tokens: Tokens, keep_special: bool = False) -> str:
+        """Return the text of some tokens. Special tokens are left out, unless `keep_special`."""
 
     @abstractmethod
     def preprocess(self, image: Image.Image) -> Pixels:

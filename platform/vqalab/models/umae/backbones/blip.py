@@ -45,8 +45,8 @@ class Blip(PackedBackbone):
     def tokenize(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
-    def detokenize(self, tokens: Tokens) -> str:
-        text = self._tokenizer.decode(tokens, skip_special_tokens=True)
+    def detokenize(self, tokens: Tokens, keep_special: bool = False) -> str:
+        text = self._tokenizer.decode(tokens, skip_special_tokens=not keep_special)
         # WordPiece forgets that these marks stand inside a word.
         return text.replace(" - ", "-").replace(" ' ", "'").replace(" .", ".").replace(" ,", ",")
 

@@ -63,11 +63,16 @@ class BackboneSource(Keyed):
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        file = self.model.folder() / "config.json"
-        try:
-            return dict(json.loads(file.read_bytes()))
-        except (ValueError, TypeError):
-            raise InputError(f"{file}: not a model's configuration") from None
+        return _read_json(self.model.folder() / "config.json")
+
+    @cached_property
+    def is_chat(self) -> bool:
+        """Whether the model's processor has a chat template."""
+        if self.config["model_type"] in ("ofa", "blip"):
+            return False
+        folder = self.model.folder()
+        has_file = any((folder / f"chat_template.{kind}").exists() for kind in ("jinja", "json"))
+        return has_file or bool(_read_json(folder / "processor_config.json").get("chat_template"))
 
     @property
     def _text_config(self) -> dict[str, Any]:
@@ -104,12 +109,14 @@ class BackboneSource(Keyed):
             return None
         return f"{name} may have been trained on these public questions; check its card"
 
-    def load(self, *, compact: bool = False) -> "Vlm":
+    def load(self, *, compact: bool = False, system: str | None = None) -> "Vlm":
         """Load the model in float32, on the CPU.
 
         With `compact`, linear layers that are stored in 16 bits may stay so. OFA and BLIP are
-        stored in float32.
+        stored in float32. A chat model's prompts open with the message `system`, if it is given.
         """
+        if system and not self.is_chat:
+            raise InputError(f"model.system: {self.model.name} has no chat template")
         folder, kind = self.model.folder(), self.config["model_type"]
         if kind == "ofa":
             from vqalab.models.umae.backbones.ofa import Ofa
@@ -121,13 +128,21 @@ class BackboneSource(Keyed):
             return Blip(folder, self.image_size).eval()
         from vqalab.models.umae.backbones.auto import load_generic
 
-        return load_generic(folder, self.image_size, self.processor, compact).eval()
+        return load_generic(folder, self.image_size, self.processor, compact, system).eval()
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    """Return the settings in one of a model's optional files."""
+    try:
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    except (ValueError, TypeError):
+        raise InputError(f"{file}: not a model's configuration") from None
 
 
 def _fixed_size(folder: Path) -> int | None:
     """Return the side to which the model's processor resizes a square image, if that is fixed."""
     for name in ("processor_config.json", "preprocessor_config.json"):
-        config = json.loads((folder / name).read_bytes()) if (folder / name).exists() else {}
+        config = _read_json(folder / name)
         config = config.get("image_processor", config)
         size = config.get("max_image_size") or config.get("size")
         if isinstance(size, dict) and len(sides := set(filter(None, size.values()))) == 1:

@@ -1,16 +1,23 @@
 """Where a transformers processor puts the image, the prompt and the reply among its tokens."""
 
+from contextlib import suppress
 from os.path import commonprefix
 from typing import Any
 
+from jinja2 import TemplateError
 from PIL import Image
 
+from vqalab.errors import InputError
 
-def library_inputs(processor: Any, image: Image.Image | None, prompt: str) -> Any:
+
+def library_inputs(
+    processor: Any, image: Image.Image | None, prompt: str, system: str | None = None
+) -> Any:
     """Return the inputs that transformers itself would give the model."""
     if getattr(processor, "chat_template", None):
         turn = _user_turn(prompt, with_image=image is not None)
-        prompt = processor.apply_chat_template([turn], add_generation_prompt=True)
+        opening = [_system_turn(processor, system)] if system else []
+        prompt = processor.apply_chat_template([*opening, turn], add_generation_prompt=True)
     options: dict[str, Any] = {"return_tensors": "pt"}
     # A template that writes the opening token itself must not get a second one.
     if (opening := processor.tokenizer.bos_token) and prompt.startswith(opening):
@@ -20,12 +27,16 @@ def library_inputs(processor: Any, image: Image.Image | None, prompt: str) -> An
     return processor(images=[image], text=[prompt], **options)
 
 
-def prompt_affixes(processor: Any, image: Image.Image | None) -> tuple[list[int], list[int]]:
+def prompt_affixes(
+    processor: Any, image: Image.Image | None, system: str | None
+) -> tuple[list[int], list[int]]:
     """Return the tokens that go before and after a prompt, with an image's placeholders.
 
     They are found as what the inputs for two different prompts have in common.
     """
-    first, second = (library_inputs(processor, image, t)["input_ids"][0].tolist() for t in "12")
+    first, second = (
+        library_inputs(processor, image, t, system)["input_ids"][0].tolist() for t in "12"
+    )
     prefix = commonprefix([first, second])  # noqa: RUF071 (these are not paths)
     suffix = commonprefix([first[::-1], second[::-1]])[::-1]  # noqa: RUF071
     return prefix, suffix
@@ -42,6 +53,18 @@ def reply_affixes(processor: Any) -> tuple[str, list[int]]:
     closing = processor.tokenizer.encode(after, add_special_tokens=False)
     special = [token for token in closing if token in processor.tokenizer.added_tokens_decoder]
     return " " if before == f"{prompt} " else "", special[:1]
+
+
+def _system_turn(processor: Any, text: str) -> dict[str, Any]:
+    """Return a system message. Some templates read it only as a list, and some only as text."""
+    for content in ([{"type": "text", "text": "¶"}], "¶"):
+        turns = [{"role": "system", "content": content}, _user_turn("1", with_image=True)]
+        with suppress(TemplateError, TypeError):
+            written = processor.apply_chat_template(turns)
+            if "¶" in written and "'¶'" not in written:  # It may print the list itself.
+                parts = text if content == "¶" else [{"type": "text", "text": text}]
+                return {"role": "system", "content": parts}
+    raise InputError("model.system: this model's chat template takes no system message")
 
 
 def _user_turn(prompt: str, *, with_image: bool) -> dict[str, Any]:

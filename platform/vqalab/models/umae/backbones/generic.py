@@ -29,7 +29,7 @@ _PROBE_TOLERANCE = 2e-3
 class GenericBackbone(Vlm):
     """What decoder-only models and encoder-decoders have in common."""
 
-    def __init__(self, model: Any, processor: Any, image_size: int) -> None:
+    def __init__(self, model: Any, processor: Any, image_size: int, system: str | None) -> None:
         super().__init__()
         self.model, self._tokenizer = model, processor.tokenizer
         mask_without_waiting(model)
@@ -41,11 +41,12 @@ class GenericBackbone(Vlm):
         noise = np.random.default_rng(0).integers(0, 256, (*self._size, 3), np.uint8)
         image = Image.fromarray(noise)
         try:
-            self._image_affixes = prompt_affixes(processor, image)
-            self._text_affixes = prompt_affixes(processor, None)
+            self._image_affixes = prompt_affixes(processor, image, system)
+            self._text_affixes = prompt_affixes(processor, None, system)
+            self.prompt_ending = self.detokenize(self._text_affixes[1], keep_special=True)
             self._image_token = model.config.image_token_id
             with torch.no_grad():
-                if self._matches_library(image, library_inputs(processor, image, _PROBE)):
+                if self._matches_library(image, library_inputs(processor, image, _PROBE, system)):
                     return
             cause = "it treats an image as more than embeddings among the words"
         except (AttributeError, TypeError, ValueError, RuntimeError, IndexError) as error:
@@ -79,8 +80,8 @@ class GenericBackbone(Vlm):
     def tokenize_output(self, text: str) -> list[int]:
         return self.tokenize(self._reply_prefix + text)
 
-    def detokenize(self, tokens: Tokens) -> str:
-        return self._tokenizer.decode(tokens, skip_special_tokens=True)
+    def detokenize(self, tokens: Tokens, keep_special: bool = False) -> str:
+        return self._tokenizer.decode(tokens, skip_special_tokens=not keep_special)
 
     def preprocess(self, image: Image.Image) -> Pixels:
         # At one size, every image takes the same number of tokens.

@@ -40,9 +40,10 @@ class Ofa(PackedBackbone):
         """Tokenize in lower case and after a space, as all of OFA's training text was."""
         return self._tokenizer.encode(f" {text.lower()}").ids
 
-    def detokenize(self, tokens: Tokens) -> str:
+    def detokenize(self, tokens: Tokens, keep_special: bool = False) -> str:
         # The tokenizer passes over image codes and location bins, which it does not know.
-        return self._tokenizer.decode([token for token in tokens if token >= _NUM_SPECIAL_TOKENS])
+        first = 0 if keep_special else _NUM_SPECIAL_TOKENS
+        return self._tokenizer.decode([token for token in tokens if token >= first])
 
     def preprocess(self, image: Image.Image) -> Pixels:
         return square_pixels(image, self.image_size, _MEAN, _STD)
