@@ -15,11 +15,12 @@ from tests.lab import UMAE_STUDY
 from vqalab.data.backbone import FeatureExtractor
 from vqalab.data.detector import Detector
 from vqalab.decoding.decoder import DecodeRequest, decode
-from vqalab.decoding.settings import Decoding
+from vqalab.decoding.settings import TASKS, Decoding
 from vqalab.devices.precision import autocast, cast_frozen_layers, move_for_inference
+from vqalab.models.prompting.templates import PLAIN_PROMPTS, Example
 from vqalab.models.umae.backbones.catalog import BackboneSource
-from vqalab.models.umae.design import UNTUNED_PROMPTS, Design, Lora
-from vqalab.models.umae.generation import Example, TextGenerator
+from vqalab.models.umae.design import Design, Lora
+from vqalab.models.umae.generation import TextGenerator
 from vqalab.models.umae.network import build_network, load_network, output_losses
 from vqalab.models.umae.training import TextObjective
 from vqalab.models.umae.vision_features import VisionInputs, compute_features
@@ -59,7 +60,7 @@ def design_of(folder, finetune="none", image_size=64):
         backbone=BackboneSource.of(Pretrained.resolve(str(folder)), image_size, {}),
         finetune=finetune,
         lora=Lora() if finetune == "lora" else None,
-        prompts=UNTUNED_PROMPTS,
+        prompts={task: PLAIN_PROMPTS[task] for task in TASKS},
         datasets=0,
         separator="|",
         most_objects=0,

@@ -3,7 +3,7 @@
 import io
 import math
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +89,7 @@ class Model:
         *,
         explain: bool = True,
         objects: Sequence[str] | None = None,
+        columns: Mapping[str, str] | None = None,
     ) -> Reply:
         """Answer one question about one image, as the endpoint would.
 
@@ -99,6 +100,7 @@ class Model:
             explain: Whether the reply includes what the model can show of its reasons, such as
                 `attention` or an `explanation`. Leaving those out is faster.
             objects: For UMAE, the names of the objects in the image, in place of its detector's.
+            columns: The text for each column of a table that the model's prompts name.
 
         Returns:
             A dictionary with the `answer`, its `confidence` where the model has one, and the
@@ -113,7 +115,9 @@ class Model:
             >>> print(reply["answer"], reply["choice"])
         """
         fields = {"question": question, "choices": choices, "explain": explain, "objects": objects}
-        (reply,) = self.answer([AskRequest.parse(_image_bytes(image), fields)])
+        (reply,) = self.answer(
+            [AskRequest.parse(_image_bytes(image), fields | {"columns": columns})]
+        )
         if isinstance(reply, InputError):
             raise reply
         return reply
@@ -181,7 +185,15 @@ def _load_predictor(spec: dict[str, Any], shared: SharedModels) -> Predictor:
 
 def _build_query(request: AskRequest, features: Any) -> Query:
     ask, image_id = request.fields, request.image_id
-    return Query(image_id, ask.question, ask.choices or (), ask.objects, ask.explain, features)
+    return Query(
+        image_id,
+        ask.question,
+        ask.choices or (),
+        ask.objects,
+        ask.explain,
+        features,
+        ask.columns or {},
+    )
 
 
 def _image_bytes(image: str | Path | bytes | Image.Image) -> bytes:

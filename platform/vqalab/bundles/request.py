@@ -12,6 +12,7 @@ from vqalab.errors import InputError
 
 MAX_QUESTION_LENGTH = 2000
 MAX_LIST_CHARACTERS = 10_000
+MAX_COLUMNS = 20
 
 
 def _require_words(text: str) -> str:
@@ -28,6 +29,10 @@ def _limit_characters(texts: list[str]) -> list[str]:
 
 _Text = Annotated[str, Field(max_length=MAX_QUESTION_LENGTH)]
 _Texts = Annotated[list[_Text], Field(max_length=MAX_ANSWERS), AfterValidator(_limit_characters)]
+_Columns = Annotated[
+    dict[_Text, Annotated[str, Field(max_length=MAX_LIST_CHARACTERS)]],
+    Field(max_length=MAX_COLUMNS),
+]
 
 
 class AskFields(BaseModel):
@@ -39,6 +44,9 @@ class AskFields(BaseModel):
     choices: _Texts | None = Field(None, description="The reply then also has a `choice`.")
     explain: bool = Field(True, description="False leaves out all but the answers, and is faster.")
     objects: _Texts | None = Field(None, description="For UMAE, in place of its detector's.")
+    columns: _Columns | None = Field(
+        None, description="The text for each column that a prompt names."
+    )
 
 
 @dataclass(frozen=True)

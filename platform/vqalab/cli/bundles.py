@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vqalab
+from vqalab.cli.data_options import parse_pairs
 from vqalab.cli.options import Address, AsJson, SetOptions, StudyFile, WorkspaceFolder
 from vqalab.cli.output import exit_on_error, print_result
 from vqalab.errors import InputError
@@ -50,6 +51,10 @@ def ask(
     objects: Annotated[
         list[str] | None, Option("--object", help="For UMAE: one in the image. May be repeated.")
     ] = None,
+    columns: Annotated[
+        list[str] | None,
+        Option("--column", metavar="NAME=TEXT", help="One that the prompt names. May be repeated."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Answer a question about an image, without Ray."""
@@ -63,7 +68,9 @@ def ask(
         # These two checks fail at once, whereas `load` takes seconds to import torch.
         Bundle.open(bundle)
         request = AskRequest.parse(File(str(image)).read_bytes(), {"question": question})
-        reply = vqalab.load(bundle).ask(request.image, question, choices, objects=objects)
+        texts = dict(parse_pairs("--column", columns or ()))
+        model = vqalab.load(bundle)
+        reply = model.ask(request.image, question, choices, objects=objects, columns=texts)
     print_result(reply, as_json, show_reply)
 
 

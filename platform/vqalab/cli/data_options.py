@@ -37,18 +37,18 @@ WordVectors = Annotated[
 def table_options(columns: Columns, where: Where, slices: Slices, config: Config) -> dict[str, Any]:
     """Return the options as a study's `data` block has them. `NAME=` leaves a column unread."""
     values_by_column: dict[str, list[str]] = {}
-    for column, value in _parse_pairs("--where", where or ()):
+    for column, value in parse_pairs("--where", where or ()):
         values_by_column.setdefault(column, []).append(value)
     mappings = [pair for text in columns or () for pair in text.split(",")]
     return {
-        "columns": {name: column or None for name, column in _parse_pairs("--columns", mappings)},
+        "columns": {name: column or None for name, column in parse_pairs("--columns", mappings)},
         "where": values_by_column,
         "slices": [column for text in slices or () for column in text.split(",")],
         "config": config,
     }
 
 
-def _parse_pairs(option: str, texts: Sequence[str]) -> list[tuple[str, str]]:
+def parse_pairs(option: str, texts: Sequence[str]) -> list[tuple[str, str]]:
     """Split each `name=value` that was given to `option`."""
     if malformed := [text for text in texts if "=" not in text]:
         raise InputError(f"{option} {shortened(malformed[0])}: expected a name, = and a value")

@@ -56,14 +56,24 @@ class Dataset:
     """What to tell the user about guesses that were made and questions that were left out."""
 
     @classmethod
-    def read(cls, settings: DataSettings, context: PlanContext) -> "Dataset":
-        """Read or generate a dataset, or recall it from the snapshot where its files are absent."""
+    def read(
+        cls, settings: DataSettings, context: PlanContext, prompt_columns: tuple[str, ...] = ()
+    ) -> "Dataset":
+        """Read or generate a dataset, or recall it from the snapshot where its files are absent.
+
+        A table also keeps its `prompt_columns`.
+        """
+        if prompt_columns and not settings.is_table:
+            raise InputError(
+                f"model.prompts: format {settings.format} has no column '{prompt_columns[0]}'; "
+                "only a table has further columns"
+            )
         if settings.path is None:
             return _generate_shapes(settings, context)
 
         def read_record(earlier: dict[str, Any] | None) -> dict[str, Any]:
-            recalled = _from_record(earlier, settings, context) if earlier else None
-            return _to_record(_read_files(settings, context, recalled))
+            recalled = _from_record(earlier, settings, context, prompt_columns) if earlier else None
+            return _to_record(_read_files(settings, context, prompt_columns, recalled))
 
         # The snapshot files a record under the places read and the settings that affect reading.
         # A setting that is not in use is left out, as in the snapshots that workspaces hold.
@@ -71,7 +81,9 @@ class Dataset:
         places = [*filter(None, (*paths.values(), settings.images))]
         role: list[object] = [settings.format, settings.needs_splitting, settings.wants_leaderboard]
         role += filter(None, (settings.given, *paths, settings.missing_images == "skip"))
-        return _from_record(context.snapshot.merged(places, role, read_record), settings, context)
+        role += [prompt_columns] if prompt_columns else []
+        record = context.snapshot.merged(places, role, read_record)
+        return _from_record(record, settings, context, prompt_columns)
 
     @property
     def is_csv(self) -> bool:
@@ -123,7 +135,12 @@ def _generate_shapes(settings: DataSettings, context: PlanContext) -> Dataset:
     return Dataset(stage, {}, images, with_unlabelled, notes=[])
 
 
-def _read_files(settings: DataSettings, context: PlanContext, earlier: Dataset | None) -> Dataset:
+def _read_files(
+    settings: DataSettings,
+    context: PlanContext,
+    prompt_columns: tuple[str, ...],
+    earlier: Dataset | None,
+) -> Dataset:
     """Read whatever is on this machine, and take only what is absent from `earlier`."""
     places = settings.places
     if earlier and not (places and all(place.exists() for place in places)):
@@ -133,7 +150,7 @@ def _read_files(settings: DataSettings, context: PlanContext, earlier: Dataset |
     else:
         source = Source.find(settings)
         files = hash_files(source, context.workspace, all_splits=settings.needs_splitting)
-        stage = read_stage(source.format, files, source.options)
+        stage = read_stage(source.format, files, source.options, prompt_columns)
     artefact = context.compute(stage)
     notes = [*source.notes, *artefact.facts.get("notes", ())]
 
@@ -192,11 +209,18 @@ def _to_record(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _from_record(record: dict[str, Any], settings: DataSettings, context: PlanContext) -> Dataset:
+def _from_record(
+    record: dict[str, Any],
+    settings: DataSettings,
+    context: PlanContext,
+    prompt_columns: tuple[str, ...],
+) -> Dataset:
     """Rebuild a dataset from the form that `_to_record` gives, without opening its files."""
     files = map_files(lambda entry: HashedFile(File(*entry[1:]), entry[0]), record["questions"])
     # The recorded version stays, since a newer one could not read a dataset whose files are gone.
-    stage = read_stage(settings.format, files, settings.options, record.get("version", 1))
+    stage = read_stage(
+        settings.format, files, settings.options, prompt_columns, record.get("version", 1)
+    )
     artefact = context.cache.artefact(stage)
     image_files = {digest: File(*file) for digest, file in record["images"].items()}
     for name, digest in record["digests"].items():

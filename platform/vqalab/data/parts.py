@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqalab.data.schema import OPTIONAL_COLUMNS, count_unresolved_choices, has_items
+from vqalab.data.schema import OPTIONAL_COLUMNS, PROMPT_COLUMN, count_unresolved_choices, has_items
 from vqalab.store.artefact import Artefact, Draft
 from vqalab.store.keys import key_of
 from vqalab.store.stage import Input
@@ -76,10 +76,15 @@ class Part:
             >>> rows = setup.split.train.select("id", "answer")
         """
         present = (name for name in columns if name not in OPTIONAL_COLUMNS or self.has(name))
-        return Rows(self.split, self.name, tuple(present))
+        return Rows(self.split, self.name, tuple(dict.fromkeys(present)))
 
     def has(self, column: str) -> bool:
         return column in self._facts["columns"]
+
+    @property
+    def prompt_columns(self) -> list[str]:
+        """The columns that were kept because the model's prompts name them."""
+        return [name for name in self._facts["columns"] if name.startswith(PROMPT_COLUMN)]
 
     @property
     def size(self) -> int:

@@ -1,6 +1,6 @@
 """The stage that turns a dataset's files into the table of questions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from operator import attrgetter
 from typing import Any
@@ -12,6 +12,7 @@ from vqalab.data.tables.options import TableOptions
 from vqalab.data.tables.rows import ReadContext
 from vqalab.errors import InputError
 from vqalab.store.files import HashedFile, hashed
+from vqalab.store.keys import added_later
 from vqalab.store.stage import Stage
 from vqalab.store.work_item import StageRun
 from vqalab.store.workspace import Workspace
@@ -41,16 +42,32 @@ def hash_files(source: Source, workspace: Workspace, *, all_splits: bool) -> Has
 
 
 def read_stage(
-    format: str, files: HashedFiles, options: TableOptions, version: int = _VERSION
+    format: str,
+    files: HashedFiles,
+    options: TableOptions,
+    prompt_columns: tuple[str, ...] = (),
+    version: int = _VERSION,
 ) -> Stage:
     """Return the stage that reads `files`, which is keyed by their content and not their place."""
-    return Stage("read", read_files, {"format": format, "files": files, **options.given}, version)
+    arguments = {"format": format, "files": files, **options.given}
+    arguments |= added_later("prompt_columns", prompt_columns, old_value=())
+    return Stage("read", read_files, arguments, version)
 
 
-def read_files(run: StageRun, format: str, files: HashedFiles, **options: Any) -> dict[str, Any]:
+def read_files(
+    run: StageRun,
+    format: str,
+    files: HashedFiles,
+    prompt_columns: Sequence[str] = (),
+    **options: Any,
+) -> dict[str, Any]:
     """Save the table of questions, and beside it any images that are embedded in the files."""
     with closing(ImagePacker(run.output.folder)) as packer:
-        reading = ReadContext(TableOptions.model_construct(**options), store_image=packer.store)
+        reading = ReadContext(
+            TableOptions.model_construct(**options),
+            store_image=packer.store,
+            prompt_columns=prompt_columns,
+        )
         questions = read_questions(format, map_files(attrgetter("file"), files), reading)
     InputError.raise_for(reading.problems)
     run.output.save_table("questions", questions)

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -51,6 +52,8 @@ class Question(NamedTuple):
     """The credit for each of `answers`, where a table states it."""
     slices: Sequence[str] = ()
     """The question's value in each of the columns that accuracy is sliced by."""
+    for_prompts: Mapping[str, str] = MappingProxyType({})
+    """Its value in each further column that a prompt names. Each becomes a column of its own."""
 
 
 _ARROW_TYPES: dict[object, pa.DataType] = {
@@ -61,7 +64,11 @@ _ARROW_TYPES: dict[object, pa.DataType] = {
     Sequence[int]: pa.list_(pa.int16()),
     Sequence[float]: pa.list_(pa.float64()),
 }
-SCHEMA = pa.schema((name, _ARROW_TYPES[kind]) for name, kind in Question.__annotations__.items())
+SCHEMA = pa.schema(
+    (name, _ARROW_TYPES[Question.__annotations__[name]]) for name in Question._fields[:-1]
+)
+PROMPT_COLUMN = "prompt:"
+"""This opens the name of a column that is kept for prompts, so that it clashes with no other."""
 DERIVED_COLUMNS = ("question_type", "answer_type")
 """Every dataset has these columns, so any can be sliced by them."""
 WRITTEN_ANSWERS = "written_answers"
@@ -105,7 +112,7 @@ def question_table(
             problems.append(f"{question.record}: no answer")
     if rows:
         batches.append(_to_arrow(rows))
-    return pa.Table.from_batches(batches, SCHEMA)
+    return pa.Table.from_batches(batches) if batches else SCHEMA.empty_table()
 
 
 def distinct(column: pa.ChunkedArray) -> list[str]:
@@ -162,7 +169,11 @@ def count_unresolved_choices(questions: pa.Table) -> int:
 
 
 def _to_arrow(rows: Sequence[Question]) -> pa.RecordBatch:
-    return pa.record_batch([list(column) for column in zip(*rows, strict=True)], schema=SCHEMA)
+    *columns, for_prompts = zip(*rows, strict=True)
+    batch = pa.record_batch(list(map(list, columns)), schema=SCHEMA)
+    for name in for_prompts[0]:
+        batch = batch.append_column(PROMPT_COLUMN + name, [values[name] for values in for_prompts])
+    return batch
 
 
 def _find_problem(question: Question, earlier_record: str | None) -> str | None:

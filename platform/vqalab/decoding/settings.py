@@ -38,7 +38,7 @@ class Decoding(Settings):
     k: int = Field(50, ge=1)
     p: float = Field(0.9, gt=0, lt=1)
     temperature: float = Field(1.0, ge=0.01, le=100)
-    max_tokens: int | None = Field(None, ge=1, le=256)
+    max_tokens: int | None = Field(None, ge=1, le=16_384)
 
     @model_validator(mode="after")
     def _every_key_has_an_effect(self) -> Self:
@@ -133,6 +133,13 @@ class DecodeSettings(Settings):
     def named_tasks(self) -> list[Task]:
         """The tasks for which the study file has an entry."""
         return [task for task in TASKS if task.replace("-", "_") in self.model_fields_set]
+
+    def with_default(self, setting: Decoding) -> Self:
+        """Return a copy in which the tasks that the study file does not name have this setting."""
+        unnamed = {task.replace("-", "_"): (setting,) for task in {*TASKS} - {*self.named_tasks}}
+        copy = self.model_copy(update=unnamed)
+        copy.model_fields_set.difference_update(unnamed)
+        return copy
 
     def of(self, task: Task) -> tuple[Decoding, ...]:
         """Return the settings that are listed for a task."""

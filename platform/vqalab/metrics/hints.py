@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator
-from statistics import median
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from vqalab.metrics.answers import Texts
 
@@ -39,10 +39,20 @@ def low_score_hints(
             answers, accuracy = cut, cut_accuracy
     if blank := sum(answer is not None and not answer.strip() for answer in answers):
         yield f"{blank:,} of {len(answers):,} answers are empty."
-    answer_length = median(len((answer or "").split()) for answer in answers)
-    reference_length = median(len(answer.split()) for answer in labels["answer"].to_pylist())
-    if answer_length > _WORDY_RATIO * reference_length:
-        yield (
-            f"A typical answer has {answer_length:.0f} words and a typical reference "
-            f"{reference_length:.0f}; only whole answers are compared."
-        )
+    if hint := wordiness_hint(pa.array(answers, pa.string()), labels["answer"]):
+        yield hint
+
+
+def wordiness_hint(answers: pa.Array, references: pa.Array) -> str | None:
+    """Say so if a typical answer has several times as many words as a typical reference."""
+    answer_length, reference_length = _median_words(answers), _median_words(references)
+    if answer_length <= _WORDY_RATIO * reference_length:
+        return None
+    return (
+        f"A typical answer has {answer_length:.0f} words and a typical reference "
+        f"{reference_length:.0f}; only whole answers are compared."
+    )
+
+
+def _median_words(texts: pa.Array) -> float:
+    return pc.quantile(pc.count_substring_regex(texts.fill_null(""), r"\S+"))[0].as_py()

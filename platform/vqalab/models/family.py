@@ -188,6 +188,14 @@ class Family(Settings, ABC):
         """
         return []
 
+    def default_decoding(self, setup: Setup) -> Decoding | None:
+        """Return the setting for tasks that the `decode` block omits, if it is not beam search."""
+        return None
+
+    def prompt_columns(self) -> tuple[str, ...]:
+        """Return the further columns of a table that the model reads, as `Part.prompt_columns`."""
+        return ()
+
     def caveat(self, setup: Setup, format: str) -> str | None:
         """Return any reason why scores on this format may not be those of unseen questions."""
         return None

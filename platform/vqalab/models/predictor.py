@@ -41,6 +41,8 @@ class Query:
     explain: bool
     features: Mapping[ImageEncoder, Any]
     """What each of the predictor's encoders made of the image."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The values of the further columns that a prompt may name."""
 
 
 def distinct_features(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from vqalab.decoding.settings import JOINT
+from vqalab.metrics.hints import wordiness_hint
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.report.data_notes import data_notes
 from vqalab.report.learning_notes import learning_notes
@@ -20,6 +21,7 @@ def study_notes(record: StudyRecord, summaries: Sequence[RowSummary]) -> list[st
     notes = [
         *_method_notes(record.study, finished),
         *_choice_notes(finished),
+        *_wordiness_notes(finished),
         *data_notes(finished),
         *record.input_notes,
         *_published_notes(record.study, summaries),
@@ -79,6 +81,17 @@ def _choice_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
             "A row has no Choice if any of its runs gave an answer that is not among the choices; "
             "score.word_vectors would map those."
         )
+
+
+def _wordiness_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
+    """Name the generators that answer in sentences, and so score less than they know."""
+    for summary in summaries:
+        if summary.cells[0].decoding:
+            tested = summary.test_parts[0]
+            answers = tested.predictions.table("predictions", ["answer"])["answer"]
+            references = tested.dataset.split.test.select("answer").read()["answer"]
+            if hint := wordiness_hint(answers, references):
+                yield f"{summary.row.label}: {hint} Its prompt could ask for a word or phrase."
 
 
 def _published_notes(study: Study, summaries: Sequence[RowSummary]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from vqalab.bundles.request import AskRequest
+from vqalab.bundles.request import MAX_COLUMNS, AskRequest
 from vqalab.data.schema import MAX_ANSWERS
 from vqalab.errors import InputError
 
@@ -53,12 +53,14 @@ def _require_small(image: bytes) -> bytes:
 
 
 async def _read_form(request: Request) -> AskRequest:
-    async with request.form(max_files=1, max_fields=2 * MAX_ANSWERS + 10) as form:
+    async with request.form(max_files=1, max_fields=2 * MAX_ANSWERS + MAX_COLUMNS + 10) as form:
         if not isinstance(image := form.get("image"), UploadFile):
             raise InputError("image: expected a file, as in curl -F image=@photo.jpg")
         fields: dict[str, Any] = {name: form[name] for name in form if name != "image"}
         for name in fields.keys() & {"choices", "objects"}:
             fields[name] = _parse_list(name, form.getlist(name))
+        if names := [name for name in fields if name.startswith("columns.")]:
+            fields["columns"] = {name.removeprefix("columns."): fields.pop(name) for name in names}
         return AskRequest.parse(_require_small(await image.read()), fields)
 
 

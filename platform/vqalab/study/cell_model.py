@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from vqalab.data.parts import Part
 from vqalab.data.settings import FeatureSettings
+from vqalab.data.shards import ShardPlanner
 from vqalab.data.word_vectors import DEFAULT_VECTORS, recorded_vectors
 from vqalab.decoding.settings import ANSWER, EXPLAIN, Decoding, Task
 from vqalab.metrics.scoring import Scoring
@@ -151,7 +152,8 @@ class ModelBuilder:
     """Builds every model of a study, so that each dataset and pretrained model is read once."""
 
     def __init__(self, context: PlanContext, precision: str) -> None:
-        self._precision, self._data = precision, DataBuilder(context)
+        self._precision = precision
+        self._data = cache(partial(DataBuilder, context, ShardPlanner(context)))
         self._word_vectors = cache(partial(recorded_vectors, context=context))
         self._pretrained, self._file = cache(context.snapshot.model), cache(context.snapshot.file)
 
@@ -159,7 +161,7 @@ class ModelBuilder:
         self, row: Row, recipe: Recipe, seed: int, split_seed: int | None, epoch_divisor: int = 1
     ) -> SingleModel:
         """Declare a model's training. An early trial of a search divides its epochs."""
-        data = self._data.build(recipe.data, split_seed or 0)
+        data = self._data(recipe.model.prompt_columns()).build(recipe.data, split_seed or 0)
         size, largest_batch = data.split.train.size, recipe.model.largest_batch
         train = {
             name: self._resolve_precision(settings).sized_for(size, largest_batch)
@@ -178,6 +180,8 @@ class ModelBuilder:
             file=self._file,
             datasets=[d.split.train for d in data.datasets if d.settings.is_trained],
         )
+        if decoding := recipe.model.default_decoding(setup):
+            recipe = replace(recipe, decode=recipe.decode.with_default(decoding))
         trained = recipe.model.train(setup)
         return SingleModel(row, recipe, seed, split_seed, data, trained, {}, setup)
 

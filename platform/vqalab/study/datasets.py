@@ -62,11 +62,16 @@ class CellData:
 
 
 class DataBuilder:
-    """Builds the data of all of a study's cells, and reads and splits each dataset only once."""
+    """Builds the data of a study's cells, and reads and splits each dataset only once.
 
-    def __init__(self, context: PlanContext) -> None:
-        self._context, self._planner = context, ShardPlanner(context)
-        self._read = cache(partial(Dataset.read, context=context))
+    Its tables also keep `prompt_columns`, so cells whose prompts name others need another builder.
+    """
+
+    def __init__(
+        self, context: PlanContext, planner: ShardPlanner, prompt_columns: tuple[str, ...]
+    ) -> None:
+        self._context, self._planner = context, planner
+        self._read = cache(partial(Dataset.read, context=context, prompt_columns=prompt_columns))
         self._catalog = cache(self._build_catalog)
         self.build = cache(self._build)
 
@@ -101,7 +106,7 @@ class DataBuilder:
         trained = []
         for settings in mix.trained:
             parts = (splits[settings].train, *splits[settings].validation)
-            rows = {part.name: part.select(*_MIXED_COLUMNS) for part in parts}
+            rows = {part.name: part.select(*_MIXED_COLUMNS, *part.prompt_columns) for part in parts}
             options = {"upsample": settings.upsample, "overlap": settings.overlap}
             trained.append({"parts": rows, "test": tests.get(settings), **options})
         arguments = {

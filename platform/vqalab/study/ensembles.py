@@ -57,7 +57,14 @@ def member_seeds(row: Row, seed: int, seeds: Sequence[int]) -> list[int]:
 def _answer_stages(members: Sequence[SingleModel], dataset: CellDataset, part: Part) -> list[Stage]:
     """Return each member's predictions from its first task, which is the one that answers."""
     answering = (replace(m, decoding=dict(list(m.decoding.items())[:1])) for m in members)
-    return [member.predict(dataset, part)[0] for member in answering]
+    return [member.predict(*_same_part(member, dataset, part))[0] for member in answering]
+
+
+def _same_part(member: SingleModel, dataset: CellDataset, part: Part) -> tuple[CellDataset, Part]:
+    """Return the member's copy of a dataset and part, which has the columns of its prompts."""
+    copy = next(other for other in member.data.datasets if other.settings == dataset.settings)
+    parts = (*copy.validation.values(), *copy.tested.values(), *copy.unlabelled.values())
+    return copy, next(other for other in parts if other.name == part.name)
 
 
 def _fitting_stage(members: Sequence[SingleModel]) -> Stage:

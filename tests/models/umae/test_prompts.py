@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import tiny_backbones as tiny
+from vqalab.models.prompting.templates import TUNED_PROMPTS, Example
 from vqalab.models.umae.backbones.catalog import BackboneSource
-from vqalab.models.umae.design import TUNED_PROMPTS, Design
+from vqalab.models.umae.design import Design
 from vqalab.models.umae.prompts import LOST_OBJECTS, LOST_WORDS, Prompter
 from vqalab.store.pretrained import Pretrained
 
@@ -33,7 +34,9 @@ def prompting(tmp_path_factory):
 
 def test_a_prompt_names_its_task_and_dataset_and_holds_its_objects(prompting):
     prompter, network = prompting
-    tokens, warning = prompter.prompt("qa-e", 1, "Why?", "rain", ["red bus", "dog"])
+    tokens, warning = prompter.prompt(
+        "qa-e", 1, Example("", "Why?", ["red bus", "dog"], answer="rain")
+    )
     assert (tokens[:2], warning) == ((-2, -5), None)
     assert network.detokenize(tokens[2:]) == " why? answer: rain objects: red bus, dog"
 
@@ -41,7 +44,7 @@ def test_a_prompt_names_its_task_and_dataset_and_holds_its_objects(prompting):
 @given(WORDS, st.lists(WORDS, max_size=6))
 def test_a_long_prompt_loses_objects_before_the_question(prompting, question, objects):
     prompter, network = prompting
-    tokens, warning = prompter.prompt("q-a", 0, question, "", objects)
+    tokens, warning = prompter.prompt("q-a", 0, Example("", question, objects))
     text = network.detokenize(tokens[2:]).strip()
     listed = f"objects: {', '.join(objects)}" if objects else ""
     whole = " ".join(f"{question} {listed}".split())
@@ -52,7 +55,7 @@ def test_a_long_prompt_loses_objects_before_the_question(prompting, question, ob
 
 def test_a_question_that_is_too_long_by_itself_keeps_its_start(prompting):
     prompter, network = prompting
-    tokens, warning = prompter.prompt("qa-e", 0, "why " * 40, "rain", ["bus"])
+    tokens, warning = prompter.prompt("qa-e", 0, Example("", "why " * 40, ["bus"], answer="rain"))
     assert warning == LOST_WORDS and len(tokens) <= LIMIT
     text = network.detokenize(tokens[2:])
     assert text.startswith(" why why") and "answer: rain" in text

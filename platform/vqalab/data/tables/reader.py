@@ -6,6 +6,7 @@ What has to be guessed, such as how the answers are written, is guessed once for
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import chain
 from string import ascii_uppercase
 from typing import Any
 
@@ -70,6 +71,7 @@ class _QuestionBuilder:
         self._has_choices = "choices" in self._roles or bool(self._columns.choice_columns)
         self._has_answers = bool(self._roles.keys() & {"answer", *NOTATIONS})
         self._require_columns(files)
+        self._check_prompt_columns()
         require_consistent_files(rows, scanner, self._roles, source)
         self._note_columns(scanner)
 
@@ -132,7 +134,8 @@ class _QuestionBuilder:
             choices=choices,
             correct_choice=correct_choice,
             explanations=self._explanations(row),
-            slices=[self._slice(row, column) for column in self._reading.options.slices],
+            slices=[self._cell(row, column) for column in self._reading.options.slices],
+            for_prompts={name: self._cell(row, name) for name in self._reading.prompt_columns},
         )
 
     def _require_columns(self, files: Files) -> None:
@@ -153,12 +156,25 @@ class _QuestionBuilder:
                 hint = nearest_hint(column, filled)
                 raise InputError(f"{self._source}: no column '{column}' to slice by; {hint}")
 
+    def _check_prompt_columns(self) -> None:
+        """Refuse a column that is absent, or that would give the answer away."""
+        filled = self._reading.filled
+        answers = {self._roles.get(role) for role in ("answer", *NOTATIONS)}
+        answers |= {name for role in ("answer", *NOTATIONS) for name in chain(*NAMES_BY_ROLE[role])}
+        for column in self._reading.prompt_columns:
+            named_by = f"{self._source}: a prompt holds {{{column}}}"
+            if column not in filled:
+                raise InputError(f"{named_by}, which is no column; {nearest_hint(column, filled)}")
+            if column in answers:
+                raise InputError(f"{named_by}, which would tell the model about the answer")
+            if column == self._roles.get("explanations"):
+                self._note(f"A prompt holds the reference explanations, as {{{column}}}.")
+
     def _note_columns(self, scanner: RowScanner) -> None:
         """Record which columns were guessed, and which are ignored."""
         if guesses := self._columns.describe_guesses(scanner.given):
             self._note(f"Read {', '.join(guesses)}.")
-        options = self._reading.options
-        unused = self._reading.filled - self._columns.used - {"", *options.where, *options.slices}
+        unused = self._reading.filled - self._columns.used - {"", *self._reading.named_columns}
         open_roles = NAMES_BY_ROLE.keys() - self._roles.keys()
         self._reading.ignored_columns = [
             name + "".join(f" (not {r})" for r in get_close_matches(name, open_roles, 1, 0.85))
@@ -206,7 +222,7 @@ class _QuestionBuilder:
             value = [value]  # A singular column holds one explanation, even with a bar in it.
         return [text for text in as_texts(value, column) if text]
 
-    def _slice(self, row: TableRow, column: str) -> str:
+    def _cell(self, row: TableRow, column: str) -> str:
         value = len(self._images(row)) if column == IMAGE_COUNT else row.values.get(column)
         if isinstance(value, SheetText):
             return as_id(value, column)

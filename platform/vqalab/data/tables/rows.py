@@ -1,7 +1,7 @@
 """The first pass over a table's files. It keeps the columns that may matter, and no image bytes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import count
@@ -31,13 +31,15 @@ _MAX_EXAMPLE_VALUES = 40
 class ReadContext:
     """The options for one read of a dataset, and what the reader reports back.
 
-    The caller sets the first three fields, and the reader fills in the rest.
+    The caller sets the first four fields, and the reader fills in the rest.
     """
 
     options: TableOptions = field(default_factory=TableOptions)
     for_scoring: bool = False
     """Whether only the answers are needed, so that a row may lack its image and question."""
     store_image: StoreImage = name_by_content
+    prompt_columns: Sequence[str] = ()
+    """The further columns to keep, because a model's prompts name them."""
     problems: list[str] = field(default_factory=list)
     """One message for each bad record."""
     notes: list[str] = field(default_factory=list)
@@ -49,6 +51,11 @@ class ReadContext:
     ignored_columns: list[str] = field(default_factory=list)
     left_out: set[str] = field(default_factory=set)
     """The ids of the rows that `where` drops."""
+
+    @property
+    def named_columns(self) -> set[str]:
+        """The columns that the user reads by name, whether or not they have a role."""
+        return {*self.options.where, *self.options.slices, *self.prompt_columns}
 
 
 class TableRow(NamedTuple):
@@ -79,7 +86,7 @@ class RowScanner:
         self.example_values: dict[str, Counter[str]] = defaultdict(Counter)
         """Some values of each column of `where`, to show if it matches nothing."""
         self._wanted = {name: {*map(comparable, values)} for name, values in options.where.items()}
-        names = {*candidate_columns(NAMES_BY_ROLE, self.given), *options.where, *options.slices}
+        names = {*candidate_columns(NAMES_BY_ROLE, self.given), *reading.named_columns}
         self._nested = [name for name in names if "." in name]
         images = set(candidate_columns(["image"], self.given))
         self._is_image = cache(lambda name: name in images or is_extra_image(name))

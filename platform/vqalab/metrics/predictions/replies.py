@@ -33,6 +33,12 @@ def choices_by_letter(replies: Texts, choices: Sequence[Sequence[str]]) -> tuple
     return list(map(_first_given, *preferred, replies)), letter_count
 
 
+def named_choice(reply: str, choices: Sequence[str], *, asked_for_letter: bool) -> str | None:
+    """Return the choice that one reply names, by its letter or by its text, or else None."""
+    by_letter, by_text = _choice_by_letter(reply, choices), _choice_by_text(reply, choices)
+    return _first_given(*((by_letter, by_text) if asked_for_letter else (by_text, by_letter)))
+
+
 def _first_given(*texts: str | None) -> str | None:
     return next((text for text in texts if text is not None), None)
 

@@ -4,15 +4,17 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from vqalab.data.parts import Part
-from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Task
+from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Decoding, Task
 from vqalab.models.family import Family, PredictSetup, Route, Setup
 from vqalab.models.predictor import PredictorSpec
+from vqalab.models.prompting.replies import mentions_thinking
 from vqalab.models.umae.settings import UmaeSettings
 from vqalab.models.umae.stages import NAME, RoutePlan, backbone_source, training_stages
 from vqalab.store.stage import Stage
 from vqalab.training.settings import TrainSettings
 
 _TRAINING_KEYS = ("separate_models", "prompt_tokens", "label_smoothing", "max_output_tokens")
+_THINKING_TOKENS = 2048
 
 
 class Umae(UmaeSettings, Family):
@@ -39,7 +41,9 @@ class Umae(UmaeSettings, Family):
             idle.append("model.lora")
         if self.objects is None:
             idle.append("model.test_objects")
-        if not self.is_tuned:
+        if self.is_tuned:
+            idle.append("model.shots")
+        else:
             idle += [f"model.{name}" for name in _TRAINING_KEYS]
             for name in TrainSettings.model_fields.keys() - {"precision"}:
                 idle += [f"train.{name}", f"train.{NAME}.{name}"]
@@ -56,6 +60,13 @@ class Umae(UmaeSettings, Family):
         if EXPLAIN not in separate or self.route == "joint":
             return [(JOINT,)]
         return [separate, (JOINT,)] if JOINT in named else [separate]
+
+    def default_decoding(self, setup: Setup) -> Decoding | None:
+        """Decode an untuned chat model greedily, as is usual, and give it room if it thinks."""
+        if self.is_tuned or not (template := backbone_source(self, setup).chat_template):
+            return None
+        max_tokens = _THINKING_TOKENS if mentions_thinking(template) else None
+        return Decoding(strategy="greedy", max_tokens=max_tokens)
 
     def caveat(self, setup: Setup, format: str) -> str | None:
         return backbone_source(self, setup).caveat(format)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from vqalab.decoding.decoder import DecodeRequest, decode
 from vqalab.decoding.hypotheses import DecodedSequence
 from vqalab.decoding.settings import EXPLAIN, JOINT, Decoding, Task
 from vqalab.devices.splitting import BatchSplitter
+from vqalab.models.prompting.replies import CUT_OFF, as_answer, as_choice
+from vqalab.models.prompting.templates import LETTER, Example
 from vqalab.models.umae.backbones.base import Tokens, Vlm
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.network import output_losses
@@ -18,7 +20,7 @@ from vqalab.models.umae.prompts import Prompter
 from vqalab.models.umae.vision_features import VisionInputs
 from vqalab.store.keys import derive_seed
 
-_CUT_OFF = "reached the decoder's max_tokens, and were cut off"
+_LONG_LETTER_PROMPT = "were too long with their choices, and were shortened"
 _NO_SEPARATOR = "came without the separator, and were divided by their wording"
 _CHOICES_PER_PASS, _CHOICE_TOKENS_PER_PASS = 64, 1024
 _MAX_CHOICE_TOKENS = 256
@@ -27,25 +29,24 @@ _Outputs = Sequence[list[DecodedSequence]]
 """One example's outputs for each setting, with the best first."""
 
 
-class Example(NamedTuple):
-    """A question to answer or to explain, with all that goes into its prompt."""
-
-    image_id: str
-    """This is the image's digest. With the question and the seed, it decides a sample."""
-    question: str
-    objects: Sequence[str]
-    choices: Sequence[str] = ()
-    answer: str = ""
-    """QA→E explains this answer."""
-
-
 class TextGenerator:
-    """Runs one task on a network. Call it under autocast and inference mode."""
+    """Runs one task on a network. Call it under autocast and inference mode.
 
-    def __init__(self, design: Design, network: Vlm, task: Task, dataset: int) -> None:
+    With `chooses`, a task that answers also picks one of a question's choices: by its letter if
+    the design has a prompt for that, and otherwise by perplexity.
+    """
+
+    def __init__(
+        self, design: Design, network: Vlm, task: Task, dataset: int, *, chooses: bool = True
+    ) -> None:
         self._network, self._prompter = network, Prompter(design, network)
         self._task, self._dataset = task, dataset
+        self._shows_choices = "{choices}" in design.prompts[task]
         self._splitter = BatchSplitter()
+        self.choice: str | None = None
+        """This names the way in which it chooses, if it does."""
+        if chooses and task != EXPLAIN:
+            self.choice = LETTER if LETTER in design.prompts else "perplexity"
 
     def generate(
         self,
@@ -60,27 +61,28 @@ class TextGenerator:
         settings are decoded in groups that follow at most `max_hypotheses` outputs at a time.
         What does not fit in the GPU's memory is split further.
         """
-        task, dataset = self._task, self._dataset
-        prompts = [
-            self._prompter.prompt(task, dataset, example.question, example.answer, example.objects)
-            for example in examples
-        ]
+        prompts = [self._prompter.prompt(self._task, self._dataset, item) for item in examples]
 
         def compute(rows: Sequence[int]) -> Iterable[tuple[dict[str, Any], _Outputs]]:
             encoded = images.select(rows).encode(self._network, [prompts[i].tokens for i in rows])
             part = [examples[row] for row in rows]
-            choices = self._choose(part, encoded)
+            choices = self._choose_by_perplexity(part, encoded)
             return zip(choices, self._decode(part, encoded, settings, max_hypotheses), strict=True)
 
         choices, by_example = zip(*self._splitter.map(compute, range(len(examples))), strict=True)
+        lengths = sorted({setting.max_tokens or 0 for setting, _ in settings})
+        letters = self._choose_by_letter(examples, images, lengths, max_hypotheses)
         results = []
-        for decoded in zip(*by_example, strict=True):
+        for (setting, _), decoded in zip(settings, zip(*by_example, strict=True), strict=True):
             warnings = Counter(prompt.warning for prompt in prompts if prompt.warning)
-            warnings.update(_CUT_OFF for best, *_ in decoded if not best.ended)
+            warnings.update(CUT_OFF for best, *_ in decoded if not best.ended)
             predictions = [
                 self._parse(outputs, example, warnings) | choice
                 for outputs, example, choice in zip(decoded, examples, choices, strict=True)
             ]
+            for row, (choice, letter_warnings) in letters[setting.max_tokens or 0].items():
+                predictions[row]["choice"] = choice
+                warnings.update(letter_warnings)
             results.append((predictions, warnings))
         return results
 
@@ -110,26 +112,62 @@ class TextGenerator:
         self, outputs: Sequence[DecodedSequence], example: Example, warnings: Counter[str]
     ) -> dict[str, Any]:
         """Turn an example's outputs, with the best first, into the columns of its prediction."""
-        prompter, best = self._prompter, outputs[0]
+        prompter = self._prompter
+        best = prompter.without_thinking(outputs[0].tokens, warnings)
         if self._task == EXPLAIN:
-            return {"explanation": prompter.text(best.tokens), "explained": example.answer}
+            return {"explanation": prompter.text(best), "explained": example.answer}
+        shown = example.choices if self._shows_choices else ()
         if self._task == JOINT:
-            answer, explanation, has_separator = prompter.parse_joint(best.tokens, example.choices)
-            if not has_separator:
+            answer, explanation, has_separator = prompter.parse_joint(best, example.choices)
+            if not (has_separator or prompter.asks_for_because):
                 warnings[_NO_SEPARATOR] += 1
-            return {"answer": answer, "explanation": explanation}
+            return {"answer": as_answer(answer, shown), "explanation": explanation}
         confidences: dict[str, float] = {}
         for tokens, log_probability, _ in outputs:
-            confidences.setdefault(prompter.parse_answer(tokens), math.exp(log_probability))
+            answer = prompter.parse_answer(prompter.without_thinking(tokens, Counter()))
+            confidences.setdefault(as_answer(answer, shown), math.exp(log_probability))
         return {
             "answer": next(iter(confidences)),
-            "confidence": math.exp(best.log_probability),
+            "confidence": math.exp(outputs[0].log_probability),
             "top_answers": list(confidences),
             "top_confidences": list(confidences.values()),
         }
 
-    def _choose(self, examples: Sequence[Example], encoded: Any) -> list[dict[str, Any]]:
+    def _choose_by_letter(
+        self,
+        examples: Sequence[Example],
+        images: VisionInputs,
+        lengths: Sequence[int],
+        max_hypotheses: int,
+    ) -> dict[int, dict[int, tuple[str | None, Counter[str]]]]:
+        """Ask for a letter, and return the choices and their warnings by length and by example.
+
+        The reply is greedy whatever the setting, which only limits its length.
+        """
+        settings = [(Decoding(strategy="greedy", max_tokens=n or None), 0) for n in lengths]
+        asked = (row for row, item in enumerate(examples) if item.choices and self.choice == LETTER)
+        prompts = {
+            row: self._prompter.prompt(LETTER, self._dataset, examples[row]) for row in asked
+        }
+
+        def compute(rows: Sequence[int]) -> list[_Outputs]:
+            encoded = images.select(rows).encode(self._network, [prompts[i].tokens for i in rows])
+            return self._decode([examples[i] for i in rows], encoded, settings, max_hypotheses)
+
+        chosen: dict[int, dict[int, tuple[str | None, Counter[str]]]] = {n: {} for n in lengths}
+        for row, outputs in zip(prompts, self._splitter.map(compute, list(prompts)), strict=True):
+            for length, (best,) in zip(lengths, outputs, strict=True):
+                warnings = Counter([_LONG_LETTER_PROMPT] if prompts[row].warning else [])
+                reply = self._prompter.text(self._prompter.without_thinking(best.tokens, Counter()))
+                chosen[length][row] = as_choice(reply, examples[row].choices, warnings), warnings
+        return chosen
+
+    def _choose_by_perplexity(
+        self, examples: Sequence[Example], encoded: Any
+    ) -> list[dict[str, Any]]:
         """Return each example's first choice with the lowest perplexity, if it has choices."""
+        if self.choice != "perplexity":
+            return [{} for _ in examples]
         pairs = [
             (row, self._prompter.choice(self._task, text)[:_MAX_CHOICE_TOKENS])
             for row, example in enumerate(examples)

@@ -10,14 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
+from vqalab.data.schema import has_items
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Decoding, Task
 from vqalab.devices.allocator import keeping_freed_memory
 from vqalab.devices.precision import autocast
 from vqalab.models.family import Inputs
+from vqalab.models.prompting.replies import predicted_answer
+from vqalab.models.prompting.shots import gold_answer
+from vqalab.models.prompting.templates import LETTER, Example
 from vqalab.models.umae.design import Design
-from vqalab.models.umae.generation import Example, TextGenerator
+from vqalab.models.umae.generation import TextGenerator
 from vqalab.models.umae.network import load_network
-from vqalab.models.umae.prompts import gold_answer, predicted_answer
 from vqalab.models.umae.vision_features import VisionLoader, images_per_batch
 from vqalab.store.arrays import TableWriter
 from vqalab.store.artefact import Artefact
@@ -35,7 +38,11 @@ _COLUMNS = {
     EXPLAIN: {"explanation": _TEXT, "explained": _TEXT},
     JOINT: {"answer": _TEXT, "explanation": _TEXT},
 }
-_CHOICE_COLUMNS = {"choice": _TEXT, "perplexities": _NUMBERS}
+_CHOICE_COLUMNS = {
+    None: {},
+    LETTER: {"choice": _TEXT},
+    "perplexity": {"choice": _TEXT, "perplexities": _NUMBERS},
+}
 # Encoding a prompt, with its image, takes about as much memory as following this many hypotheses.
 _HYPOTHESES_PER_PROMPT = 16
 
@@ -51,6 +58,7 @@ def decode_part(
     inputs: Inputs,
     answers: Artefact | None,
     explains_choice: bool = False,
+    chooses: bool = True,
 ) -> list[dict[str, Any]]:
     """Save a table of predictions for each setting in `decoding`, in the run of the same index.
 
@@ -60,21 +68,19 @@ def decode_part(
     """
     device, decode_batch = runs[0].device, runs[0].options.decode_batch
     network = load_network(design, weights, device, precision)
-    generator = TextGenerator(design, network, task, dataset)
     loader = VisionLoader(network, inputs, precision)
     table = inputs["rows"].read().combine_chunks()
     earlier = answers.table("predictions").sort_by("id") if answers else table.select(["id"])
     objects = inputs["objects"].of(table["image"].to_pylist()) if "objects" in inputs else None
     is_gold = "answer" in table.column_names
-    chooses = False
-    if task != EXPLAIN and "choices" in table.column_names:
-        chooses = pc.max(pc.list_value_length(table["choices"])).as_py() > 0
-    schema = pa.schema(_COLUMNS[task] | (_CHOICE_COLUMNS if chooses else {}))
+    has_choices = "choices" in table.column_names and pc.any(has_items(table["choices"])).as_py()
+    generator = TextGenerator(design, network, task, dataset, chooses=chooses and has_choices)
+    schema = pa.schema(_COLUMNS[task] | _CHOICE_COLUMNS[generator.choice])
 
     def make_example(row: int, record: dict[str, Any], prediction: dict[str, Any]) -> Example:
-        example = Example(record["image"], record["question"], objects[row] if objects else ())
+        example = Example.of(record, objects[row] if objects else ())
         if task != EXPLAIN:
-            return example._replace(choices=record.get("choices", ()))
+            return example
         answer = gold_answer(record) if is_gold else predicted_answer(prediction, explains_choice)
         return example._replace(answer=answer)
 
@@ -100,8 +106,8 @@ def decode_part(
             runs[0].progress.report(f"question {done:,}/{table.num_rows:,}")
 
     protocol = dict(answers.facts["protocol"]) if answers else {}
-    if chooses:
-        protocol["choice_mapping"] = "perplexity"
+    if generator.choice:
+        protocol["choice_mapping"] = generator.choice
     if task == EXPLAIN:
         protocol["explained_answer"] = "gold" if is_gold else "own"
     facts = []

@@ -23,7 +23,7 @@ def build_network(design: Design, *, compact: bool = False) -> Vlm:
 
     It is in float32, except that with `compact` its pretrained linear layers may be in 16 bits.
     """
-    network = design.backbone.load(compact=compact)
+    network = design.backbone.load(compact=compact, system=design.system)
     network.requires_grad_(design.finetune in ("full", "frozen-vision"))
     if design.finetune == "frozen-vision":
         for module in network.vision_modules():

@@ -9,22 +9,26 @@ import torch
 from torch import Tensor
 
 from vqalab.data.detector import Detector
+from vqalab.data.tables.cells import column_name
 from vqalab.decoding.settings import Decoding, Task
 from vqalab.devices.precision import autocast
 from vqalab.models.ensemble.distribution import AnswerDistribution
 from vqalab.models.predictor import ImageEncoder, Predictor, Query, SharedModels, distinct_features
+from vqalab.models.prompting.replies import predicted_answer
+from vqalab.models.prompting.templates import Example
 from vqalab.models.umae.backbones.base import Pixels, Vlm
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.design import Design
-from vqalab.models.umae.generation import Example, TextGenerator
+from vqalab.models.umae.generation import TextGenerator
 from vqalab.models.umae.network import load_network
-from vqalab.models.umae.prompts import predicted_answer
 from vqalab.models.umae.vision_features import VisionInputs, compute_features, images_per_batch
 from vqalab.store.artefact import Artefact
 from vqalab.store.keys import key_of
 from vqalab.store.work_item import ExecutionOptions
 
 _NO_OBJECTS = "this model was trained with a list of objects, and the request gave none"
+_NO_COLUMN = "this model's prompt holds {{{0}}}, and the request's `columns` gave no '{0}'"
+_NO_LETTER = "asked for a letter, the model named none of the choices"
 
 
 class UmaePredictor(Predictor):
@@ -38,7 +42,7 @@ class UmaePredictor(Predictor):
         sees: Whether the model gets the image.
         reads_objects: Whether a prompt lists the image's objects.
         detector: The settings of the detector that finds objects where a request lists none.
-        chooses: Whether it picks among a request's choices by their perplexity.
+        chooses: Whether it picks among a request's choices, by letter or by perplexity.
         explains_choice: Whether QA→E explains that choice, in place of the generated answer.
     """
 
@@ -55,9 +59,10 @@ class UmaePredictor(Predictor):
         explains_choice: bool,
     ) -> None:
         self._device, self._precision = models.device, precision
-        self._reads_objects, self._chooses = reads_objects, chooses
-        self._explains_choice = explains_choice
-        self._steps = [_TaskRunner(models, precision, dataset, sees, **step) for step in steps]
+        self._reads_objects, self._explains_choice = reads_objects, explains_choice
+        self._steps = [_TaskRunner(models, precision, dataset, sees, chooses, **s) for s in steps]
+        self._columns = sorted({column for step in self._steps for column in step.design.columns})
+        self._reads_choices = chooses or any(step.design.shows_choices for step in self._steps)
         self._detector = None
         if detector:
             load = partial(_load_detector, models.device, detector)
@@ -72,7 +77,7 @@ class UmaePredictor(Predictor):
             rows = self._steps[0].generate(examples, queries)
             if to_explain and len(self._steps) > 1:
                 answers = [predicted_answer(row, self._explains_choice) for row in rows]
-                answered = [examples[i]._replace(choices=(), answer=answers[i]) for i in to_explain]
+                answered = [examples[i]._replace(answer=answers[i]) for i in to_explain]
                 explanations = self._steps[1].generate(answered, [queries[i] for i in to_explain])
                 for index, explanation in zip(to_explain, explanations, strict=True):
                     rows[index] |= explanation
@@ -81,6 +86,14 @@ class UmaePredictor(Predictor):
                 row["objects"] = list(example.objects)
                 if query.objects is None and not self._detector:
                     row["notes"] = [_NO_OBJECTS]
+        for row, example in zip(rows, examples, strict=True):
+            notes = [
+                _NO_COLUMN.format(name) for name in self._columns if name not in example.columns
+            ]
+            if "choice" in row and row["choice"] is None:
+                notes.append(_NO_LETTER)
+            if notes:
+                row["notes"] = [*row.get("notes", ()), *notes]
         return rows, AnswerDistribution.of_rows(rows)
 
     def _example(self, query: Query) -> Example:
@@ -88,8 +101,9 @@ class UmaePredictor(Predictor):
             objects = query.objects if self._reads_objects else ()
         else:
             objects = query.features[self._detector] if self._detector else ()
-        choices = query.choices if self._chooses else ()
-        return Example(query.image_id, query.question, objects, choices)
+        columns = {column_name(name): value for name, value in query.columns.items()}
+        choices = query.choices if self._reads_choices else ()
+        return Example(query.image_id, query.question, objects, choices, columns=columns)
 
 
 class _TaskRunner:
@@ -101,6 +115,7 @@ class _TaskRunner:
         precision: str,
         dataset: int,
         sees: bool,
+        chooses: bool,
         task: Task,
         design: dict[str, Any],
         backbone: dict[str, Any],
@@ -109,11 +124,11 @@ class _TaskRunner:
         seed: int,
     ) -> None:
         source = BackboneSource(**backbone)
-        full_design = Design(backbone=source, **design)
+        self.design = full_design = Design(backbone=source, **design)
         weights_key = weights.folder.name if weights else None
         load = partial(load_network, full_design, weights, models.device, precision)
-        network = models.shared(key_of([source, weights_key, precision]), load)
-        self._generator = TextGenerator(full_design, network, task, dataset)
+        network = models.shared(key_of([source, weights_key, precision, full_design.system]), load)
+        self._generator = TextGenerator(full_design, network, task, dataset, chooses=chooses)
         self._settings = [(Decoding(**decoding), seed)]
         self.encoder = None
         if sees:

@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from vqalab.data.objects import ObjectSettings
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, TASKS, Task
 from vqalab.errors import InputError
-from vqalab.models.umae.design import PLACEHOLDER, Finetune, Lora
-from vqalab.settings import PathOrHubName, Settings
+from vqalab.models.prompting.settings import PromptSettings
+from vqalab.models.umae.design import Finetune, Lora
+from vqalab.settings import Auto, PathOrHubName
 
 
 def _sort_tasks(value: Any) -> Any:
@@ -19,7 +19,7 @@ def _sort_tasks(value: Any) -> Any:
     return [task for task in TASKS if task in names]
 
 
-class UmaeSettings(Settings):
+class UmaeSettings(PromptSettings):
     """UMAE's settings, and the checks that they fit together."""
 
     backbone: PathOrHubName = "Salesforce/blip-vqa-base"
@@ -33,35 +33,24 @@ class UmaeSettings(Settings):
     """One model learns Q→A and another QA→E, and they are chained."""
     prompt_tokens: bool = True
     """A prompt opens with a new token for its task and another for its dataset."""
-    prompts: dict[Task, str] = Field(default_factory=dict)
     separator: str = Field("|", min_length=1, max_length=40)
     """This stands between Q→AE's answer and explanation."""
-    objects: ObjectSettings | None = None
     highlights: bool = True
     """VCR's boxes are drawn on the image."""
     label_smoothing: float = Field(0.0, ge=0, lt=1)
-    max_prompt_tokens: int = Field(256, ge=16)
+    max_prompt_tokens: Annotated[int | None, Auto] = Field(None, ge=16)
     max_output_tokens: int = Field(128, ge=4, le=256)
     """A longer training target is cut."""
     cache_vision: bool = True
     """Where the vision model is frozen, run it once for each image and keep the result."""
     route: Literal["separate", "joint"] | None = None
     """Whether the row reports Q→A and then QA→E, or Q→AE. The default is the first, if it can."""
-    choice: Literal["perplexity", "word-vectors"] = "perplexity"
+    choice: Literal["auto", "letter", "perplexity", "word-vectors"] = "auto"
+    """`auto` is `letter` for an untuned chat model, and otherwise `perplexity`."""
     explain: Literal["own", "gold"] = "own"
     """Whether QA→E is given the model's answer or the right one at test time."""
     test_image: Literal["own", "none", "random"] = "own"
     test_objects: bool = True
-
-    @field_validator("prompts")
-    @classmethod
-    def _check_placeholders(cls, prompts: dict[Task, str]) -> dict[Task, str]:
-        for task, template in prompts.items():
-            needed = ["question", "answer"] if task == EXPLAIN else ["question"]
-            if set(PLACEHOLDER.findall(template)) - {"objects"} != set(needed):
-                names = " and ".join(f"{{{name}}}" for name in needed)
-                raise ValueError(f"{task} must hold {names}, and may hold {{objects}}")
-        return prompts
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
@@ -74,9 +63,6 @@ class UmaeSettings(Settings):
             raise ValueError(f"route: {self.route} needs one model that knows {needed}")
         if not self.separator.strip():
             raise ValueError("the separator cannot be blank")
-        for task, template in self.prompts.items():
-            if self.objects and "{objects}" not in template:
-                raise ValueError(f"prompts: {task} has no {{objects}}, so it would not get them")
         return self
 
     @property

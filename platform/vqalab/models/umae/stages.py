@@ -10,13 +10,24 @@ from vqalab.errors import InputError
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.models.family import Inputs, PredictSetup, Setup
 from vqalab.models.predictor import PredictorSpec
+from vqalab.models.prompting.templates import (
+    CHAT_PROMPTS,
+    LETTER,
+    PLAIN_PROMPTS,
+    TUNED_PROMPTS,
+    PromptName,
+    Prompts,
+    Templates,
+)
 from vqalab.models.umae.backbones.catalog import BackboneSource
-from vqalab.models.umae.design import TUNED_PROMPTS, UNTUNED_PROMPTS, Design
+from vqalab.models.umae.design import Design
 from vqalab.models.umae.settings import UmaeSettings
+from vqalab.store.keys import keyed_fields
 from vqalab.store.stage import Batching, Stage
 
 NAME = "umae"
 """This names the training stage, and its entry in a study's `train` block."""
+_PROMPT_TOKENS, _LONG_PROMPT_TOKENS = 256, 2048
 _TRAINING_ADVICE = (
     "raise resources.gradient_accumulation; set resources.gradient_checkpointing, or "
     "resources.fsdp with more workers; or choose model.finetune: lora"
@@ -45,27 +56,59 @@ def _tasks_by_network(model: UmaeSettings, setup: Setup) -> dict[str, tuple[Task
     return {NAME: tasks}
 
 
-def _design(model: UmaeSettings, setup: Setup, tasks: Sequence[Task]) -> Design:
+def _choice(model: UmaeSettings, setup: Setup) -> str:
+    """Return the value of `model.choice`, with `auto` resolved."""
+    if model.choice != "auto":
+        return model.choice
+    follows_instructions = not model.is_tuned and backbone_source(model, setup).is_chat
+    return LETTER if follows_instructions else "perplexity"
+
+
+def _default_prompts(model: UmaeSettings, source: BackboneSource) -> Templates:
+    if model.is_tuned:
+        return TUNED_PROMPTS
+    if source.is_chat:
+        return CHAT_PROMPTS
+    if source.config["model_type"] == "paligemma":  # It was trained with this prefix.
+        return PLAIN_PROMPTS | {ANSWER: "answer en {objects} {question}"}
+    return PLAIN_PROMPTS
+
+
+def _design(model: UmaeSettings, setup: Setup, tasks: Sequence[Task], dataset: int = 0) -> Design:
+    """Return the design of a network for these tasks. Its shots are from that trained dataset."""
     source = backbone_source(model, setup)
-    # The backbone puts a token of its own at each end of a prompt.
-    if source.max_text_length and model.max_prompt_tokens > (most := source.max_text_length - 2):
-        raise InputError(f"model.max_prompt_tokens: {model.backbone} reads at most {most:,}")
-    prompts = (TUNED_PROMPTS if model.is_tuned else UNTUNED_PROMPTS) | model.prompts
+    if model.system and not source.is_chat:
+        raise InputError(f"model.system: {model.backbone} has no chat template")
+    names: list[PromptName] = [*tasks]
+    if _choice(model, setup) == LETTER and names != [EXPLAIN]:
+        names.append(LETTER)
+    train = setup.datasets[dataset] if model.shots and not model.is_tuned else None
+    prompts = model.resolve_prompts(names, _default_prompts(model, source), train, setup.seed)
     return Design(
+        **dict(prompts),
         backbone=source,
         finetune=model.finetune,
         lora=model.lora if model.finetune == "lora" else None,
-        prompts={task: str(prompts[task]) for task in tasks},
         datasets=len(setup.datasets) if model.is_tuned and model.prompt_tokens else 0,
         separator=model.separator.strip() if JOINT in tasks else None,
-        most_objects=model.objects.most if model.objects else 0,
-        max_prompt_tokens=model.max_prompt_tokens,
+        max_prompt_tokens=_max_prompt_tokens(model, source, prompts),
     )
 
 
+def _max_prompt_tokens(model: UmaeSettings, source: BackboneSource, prompts: Prompts) -> int:
+    is_long = prompts.keeps_lines or prompts.columns
+    tokens = model.max_prompt_tokens or (_LONG_PROMPT_TOKENS if is_long else _PROMPT_TOKENS)
+    # The backbone puts a token of its own at each end of a prompt.
+    most = source.max_text_length - 2 if source.max_text_length else tokens
+    if model.max_prompt_tokens and tokens > most:
+        raise InputError(f"model.max_prompt_tokens: {model.backbone} reads at most {most:,}")
+    return min(tokens, most)
+
+
 def _training_stage(model: UmaeSettings, setup: Setup, tasks: tuple[Task, ...]) -> Stage:
-    columns = ["image", "question", "answer"]
-    if tasks != (ANSWER,):
+    design = _design(model, setup, tasks)
+    columns = ["image", "question", "answer", *design.stored_columns]
+    if list(design.prompts) != [ANSWER]:
         columns += ["explanations", "choices", "correct_choice"]
 
     def inputs(part: Part) -> Inputs:
@@ -73,7 +116,7 @@ def _training_stage(model: UmaeSettings, setup: Setup, tasks: tuple[Task, ...]) 
         return {"rows": rows, **_image_inputs(model, setup, part, "own", with_objects=True)}
 
     arguments = {
-        "design": _design(model, setup, tasks),
+        "design": design,
         "label_smoothing": model.label_smoothing,
         "max_output_tokens": model.max_output_tokens,
     }
@@ -146,20 +189,22 @@ class RoutePlan:
     def _step(self, task: Task, setting: Decoding, trained: Mapping[str, Stage]) -> _Step:
         name = task if task in trained else NAME
         tasks = _tasks_by_network(self._model, self._setup).get(name, [task])
-        design = _design(self._model, self._setup, tasks)
+        design = _design(self._model, self._setup, tasks, self._setup.dataset)
         if setting.strategy == "top-k" and setting.k >= (design.backbone.vocabulary_size or 1e9):
             raise InputError(f"decode.{task}: k={setting.k} keeps every token, and has no effect")
         return _Step(task, design, trained.get(name), setting.for_task(task))
 
     def _stage(self, step: _Step, answers: Stage | None) -> Stage:
-        columns = ["id", "image", "question"]
+        columns = ["id", "image", "question", *step.design.stored_columns]
         arguments: dict[str, Any] = {"answers": answers, **step._asdict()}
         if step.task == EXPLAIN and self._model.explain == "gold":
             columns += ["answer", "choices", "correct_choice"]
         elif step.task == EXPLAIN:
             arguments["explains_choice"] = self._explains_choice
-        elif self._model.choice == "perplexity":
+        elif self._model.choice != "word-vectors":
             columns.append("choices")
+        elif step.design.shows_choices:
+            arguments["chooses"] = False
         inputs = {"rows": self._part.select(*columns), **self._images}
         return Stage(
             step.task,
@@ -184,14 +229,14 @@ class RoutePlan:
             "sees": model.test_image == "own",
             "reads_objects": objects is not None,
             "detector": objects.settings if objects and detects else None,
-            "chooses": model.choice == "perplexity",
+            "chooses": model.choice != "word-vectors",
             "explains_choice": self._explains_choice,
         }
         return PredictorSpec("umae", arguments)
 
 
 def _served_step(step: _Step, stage: Stage) -> dict[str, Any]:
-    design = dict(step.design)
+    design = keyed_fields(step.design)
     source = design.pop("backbone")
     return {
         "task": step.task,

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
@@ -15,10 +17,12 @@ from vqalab.decoding.settings import ANSWER, EXPLAIN
 from vqalab.devices.compact import can_be_compact
 from vqalab.devices.precision import cast_frozen_layers
 from vqalab.models.family import Inputs
+from vqalab.models.prompting.shots import gold_answer
+from vqalab.models.prompting.templates import LETTER, Example, PromptName
 from vqalab.models.umae.backbones.base import Tokens, Vlm
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.network import build_network, output_losses
-from vqalab.models.umae.prompts import Prompt, Prompter, gold_answer
+from vqalab.models.umae.prompts import Prompt, Prompter
 from vqalab.models.umae.vision_features import VisionInputs, VisionLoader
 from vqalab.store.work_item import StageRun
 from vqalab.training.batching import batches, places_in_runs
@@ -70,6 +74,7 @@ class TextObjective:
     """Teacher forcing on one part of the data. The training loop's rows are its instances.
 
     A question gives one instance of Q→A, and one of each other task for each of its explanations.
+    If the model is to choose by letter, a question with a right choice gives one of that too.
     """
 
     def __init__(
@@ -87,10 +92,7 @@ class TextObjective:
         self._loader = VisionLoader(network, inputs, precision)
         objects = inputs.get("objects")
         self._objects = objects.of(table["image"].to_pylist()) if objects else None
-        by_task = []
-        for task in self._tasks:
-            counts = 1 if task == ANSWER else pc.list_value_length(table["explanations"]).to_numpy()
-            by_task.append(np.repeat(np.arange(table.num_rows), counts))
+        by_task = [np.repeat(np.arange(table.num_rows), _counts(table, t)) for t in self._tasks]
         # For each instance, these hold the index of its question, its explanation and its task.
         self._question_of = np.concatenate(by_task)
         self._explanation_of = np.concatenate([places_in_runs(questions) for questions in by_task])
@@ -148,9 +150,23 @@ class TextObjective:
             if (question, task) not in prompts:
                 answer = gold_answer(record) if task == EXPLAIN else ""
                 objects = self._objects[question] if self._objects else ()
-                prompts[question, task] = self._prompter.prompt(
-                    task, record.get("dataset", 0), record["question"], answer, objects
-                )
-            explanation = "" if task == ANSWER else record["explanations"][index]
-            target = self._prompter.target(task, record["answer"], explanation)
-            yield question, prompts[question, task], target
+                example, dataset = Example.of(record, objects, answer), record.get("dataset", 0)
+                prompts[question, task] = self._prompter.prompt(task, dataset, example)
+            answer = (
+                ascii_uppercase[record["correct_choice"]] if task == LETTER else record["answer"]
+            )
+            explanation = "" if task in (ANSWER, LETTER) else record["explanations"][index]
+            yield (
+                question,
+                prompts[question, task],
+                self._prompter.target(task, answer, explanation),
+            )
+
+
+def _counts(questions: pa.Table, task: PromptName) -> int | np.ndarray:
+    """Return how many instances of a task each question gives."""
+    if task == ANSWER:
+        return 1
+    if task == LETTER:
+        return questions["correct_choice"].to_numpy() >= 0
+    return pc.list_value_length(questions["explanations"]).to_numpy()

@@ -66,13 +66,19 @@ class BackboneSource(Keyed):
         return _read_json(self.model.folder() / "config.json")
 
     @cached_property
-    def is_chat(self) -> bool:
-        """Whether the model's processor has a chat template."""
+    def chat_template(self) -> str:
+        """The text of the processor's chat template, or nothing if it has none."""
         if self.config["model_type"] in ("ofa", "blip"):
-            return False
+            return ""
         folder = self.model.folder()
-        has_file = any((folder / f"chat_template.{kind}").exists() for kind in ("jinja", "json"))
-        return has_file or bool(_read_json(folder / "processor_config.json").get("chat_template"))
+        if (file := folder / "chat_template.jinja").exists():
+            return file.read_text(encoding="utf-8")
+        files = (folder / "chat_template.json", folder / "processor_config.json")
+        return next((str(t) for file in files if (t := _read_json(file).get("chat_template"))), "")
+
+    @property
+    def is_chat(self) -> bool:
+        return bool(self.chat_template)
 
     @property
     def _text_config(self) -> dict[str, Any]:
