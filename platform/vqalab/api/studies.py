@@ -171,12 +171,15 @@ def _compute_on_ray(plan: Plan, address: str | None, console: Console) -> Plan:
     with connected(address):
         from vqalab.cluster import nodes
         from vqalab.cluster.executor import execute
+        from vqalab.cluster.gpu_check import require_usable_gpus
 
         allocation, fastest = nodes.cluster_allocation(resources), _fastest_precision(study)
         if joins_cluster:
             requirements = NodeRequirements.of(plan.workspace, study.paths(), plan.scorers())
             nodes.require_visible(requirements)
             fastest = nodes.training_precision(allocation, requirements)
+        if allocation.gpus:
+            require_usable_gpus(allocation.gpus)
         plan = _pin_precision(plan, fastest, console)
         try:
             with Progress(plan, console).shown() as progress:

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
 
 from vqalab.bundles.feature_cache import DEFAULT_CACHE_MB, FeatureCache
@@ -15,6 +14,7 @@ from vqalab.bundles.format import Bundle
 from vqalab.bundles.replies import Reply, build_reply
 from vqalab.bundles.request import AskRequest
 from vqalab.data.text import clean_answer
+from vqalab.devices.health import default_device
 from vqalab.errors import InputError
 from vqalab.metrics.choices import as_spelled, nearest_choices
 from vqalab.models.ensemble.distribution import AnswerDistribution, combined
@@ -37,7 +37,7 @@ def load(bundle: str | Path, device: str | None = None) -> "Model":
 
     Args:
         bundle: A folder that `vqalab.export` wrote.
-        device: A torch device, such as `"cpu"`. By default it is a GPU, if there is one.
+        device: A torch device, such as `"cpu"`. By default it is a GPU, if torch can use one.
 
     Returns:
         The bundle's model or ensemble.
@@ -49,8 +49,8 @@ def load(bundle: str | Path, device: str | None = None) -> "Model":
         >>> model = vqalab.load("my-bundle")
         >>> reply = model.ask("scene.jpg", "What color is the star?")
     """
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-    return Model(Bundle.open(bundle), SharedModels(device), FeatureCache(DEFAULT_CACHE_MB * 2**20))
+    shared = SharedModels(device or default_device())
+    return Model(Bundle.open(bundle), shared, FeatureCache(DEFAULT_CACHE_MB * 2**20))
 
 
 class Model:

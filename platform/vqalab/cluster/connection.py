@@ -31,11 +31,34 @@ _ON_LOOPBACK = {
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+HIDE_UNASSIGNED_GPUS = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
+"""Without this, a worker that was given no GPU sees all, and torch may open a context on one."""
 _WORKER_ENVIRONMENT = {
     # At the default of two seconds, every launch of Ray Train idles that long several times.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    **HIDE_UNASSIGNED_GPUS,
 }
+_START_SECONDS = 180
+# Ray gives each of its processes 30 to 60 seconds to start, which is too few on a busy machine.
+_PATIENT_START = {
+    "RAY_raylet_start_wait_time_s": str(_START_SECONDS),
+    "RAY_agent_register_timeout_ms": str(_START_SECONDS * 1000),
+    "RAY_worker_register_timeout_seconds": str(_START_SECONDS),
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": str(_START_SECONDS),
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": str(_START_SECONDS),
+}
+
+
+def require_supported_system() -> None:
+    """Refuse Windows, where neither our signals nor our way of keeping Ray on loopback exist."""
+    if sys.platform == "win32":
+        raise InputError("training and serving need Linux or macOS; on Windows, use WSL 2")
+
+
+def hub_token() -> dict[str, str]:
+    """Return the variable with which other nodes can download this user's gated models."""
+    return {"HF_TOKEN": token} if (token := os.environ.get("HF_TOKEN")) else {}
 
 
 def is_connected() -> bool:
@@ -45,6 +68,7 @@ def is_connected() -> bool:
 @contextmanager
 def connected(address: str | None = None) -> Iterator[None]:
     """Use the Ray that this process already has, else the one at `address`, else a new one."""
+    require_supported_system()
     if is_connected():
         yield
         return
@@ -79,8 +103,9 @@ def _joined(address: str) -> Iterator[None]:
             raise InputError(f"--address {address}: cannot connect: {error}") from None
     import ray
 
+    workers = _WORKER_ENVIRONMENT | hub_token()
     try:
-        ray.init(address=address, runtime_env={"env_vars": _WORKER_ENVIRONMENT}, **_QUIET)
+        ray.init(address=address, runtime_env={"env_vars": workers}, **_QUIET)
     except ray.exceptions.AuthenticationError:
         raise InputError(f"--address {address}: {TOKEN_ADVICE}") from None
     except ConnectionError as error:
@@ -120,6 +145,7 @@ def embedded(token: Path | None = None) -> Iterator[None]:
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(token),
         }
+        settings |= {name: os.environ.get(name, value) for name, value in _PATIENT_START.items()}
         with environment(settings | (_ON_LOOPBACK if loopback_only else {})):
             import ray
 
@@ -129,6 +155,17 @@ def embedded(token: Path | None = None) -> Iterator[None]:
             finally:
                 ray.shutdown()
                 ray_internals.forget_token()
+
+
+@contextmanager
+def _explain_failed_start() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Ray raises a bare `Exception` when it times out.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise OSError(
+            f"Ray did not start; the machine may be overloaded, or short of memory ({cause})"
+        ) from None
 
 
 def _start(private: Path, *, loopback_only: bool) -> None:
@@ -144,12 +181,15 @@ def _start(private: Path, *, loopback_only: bool) -> None:
         "RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{port}",
     }
     node = local_node()
+    # Ray also finds cards that nvidia-smi does not list. Torch may drive AMD's, but on a Mac Ray
+    # would count Apple's, and under SLURM those of other jobs.
+    may_have_other_gpus = sys.platform != "darwin" and "SLURM_JOB_ID" not in os.environ
     # The dashboard makes sockets in TMPDIR too.
-    with environment({"HOME": str(private), "TMPDIR": str(private)}):
+    with environment({"HOME": str(private), "TMPDIR": str(private)}), _explain_failed_start():
         ray.init(
             address="local",
             num_cpus=int(min(node.cpus, ray_internals.usable_cpus())),
-            num_gpus=None if node.gpus or "SLURM_JOB_ID" not in os.environ else 0,
+            num_gpus=int(node.gpus) or (None if may_have_other_gpus else 0),
             include_dashboard=True,
             dashboard_port=port,
             runtime_env={"env_vars": workers},

@@ -12,8 +12,9 @@ from vqalab.store.progress import ask_to_stop
 from vqalab.store.run_state import RunState
 
 GRACE_SECONDS = 90
-OUT_OF_TIME = signal.SIGUSR2
-"""What a SLURM job gets before its time limit. Ray Tune takes SIGUSR1 for itself."""
+OUT_OF_TIME = getattr(signal, "SIGUSR2", signal.SIGTERM)
+"""What a SLURM job gets before its time limit. Ray Tune takes SIGUSR1 for itself. Windows has
+neither, and must still be able to import this module."""
 
 
 class Stopped(KeyboardInterrupt):

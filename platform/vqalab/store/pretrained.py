@@ -103,6 +103,7 @@ def read_tensors(file: Path) -> dict[str, Any]:
 def hub_client() -> Any:
     """Return `huggingface_hub` without telemetry, which calls the hub even for a cached file."""
     import huggingface_hub.constants
+    import huggingface_hub.errors
 
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     return huggingface_hub
@@ -123,9 +124,16 @@ def _snapshot(repository: str, revision: str) -> Path:
             if _has_weights(folder := fetch(cached=True)):
                 return folder
         folder = fetch(cached=False)
+    except huggingface_hub.errors.GatedRepoError:
+        raise InputError(
+            f"'{repository}' is a gated model. Ask for access on its page of the hub, and set "
+            "HF_TOKEN to a token of that account"
+        ) from None
     except Exception as error:  # The hub's client raises several unrelated kinds.
         cause = first_line(error)
         form = "" if "/" in repository else ", named like timm/resnet18.a1_in1k"
+        if not form and isinstance(error, huggingface_hub.errors.RepositoryNotFoundError):
+            form = "; a private one needs HF_TOKEN"  # The hub does not say which is the case.
         raise InputError(
             f"'{repository}' is not a folder here, nor a model on the hub{form} ({cause})"
         ) from None

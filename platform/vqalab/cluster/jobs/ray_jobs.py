@@ -10,7 +10,7 @@ from pathlib import Path
 import requests
 from ray.exceptions import AuthenticationError
 
-from vqalab.cluster.connection import TOKEN_ADVICE, environment
+from vqalab.cluster.connection import TOKEN_ADVICE, environment, hub_token
 from vqalab.cluster.jobs.job_package import write_job_package
 from vqalab.cluster.jobs.queue import JobQueue, JobState
 from vqalab.cluster.ray_internals import job_client
@@ -47,7 +47,7 @@ class RayQueue(JobQueue):
         with tempfile.TemporaryDirectory() as folder:
             write_job_package(study, workspace, Path(folder))
             # Ray must wait for the checkpoints to be saved before it kills a job that is stopping.
-            variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(GRACE_SECONDS + 10)}
+            variables = {"RAY_JOB_STOP_WAIT_TIME_S": str(GRACE_SECONDS + 10)} | hub_token()
             with self._explain_errors():
                 self._client.submit_job(
                     entrypoint=f"exec {shlex.quote(self._python)} -m vqalab job",
