@@ -143,9 +143,22 @@ def test_another_host_needs_a_key_and_the_config_is_one_that_serve_accepts(
     assert KEY not in text and Launch(**application.args).key_sha256 == key_digest(KEY)
 
 
+def test_a_config_for_loopback_says_that_no_service_can_reach_it(bundles, tmp_path, capsys):
+    write_serve_config(bundles / "san", "127.0.0.1", 8000, tmp_path, tmp_path / "config.yaml")
+    assert "--host 0.0.0.0" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("replicas", "cards", "share"),
+    [(8, 8, 1), (2, 8, 1), (4, 2, 0.5), (24, 8, 0.33), (1, 8, 0.5), (2, 1, 0.25), (2, 0, 0)],
+)
+def test_replicas_spread_over_the_cards(replicas, cards, share):
+    launch = Launch(bundles={"a": "a"}, replicas={"min": replicas, "max": replicas})
+    assert fit_to_nodes(launch, [Node(32, cards)], is_private=True).gpus == share
+
+
 def test_resources_that_can_never_be_met_are_refused():
     launch = Launch(bundles={"a": "a"}, replicas={"min": 3, "max": 4})
-    assert fit_to_nodes(launch, [Node(8, 2)], is_private=True).gpus == 0.25
     with pytest.raises(InputError, match="do not fit"):
         fit_to_nodes(launch.model_copy(update={"gpus": 1}), [Node(8, 2)], is_private=True)
 

@@ -13,10 +13,11 @@ from ruamel.yaml import YAML
 
 from vqalab.api.studies import Overrides, finished_plan, opened_for_reading
 from vqalab.bundles.export import choose_cell, export_cell, export_to_workspace
-from vqalab.cluster.connection import connected
+from vqalab.cluster.connection import connected, require_supported_system
 from vqalab.cluster.hardware import local_node
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
+from vqalab.serving.guard import KEY_VARIABLE, is_loopback
 from vqalab.serving.launching import fit_to_nodes, read_launch, require_free_port, serve_config
 from vqalab.serving.settings import Launch, ModelSource
 from vqalab.settings import absolute
@@ -82,6 +83,7 @@ def serve(
     With the `address` of a cluster, this deploys there and returns. Otherwise it starts a private
     Ray, serves until it is interrupted, and reads `target` again on each SIGHUP.
     """
+    require_supported_system()
     launch = _prepare_launch(target, host, workspace)
     reloads: queue.SimpleQueue[None] = queue.SimpleQueue()
     if not address:
@@ -121,6 +123,12 @@ def write_serve_config(
     config = serve_config(_prepare_launch(target, host, workspace), host, port)
     with replacing(path) as partial:
         YAML().dump(config, partial)
+    if is_loopback(host):
+        print(
+            f"note: with --host {host}, only the nodes themselves reach the models. For a "
+            f"Kubernetes Service or a load balancer, set {KEY_VARIABLE} and use --host 0.0.0.0",
+            file=sys.stderr,
+        )
 
 
 def _prepare_launch(target: str | Path, host: str, workspace: str | Path) -> Launch:

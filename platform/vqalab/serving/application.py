@@ -5,6 +5,7 @@ from typing import Any
 from ray import serve
 
 from vqalab.cluster import ray_internals
+from vqalab.cluster.connection import HIDE_UNASSIGNED_GPUS
 from vqalab.cluster.nodes import is_on_loopback
 from vqalab.serving.settings import Launch
 
@@ -17,6 +18,7 @@ _ENVIRONMENT = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
     "HF_HUB_OFFLINE": "1",
+    **HIDE_UNASSIGNED_GPUS,
 }
 
 
@@ -31,6 +33,11 @@ class Replica:
         self._service = Service(self._launch, serve.get_replica_context().replica_id.unique_id)
         if is_on_loopback():
             ray_internals.keep_replica_on_loopback()
+
+    def check_health(self) -> None:
+        """Make Serve replace this replica after a CUDA fault, which only a new process mends."""
+        if self._service.fault:
+            raise RuntimeError(f"the GPU has failed: {self._service.fault}")
 
     def __serve_build_asgi_app__(self) -> Any:
         from vqalab.serving.routes import create_app

@@ -1,5 +1,6 @@
 """Turns what `vqalab serve` was given into a `Launch`. Importing this module imports no Ray."""
 
+import math
 import os
 import socket
 from collections.abc import Callable, Sequence
@@ -52,8 +53,7 @@ def fit_to_nodes(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> 
     replicas, cpus, gpus, threads = launch.replicas, launch.cpus, launch.gpus, launch.threads
     total = Node.total(nodes)
     if gpus is None:
-        # A replica takes half of its share, which leaves room for its successor during an update.
-        gpus = int(50 * min(total.gpus / replicas.max, 1)) / 100
+        gpus = _gpu_share(replicas.max, total.gpus)
     if cpus is None and is_private:
         threads = max(int(nodes[0].cpus) // replicas.max, 1)
     elif cpus is None:
@@ -64,6 +64,18 @@ def fit_to_nodes(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> 
             f"fit on {total.cpus:g} CPU(s) and {total.gpus:g} GPU(s)"
         )
     return launch.model_copy(update={"cpus": cpus, "gpus": gpus, "threads": threads})
+
+
+def _gpu_share(replicas: int, cards: float) -> float:
+    """Return the part of a card that each replica reserves."""
+    if not cards:
+        return 0
+    places_per_card = math.ceil(replicas / cards)
+    # Places to spare let a successor start during an update. But Ray fills one card before it
+    # takes the next, so among several replicas and cards they would leave cards idle.
+    if min(replicas, cards) <= 1:
+        places_per_card *= 2
+    return max(100 // places_per_card, 1) / 100
 
 
 def require_free_port(host: str, port: int) -> None:

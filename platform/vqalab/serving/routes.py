@@ -61,6 +61,8 @@ def create_app(service: Service, key_sha256: str | None) -> FastAPI:
 
     @app.get("/health")
     async def health() -> dict[str, str]:
+        if service.fault:
+            raise HTTPException(503, "this replica's GPU has failed, and it is being replaced")
         return {"status": "ok"}
 
     @app.get("/metrics")

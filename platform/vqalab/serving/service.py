@@ -16,6 +16,7 @@ from vqalab.bundles.model import Model
 from vqalab.bundles.replies import Reply
 from vqalab.bundles.request import AskRequest
 from vqalab.devices.allocator import keep_freed_memory
+from vqalab.devices.health import gpu_problem
 from vqalab.errors import InputError, nearest_hint
 from vqalab.models.predictor import SharedModels
 from vqalab.serving.metrics import ReplicaMetrics
@@ -30,6 +31,14 @@ class Service:
 
     def __init__(self, launch: Launch, replica_id: str) -> None:
         device = "cuda" if launch.gpus else "cpu"
+        if launch.gpus and (problem := gpu_problem()):
+            raise InputError(
+                f"the GPU cannot be used: {problem}. Install a build of torch that suits the card "
+                "and its driver, hide the card with CUDA_VISIBLE_DEVICES, or set gpus to 0"
+            )
+        self._uses_gpu = bool(launch.gpus)
+        self.fault: str | None = None
+        """Why this process can answer no more questions, once its GPU has failed."""
         keep_freed_memory(device)
         shared, cache = SharedModels(device), FeatureCache(launch.cache_mb * 2**20)
         self.models = {}
@@ -73,18 +82,19 @@ class Service:
         @serve.batch(max_batch_size=launch.max_batch, batch_wait_timeout_s=0)
         async def batcher(requests: list[AskRequest]) -> list[_Outcome]:
             self.metrics.record_batch(name, len(requests))
-            return await asyncio.wrap_future(thread.submit(_answer_batch, model, requests))
+            return await asyncio.wrap_future(thread.submit(self._answer_batch, model, requests))
 
         return batcher
 
-
-def _answer_batch(model: Model, requests: Sequence[AskRequest]) -> list[_Outcome]:
-    """Return each request's reply or error. If the whole batch fails, each is tried alone."""
-    try:
-        return list(model.answer(requests))
-    except Exception as error:
-        if len(requests) > 1:
-            return [_answer_batch(model, [request])[0] for request in requests]
-        logging.getLogger("ray.serve").exception("A question failed")
-        message = f"the model failed with a {type(error).__name__}; see the server's log"
-        return [RuntimeError(message)]
+    def _answer_batch(self, model: Model, requests: Sequence[AskRequest]) -> list[_Outcome]:
+        """Return each request's reply or error. If the whole batch fails, each is tried alone."""
+        try:
+            return list(model.answer(requests))
+        except Exception as error:
+            if len(requests) > 1:
+                return [self._answer_batch(model, [request])[0] for request in requests]
+            logging.getLogger("ray.serve").exception("A question failed")
+            if self._uses_gpu and not self.fault:
+                self.fault = gpu_problem()
+            message = f"the model failed with a {type(error).__name__}; see the server's log"
+            return [RuntimeError(message)]
