@@ -27,6 +27,10 @@ available_node_types:
       # An Ubuntu image of your region with a current NVIDIA driver.
       ImageId: &image IMAGE_ID
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}]
+      # For a workspace on S3, set this on both the head and the workers. Its role must be allowed
+      # to use the bucket, to launch instances, and to pass itself on (iam:PassRole). Ray's default
+      # role for the head may pass on no role, so workers with a profile would never launch.
+      # IamInstanceProfile: {Name: PROFILE}
   gpu:
     min_workers: 0
     max_workers: 8
@@ -37,7 +41,6 @@ available_node_types:
       InstanceMarketOptions: {MarketType: spot}
       # With a workspace on S3, the features are cached here.
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 500}}]
-      # For such a workspace, also give the workers a role that may use its bucket:
       # IamInstanceProfile: {Name: PROFILE}
 
 file_mounts:
@@ -45,6 +48,7 @@ file_mounts:
 
 setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update
+  # SPICE cannot run on Java 15 or later.
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -y nfs-common python3-venv openjdk-11-jre-headless
   # An EFS file system, whose own security group must let in the cluster's on port 2049.
   - >-
@@ -68,4 +72,7 @@ head_start_ray_commands:
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379
+  # A worker that is set up weeks after the head may get a later patch release of Python.
+  - >-
+    ulimit -n 65536; RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
+    ray start --address=$RAY_HEAD_IP:6379

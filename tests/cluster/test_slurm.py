@@ -15,7 +15,8 @@ from tests.lab import SAN
 @pytest.fixture
 def slurm(lab, monkeypatch):
     (commands := lab.folder / "bin").mkdir()
-    for name, reply in {"sbatch": "7", "sinfo": "gpu:4", "squeue": "", "scontrol": ""}.items():
+    sinfo = "gpu:4 64000 200000"  # the nodes' GPUs and their megabytes, whichever is asked for
+    for name, reply in {"sbatch": "7", "sinfo": sinfo, "squeue": "", "scontrol": ""}.items():
         script = f'#!/bin/sh\necho "$@" >> "{commands}/{name}.calls"\nprintf "{reply}"\n'
         (commands / name).write_text(script)
         (commands / name).chmod(0o755)
@@ -38,6 +39,24 @@ def test_the_script_asks_for_what_one_stage_needs(lab, slurm, resources, options
     words = (lab.folder / "slurm-jobs" / job.id / "job.sh").read_text().split()
     assert [word for word in words if word.startswith(("--cpus", "--gpus"))] == expected
     assert (slurm / "sbatch.calls").read_text().split() == ["--parsable", *options, "job.sh"]
+
+
+@pytest.mark.parametrize(
+    ("resources", "options", "expected"),
+    [
+        ("{gpus: 0}", [], ["--mem=16384M"]),
+        ("{gpus: 1}", [], ["--mem=32768M"]),
+        ("{gpus: 1}", ["-c", "32"], ["--mem=131072M"]),
+        ("{workers: 8}", [], ["--mem=200000M"]),
+        ("{gpus: 1}", ["--cpus-per-gpu=4"], ["--mem-per-cpu=4096M"]),
+        ("{gpus: 1}", ["--mem-per-gpu=20G"], []),
+        ("{gpus: 1}", ["--mem", "0"], []),
+    ],
+)
+def test_the_script_asks_for_memory_unless_the_user_does(lab, slurm, resources, options, expected):
+    job = vqalab.submit(lab.study, set=[f"resources={resources}"], slurm=options or True)
+    words = (lab.folder / "slurm-jobs" / job.id / "job.sh").read_text().split()
+    assert [word for word in words if word.startswith("--mem")] == expected
 
 
 def test_near_its_time_limit_a_job_saves_its_training_and_requeues(lab, slurm):

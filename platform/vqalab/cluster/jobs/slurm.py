@@ -20,6 +20,8 @@ OUTCOME_FILE = "outcome"
 _NUMBER_FILE = "number"
 """This file holds the number by which SLURM knows the job."""
 _CPUS_PER_GPU = 8
+_MB_PER_CPU = 4 * 1024
+_LEAST_MB = 16 * 1024  # Ray, the driver and SPICE's Java need this much however few CPUs work.
 
 
 class SlurmQueue(JobQueue):
@@ -77,8 +79,7 @@ class SlurmQueue(JobQueue):
     def _batch_script(self, job_id: str, study: Study) -> str:
         """Return a script for sbatch that asks for the resources that one stage needs."""
         resources = study.schema.resources
-        nodes = re.search(r"(?:^| )(?:-N ?|--nodes[= ])([1-9]\d*)", " ".join(self._options))
-        workers_per_node = math.ceil(resources.workers / int(nodes[1] if nodes else 1))
+        workers_per_node = math.ceil(resources.workers / (self._number_after("-N", "--nodes") or 1))
         gpus = resources.gpus
         if gpus is None:  # `auto` means a GPU for each worker, if the site has any.
             gpus = "gpu" in run_slurm("sinfo", "--noheader", "--format=%G")
@@ -91,9 +92,10 @@ class SlurmQueue(JobQueue):
             "--nodes=1",
             "--ntasks-per-node=1",
         ]
+        cpus = workers_per_node * (resources.cpus or (_CPUS_PER_GPU if gpus else 1))
         if not self._has_option("--cpus-per-gpu"):
-            cpus = resources.cpus or (_CPUS_PER_GPU if gpus else 1)
-            options.append(f"--cpus-per-task={workers_per_node * cpus}")
+            options.append(f"--cpus-per-task={cpus}")
+        options += self._memory_options(cpus)
         if gpus and not self._has_option("-G", "--gpus", "--gres"):
             options.append(f"--gpus-per-node={workers_per_node * math.ceil(gpus)}")
         lines = [
@@ -103,6 +105,24 @@ class SlurmQueue(JobQueue):
             f"exec {shlex.quote(sys.executable)} -m vqalab job --slurm",
         ]
         return "\n".join([*lines, ""])
+
+    def _memory_options(self, cpus: int) -> list[str]:
+        """Ask for memory in proportion to the CPUs, since a site's default is often too little."""
+        if any(re.match(r"--mem(-per-[cg]pu)?(=|$)", option) for option in self._options):
+            return []
+        if self._has_option("--cpus-per-gpu"):
+            return [f"--mem-per-cpu={_MB_PER_CPU}M"]
+        cpus = self._number_after("-c", "--cpus-per-task") or cpus
+        wanted = max(cpus * _MB_PER_CPU, _LEAST_MB)
+        # sbatch refuses more than any node has. A site that does not count memory lists 1 MB.
+        sizes = run_slurm("sinfo", "--noheader", "--exact", "--format=%m").split()
+        largest = max((int(size) for size in sizes if size.isdecimal()), default=0)
+        return [f"--mem={min(wanted, largest)}M"] if largest > 1 else []
+
+    def _number_after(self, short: str, long: str) -> int | None:
+        """Return the number that the user gave to one of sbatch's options."""
+        found = re.search(rf"(?:^| )(?:{short} ?|{long}[= ])([1-9]\d*)", " ".join(self._options))
+        return int(found[1]) if found else None
 
     def _has_option(self, *names: str) -> bool:
         return any(option.startswith(names) for option in self._options)
