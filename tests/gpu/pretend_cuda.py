@@ -50,7 +50,7 @@ class _Card:
 
     def __init__(self, memory):
         self.memory, self.fraction, self.used, self.peak = memory, 1.0, 0, 0
-        self.warns_of_waits = False
+        self.warns_of_waits, self.has_faulted = False, False
 
     def hold(self, value):
         """Put every tensor in `value` on the card, until its storage is freed."""
@@ -67,6 +67,10 @@ class _Card:
     def _allocate(self, size):
         self.used += size
         self.peak = max(self.peak, self.used)
+
+    def require_sound(self):
+        if self.has_faulted:
+            raise torch.AcceleratorError("CUDA error: device-side assert triggered (pretended)")
 
     def wait(self):
         if self.warns_of_waits:
@@ -186,8 +190,15 @@ class _Mode(TorchFunctionMode):
             return func(*args, **kwargs)
 
         self._check(name, args, tensors)
-        with _computing_on_card(True):
-            result = func(*args, **kwargs)
+        card.require_sound()
+        try:
+            with _computing_on_card(True):
+                result = func(*args, **kwargs)
+        except IndexError as error:
+            # Only a kernel sees an index that is on the card, and its failure spoils the process.
+            card.has_faulted = "index" in str(error) and sum(map(_is_on_card, tensors)) > 1
+            card.require_sound()
+            raise
         if name in _RNNS and result[0].requires_grad:
             is_training = args[7 if _is_packed(args) else 6]
             if not is_training:
@@ -318,6 +329,11 @@ def pretend_cuda(memory=16 * 2**30):
     card = _Card(memory)
     run, backward = threading.Thread.run, torch.autograd._engine_run_backward
 
+    join = torch.distributed.init_process_group
+
+    def join_with_gloo(backend=None, **options):
+        join("gloo", **options)
+
     def run_thread(thread):
         with _in_this_thread(card):
             run(thread)
@@ -339,6 +355,7 @@ def pretend_cuda(memory=16 * 2**30):
             ),
             patch.object(torch.accelerator, "is_available", lambda: False),
             patch.object(torch.accelerator, "current_accelerator", lambda *_, **__: None),
+            patch.object(torch.distributed, "init_process_group", join_with_gloo),
             patch.object(threading.Thread, "run", run_thread),
             torch.compiler.set_stance("force_eager"),
             _in_this_thread(card),
