@@ -37,7 +37,10 @@ def shrink(value):
 def test_every_shipped_study_can_be_planned(lab, file):
     studies.load_study(file, ())
     study = shrink(plain(read_document(file)))
-    if study["model"]["family"] == "umae":
+    if "model.system" in json.dumps(study):  # Only a chat model takes a system message.
+        tiny_backbones.write_qwen(lab.folder / "wordy")
+        study["model"]["image_size"] = 56
+    elif study["model"]["family"] == "umae":
         # The studies' top-k settings need a vocabulary this large.
         tiny_backbones.write_blip(lab.folder / "wordy", [f"w{n}" for n in range(1000)])
         study = overlay(study, {"score.metrics": ["rouge_l", "cider"], "score.tokenizer": "none"})
