@@ -19,6 +19,7 @@ NAMES = (
     "scoring",
     "serving",
     "soak",
+    "utilisation",
 )
 
 

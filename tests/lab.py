@@ -17,7 +17,7 @@ import torch
 from safetensors.torch import load_file
 
 import vqalab
-from benchmarks.stages import run_stages
+from benchmarks.stages import execute_here
 from tests.tiny_backbones import write_blip
 from vqalab.api.studies import finished_plan, leased_workspace, load_plan
 from vqalab.data.dataset import Dataset
@@ -149,25 +149,14 @@ class Lab:
             return load_plan(self.study, overrides, self.workspace)
 
     def compute(self, *overrides):
-        """Run the study in this process, which is all that a test of its numbers needs."""
-        plan = self.plan(*overrides)
-        while work := plan.runnable():
-            run_stages(plan.state, [goal for own in work for goal in own.goals])
-            plan.advance()
-        return plan
+        """Run the study in this process. Every stage is kept, and no record is written."""
+        return execute_here(self.plan(*overrides))
 
-    def keep(self, *overrides, after_wave=lambda: None):
+    def keep(self, *overrides, after_step=lambda plan: None):
         """As `run` does, with its records and its pruning, but in this process."""
         with chdir(self.folder), leased_workspace(self.workspace) as workspace:
             plan = finished_plan(self.study, overrides, workspace)
-            retention = Retention(plan)
-            while work := plan.runnable():
-                retention.record()
-                run_stages(plan.state, [goal for own in work for goal in own.goals])
-                plan.advance()
-                retention.prune()
-                after_wave()
-            retention.record_sources()
+            execute_here(plan, retention := Retention(plan), after_step)
             retention.conclude()
             return Results.write(gather_record(plan))
 
@@ -188,6 +177,12 @@ def finished_at(lab):
     """When each stage of the workspace was written."""
     manifests = lab.workspace.glob("stages/**/manifest.json")
     return {str(manifest): manifest.stat().st_mtime_ns for manifest in manifests}
+
+
+def training_claims(lab, *overrides):
+    """Return a function that lists the running commands' claims on the first cell's training."""
+    (stage,) = lab.plan(*overrides).entries[0].cell.model.trained.values()
+    return lambda: list(lab.workspace.glob(f"claims/{stage.checkpoint_key}.*"))
 
 
 def computed(plan):

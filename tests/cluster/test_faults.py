@@ -4,13 +4,14 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from safetensors import safe_open
 
 from tests.cluster.network import eventually
 from tests.conftest import unavailable
-from tests.lab import SAN, accuracies, trained, weights
+from tests.lab import SAN, accuracies, trained, training_claims, weights
 from vqalab.api import studies
 
 
@@ -45,6 +46,7 @@ def test_stopped_runs_save_their_training_and_spare_a_neighbour(lab, start):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}\ntrain.epochs: 250")
     (long := lab.folder / ("t" * (119 - len(str(lab.folder))))).mkdir()
     granted = {"SLURM_CPUS_PER_TASK": "1", "TMPDIR": str(long)}
+    claims = training_claims(lab)
     runs = [start(**granted), start(**granted)]
 
     def step():
@@ -53,8 +55,12 @@ def test_stopped_runs_save_their_training_and_spare_a_neighbour(lab, start):
             return json.loads(saved.metadata()["state"])["progress"][0]
 
     def training():
-        (status,) = eventually(lambda: list(lab.workspace.glob("scratch/*/status/[0-9a-f]*")))
-        return next(run for run in runs if f"-{run.pid}-" in str(status))
+        """Wait for a claim that lasts. A run that finds another's drops its own at once."""
+        while True:
+            claim = eventually(claims)[0]
+            time.sleep(1)
+            if claims() == [claim]:
+                return next(run for run in runs if f"-{run.pid}-" in claim.name)
 
     training().send_signal(signal.SIGTERM)
     first = eventually(lambda: next((run for run in runs if run.poll() is not None), None))

@@ -4,12 +4,13 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
 import vqalab
 from tests.cluster.network import eventually
-from tests.lab import SAN
+from tests.lab import SAN, training_claims
 
 
 @pytest.fixture
@@ -60,6 +61,7 @@ def test_the_script_asks_for_memory_unless_the_user_does(lab, slurm, resources, 
 
 
 def test_near_its_time_limit_a_job_saves_its_training_and_requeues(lab, slurm):
+    claims = training_claims(lab, "train.epochs=100000")
     job = vqalab.submit(lab.study, set=["train.epochs=100000"], slurm=True)
     folder = lab.folder / "slurm-jobs" / job.id
     signal_name = (folder / "job.sh").read_text().partition("--signal=B:")[2].partition("@")[0]
@@ -67,7 +69,8 @@ def test_near_its_time_limit_a_job_saves_its_training_and_requeues(lab, slurm):
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     with subprocess.Popen([shutil.which("sh"), "job.sh"], cwd=folder, env=env | granted) as running:
         try:
-            eventually(lambda: list(lab.workspace.glob("scratch/*/status/*")))
+            eventually(claims)
+            time.sleep(1)
             running.send_signal(getattr(signal, f"SIG{signal_name}"))
             assert running.wait(100) == 0
         finally:

@@ -11,7 +11,7 @@ import torch
 
 from tests.cluster.network import HEAD, Cluster, can_isolate, eventually
 from tests.conftest import unavailable
-from tests.lab import SAN, finished_at, trained, weights
+from tests.lab import SAN, finished_at, trained, training_claims, weights
 from vqalab.api import studies
 from vqalab.cluster.connection import private_folder
 
@@ -166,7 +166,7 @@ def kill(cluster, fault, rng):
         cluster.add_worker()
         return True
     busy = (
-        "ray::_CellTrial",
+        "ray::CellTrial",
         *(f"ray::{name}" for name in ("vcc", "san", "a", "cl", "feat", "pre")),
     )
     workers = [found for node in (cluster.head, cluster.worker) for found in node.processes(*busy)]
@@ -179,7 +179,8 @@ def kill(cluster, fault, rng):
 
 def test_stop_saves_a_checkpoint(cluster, lab):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}\ntrain.epochs: 100000")
+    claims = training_claims(lab)
     cluster.vqalab(lab, "submit", "study.yaml")
-    eventually(lambda: list(lab.workspace.glob("scratch/*/status/*")))
+    eventually(claims)
     assert reply(cluster.vqalab(lab, "stop", "tiny", "--json"))["state"] == "stopped"
     assert len(list(lab.workspace.glob("checkpoints/*.safetensors"))) == 1

@@ -12,7 +12,7 @@ import pytest
 from pyarrow import fs
 
 import vqalab
-from benchmarks.stages import run_stages
+from benchmarks.stages import execute_here
 from tests.cluster.network import eventually
 from tests.conftest import S3_KEY, unavailable
 from tests.lab import PAIR, SAN, STUDY, accuracies, computed
@@ -79,6 +79,9 @@ def forget_copies(uri):
 
 
 def test_a_study_on_s3_gives_the_disks_numbers_and_is_read_from_anywhere(ray_running, lab, uri):
+    from pyarrow.fs import FileSystem
+    from ray.tune import ExperimentAnalysis, ResultGrid
+
     lab.study.write_text(STUDY.replace("table, path: data/questions.jsonl", "shapes, scenes: 30"))
     lab.add(PAIR)
     expected = lab.results()
@@ -86,6 +89,9 @@ def test_a_study_on_s3_gives_the_disks_numbers_and_is_read_from_anywhere(ray_run
     assert not results.failures and results.tables == expected.tables
     assert results.records[0]["predictions"].startswith("s3://lab/")
     forget_copies(uri)
+    store, path = FileSystem.from_uri(uri)
+    tuned = ExperimentAnalysis(f"{path}/studies/tiny/tune", storage_filesystem=store)
+    assert {result.config["variant"] for result in ResultGrid(tuned)} == {"gvqa", "san", "both"}
     assert results.predictions("san") == expected.predictions("san")
     again = vqalab.run(lab.study, workspace=uri, progress=False)
     assert again.stages["computed"] == 0 and again.report.exists()
@@ -94,8 +100,7 @@ def test_a_study_on_s3_gives_the_disks_numbers_and_is_read_from_anywhere(ray_run
     assert vqalab.load(bundle).ask(lab.folder / "data/images/0000000.png", "Is it red?")["answer"]
 
     lab.add("variants.san.train.lr: 0.02")
-    plan = studies.load_plan(lab.study, (), uri)
-    run_stages(plan.state, [goal for work in plan.runnable() for goal in work.goals])
+    execute_here(studies.load_plan(lab.study, (), uri))
     vqalab.run(lab.study, workspace=uri, progress=False)
     assert list(StoragePath.at(uri).local.rglob("features.npy"))
     assert studies.gc(uri, delete=True).as_json()["spare"]["stage san"]["count"] == 1
@@ -107,11 +112,14 @@ def test_a_search_continues_its_checkpoints_through_s3(lab, uri):
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
     lab.add("search: {space: {train.lr: [0.01, 0.003]}, trials: 2, rungs: 2}")
     plan = studies.load_plan(lab.study, (), uri)
-    while runnable := plan.runnable():
-        run_stages(plan.state, [goal for work in runnable for goal in work.goals])
-        assert (plan.workspace.root / "checkpoints").entries() or computed(plan)["san"] > 1
+
+    def move_to_another_node(plan):
+        if computed(plan)["san"] == 2:  # The first rung has trained.
+            assert (plan.workspace.root / "checkpoints").entries()
         forget_copies(uri)
-        plan.advance()
+
+    execute_here(plan, after_step=move_to_another_node)
+    assert computed(plan)["san"] == 3
     results = studies.Results.write(studies.gather_record(plan))
     assert accuracies(results) == accuracies(lab.results())
 

@@ -185,18 +185,20 @@ def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(san):
     san.add(f"search: {{space: {space}, trials: 20, round_size: 7, rungs: 2, halving_factor: 4}}")
     stored_counts = []
 
-    def count_and_die():
+    def count(plan):
         stored_counts.append(
             len([*san.workspace.glob("stages/san/*"), *san.workspace.glob("checkpoints/*")])
         )
-        if len(stored_counts) == 2:
+
+    def die_after_one_round(plan):
+        if plan.searches[0].trials:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        san.keep(after_wave=count_and_die)
+        san.keep(after_step=die_after_one_round)
     assert len(san.plan().searches[0].trials) == 7
     scores = {name: time for name, time in finished_at(san).items() if "/score/" in name}
-    assert len(san.keep(after_wave=count_and_die).searches[0]["trials"]) == 20
+    assert len(san.keep(after_step=count).searches[0]["trials"]) == 20
     assert scores.items() <= finished_at(san).items()
     assert computed(san.compute("seeds=[0, 1]"))["san"] == 1
     added = san.compute("search.trials=21")
@@ -204,7 +206,7 @@ def test_a_search_can_be_killed_and_extended_and_its_disk_stays_bounded(san):
     trainings = [added.state.requested[key] for key in added.state.computed]
     assert {s.arguments["settings"].lr for s in trainings if s.kind == "training"} == {new_rate}
 
-    results = san.keep("search.trials=50", after_wave=count_and_die)
+    results = san.keep("search.trials=50", after_step=count)
     assert len(results.searches[0]["trials"]) == 50
     # What stays is the best settings' files, one round's, and those of the shorter search.
     assert max(stored_counts) <= 3 * 7 + 2 * 7 + 9

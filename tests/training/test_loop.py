@@ -57,7 +57,7 @@ class Line:
 @pytest.fixture
 def train(tmp_path):
     def train(objective, budget=None, name="a", **settings):
-        progress = ProgressReporter(Workspace(LocalPath(tmp_path)), name)
+        progress = ProgressReporter(Workspace(LocalPath(tmp_path)))
         file, options = LocalPath(tmp_path / name), ExecutionOptions(checkpoint_seconds=0)
         run = StageRun(Draft(tmp_path), 7, "cpu", file, options, budget, progress)
         defaults = {"epochs": 3, "batch_size": 2, "lr": 0.01, "precision": "float32"}

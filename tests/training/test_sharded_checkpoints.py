@@ -43,7 +43,7 @@ def train(folder, key, budget=None):
     workspace, objective = Workspace.open(folder), Sums()
     (folder / key).mkdir(exist_ok=True)
     options = ExecutionOptions(checkpoint_seconds=0, fsdp=True)
-    checkpoint, progress = workspace.checkpoint(key), ProgressReporter(workspace, key)
+    checkpoint, progress = workspace.checkpoint(key), ProgressReporter(workspace)
     run = StageRun(Draft(folder / key), 7, DEVICE, checkpoint, options, budget, progress)
 
     def build():  # Five rows do not divide evenly, and one row leaves a worker with none.

@@ -170,7 +170,7 @@ def _compute_on_ray(plan: Plan, address: str | None, console: Console) -> Plan:
         Allocation.of(resources, [local_node()])
     with connected(address):
         from vqalab.cluster import nodes
-        from vqalab.cluster.executor import execute
+        from vqalab.cluster.engine import execute
         from vqalab.cluster.gpu_check import require_usable_gpus
 
         allocation, fastest = nodes.cluster_allocation(resources), _fastest_precision(study)

@@ -1,121 +1,160 @@
-"""Running a plan on the connected Ray."""
+"""Moving a plan forward, so that each stage starts as soon as its own inputs exist.
+
+This module needs no Ray. Where the stages run is up to a `Dispatcher`.
+"""
 
 import random
 import time
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
-import ray
-
-from vqalab.cluster.hardware import Allocation
+from vqalab.cluster.graph import StageGraph
 from vqalab.cluster.progress import Progress
-from vqalab.cluster.recovery import Retries, watching_nodes
-from vqalab.cluster.stopping import stopping_gently
-from vqalab.cluster.tasks import Outcomes, run_graph
-from vqalab.cluster.tracking import tracking
 from vqalab.store import leases
 from vqalab.store.stage import Stage
-from vqalab.store.work_item import WorkItem, group_for_batching
+from vqalab.store.work_item import Outcomes
+from vqalab.study.cells import Cell
 from vqalab.study.plan import Plan, Work
 from vqalab.study.retention import Retention
+from vqalab.study.same_subset import SameSubset
+from vqalab.study.search import TrialRun
 
-_LONGEST_WAIT_SECONDS = 60
-
-
-def execute(plan: Plan, retention: Retention, allocation: Allocation, progress: Progress) -> None:
-    """Run everything that is missing, a round of the searches at a time."""
-    state, retries = plan.state, Retries(plan.state, progress)
-    _send_user_code_along(plan)
-    with ExitStack() as stack:
-        stack.enter_context(tracking(plan, progress.say))
-        stack.enter_context(stopping_gently(state, progress.say))
-        stack.enter_context(watching_nodes(allocation, progress))
-        while cells := plan.runnable():
-            retention.record()
-            retention.record_sources()
-            if leases.wait_for_gc(state.cache.workspace):
-                state.cache.forget(only_missing=False)
-            progress.update()
-            (wave := _Wave(plan, allocation, progress)).run(cells)
-            retries.review(wave.finished, wave.failed)
-            if not wave.failed and not wave.finished:
-                _wait_for_others(plan, progress)
-            state.cache.forget(only_missing=True)
-            plan.advance()
-            retention.prune()
+# Enough for the cells of a sweep to be decoded together, and few enough to choose among quickly.
+_CELLS_AT_ONCE = 256
+_MOST_REPEATS = 5
 
 
-def _wait_for_others(plan: Plan, progress: Progress) -> None:
-    """All that this run could do next, another is computing."""
-    workspace, deadline = plan.workspace, time.monotonic() + _LONGEST_WAIT_SECONDS
-    time.sleep(random.random())  # two that stepped back for each other must not meet again
-    if taken := leases.claimed_by_others(workspace):
-        progress.say("Waiting for stages that another run is computing.", once=True)
-        while taken <= leases.claimed_by_others(workspace) and time.monotonic() < deadline:
-            time.sleep(1)
+class Dispatcher(Protocol):
+    """Computes the ready stages of a `StageGraph`."""
+
+    @property
+    def is_busy(self) -> bool: ...
+
+    def dispatch(self) -> None:
+        """Start as many ready stages as there is room for."""
+
+    def collect(self, timeout: float) -> Iterable[tuple[Sequence[Stage], Outcomes]]:
+        """Wait up to `timeout` seconds, and return the stages and outcomes of each ended item."""
+
+    def report(self, work: Cell | TrialRun) -> None:
+        """Pass on the result of a cell or a search's trial that has finished or failed."""
 
 
-def _send_user_code_along(plan: Plan) -> None:
-    """By value, workers run the very source that was hashed, and need no copy of its files."""
-    for code in plan.study.reader.user_code.values():
-        for name in code.modules.keys() & code.sources.keys():
-            ray.cloudpickle.register_pickle_by_value(code.modules[name])
+class Executor:
+    """Feeds a plan's work into a graph, and the results back. Call `step` until `is_done`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        graph: StageGraph,
+        dispatcher: Dispatcher,
+        retention: Retention,
+        progress: Progress,
+    ) -> None:
+        self._plan, self._state, self._cache = plan, plan.state, plan.cache
+        self._graph, self._dispatcher = graph, dispatcher
+        self._retention, self._progress = retention, progress
+        self._backlog: deque[Work] = deque()
+        self._begun: set[Work] = set()
+        """The work that has been in the graph. It does not go back to the backlog."""
+        self._reported: set[Work] = set()
+        self._left_to_others: list[Stage] = []
+        self._next_look = 0.0
+        self._times_finished = Counter[str]()
+        self._stages_recorded = 0
+        self._replan()
+
+    @property
+    def is_done(self) -> bool:
+        return not (self._graph.pending or self._backlog or self._dispatcher.is_busy)
+
+    def step(self, timeout: float = 0) -> None:
+        """Take in what has ended within `timeout` seconds, and start what can follow."""
+        ended: list[Work] = []
+        for stages, outcomes in self._dispatcher.collect(timeout):
+            for stage in stages:
+                if stage.key in outcomes:
+                    ended += self._record(stage, outcomes[stage.key])
+                else:
+                    self._left_to_others.append(stage)
+        ended += self._look_at_other_runs() + self._take_from_backlog()
+        if ended and (any(map(_decides_more, ended)) or not self._graph.pending):
+            self._replan()
+        for work in ended:
+            if not self._plan.is_runnable(work):
+                self._report(work)
+        self._dispatcher.dispatch()
+
+    def _take_from_backlog(self) -> list[Work]:
+        """Add waiting work to the graph. Return any that other work has finished or failed."""
+        ended = []
+        while self._backlog and len(self._graph.pending) < _CELLS_AT_ONCE:
+            if self._plan.is_runnable(work := self._backlog.popleft()):
+                self._graph.add(work)
+                self._begun.add(work)
+            else:
+                ended.append(work)
+        return ended
+
+    def _record(self, stage: Stage, error: str | None) -> list[Work]:
+        self._times_finished[stage.key] += 1
+        if self._times_finished[stage.key] > _MOST_REPEATS:
+            error = "its workers finish it, but the driver does not see the result"
+        self._state.record(stage.key, error)
+        if error is not None:  # A worker that died has left its claim.
+            leases.release(self._plan.workspace, [stage.checkpoint_key])
+        elif not self._cache.find(stage):  # A shared disk may be slow to show it.
+            self._left_to_others.append(stage)
+            return []
+        self._progress.finished(stage.key)
+        return self._graph.finish(stage.key, failed=error is not None)
+
+    def _look_at_other_runs(self) -> list[Work]:
+        """Take back the stages that another run had claimed, once it has let them go."""
+        if not self._left_to_others or time.monotonic() < self._next_look:
+            return []
+        # Two runs that stepped back for each other must not meet again.
+        self._next_look = time.monotonic() + 0.5 + random.random()
+        claimed, ended = leases.claimed_by_others(self._plan.workspace), []
+        for stage in [s for s in self._left_to_others if s.checkpoint_key not in claimed]:
+            self._left_to_others.remove(stage)
+            self._cache.refresh(stage)
+            if self._cache.find(stage):
+                self._progress.finished(stage.key)
+                ended += self._graph.finish(stage.key, failed=bool(self._state.error(stage)))
+            else:
+                self._graph.put_back(stage)
+        if self._left_to_others and not self._dispatcher.is_busy:
+            self._progress.say("Waiting for stages that another run is computing.", once=True)
+        return ended
+
+    def _replan(self) -> None:
+        """Let the plan declare what follows from the results so far, and queue that."""
+        self._plan.advance()
+        if len(self._state.requested) > self._stages_recorded or not self._graph.pending:
+            self._stages_recorded = len(self._state.requested)
+            self._retention.prune()
+            self._retention.record()
+            self._retention.record_sources()
+            if leases.wait_for_gc(self._plan.workspace):
+                self._cache.forget(only_missing=False)
+            self._progress.update()
+        runnable = dict.fromkeys(self._plan.runnable())
+        self._backlog = deque(work for work in runnable if work not in self._begun)
+        for work in runnable:
+            if work in self._begun:
+                self._graph.add(work)
+        for cell in self._plan.cells:  # With the cached ones, Tune's record is the whole table.
+            if cell not in runnable and cell not in self._graph.pending:
+                self._report(cell)
+
+    def _report(self, work: Work) -> None:
+        if work not in self._reported and not isinstance(work, SameSubset):
+            self._reported.add(work)
+            self._dispatcher.report(work)
 
 
-class _Wave:
-    """Shared stages run first as tasks, so that no trial ever waits for another."""
-
-    def __init__(self, plan: Plan, allocation: Allocation, progress: Progress) -> None:
-        self.state, self.allocation, self.progress = plan.state, allocation, progress
-        self.options = plan.study.schema.resources.options
-        self.finished, self.failed = set[str](), set[str]()
-
-    def run(self, work: Sequence[Work]) -> None:
-        state = self.state
-        needed = [stage for unit in work for stage in state.cache.missing(unit.goals).values()]
-        users = Counter(stage.key for stage in needed)
-        shared = state.cache.missing(
-            stage for stage in needed if stage.shared or users[stage.key] > 1
-        )
-        run_graph(shared, self.item, self.allocation, self.record)
-
-        ready = [
-            unit
-            for unit in work
-            if all(users[key] == 1 and key not in shared for key in state.cache.missing(unit.goals))
-        ]
-        if trials := self._trials(ready):
-            from vqalab.cluster.trials import run_trials
-
-            run_trials(trials, self.allocation, self.record)
-
-    def _trials(self, work: Sequence[Work]) -> list[list[WorkItem]]:
-        """One for each cell. A sweep's scores, which are cheaper together, share one."""
-        state, trials, pooled = self.state, [], []
-        for unit in work:
-            stages = (
-                []
-                if state.first_failure(unit.goals)
-                else list(state.cache.missing(unit.goals).values())
-            )
-            inputs = {need.key for stage in stages for need in stage.dependencies}
-            free = [s for s in stages if s.batching and s.key not in inputs and state.is_ready(s)]
-            pooled += free
-            trials.append([self.item([stage]) for stage in stages if stage not in free])
-        return [
-            *filter(None, trials),
-            *([self.item(group)] for group in group_for_batching(pooled)),
-        ]
-
-    def item(self, stages: Sequence[Stage]) -> WorkItem:
-        return WorkItem.of(*stages, workspace=self.state.cache.workspace, options=self.options)
-
-    def record(self, outcomes: Outcomes) -> None:
-        state = self.state
-        for key, error in outcomes.items():
-            state.record(key, error)
-            (self.finished if error is None else self.failed).add(key)
-            if error is not None:  # a worker that died has left its claim
-                leases.release(state.cache.workspace, [state.requested[key].checkpoint_key])
-            self.progress.finished(key)
+def _decides_more(work: Work) -> bool:
+    """Whether the plan may grow from its result, as from a trial's score or a finished sweep."""
+    return not isinstance(work, Cell) or not work.sweeper.is_decided

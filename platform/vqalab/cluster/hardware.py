@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from vqalab.study.schema import Resources
 
 _FIRST_BFLOAT16_GPU = 8.0  # compute capability: Ampere
 _MOST_CPUS_PER_GPU = 8
+_MOST_STAGES_PER_GPU = 4
 
 
 class Node(NamedTuple):
@@ -33,6 +34,8 @@ class Allocation:
     cpus: int
     gpus: float
     slots: int
+    stages_per_gpu: int = 1
+    """How many small stages we may put on one GPU. It is 1 if the study names a share itself."""
     driver_node: str = ""
     """The Ray resource of the driver's node. Processes that only wait for workers run there,
     because other nodes may be taken away."""
@@ -55,7 +58,23 @@ class Allocation:
                 f"each do not fit on {total.cpus:g} CPU(s) and {total.gpus:g} GPU(s); lower "
                 "resources.workers, resources.cpus or resources.gpus"
             )
-        return cls(resources.workers, cpus, gpus, fitting // resources.workers)
+        may_share = bool(gpus) and resources.gpus is None and resources.workers == 1
+        stages_per_gpu = min(cpus, _MOST_STAGES_PER_GPU) if may_share else 1  # each needs a CPU
+        return cls(resources.workers, cpus, gpus, fitting // resources.workers, stages_per_gpu)
+
+    def scaled(self, share: float) -> "Allocation":
+        """Return what a stage gets that shares its GPU with others."""
+        return replace(self, cpus=max(int(self.cpus * share), 1), gpus=self.gpus * share)
+
+    @property
+    def worker_slots(self) -> int:
+        """How many single workers fit at once."""
+        return self.slots * self.workers
+
+    @property
+    def trials_at_once(self) -> int:
+        """More than `slots`, since trials also wait for their predictions, and may share GPUs."""
+        return self.slots * max(self.stages_per_gpu, 2) + 2 if self.gpus else self.slots + 1
 
     @property
     def on_driver_node(self) -> dict[str, float]:

@@ -2,7 +2,9 @@
 
 import ipaddress
 import sys
-from collections.abc import Collection, Mapping
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +14,14 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ruamel.yaml import YAML
 
-from vqalab.cluster.hardware import Allocation, Node, local_precision
+from vqalab.cluster.hardware import Allocation, Node, local_precision, places_on
 from vqalab.cluster.node_requirements import NodeRequirements
-from vqalab.cluster.ray_internals import HEAD_RESOURCE, was_removed_as_idle
+from vqalab.cluster.ray_internals import HEAD_RESOURCE
 from vqalab.errors import InputError
 from vqalab.study.schema import Resources
 
 _MOST_NODES_OF_A_TYPE = 1000
+_WATCH_SECONDS = 5
 
 
 def cluster_nodes() -> list[Node]:
@@ -73,9 +76,25 @@ def is_on_loopback() -> bool:
     return ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
 
 
-def lost_nodes() -> set[str]:
-    """Return the ids of the nodes that died or were taken away while they had work."""
-    return {n["NodeID"] for n in ray.nodes() if not n["Alive"] and not was_removed_as_idle(n)}
+@contextmanager
+def watching_nodes(allocation: Allocation, say: Callable[[str], None]) -> Iterator[None]:
+    """Say so if too many nodes are lost. Ray would wait for them in silence."""
+    has_ended = threading.Event()
+
+    def watch() -> None:
+        did_fit = True
+        while not has_ended.wait(_WATCH_SECONDS):
+            fitting = places_on(cluster_nodes(), allocation.cpus, allocation.gpus)
+            if did_fit and fitting < allocation.workers:
+                say("Too few nodes are up to train; waiting for more to join.")
+            did_fit = fitting >= allocation.workers
+
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        watcher.join(_WATCH_SECONDS)
 
 
 def launcher_nodes(config: Mapping[str, Any]) -> list[Node]:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 
@@ -12,7 +12,6 @@ from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 from rich.text import Text
 
-from vqalab.store.progress import statuses
 from vqalab.study.plan import Plan
 
 _SECONDS_BETWEEN_LINES = 15
@@ -31,6 +30,16 @@ class Progress:
         self._counts: dict[str, Counter[str]] = {}
         self._left, self._said = set[str](), set[str]()
         self._printed_at = -float("inf")
+        self._statuses: Callable[[], dict[str, str]] = dict
+
+    @contextmanager
+    def reading_statuses(self, statuses: Callable[[], dict[str, str]]) -> Iterator[None]:
+        """Within the block, show what `statuses()` says of the running stages, by their keys."""
+        self._statuses = statuses
+        try:
+            yield
+        finally:
+            self._statuses = dict
 
     @contextmanager
     def shown(self) -> Iterator["Progress"]:
@@ -67,11 +76,11 @@ class Progress:
     def running(self) -> list[str]:
         """Return a line for each long stage that is running, with its latest status."""
         lines = []
-        running = ((key, s) for key, s in statuses(self._plan.workspace) if key in self._left)
+        running = ((key, s) for key, s in self._statuses().items() if key in self._left)
         for key, status in islice(running, _RUNNING_SHOWN):
             stage = self._state.requested[key]
             seed = "" if stage.seed is None else f", seed {stage.seed}"
-            lines.append(f"  {stage.title}{seed}: {status.line}")
+            lines.append(f"  {stage.title}{seed}: {status}")
         return lines
 
     def say(self, line: str, *, once: bool = False) -> None:

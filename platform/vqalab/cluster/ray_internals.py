@@ -38,10 +38,22 @@ def usable_cpus() -> float:
     return get_num_cpus()
 
 
-def was_removed_as_idle(node: dict[str, Any]) -> bool:
-    from ray.core.generated import common_pb2
+def tensorboard_callback(folder: Path) -> Any:
+    """Return Tune's callback, writing below `folder` instead of into each trial's own folder."""
+    from ray.tune.logger import TBXLoggerCallback
 
-    return node["DeathReason"] == common_pb2.NodeDeathInfo.AUTOSCALER_DRAIN_IDLE  # type: ignore[attr-defined]
+    callback: Any = TBXLoggerCallback()
+    writer = callback._summary_writer_cls
+    callback._summary_writer_cls = lambda path, **_: writer(str(folder / Path(path).name))
+    return callback
+
+
+def trial_variables() -> dict[str, str]:
+    """Return the environment variables that Tune gives a trial, and so the tasks that it starts."""
+    from ray.tune.execution.class_cache import DEFAULT_ENV_VARS, ENV_VARS_TO_PROPAGATE
+
+    passed_on = ENV_VARS_TO_PROPAGATE & os.environ.keys()
+    return DEFAULT_ENV_VARS | {name: os.environ[name] for name in passed_on}
 
 
 def job_client(address: str, first_reply_seconds: float, reply_seconds: float) -> Any:
@@ -74,6 +86,13 @@ def keep_replica_on_loopback() -> None:
 
     add_port = replica.add_port_to_grpc_server
     replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
+
+
+def trainer_without_torch() -> Any:
+    """Return `TorchTrainer`'s base class, whose controller starts without importing torch."""
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    return DataParallelTrainer
 
 
 def torch_config(*, loopback_only: bool) -> Any:

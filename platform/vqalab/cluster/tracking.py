@@ -1,28 +1,13 @@
-"""Live learning curves for TensorBoard, MLflow and Weights & Biases, by Ray Tune's callbacks.
-
-Each trained stage is one of their runs. Tune's own trials would not do: a stage that cells share
-is in none of them, and a cell's trial holds several.
-"""
+"""Sending trials to TensorBoard, MLflow and Weights & Biases, through Ray Tune's callbacks."""
 
 import importlib.util
-import secrets
-import tempfile
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-from vqalab.cluster.connection import environment
+from vqalab.cluster import ray_internals
 from vqalab.errors import InputError
-from vqalab.store.progress import statuses
-from vqalab.store.stage import Stage
-from vqalab.study.document import plain
-from vqalab.study.plan import Plan
 from vqalab.study.schema import Trackers
-
-_POLL_SECONDS = 2
+from vqalab.study.study import Study
 
 
 def require_trackers(trackers: Trackers) -> None:
@@ -31,134 +16,57 @@ def require_trackers(trackers: Trackers) -> None:
             raise InputError(f"track.{name} needs the package {name}; install it")
 
 
-@contextmanager
-def tracking(plan: Plan, say: Callable[[str], None]) -> Iterator[None]:
-    trackers = plan.study.schema.track
-    if trackers == Trackers():
-        yield
-        return
-    with ExitStack() as stack:
-        stack.enter_context(environment({"MLFLOW_DISABLE_TELEMETRY": "true"}))
-        folder = trackers.tensorboard or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        tracker, has_ended = _Tracker(plan, folder / plan.study.name, say), threading.Event()
-
-        def follow() -> None:
-            while not has_ended.wait(_POLL_SECONDS):
-                tracker.update()
-
-        (thread := threading.Thread(target=follow, daemon=True)).start()
-        try:
-            yield
-        finally:
-            has_ended.set()
-            thread.join()
-            tracker.close()
-
-
-@dataclass(eq=False)
-class _Trial:
-    """As much of Tune's `Trial` as its loggers use."""
-
-    name: str
-    local_path: str
-    experiment_dir_name: str
-    config: dict[str, Any]
-    trial_id: str = field(default_factory=lambda: secrets.token_hex(6))
-    epochs_sent: int = 0
-
-    def __str__(self) -> str:
-        return self.name
-
-    @property
-    def evaluated_params(self) -> dict[str, Any]:
-        return self.config
-
-    def init_local_path(self) -> None:
-        Path(self.local_path).mkdir(parents=True, exist_ok=True)
-
-
-class _Tracker:
-    def __init__(self, plan: Plan, folder: Path, say: Callable[[str], None]) -> None:
-        self._plan, self._state, self._folder, self._say = plan, plan.state, folder, say
-        self._callbacks = _callbacks(plan.study.schema.track, plan.study.name)
-        self._open: dict[str, _Trial] = {}
-        self._ended: set[str] = set()
-
-    def update(self) -> None:
-        state = self._state
-        for key, status in statuses(state.cache.workspace):
-            if status.curve and key not in self._ended:
-                self._send(state.requested[key], status.curve)
-        for key in {*state.computed, *state.errors} - self._ended:
-            stage = state.requested[key]
-            if stage.kind == "training" and key in state.computed:
-                with suppress(OSError):  # a search may have let it go
-                    self._send(stage, stage.open(state.cache.workspace).facts.get("curve", ()))
-            self._end(key, failed=key not in state.computed)
-
-    def close(self) -> None:
-        self.update()
-        for key in list(self._open):
-            self._end(key, failed=True)
-        self._call("on_experiment_end", [])
-
-    def _send(self, stage: Stage, curve: list[dict[str, Any]]) -> None:
-        if curve and stage.key not in self._open:
-            self._open[stage.key] = self._trial(stage)
-            self._call("log_trial_start", self._open[stage.key])
-        for point in curve[self._open[stage.key].epochs_sent :] if curve else ():
-            trial, epoch = self._open[stage.key], point["epoch"]
-            result = {"training_iteration": epoch, "loss": point["loss"], "score": point["score"]}
-            self._call("log_trial_result", epoch, trial, result)
-            trial.epochs_sent = epoch
-
-    def _end(self, key: str, *, failed: bool) -> None:
-        if trial := self._open.pop(key, None):
-            self._call("log_trial_end", trial, failed)
-        if not failed:  # a failed stage may be tried again
-            self._ended.add(key)
-
-    def _trial(self, stage: Stage) -> _Trial:
-        plan, cells = self._plan, self._plan.single_model_work()
-        cell = next(
-            (c for c in cells if any(s.key == stage.key for s in c.model.trained.values())), None
-        )
-        variant, point = (
-            (cell.model.row.variant, plain(cell.model.row.point)) if cell else ("search", {})
-        )
-        name = f"{variant}-{stage.title}-seed{stage.seed}-{stage.key[:6]}"
-        config = {"variant": variant, "stage": stage.title, "seed": stage.seed} | point
-        config |= dict(stage.arguments.get("settings", ()))
-        trial = _Trial(name, str(self._folder / name), plan.study.name, config)
-        trial.init_local_path()
-        return trial
-
-    def _call(self, method: str, *arguments: Any) -> None:
-        for callback in list(self._callbacks):
-            try:
-                getattr(callback, method)(*arguments)
-            except Exception as error:  # a tracker's trouble must not end the training
-                self._say(f"{type(callback).__name__} failed, and gets no more curves: {error}")
-                self._callbacks.remove(callback)
-
-
-def _callbacks(trackers: Trackers, study: str) -> list[Any]:
-    callbacks: list[Any] = []
+def tracker_callbacks(study: Study, say: Callable[[str], None]) -> list[Any]:
+    """Return a callback for each tracker that the study names."""
+    trackers, callbacks = study.schema.track, []
     try:
         if trackers.tensorboard:
-            from ray.tune.logger import TBXLoggerCallback
-
-            callbacks.append(TBXLoggerCallback())
+            callbacks.append(ray_internals.tensorboard_callback(trackers.tensorboard / study.name))
         if trackers.mlflow:
             from ray.air.integrations.mlflow import MLflowLoggerCallback
 
-            callbacks.append(MLflowLoggerCallback(trackers.mlflow, experiment_name=study))
+            callbacks.append(MLflowLoggerCallback(trackers.mlflow, experiment_name=study.name))
         if trackers.wandb:
             from ray.air.integrations.wandb import WandbLoggerCallback
 
-            callbacks.append(WandbLoggerCallback(trackers.wandb))
+            callbacks.append(WandbLoggerCallback(trackers.wandb, group=study.name))
         for callback in callbacks:
             callback.setup()
     except Exception as error:  # each library has its own kinds
         raise InputError(f"track: {str(error).strip().splitlines()[0]}") from None
-    return callbacks
+    return [_guarded(callback, say) for callback in callbacks]
+
+
+def _guarded(tracker: Any, say: Callable[[str], None]) -> Any:
+    """Wrap a tracker's callback, so that its failure ends only the tracking and not the run."""
+    from ray.tune.logger import LoggerCallback
+
+    class Guarded(LoggerCallback):
+        has_failed = False
+
+        def log_trial_start(self, trial: Any) -> None:
+            self._forward(trial, tracker.log_trial_start, trial)
+
+        def log_trial_result(self, iteration: int, trial: Any, result: Any) -> None:
+            self._forward(trial, tracker.log_trial_result, iteration, trial, result)
+
+        def log_trial_end(self, trial: Any, failed: bool = False) -> None:
+            self._forward(trial, tracker.log_trial_end, trial, failed)
+
+        def on_experiment_end(self, trials: list[Any], **info: Any) -> None:
+            self._forward(None, tracker.on_experiment_end, trials)
+
+        def __reduce__(self) -> Any:
+            return LoggerCallback, ()  # Tune pickles its callbacks, but a connection cannot be.
+
+        def _forward(self, trial: Any, method: Callable[..., None], *arguments: Any) -> None:
+            # The run that computed a cached cell has already sent it.
+            if self.has_failed or (trial and trial.config["cached"]):
+                return
+            try:
+                method(*arguments)
+            except Exception as error:
+                say(f"{type(tracker).__name__} failed, and gets no more curves: {error}")
+                self.has_failed = True
+
+    return Guarded()

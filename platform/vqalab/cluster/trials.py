@@ -1,112 +1,110 @@
-"""Running each cell's own stages as a Ray Tune trial."""
+"""The driver's record of the Tune trials: one for each cell, and each rung of a search's trial."""
 
-import logging
-import tempfile
 from collections import deque
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
-import ray
-from ray import tune
-
-from vqalab.cluster.connection import environment
-from vqalab.cluster.hardware import Allocation
-from vqalab.cluster.tasks import OnOutcomes, attempt, crash_message, failed, outcomes, submit
-from vqalab.store.work_item import WorkItem
-
-# Ray wants a trial to hold something. One that held a CPU could starve its own Train workers.
-_NO_CPU = {"CPU": 0, "memory": 2**20}
-_TUNE_SETTINGS = {
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "86400",  # the workspace is what a rerun resumes from
-    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
-}
+from vqalab.store.stage import Stage
+from vqalab.study.cells import Cell
+from vqalab.study.document import plain
+from vqalab.study.plan import Plan, Work
+from vqalab.study.search import TrialRun
 
 
-def run_trials(
-    cells: Sequence[Sequence[WorkItem]],
-    allocation: Allocation,
-    on_outcomes: OnOutcomes,
-) -> None:
-    """Each of `cells` is a trial that runs its jobs in order, and stops at a failure."""
-    resources: dict[str, Any] = (
-        {"CPU": allocation.cpus}
-        if allocation.trains_in_task
-        else _NO_CPU | allocation.on_driver_node
-    )
-    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    configs = deque(
-        {"number": number, "work": ray.put((items, allocation))}
-        for number, items in enumerate(cells)
-    )
-    # Tune prints its banner whatever the verbosity.
-    with (
-        tempfile.TemporaryDirectory() as storage,
-        environment(_TUNE_SETTINGS),
-        redirect_stdout(None),
-    ):
-        tune.Tuner(
-            tune.with_resources(_CellTrial, tune.PlacementGroupFactory([resources])),
-            # A grid search would copy the whole list for each of its trials.
-            param_space={"cell": tune.sample_from(lambda _: configs.popleft())},
-            tune_config=tune.TuneConfig(
-                num_samples=len(cells),
-                reuse_actors=True,
-                max_concurrent_trials=allocation.slots,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-            ),
-            run_config=tune.RunConfig(
-                name="cells",
-                storage_path=str(storage),
-                verbose=0,
-                callbacks=[_Reporter(cells, on_outcomes)],
-                failure_config=tune.FailureConfig(max_failures=1),
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            ),
-        ).fit()
+@dataclass(eq=False)
+class TrialRecord:
+    work: Cell | TrialRun
+    id: str | None = None
+    """Tune's id, while Tune runs the trial."""
+    orders: set[int] = field(default_factory=set)
+    """The numbers of the training orders that it is carrying out."""
+    is_over: bool = False
+    """Whether its cell has finished or failed. Its last result then waits only for `orders`."""
+
+    def name_of(self, stage: Stage) -> str:
+        """Return what the trial's model calls a training stage."""
+        names = {trained.key: name for name, trained in self.work.model.trained.items()}
+        return names.get(stage.key, stage.title)
 
 
-class _CellTrial(tune.Trainable):
-    """One step is one job."""
+class Trials:
+    """Opens a trial when its cell has something to train, or else when the cell has ended."""
 
-    def setup(self, config: dict[str, Any]) -> None:
-        items, self._allocation = ray.get(config["cell"]["work"])
-        self._items: list[WorkItem] = list(items)
+    def __init__(self, plan: Plan, mailbox: Any, limit: int) -> None:
+        """At most `limit` trials that train are open at once, since each is a process."""
+        self._state, self._mailbox, self.limit = plan.state, mailbox, limit
+        self._open: dict[Work, TrialRecord] = {}
+        self._to_train: deque[TrialRecord] = deque()
+        self._to_report: deque[TrialRecord] = deque()
+        self.running: dict[str, TrialRecord] = {}
 
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.setup(new_config)
-        return True
+    @property
+    def has_unstarted(self) -> bool:
+        return bool(self._to_train or self._to_report)
 
-    def step(self) -> dict[str, Any]:
-        item, allocation = self._items.pop(0), self._allocation
-        trains_in_task = allocation.trains_in_task
-        errors = (
-            attempt(item, allocation)
-            if trains_in_task
-            else outcomes(submit(item, allocation), item)
-        )
-        goes_on = self._items and len(errors) == len(item.targets) and not any(errors.values())
-        return {"errors": list(errors.items()), "done": not goes_on}
+    def trainer_among(self, users: Iterable[Work]) -> TrialRecord | None:
+        """Return a trial of one of `users`, opening one if none has any and there is room."""
+        cells = [work for work in users if isinstance(work, Cell | TrialRun)]
+        trial = next((self._open[work] for work in cells if work in self._open), None)
+        if trial is None and len(self._open) < self.limit:
+            self._open[cells[0]] = trial = TrialRecord(cells[0])
+            self._to_train.append(trial)
+        return trial
 
+    def start_next(self, trial_id: str) -> dict[str, Any] | None:
+        """Give the next trial Tune's id and return its config, or None if none should start."""
+        if self._to_train:
+            trial = self._to_train.popleft()
+        elif self._to_report and not any(trial.is_over for trial in self.running.values()):
+            trial = self._to_report.popleft()  # One after another, they reuse a single process.
+        else:
+            return None
+        self.running[trial_id], trial.id = trial, trial_id
+        self.conclude(trial)
+        return self._config(trial)
 
-class _Reporter(tune.Callback):
-    def __init__(self, cells: Sequence[Sequence[WorkItem]], on_outcomes: OnOutcomes) -> None:
-        self._cells, self._on_outcomes = cells, on_outcomes
+    def end(self, work: Cell | TrialRun) -> None:
+        """Note that `work` has finished or failed. If it trained nothing, it gets a trial now."""
+        if not (trial := self._open.get(work)):
+            self._to_report.append(trial := TrialRecord(work))
+        trial.is_over = True
+        self.conclude(trial)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {}  # Tune pickles its configuration, callbacks included
+    def conclude(self, trial: TrialRecord) -> None:
+        """Send a trial its last result, if nothing else is left for it to do."""
+        if trial.is_over and trial.id and not trial.orders:
+            self._open.pop(trial.work, None)
+            self._mailbox.send.remote(trial.id, self._last_result(trial.work) | {"done": True})
 
-    def on_trial_result(
-        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **info: Any
-    ) -> None:
-        self._on_outcomes(dict(result["errors"]))
+    def remove(self, trial_id: str) -> TrialRecord:
+        """Forget a trial that Tune has ended."""
+        self._mailbox.close.remote(trial_id)
+        trial = self.running.pop(trial_id)
+        trial.id = None
+        if self._open.get(trial.work) is trial:  # Its process kept dying.
+            del self._open[trial.work]
+        return trial
 
-    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
-        for item in self._cells[trial.config["cell"]["number"]]:
-            if (left := item.remainder()).targets:
-                cause = crash_message(item, trial.get_error() or "no reason given")
-                self._on_outcomes(failed(left, cause))
-                return
+    def _config(self, trial: TrialRecord) -> dict[str, Any]:
+        work, model, state = trial.work, trial.work.model, self._state
+        config = {"variant": model.row.variant, "seed": model.seed, "split_seed": model.split_seed}
+        if isinstance(work, Cell):
+            searched = work.search_values
+        else:
+            searched = {"trial": work.trial.number, "rung": work.rung, **work.trial.values}
+        is_stored = trial.is_over and not state.cache.missing(work.goals)
+        is_cached = is_stored and state.computed.isdisjoint(goal.key for goal in work.goals)
+        return plain({**config, **model.row.point, **searched, "cached": is_cached})
+
+    def _last_result(self, work: Cell | TrialRun) -> dict[str, Any]:
+        state, result = self._state, dict[str, Any]()
+        if failed := state.first_failure(work.goals):
+            return {"failure": f"stage {failed.title}: {state.error(failed)}"}
+        for scored in work.scored:
+            prefix = scored.name
+            if len(work.model.data.datasets) > 1:
+                prefix = f"{scored.dataset.settings.label}/{prefix}"
+            metrics = state.cache.artefact(scored.score).facts["metrics"]
+            result |= {f"{prefix}/{name}": value for name, value in metrics.items()}
+        return result

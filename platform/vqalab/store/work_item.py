@@ -19,12 +19,15 @@ from vqalab.errors import PermanentError
 from vqalab.store.artefact import Artefact, Draft
 from vqalab.store.keys import json_for_key
 from vqalab.store.paths import StoragePath
-from vqalab.store.progress import ProgressReporter
+from vqalab.store.progress import Listener, ProgressReporter
 from vqalab.store.stage import Kind, Stage, open_inputs
 from vqalab.store.user_code import is_builtin, running_from_source
 from vqalab.store.workspace import Workspace
 
 _LIBRARIES = ("vqalab", "torch", "timm", "transformers", "scikit-learn", "numpy", "pillow", "ray")
+
+Outcomes = Mapping[str, str | None]
+"""Why each of an item's stages failed, or None, by key. One left to another run is absent."""
 
 
 @dataclass(frozen=True)
@@ -173,11 +176,12 @@ class WorkItem:
         """Return it without the stages that another run has finished since it was planned."""
         return replace(self, targets=[target for target in self.targets if not target.is_done()])
 
-    def run(self, device: str = "cpu", *, publish: bool = True) -> None:
+    def run(
+        self, device: str = "cpu", *, publish: bool = True, listener: Listener | None = None
+    ) -> None:
         """Compute the artefacts. Of a group of workers, all run and only one publishes."""
-        progress, started = ProgressReporter(self.workspace, self.key), time.monotonic()
+        progress, started = ProgressReporter(self.workspace, listener), time.monotonic()
         with ExitStack() as stack:
-            stack.callback(progress.close)
             runs = []
             for target in self.targets:
                 output = stack.enter_context(self.workspace.temporary_output())

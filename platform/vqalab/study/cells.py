@@ -7,6 +7,7 @@ from vqalab.store.cache import StageCache
 from vqalab.store.stage import Stage
 from vqalab.study.cell_model import CellModel, ScoredPart
 from vqalab.study.datasets import CellDataset
+from vqalab.study.document import Document
 from vqalab.study.sweeps import DecodingSweeper
 
 
@@ -17,8 +18,16 @@ class Cell:
     dataset is decoded with those settings alone.
     """
 
-    def __init__(self, model: CellModel, *, score_components: bool = False) -> None:
+    def __init__(
+        self,
+        model: CellModel,
+        search_values: Document | None = None,
+        *,
+        score_components: bool = False,
+    ) -> None:
         self.model, self.sweeper = model, DecodingSweeper(model, with_test=True)
+        self.search_values = search_values or {}
+        """The settings that a search has chosen for it."""
         self.scored: list[ScoredPart] = []
         self.leaderboards: dict[CellDataset, Stage] = {}
         """The stage that writes the answers to each unlabelled part, for submission."""

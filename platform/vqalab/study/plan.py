@@ -104,8 +104,10 @@ class Plan:
 
     def runnable(self) -> list[Work]:
         """Return the work that lacks a result and is blocked by no failure."""
-        unfinished = (work for work in self.known_work() if self.cache.missing(work.goals))
-        return [work for work in unfinished if not self.state.first_failure(work.goals)]
+        return list(filter(self.is_runnable, self.known_work()))
+
+    def is_runnable(self, work: Work) -> bool:
+        return bool(self.cache.missing(work.goals)) and not self.state.first_failure(work.goals)
 
     def scorers(self) -> set[ScoreSettings]:
         """Return the settings of the explanation scores that are still to be computed."""
@@ -142,13 +144,14 @@ class Plan:
             members = [member for cell in cells for member in cell.model.members]
             return Cell(Ensemble.of(row, members)) if len(members) == len(row.members) else None
         if search is None:
-            recipe = row.recipe
+            values, recipe = {}, row.recipe
         elif search.winner:
-            recipe = self.study.tuned_recipe(row, search.winner.values)
+            values = search.winner.values
+            recipe = self.study.tuned_recipe(row, values)
         else:
             return None
         model = self._builder.build(row, recipe, entry.seed, entry.split_seed)
-        return Cell(model, score_components=self.study.schema.parts)
+        return Cell(model, values, score_components=self.study.schema.parts)
 
     def _member_entries(self, entry: TableEntry) -> list[TableEntry]:
         seeds = member_seeds(entry.row, entry.seed, self.study.schema.seeds)

@@ -10,7 +10,7 @@ from vqalab.study.cell_model import ScoredPart
 from vqalab.study.cells import Cell
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SameSubset:
     """The stage that compares the cells which explain one dataset's test questions at one seed."""
 

@@ -50,7 +50,8 @@ class Trial:
 class TrialRun:
     """A trial's model at one rung, with its scores on validation. It never sees test."""
 
-    def __init__(self, model: CellModel) -> None:
+    def __init__(self, model: CellModel, trial: Trial, rung: int) -> None:
+        self.trial, self.rung = trial, rung
         self.model, self.sweeper = model, DecodingSweeper(model, with_test=False)
         self.scored: list[ScoredPart] = []
 
@@ -186,7 +187,8 @@ class Search:
         row, seed = self.rows[0], self.study.schema.seeds[0]
         recipe = self.study.tuned_recipe(row, trial.values)
         epoch_divisor = self.settings.halving_factor ** (self.rungs - 1 - rung)
-        run = TrialRun(self._builder.build(row, recipe, seed, self.split_seed, epoch_divisor))
+        model = self._builder.build(row, recipe, seed, self.split_seed, epoch_divisor)
+        run = TrialRun(model, trial, rung)
         self._runs[trial.values_key].append(run)
         return run
 

@@ -10,7 +10,6 @@ from safetensors.torch import save_file
 from benchmarks.stages import run_stages
 from tests import tiny_backbones as tiny
 from tests.lab import computed, trained, weights
-from vqalab.cluster.hardware import Allocation
 from vqalab.cluster.tasks import attempt
 from vqalab.devices.precision import autocast
 from vqalab.models.umae import vision_features
@@ -160,5 +159,5 @@ def test_running_out_of_memory_names_the_settings_to_change(umae, monkeypatch):
     )
     plan = umae.plan("model.finetune=full")
     item = WorkItem.of(plan.entries[0].cell.model.trained["umae"], workspace=plan.workspace)
-    (message,) = attempt(item, Allocation(1, 1, 0, 1)).values()
+    (message,) = attempt(item, WorkItem.run).values()
     assert "resources.gradient_accumulation" in message and "model.finetune: lora" in message
