@@ -48,8 +48,7 @@ file_mounts:
 
 setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update
-  # SPICE cannot run on Java 15 or later.
-  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y nfs-common python3-venv openjdk-11-jre-headless
+  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y nfs-common python3-venv openjdk-25-jre-headless
   # An EFS file system, whose own security group must let in the cluster's on port 2049.
   - >-
     sudo mkdir -p /mnt/shared && (mountpoint -q /mnt/shared ||

@@ -1,6 +1,7 @@
 """Time the scoring of thirty sets of explanations for VQA-X test, on every metric.
 
 It reads VQA-X and NLX-GPT's predictions from `VQALAB_TEST_DATA`, and needs SPICE installed.
+pycocoevalcap's own SPICE needs Java 14 or older, so put one first on the PATH. Both sides use it.
 """
 
 import json
@@ -19,11 +20,15 @@ from vqalab.store.pretrained import Pretrained
 
 QUESTIONS = {"small": 200, "large": 1968}
 SETS = 30
+_ENGINE = "jdk.scripting.nashorn"  # Java 15 removed this module.
 
 
 def measure(size: str) -> dict[str, Any]:
     """Time each side from start to end, as a new process with an empty cache of parses."""
-    java_folder = Path(java.command(for_spice=True)[0]).parent
+    java_program = java.command()[0]
+    if subprocess.run([java_program, "--describe-module", _ENGINE], capture_output=True).returncode:
+        sys.exit(f"the baseline's SPICE cannot run on {java_program}; put Java 11 on the PATH")
+    java_folder = Path(java_program).parent
     model = Pretrained.resolve("distilbert/distilbert-base-uncased").folder()
     environment = os.environ | {"PATH": f"{java_folder}{os.pathsep}{os.environ['PATH']}"}
     with tempfile.TemporaryDirectory() as name:

@@ -155,7 +155,7 @@ def test_spice_is_the_same_when_repeats_are_parsed_first(with_spice, monkeypatch
 def test_a_missing_java_is_named_and_nothing_stands_in(score, without_java):
     scores = score([("yes", text) for text in CANDIDATES])
     assert scores.metrics.keys() & {"bleu4", "meteor", "spice", "bertscore", "s_e"} == {"bertscore"}
-    assert "openjdk=11" in scores.absent["bleu"]
+    assert "openjdk=25" in scores.absent["bleu"]
     assert "vqalab data fetch spice" in scores.absent["spice"]
     with pytest.raises(vqalab.InputError, match="meteor: needs Java"):
         score(CANDIDATES, metrics=["meteor"])

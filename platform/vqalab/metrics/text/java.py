@@ -1,7 +1,6 @@
 """Find Java and the jars that the COCO scorers run."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -13,8 +12,6 @@ from pathlib import Path
 from vqalab.data.fetch.catalog import CORENLP_JARS
 from vqalab.settings import cache_folder
 
-# SPICE writes its results through the JavaScript engine that Java 15 removed.
-_SPICE_VERSIONS = range(8, 15)
 # Otherwise the jars read text, and print numbers, in the machine's locale.
 _LOCALE_FLAGS = ("-Dfile.encoding=UTF-8", "-Duser.language=en", "-Duser.country=US")
 
@@ -34,11 +31,11 @@ def corenlp_jars() -> list[Path]:
     return [cache_folder() / "spice" / name for name in CORENLP_JARS]
 
 
-def command(*arguments: str | Path, for_spice: bool = False) -> list[str]:
-    """Return the command that runs a suitable Java with these arguments."""
-    java = _find_java(for_spice)
+def command(*arguments: str | Path) -> list[str]:
+    """Return the command that runs Java with these arguments."""
+    java = _find_java()
     if java is None:
-        raise JavaError(what_is_missing(for_spice))
+        raise JavaError(what_is_missing(for_spice=False))
     return [java, *_LOCALE_FLAGS, *map(str, arguments)]
 
 
@@ -54,28 +51,24 @@ def run(command: Sequence[str], name: str, text: str = "") -> str:
 def what_is_missing(for_spice: bool) -> str | None:
     """Return what the user must install, with the commands that do it, or None if nothing."""
     needs = []
-    if _find_java(for_spice) is None:
+    if _find_java() is None:
         prefix = shlex.quote(str(cache_folder() / "java"))
-        install = f"conda create -y -p {prefix} -c conda-forge openjdk=11"
-        needs.append(f"{'Java 8 to 14' if for_spice else 'Java'} (`{install}`)")
+        needs.append(f"Java (`conda create -y -p {prefix} -c conda-forge openjdk=25`)")
     if for_spice and not all(jar.exists() for jar in corenlp_jars()):
         needs.append("CoreNLP 3.6.0 (`vqalab data fetch spice`)")
     return f"needs {' and '.join(needs)}" if needs else None
 
 
-def _find_java(for_spice: bool) -> str | None:
-    """Return the first suitable Java on the PATH, in JAVA_HOME or in vqalab's cache."""
+def _find_java() -> str | None:
+    """Return the first working Java on the PATH, in JAVA_HOME or in vqalab's cache."""
     homes = (os.environ.get("JAVA_HOME"), cache_folder() / "java")
     for folder in (None, *(Path(home) / "bin" for home in homes if home)):
-        java = shutil.which("java", path=folder)
-        if java and (version := _version(java)) and (not for_spice or version in _SPICE_VERSIONS):
+        if (java := shutil.which("java", path=folder)) and _runs(java):
             return java
     return None
 
 
 @cache
-def _version(java: str) -> int | None:
-    """Return the major version, or None for a stub that only offers to install Java (macOS)."""
-    finished = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
-    found = re.search(r'version "(?:1\.)?(\d+)', finished.stderr)
-    return int(found[1]) if found else None
+def _runs(java: str) -> bool:
+    """Whether this is a real Java, and not macOS's stub that only offers to install one."""
+    return subprocess.run([java, "-version"], capture_output=True, check=False).returncode == 0

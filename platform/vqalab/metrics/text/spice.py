@@ -22,6 +22,26 @@ _PIECE_WORDS = 50
 # A second start of Java costs about as much as parsing this many sentences again.
 _REPEATS_WORTH_A_RUN = 500
 _MAX_CACHE_BYTES = 256 * 2**20
+# This bytecode has the JavaScript engine indent the JSON in local variable 14, and stores it in 17.
+_INDENTING = bytes.fromhex(
+    "bb005859b700593a0f190f125ab6005b3a101910125c190eb9005d0300"
+    "1910125eb9005f02005719101260b900610200c000373a11"
+)
+# Each replaces bytes of a class by as many others. They fit the pinned pycocoevalcap's jar.
+_PATCHES = {
+    # SPICE has CoreNLP tag named entities after the parse, and never reads them.
+    "Annotator": (b"parse,lemma,ner", b"parse,lemma    "),
+    # Java 15 removed that engine, so the JSON is copied as it is: `aload 14; astore 17; nop…`.
+    "SpiceScorer": (_INDENTING, bytes.fromhex("190e3a11").ljust(len(_INDENTING), b"\0")),
+}
+# The library that stores the parses reads private fields of these, which Java 16 and later forbid.
+_OPENED_PACKAGES = ("lang", "math", "net", "nio", "text", "util", "util.concurrent")
+_JAVA_FLAGS = (
+    "-Xmx8G",
+    "-XX:+UseParallelGC",
+    "-XX:+IgnoreUnrecognizedVMOptions",  # Java 8 has no --add-opens, and needs none.
+    *(f"--add-opens=java.base/java.{name}=ALL-UNNAMED" for name in _OPENED_PACKAGES),
+)
 _Item = tuple[str, Sequence[str]]
 
 
@@ -53,27 +73,24 @@ def _run(items: Sequence[_Item], folder: Path, *, only_parse: bool = False) -> l
     records = [{"image_id": n, "test": text, "refs": refs} for n, (text, refs) in enumerate(items)]
     (folder / "in.json").write_text(json.dumps(records))
     jar = java.package_file("spice", "spice-1.0.jar")
-    jars = [_without_named_entities(jar, folder / "classes"), jar, *java.corenlp_jars()]
+    jars = [_patched_classes(jar, folder / "classes"), jar, *java.corenlp_jars()]
     class_path = os.pathsep.join(map(str, jars))
-    arguments: list[str | Path] = ["-Xmx8G", "-XX:+UseParallelGC", "-cp", class_path]
+    arguments: list[str | Path] = [*_JAVA_FLAGS, "-cp", class_path]
     arguments += ["edu.anu.spice.SpiceScorer", folder / "in.json", "-cache", folder, "-silent"]
     if not only_parse:
         arguments += ["-out", folder / "out.json"]
-    java.run(java.command(*arguments, for_spice=True), "SPICE")
+    java.run(java.command(*arguments), "SPICE")
     if only_parse:
         return []
     return [item["scores"]["All"]["f"] for item in json.loads((folder / "out.json").read_bytes())]
 
 
-def _without_named_entities(jar: Path, folder: Path) -> Path:
-    """Return a folder to put first on the class path, so that SPICE tags no named entities.
-
-    SPICE has CoreNLP tag them after the parse, and never reads them. Its list of annotators is a
-    constant, so the folder holds a copy of that class with the last annotator blanked.
-    """
+def _patched_classes(jar: Path, folder: Path) -> Path:
+    """Return a folder with patched copies of SPICE's classes, to put first on the class path."""
     with zipfile.ZipFile(jar) as archive:
-        copy = Path(archive.extract("edu/anu/spice/Annotator.class", folder))
-    copy.write_bytes(copy.read_bytes().replace(b"parse,lemma,ner", b"parse,lemma    "))
+        for name, (old, new) in _PATCHES.items():
+            copy = Path(archive.extract(f"edu/anu/spice/{name}.class", folder))
+            copy.write_bytes(copy.read_bytes().replace(old, new))
     return folder
 
 
