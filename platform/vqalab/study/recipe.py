@@ -176,4 +176,4 @@ def _read_train(checker: BlockChecker, model: Family) -> dict[str, TrainSettings
         name: checker.validate(TrainSettings, common | values, ["train", name])
         for name, values in by_stage.items()
     }
-    return dict.fromkeys(stages, default) | specific
+    return {name: specific.get(name, default) for name in stages}
