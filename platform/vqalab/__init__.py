@@ -1,7 +1,8 @@
 """Ablations and hyperparameter searches for visual question answering, on Ray.
 
-A study is a YAML file that names a dataset, a model and the variants to compare. Its results are
-kept in a workspace, so nothing is computed twice. `vqalab init DIR` writes example studies.
+A study is a YAML file, or a dictionary, that names a dataset, a model and the variants to compare.
+Its results are kept in a workspace, so nothing is computed twice. `vqalab init DIR` writes example
+studies.
 
 - `plan` checks a study and lists its work, and `run` computes it and returns its `Results`.
 - `submit` starts the same run as a job on a Ray cluster or on SLURM.

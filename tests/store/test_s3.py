@@ -92,7 +92,8 @@ def test_a_study_on_s3_gives_the_disks_numbers_and_is_read_from_anywhere(ray_run
     store, path = FileSystem.from_uri(uri)
     tuned = ExperimentAnalysis(f"{path}/studies/tiny/tune", storage_filesystem=store)
     assert {result.config["variant"] for result in ResultGrid(tuned)} == {"gvqa", "san", "both"}
-    assert results.predictions("san") == expected.predictions("san")
+    ours, theirs = (side.predictions("san").drop_columns("image") for side in (results, expected))
+    assert ours == theirs  # Generated images lie in each one's workspace.
     again = vqalab.run(lab.study, workspace=uri, progress=False)
     assert again.stages["computed"] == 0 and again.report.exists()
     assert not list(StoragePath.at(uri).local.rglob("features.npy"))

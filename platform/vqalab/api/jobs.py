@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from vqalab.api.studies import Overrides, leased_workspace, load_study, run_in
+from vqalab.api.studies import Overrides, StudySource, leased_workspace, load_study, run_in
 from vqalab.cluster.connection import connected
 from vqalab.cluster.jobs.job_package import read_job_package
 from vqalab.cluster.jobs.queue import JobQueue, SubmittedJob
@@ -20,7 +20,7 @@ _CHECK_SECONDS = 120
 
 
 def submit(
-    study: str | Path,
+    study: StudySource,
     *,
     set: Overrides = (),
     workspace: str | Path = DEFAULT_WORKSPACE,
@@ -34,7 +34,7 @@ def submit(
     Submitting the same study again continues it.
 
     Args:
-        study: The study's YAML file.
+        study: The study's YAML file, or a dictionary with the same keys.
         set: Settings to change, as dotted keys with their values or as texts that `--set` takes.
         workspace: A folder or URI that every node can see.
         address: The URL of the Ray cluster's dashboard. By default it is

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from vqalab.api.studies import Overrides, finished_plan, opened_for_reading
+from vqalab.api.studies import Overrides, StudySource, finished_plan, opened_for_reading
 from vqalab.bundles.export import choose_cell, export_cell, export_to_workspace
 from vqalab.cluster.connection import connected, require_supported_system
 from vqalab.cluster.hardware import local_node
@@ -25,7 +25,7 @@ from vqalab.store.paths import replacing
 
 
 def export(
-    study: str | Path,
+    study: StudySource,
     variant: str,
     folder: str | Path,
     *,
@@ -41,7 +41,7 @@ def export(
     accuracy never chooses.
 
     Args:
-        study: The study's YAML file. The study must have been run.
+        study: The study's YAML file or its dictionary. The study must have been run.
         variant: The id of a variant or an ensemble, or `"best"` for the study's best row.
         folder: Where to write the bundle. It must be new or empty.
         set: The overrides with which the study was run.

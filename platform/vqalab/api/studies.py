@@ -33,12 +33,14 @@ from vqalab.study.preview import preview
 from vqalab.study.retention import Retention
 from vqalab.study.study import Study
 
+StudySource = str | Path | Mapping[str, Any]
+"""A study's file, or a dictionary with the same keys, whose paths start at the current folder."""
 Overrides = Mapping[str, Any] | Sequence[str]
 """Changes to a study file: dotted keys with their values, or texts as `--set` takes them."""
 
 
 def run(
-    study: str | Path,
+    study: StudySource,
     *,
     set: Overrides = (),
     workspace: str | Path = DEFAULT_WORKSPACE,
@@ -52,7 +54,7 @@ def run(
     listed in the results' `failures`.
 
     Args:
-        study: The path of the study file.
+        study: The path of the study file, or a dictionary with the same keys.
         set: Changes to the file, as a dictionary with dotted keys or as `KEY=VALUE` texts.
         workspace: The folder or URI in which stages and reports are kept.
         address: The address of a Ray cluster to join. By default Ray starts on this machine.
@@ -67,6 +69,7 @@ def run(
     Example:
         >>> results = vqalab.run("ablations/quickstart.yaml", set={"seeds": [0, 1]})
         >>> print(results)
+        >>> vqalab.run({"data": {"format": "shapes"}, "model": {"family": "prior"}})
     """
     loaded = load_study(study, set)
     loaded.require_data()
@@ -75,12 +78,12 @@ def run(
 
 
 def plan(
-    study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
+    study: StudySource, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
 ) -> dict[str, Any]:
     """Check a study and its data, and say what running it would take. Ray is not started.
 
     Args:
-        study: The path of the study file.
+        study: The path of the study file, or a dictionary with the same keys.
         set: Changes to the file, as a dictionary with dotted keys or as `KEY=VALUE` texts.
         workspace: The folder or URI in which stages and reports are kept.
 
@@ -102,7 +105,7 @@ def plan(
 
 
 def report(
-    study: str | Path, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
+    study: StudySource, *, set: Overrides = (), workspace: str | Path = DEFAULT_WORKSPACE
 ) -> Results:
     """Write and return the results so far, also of an unfinished study, without starting Ray."""
     with opened_for_reading(workspace) as opened:
@@ -111,8 +114,9 @@ def report(
         # An empty report must not replace a full one.
         if not any(plan.is_finished(entry) or plan.failure_of(entry) for entry in plan.entries):
             raise InputError(
-                f"{study}: no run with these settings has finished in {workspace}; give the same "
-                "--set options as to `run`, or run it again if the study or its data has changed"
+                f"{plan.study.reader.source}: no run with these settings has finished in "
+                f"{workspace}; give the same --set options as to `run`, or run it again if the "
+                "study or its data has changed"
             )
         if not opened.is_read_only:
             Retention(plan).record()
@@ -218,21 +222,22 @@ def opened_for_reading(location: str | Path) -> Iterator[Workspace]:
         yield workspace
 
 
-def load_study(file: str | Path, overrides: Overrides) -> Study:
+def load_study(file: StudySource, overrides: Overrides) -> Study:
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(v, default=_as_json)}" for key, v in overrides.items()]
-    require_path(file, "a study")
+    if not isinstance(file, Mapping):
+        require_path(file, "a study that is no dictionary")
     return Study.load(file, [overrides] if isinstance(overrides, str) else overrides)
 
 
-def load_plan(file: str | Path, overrides: Overrides, location: str | Path) -> Plan:
+def load_plan(file: StudySource, overrides: Overrides, location: str | Path) -> Plan:
     """Read the study and its data, and see what the workspace already has."""
     study = load_study(file, overrides)
     study.require_data()
     return _make_plan(study, _new_context(study, Workspace.open(location)))
 
 
-def finished_plan(file: str | Path, overrides: Overrides, workspace: Workspace) -> Plan:
+def finished_plan(file: StudySource, overrides: Overrides, workspace: Workspace) -> Plan:
     """Plan a study to read its results. Data that is not here is taken as its runs saw it."""
     study = load_study(file, overrides)
     folder = StudyFolder(workspace, study)

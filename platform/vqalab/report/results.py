@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from vqalab.data.settings import Mix
 from vqalab.errors import InputError, named, nearest_hint
 from vqalab.metrics.answers import accuracy_by_slice
 from vqalab.report import formats
 from vqalab.report.notes import study_notes
+from vqalab.report.predictions import annotated_predictions
 from vqalab.report.samples import slices_in
 from vqalab.report.study_tables import study_tables
 from vqalab.report.summary import RowSummary, summarise
@@ -23,7 +23,7 @@ from vqalab.report.summary_csv import summary_csv
 from vqalab.report.table import Table, columns_of
 from vqalab.store.paths import StoragePath, write_with_copy
 from vqalab.study.document import plain
-from vqalab.study.records import PREDICTIONS, JsonDict, StudyRecord
+from vqalab.study.records import PREDICTIONS, JsonDict, ScoreRecord, StudyRecord
 
 PAGE = "report.html"
 
@@ -71,6 +71,8 @@ class Results(formats.TableDisplay):
     tables: list[Table]
     notes: list[str]
     summaries: list[RowSummary]
+    _scored: list[ScoreRecord]
+    """The stored results behind each of `records`."""
 
     @classmethod
     def write(cls, record: StudyRecord) -> "Results":
@@ -89,6 +91,7 @@ class Results(formats.TableDisplay):
             tables=study_tables(record, summaries),
             notes=study_notes(record, summaries),
             summaries=summaries,
+            _scored=[part for cell in record.cells for part in cell.scored],
         )
         files = {
             "report.md": formats.markdown(results.tables, results.notes),
@@ -112,7 +115,7 @@ class Results(formats.TableDisplay):
         return pa.table(columns | columns_of([record["metrics"] for record in self.records]))
 
     def predictions(self, variant: str, split: str = "test", **where: Any) -> pa.Table:
-        """Read the predictions of one cell.
+        """Read the predictions of one cell, beside their questions, references and credits.
 
         Args:
             variant: The id of a variant or an ensemble in the study file.
@@ -120,13 +123,16 @@ class Results(formats.TableDisplay):
             **where: Whichever of `seed`, `split_seed`, `grid` and `dataset` single the cell out.
 
         Returns:
-            An Arrow table with a row for each question, including its `id` and the `answer`.
+            An Arrow table with a row for each question: its `id`, `image`, `question` and
+            `references`, the model's `answer` with whatever else it saved, the answer's `credit`
+            from 0 to 1, and a column for each of the data's `slices`.
 
         Raises:
             InputError: If no finished cell matches, or more than one does.
 
         Example:
-            >>> results.predictions("gvqa", "val", seed=1).select(["id", "answer"])
+            >>> rows = results.predictions("gvqa", "val", seed=1)
+            >>> rows.group_by("question_type").aggregate([("credit", "mean")])
         """
         if variant not in (variants := {record["variant"] for record in self.records}):
             raise InputError(f"no finished variant '{variant}'; {nearest_hint(variant, variants)}")
@@ -137,7 +143,7 @@ class Results(formats.TableDisplay):
             runs = (str({name: r[name] for name in names}) for r in found or self.records)
             choices = named(list(dict.fromkeys(runs)))
             raise InputError(f"{len(found)} runs match {wanted}; choose from {choices}")
-        return pq.read_table(pa.BufferReader(StoragePath.at(found[0]["predictions"]).read_bytes()))
+        return annotated_predictions(self._scored[self.records.index(found[0])])
 
     def as_json(self) -> JsonDict:
         """Return what `vqalab run --json` prints and results.json holds."""

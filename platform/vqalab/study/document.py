@@ -32,17 +32,22 @@ def read_document(file: Path, _extended_by: Sequence[Path] = ()) -> Document:
             f"{file}: a study file holds keys such as 'data:' and 'model:', and a deployment "
             "file 'models:'"
         )
+    return with_parent(settings, [*_extended_by, file.resolve()])
+
+
+def with_parent(settings: Document, _children: Sequence[Path] = ()) -> Document:
+    """Return a study's own settings, laid over those of the study that it extends, if any."""
     inherited: Document = {}
     if "extends" in settings:
-        place, name = place_of(settings, ["extends"]), settings.pop("extends")
+        place, name = place_of(settings, ["extends"]), settings["extends"]
         parent = absolute(name if isinstance(name, str) else str(name))
         if not parent.is_file():
             raise InputError(f"{place}: extends: {parent} is not a file")
-        if parent in (children := [*_extended_by, file.resolve()]):
+        if parent in _children:
             raise InputError(f"{place}: extends: {parent} in turn extends this file")
         # With its parent's name, the child would overwrite its parent's report.
-        inherited = _without(read_document(parent, children), "name")
-    return _change_study(inherited, settings)
+        inherited = _without(read_document(parent, _children), "name")
+    return _change_study(inherited, _without(settings, "extends"))
 
 
 def apply_option(study: Document, option: str) -> Document:

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,8 @@ from vqalab.data.settings import DataSettings, Mix
 from vqalab.data.tables.files import fixed_part
 from vqalab.settings import Settings, absolute
 from vqalab.store.keys import digest, key_of
-from vqalab.study.document import Document, apply_option, read_document, texts_in
+from vqalab.study.dictionary import SOURCE, parse_dictionary
+from vqalab.study.document import Document, apply_option, read_document, texts_in, with_parent
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
 from vqalab.study.rows import Row, cross_with_grid, ensemble_rows, require_open_row, variant_rows
 from vqalab.study.schema import StudySchema
@@ -28,6 +29,7 @@ class StudyCall(NamedTuple):
     """A study file, with the `--set` options that it was given."""
 
     file: str
+    """Its absolute path. For a dictionary, that of the current folder stands in."""
     content: str
     """A hash of the file's settings, before the options."""
     overrides: Sequence[str]
@@ -51,14 +53,20 @@ class Study:
     call: StudyCall
 
     @classmethod
-    def load(cls, file: str | Path, overrides: Sequence[str] = ()) -> "Study":
-        """Read a study file and apply `overrides`, which are `key=value` as `--set` takes them."""
-        path = Path(os.path.expanduser(file))  # noqa: PTH111
-        document = read_document(path)
+    def load(cls, study: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> "Study":
+        """Read a study's file or dictionary, and apply `overrides` as `--set` takes them."""
+        if isinstance(study, Mapping):
+            path, source, given = Path.cwd(), SOURCE, parse_dictionary(study)
+            document = with_parent(given)
+            # Under one default name, the studies of a loop would replace each other's reports.
+            document["name"] = document.get("name") or f"study-{digest(repr(given).encode())[:8]}"
+        else:
+            path, source = Path(os.path.expanduser(study)), str(study)  # noqa: PTH111
+            document = read_document(path)
         call = StudyCall(str(path.resolve()), digest(repr(document).encode()), overrides)
         for option in overrides:
             document = apply_option(document, option)
-        return cls.of(document, str(file), call)
+        return cls.of(document, source, call)
 
     @classmethod
     def of(cls, document: Document, file: str, call: StudyCall) -> "Study":

@@ -90,7 +90,7 @@ def _check_study_settings(
         place = place_of(study, key.split(".")) or ""
         if place.startswith("--set"):
             is_used = any(_inherits(row, key) and _uses(row.recipe, key) for row in rows)
-        elif place.startswith(f"{checker.source},") and not rows_changed:
+        elif place.partition(", line ")[0] == checker.source and not rows_changed:
             is_used = any(_uses(row.recipe, key) for row in rows) or _base_uses(study, key, reader)
         else:
             continue
