@@ -10,12 +10,12 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import vqalab
 from benchmarks.stages import run_stages
-from benchmarks.utilisation.stand_in import stand_in_class
+from benchmarks.utilisation import stand_in
 from benchmarks.utilisation.studies import STUDIES, TimedStudy, write_inputs
 from vqalab.api import studies
 from vqalab.cluster.connection import connected
@@ -27,49 +27,63 @@ SPEED_UP = {"small": 5, "large": 1}
 """The small size divides every stated time by five, so that overheads weigh five times as much."""
 
 
+class Rehearsal(NamedTuple):
+    file: Path
+    results: Path
+    """The workspace in which the study has been computed."""
+    seconds: dict[str, float]
+    """Each stage's stated time, by key."""
+    gpu_seconds: float
+    critical_path: float
+
+
 def measure(size: str) -> dict[str, Any]:
     """VQALAB_STUDIES may name some of the studies, with commas between them."""
     names = os.environ.get("VQALAB_STUDIES", ",".join(STUDIES)).split(",")
-    node = Node(cpus=2 * GPUS, gpus=GPUS)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        patch("vqalab.data.shards._SMALLEST_SHARD", 1),  # as many shards as a large dataset has
-        patch("vqalab.cluster.connection.local_node", lambda: node),
-        patch("vqalab.cluster.ray_internals.usable_cpus", lambda: node.cpus),
-        patch("vqalab.cluster.nodes.training_precision", lambda *_: "float32"),
-        connected(),
-    ):
-        write_inputs(Path(folder))
-        figures = {name: _run(STUDIES[name], Path(folder), SPEED_UP[size]) for name in names}
+    # Tiny data then has as many shards as a large dataset.
+    with tempfile.TemporaryDirectory() as name, patch("vqalab.data.shards._MIN_SHARD_SIZE", 1):
+        write_inputs(folder := Path(name))
+        rehearsals = {name: _rehearse(STUDIES[name], folder, SPEED_UP[size]) for name in names}
+        figures = {name: _time(rehearsal) for name, rehearsal in rehearsals.items()}
     return {"ratio": min(study["ratio"] for study in figures.values()), **figures}
 
 
-def _run(study: TimedStudy, folder: Path, speed_up: float) -> dict[str, Any]:
-    file, results = study.write(folder), folder / f"{study.name}-results"
-    seconds, gpu_seconds, critical_path = _rehearse(study, file, results, speed_up)
-    with patch("vqalab.cluster.dispatcher.WorkItem", stand_in_class(results, seconds)):
-        workspace = folder / f"{study.name}-timed"
-        vqalab.plan(file, workspace=workspace)  # generates the scenes
-        with patch("vqalab.api.studies.with_page", lambda results, _: results):
-            started = time.perf_counter()
-            outcome = vqalab.run(file, workspace=workspace)
-            taken = time.perf_counter() - started
+def _time(rehearsal: Rehearsal) -> dict[str, Any]:
+    """Run the study with stand-ins on a new Ray, so that no worker is warm."""
+    # With so few CPUs no stages share a GPU, which stand-ins that sleep would do for free.
+    node, workspace = Node(cpus=2 * GPUS, gpus=GPUS), rehearsal.file.with_suffix(".timed")
+    stand_ins = stand_in.StandIns(rehearsal.results, rehearsal.seconds)
+    with (
+        patch("vqalab.cluster.connection.local_node", lambda: node),
+        patch("vqalab.cluster.ray_internals.usable_cpus", lambda: node.cpus),
+        connected(),
+        patch("vqalab.cluster.gpu_check.require_usable_gpus"),
+        patch("vqalab.cluster.nodes.training_precision", lambda *_: "float32"),
+        patch("vqalab.cluster.dispatcher.WorkItem", stand_ins),
+        patch("vqalab.api.studies.with_page", lambda results, _: results),
+    ):
+        import ray
+
+        ray.cloudpickle.register_pickle_by_value(stand_in)  # or each worker would import torch
+        vqalab.plan(rehearsal.file, workspace=workspace)  # generates the scenes
+        started = time.perf_counter()
+        outcome = vqalab.run(rehearsal.file, workspace=workspace)
+        taken = time.perf_counter() - started
     if outcome.failures:
         raise RuntimeError(outcome.failures)
     return {
-        "ratio": round(max(critical_path, gpu_seconds / GPUS) / taken, 3),
+        "ratio": round(max(rehearsal.critical_path, rehearsal.gpu_seconds / GPUS) / taken, 3),
         "seconds": round(taken),
-        "gpu_seconds_over_8": round(gpu_seconds / GPUS),
-        "critical_path_seconds": round(critical_path),
-        "stages": len(seconds),
+        "gpu_seconds_over_8": round(rehearsal.gpu_seconds / GPUS),
+        "critical_path_seconds": round(rehearsal.critical_path),
+        "stages": len(rehearsal.seconds),
     }
 
 
-def _rehearse(
-    study: TimedStudy, file: Path, workspace: Path, speed_up: float
-) -> tuple[dict[str, float], float, float]:
-    """Compute the study. Return each stage's stated time, the GPU's total and the critical path."""
-    plan = studies.load_plan(file, (), workspace)
+def _rehearse(study: TimedStudy, folder: Path, speed_up: float) -> Rehearsal:
+    """Compute the study for real, and add up its stated times."""
+    file, results = study.write(folder), folder / f"{study.name}.results"
+    plan = studies.load_plan(file, (), results)
     seconds: dict[str, float] = {}
     gpu_seconds = critical_path = 0.0
     epochs_done = Counter[str]()
@@ -86,7 +100,7 @@ def _rehearse(
         critical_path += max(ends.values())
         run_stages(plan.state, list(stages.values()))
         plan.advance()
-    return seconds, gpu_seconds, critical_path
+    return Rehearsal(file, results, seconds, gpu_seconds, critical_path)
 
 
 def _fraction(stage: Stage, shards: Counter[str], epochs_done: Counter[str]) -> float:

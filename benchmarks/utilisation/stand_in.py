@@ -3,44 +3,40 @@
 import shutil
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
+from vqalab.store.stage import Stage
 from vqalab.store.work_item import WorkItem
 
-_TURN_SECONDS = 0.5
+
+@dataclass(frozen=True)
+class StandIn(WorkItem):
+    seconds: float
+    results: Path
+    """The workspace in which its stages have been computed."""
+
+    def run(self, device: str = "cpu", *, publish: bool = True, listener: Any = None) -> None:
+        time.sleep(self.seconds)
+        if self.kind == "training" and listener:
+            listener.on_epoch({"epoch": 1, "loss": 0.0, "score": 0.0})
+        for target in self.targets:
+            folder = Path("stages", self.name, target.key)
+            shutil.copytree(self.results / folder, self.workspace.root.local / folder)
 
 
-def stand_in_class(results: Path, seconds: Mapping[str, float]) -> type[WorkItem]:
-    """Return a `WorkItem` that finds its result in the workspace `results`."""
+@dataclass(frozen=True)
+class StandIns:
+    """Takes the place of the class `WorkItem` in the dispatcher."""
 
-    class StandIn(WorkItem):
-        def run(self, device: str = "cpu", *, publish: bool = True, listener: Any = None) -> None:
-            total = sum(seconds[target.key] for target in self.targets)
-            if self.kind == "light":
-                time.sleep(total)
-            else:
-                _use_gpu(total, results)
-            if self.kind == "training" and listener:
-                listener.epoch({"epoch": 1, "loss": 0.0, "score": 0.0})
-            for target in self.targets:
-                folder = Path("stages", self.name, target.key)
-                shutil.copytree(results / folder, self.workspace.root.local / folder)
+    results: Path
+    seconds: Mapping[str, float]
+    """Each stage's stated time, by key."""
 
-    return StandIn
+    def of(self, *stages: Stage, **options: Any) -> StandIn:
+        item, seconds = WorkItem.of(*stages, **options), sum(map(self._seconds, stages))
+        return StandIn(**vars(item), seconds=seconds, results=self.results)
 
-
-def _use_gpu(seconds: float, locks: Path) -> None:
-    """Stages that share a GPU take turns on it, so that sharing gains only their idle time."""
-    import ray
-
-    (gpu,) = ray.get_gpu_ids()
-    lock = FileLock(locks / f"gpu-{gpu}.lock")
-    while seconds > 0:
-        with lock.acquire(poll_interval=0.002):
-            started = time.monotonic()
-            time.sleep(min(seconds, _TURN_SECONDS))
-            seconds -= time.monotonic() - started
-        time.sleep(0.004 if seconds > 0 else 0)  # gives a waiting neighbour its turn
+    def _seconds(self, stage: Stage) -> float:
+        return self.seconds[stage.key]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.lab import write_backbone
+from tests.lab import write_fixtures
 from tests.tiny_backbones import write_blip
 from vqalab.store.stage import Stage
 
@@ -45,6 +45,7 @@ _ABLATION = f"""extends: {_ROOT}/ablations/gvqa-components.yaml
 {_CLASSIFIER_INPUTS}
 model:
   family: gvqa
+  word_vectors: vectors.txt
   sizes: {{embedding: 8, classifier: 8, acp: 8, vcc: 8, vcc_head: 8, ap: 8, ce: 8, vv: 8}}
 """
 _SEARCH = f"""{_CLASSIFIER_INPUTS}
@@ -53,7 +54,7 @@ search: {{space: {{train.lr: {{loguniform: [1e-4, 1e-2]}}}}, trials: 8}}
 """
 _DECODING = f"""extends: {_ROOT}/experiments/umae-decoding.yaml
 data: {{format: shapes, scenes: 64, questions_per_scene: 2}}
-model: {{family: umae, backbone: ./blip, image_size: 32}}
+model: {{family: umae, backbone: ./wordy, image_size: 32}}
 train: {{epochs: 1, precision: float32}}
 score: {{metrics: [rouge_l, cider], tokenizer: none}}
 """
@@ -69,5 +70,5 @@ STUDIES = {
 
 
 def write_inputs(folder: Path) -> None:
-    write_backbone(folder / "backbone")
-    write_blip(folder / "blip", [f"w{number}" for number in range(1000)])  # top-k needs as many
+    write_fixtures(folder)
+    write_blip(folder / "wordy", [f"w{number}" for number in range(1000)])  # top-k needs as many

@@ -88,11 +88,24 @@ def keep_replica_on_loopback() -> None:
     replica.add_port_to_grpc_server = lambda server, _: add_port(server, "127.0.0.1:0")
 
 
-def trainer_without_torch() -> Any:
-    """Return `TorchTrainer`'s base class, whose controller starts without importing torch."""
+def lean_trainer(*, with_torch: bool) -> Any:
+    """Return a trainer class that starts no process for Ray Data, which our stages do not use.
+
+    Without torch it is based on `TorchTrainer`'s own base, whose controller starts sooner.
+    """
+    from ray.train.v2._internal.callbacks import DatasetsCallback
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-    return DataParallelTrainer
+    base: Any = DataParallelTrainer
+    if with_torch:
+        from ray.train.torch import TorchTrainer as base
+
+    class Trainer(base):
+        def _create_default_callbacks(self) -> list[Any]:
+            callbacks = super()._create_default_callbacks()
+            return [c for c in callbacks if not isinstance(c, DatasetsCallback)]
+
+    return Trainer
 
 
 def torch_config(*, loopback_only: bool) -> Any:

@@ -23,10 +23,8 @@ RETRIES = 3
 OUT_OF_MEMORY = re.compile(
     r"(out|lack) of memory|(can't|cannot|unable to) allocate|alloc_failed", re.IGNORECASE
 )
-_MEMORY_ADVICE = {
-    "training": "raise resources.gradient_accumulation, or lower features.size",
-    "network": "raise resources.gpus or resources.cpus, so that fewer stages run at once",
-}
+_ON_GPU = re.compile(r"\b(cuda|cublas|cudnn|hip|gpu)", re.IGNORECASE)
+_TRAINING_ADVICE = "lower features.size, the model's sizes or train.batch_size"
 
 
 class ExplainedError(Exception):
@@ -110,9 +108,18 @@ def _failed(item: WorkItem, cause: str) -> Outcomes:
     return {target.key: cause for target in item.targets}
 
 
-def _advice(item: WorkItem) -> str:
-    advice = item.memory_advice or _MEMORY_ADVICE.get(item.kind)
-    return f"; to use less memory, {advice}" if advice else ""
+def _advice(item: WorkItem, *, on_gpu: bool = False) -> str:
+    """Say which settings would save the memory that ran out: a GPU's, or else the machine's."""
+    steps, trains = [], item.kind == "training"
+    if on_gpu and item.options.gpu_share < 1:
+        steps.append("raise resources.gpus")
+    if trains and not on_gpu:  # On a GPU, training has already divided its batches.
+        steps.append("raise resources.gradient_accumulation")
+    if advice := item.memory_advice or (_TRAINING_ADVICE if trains else None):
+        steps.append(advice)
+    if not on_gpu and item.kind != "light":
+        steps.append("raise resources.cpus, so that fewer stages run at once")
+    return f"; to make it fit, {'; or '.join(steps)}" if steps else ""
 
 
 def explain(error: Exception, item: WorkItem) -> str:
@@ -124,7 +131,7 @@ def explain(error: Exception, item: WorkItem) -> str:
     first_line = str(cause).strip().partition("\n")[0]
     message = f"{type(cause).__name__}: {first_line}"
     if isinstance(cause, MemoryError) or OUT_OF_MEMORY.search(message):
-        message += _advice(item)
+        message += _advice(item, on_gpu=bool(_ON_GPU.search(message)))
     with suppress(OSError):  # a full disk may be the very cause
         log = item.workspace.failure_log(item.name, item.key)
         log.write_text("".join(traceback.format_exception(error)))

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from vqalab.cluster.mailbox import MailboxListener
 from vqalab.cluster.node_requirements import require_workspace
 from vqalab.cluster.nodes import is_on_loopback
 from vqalab.cluster.tasks import RETRIES, ExplainedError, attempt, explain
+from vqalab.errors import BatchTooLargeError
 from vqalab.store.progress import StoppedError
 from vqalab.store.work_item import Outcomes, WorkItem
 
@@ -92,40 +93,46 @@ class TrainWorkers:
             self._order = None
             self._error.set_result(metrics["error"])
 
+    def set_accumulation(self, accumulation: int) -> None:
+        """Change the current order's `gradient_accumulation`, for the workers' next start."""
+        if order := self._order:
+            options = replace(order.item.options, gradient_accumulation=accumulation)
+            self._order = order._replace(item=replace(order.item, options=options))
+            order.listener.on_status(f"out of GPU memory; dividing each batch by {accumulation}")
+
     def _compute(self, item: WorkItem, allocation: Allocation, listener: MailboxListener) -> None:
         with self._changed:
             self._order_count += 1
             self._order, self._error = _Order(self._order_count, item, listener), Future()
             self._changed.notify_all()
         while not self._error.done():
-            saved_at, earlier = _checkpoint_time(item), self._launch
+            before, earlier = self._position(item), self._launch
             if self._launch is None or self._launch.done():
                 actor = ray.get_runtime_context().current_actor
                 self._launch = self._thread.submit(_fit, actor, allocation, item.name)
             wait([self._launch, self._error], return_when=FIRST_COMPLETED)
             # Ray Train counts failures over its whole life. It is launched again if it has got
             # anywhere meanwhile, so that a long training outlasts any number of lost nodes.
-            is_stuck = self._launch is not earlier and _checkpoint_time(item) == saved_at
+            is_stuck = self._launch is not earlier and self._position(item) == before
             if not self._error.done() and (is_stuck or self._is_closed):
                 self._launch.result()
                 raise StoppedError
         if error := self._error.result():
             raise ExplainedError(error)
 
-
-def _checkpoint_time(item: WorkItem) -> float | None:
-    return item.workspace.checkpoint_times().get(item.targets[0].checkpoint_key)
+    def _position(self, item: WorkItem) -> object:
+        """Return a value that changes with each new checkpoint, and each smaller micro-batch."""
+        saved_at = item.workspace.checkpoint_times().get(item.targets[0].checkpoint_key)
+        return saved_at, (order := self._order) and order.item.options
 
 
 def _fit(actor: Any, allocation: Allocation, name: str) -> None:
     """Run Ray Train until the actor is closed, or until its workers have failed too often."""
-    if allocation.workers == 1:  # It needs no process group.
-        trainer = ray_internals.trainer_without_torch()
-    else:
-        from ray.train.torch import TorchTrainer
-
+    is_group = allocation.workers > 1  # A single worker needs no process group.
+    trainer = ray_internals.lean_trainer(with_torch=is_group)
+    if is_group:
         config = ray_internals.torch_config(loopback_only=is_on_loopback())
-        trainer = partial(TorchTrainer, torch_config=config)
+        trainer = partial(trainer, torch_config=config)
     resources = {"CPU": allocation.cpus} | ({"GPU": allocation.gpus} if allocation.gpus else {})
     with tempfile.TemporaryDirectory() as storage:  # Checkpoints go to the workspace instead.
         trainer(
@@ -151,6 +158,9 @@ def _work(actor: Any, allocation: Allocation) -> None:
         number, error = order.number, None
         try:
             _run(order, allocation)
+        except BatchTooLargeError:  # Ray Train restarts all workers, from their checkpoint.
+            ray.get(actor.set_accumulation.remote(2 * order.item.options.gradient_accumulation))
+            raise
         except Exception as cause:
             if allocation.workers > 1:  # The others may be waiting for it, so all must restart.
                 raise

@@ -29,8 +29,8 @@ NAME = "umae"
 """This names the training stage, and its entry in a study's `train` block."""
 _PROMPT_TOKENS, _LONG_PROMPT_TOKENS = 256, 2048
 _TRAINING_ADVICE = (
-    "raise resources.gradient_accumulation; set resources.gradient_checkpointing, or "
-    "resources.fsdp with more workers; or choose model.finetune: lora"
+    "set resources.gradient_checkpointing, or resources.fsdp with more workers; or choose "
+    "model.finetune: lora"
 )
 
 
