@@ -23,8 +23,8 @@ from vqalab.cluster.hardware import Node
 from vqalab.store.stage import Stage
 
 GPUS = 8
-SPEED_UP = {"small": 5, "large": 1}
-"""The small size divides every stated time by five, so that overheads weigh five times as much."""
+SPEED_UP = {"small": 10, "large": 1}
+"""The small size divides every stated time by ten, so that overheads weigh ten times as much."""
 
 
 class Rehearsal(NamedTuple):
