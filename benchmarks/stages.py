@@ -34,7 +34,7 @@ class InProcessDispatcher:
         while self._started:
             stages = self._started.pop(0)
             (item := WorkItem.of(*stages, workspace=self._workspace)).run()
-            yield stages, {target.key: target.artefact.permanent_failure for target in item.targets}
+            yield stages, item.outcomes()
 
     def report(self, work: Work) -> None:
         """Do nothing, since there is no Tune to tell."""

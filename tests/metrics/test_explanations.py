@@ -84,8 +84,8 @@ def test_bertscore_equals_the_librarys_however_it_is_sharded(monkeypatch):
     expected = BERTScorer(str(model.folder()), 5).score(candidates, references)[2].tolist()
     for shard in (2, 1000):
         monkeypatch.setattr(bertscore, "_QUESTIONS_AT_ONCE", shard)
-        scorer = bertscore.bertscore(Corpus(references, range(6), candidates), model)
-        assert list(scorer(range(6))["bertscore"].each) == pytest.approx(expected, abs=1e-5)
+        values = bertscore.bertscore(Corpus(references, range(6), candidates), model)
+        assert list(values) == pytest.approx(expected, abs=1e-5)
 
 
 def test_files_score_the_same_together_and_alone(score):

@@ -29,7 +29,7 @@ def test_standard_errors_match_resampling_on_real_explanations(real_data, with_j
     corpus = Corpus([row["explanations"] for row in rows], range(400), texts)
     protocol = TextProtocol.of(ScoreSettings(metrics=["bleu", "meteor", "rouge_l", "cider"]))
     rng = np.random.default_rng(0)
-    with text_scorer(corpus, protocol, "cpu") as score:
+    with text_scorer(corpus, protocol) as score:
         whole = score(range(400))
         # The scores of random halves vary as those of new test sets of the whole size would.
         halves = [score(rng.permutation(400)[:200].tolist()) for _ in range(80)]

@@ -66,6 +66,10 @@ class Progress:
         if key not in self._left:
             return
         self._left.remove(key)
+        if piece := self._state.cache.pieces.get(key):  # The bars count only whole stages.
+            if self._state.error(piece):
+                self.finished(piece.whole.key)
+            return
         self._count(key, "left", -1)
         self._count(key, self._state.status(key), 1)
         stage = self._state.requested[key]
@@ -78,9 +82,11 @@ class Progress:
         lines = []
         running = ((key, s) for key, s in self._statuses().items() if key in self._left)
         for key, status in islice(running, _RUNNING_SHOWN):
-            stage = self._state.requested[key]
+            piece = self._state.cache.pieces.get(key)
+            stage = piece or self._state.requested[key]
             seed = "" if stage.seed is None else f", seed {stage.seed}"
-            lines.append(f"  {stage.title}{seed}: {status}")
+            label = f", {piece.label}" if piece else ""
+            lines.append(f"  {stage.title}{seed}{label}: {status}")
         return lines
 
     def say(self, line: str, *, once: bool = False) -> None:

@@ -47,7 +47,8 @@ def stopping_gently(state: RunState, say: Callable[[str], None]) -> Iterator[Non
 
     def has_advanced() -> bool:
         now = workspace.checkpoint_times()
-        return bool(state.computed) or any(now.get(key) != checkpoints.get(key) for key in begun)
+        has_saved = any(now.get(key) != checkpoints.get(key) for key in begun)
+        return has_saved or bool(state.computed or state.computed_pieces)
 
     # The wait is in the handler, because Tune may end its actors as the exception passes through.
     with stopping_on((signal.SIGINT, signal.SIGTERM, OUT_OF_TIME), wait, has_advanced):

@@ -34,15 +34,15 @@ class ExplainedError(Exception):
 def attempt(item: WorkItem, run: Callable[[WorkItem], None]) -> Outcomes:
     """Call `run` on what is left of `item`, unless another run has claimed it."""
     workspace = item.workspace
-    # A light stage gives the same bytes every time, so two runs may as well both compute it.
-    claims = [] if item.kind == "light" else [target.checkpoint_key for target in item.targets]
+    # A light stage gives the same bytes every time, so two runs may as well both compute it,
+    # unless it deletes the pieces that the other would be reading.
+    claims = [t.checkpoint_key for t in item.targets if item.kind != "light" or t.pieces]
     try:
         require_workspace(workspace, ray.util.get_node_ip_address())
         with claiming(workspace, claims) as is_ours, suppress(StoppedError):
             if is_ours and not is_stopping(workspace) and (left := item.remainder()).targets:
                 run(left)
-        done = (target for target in item.targets if target.is_done())
-        return {target.key: target.artefact.permanent_failure for target in done}
+        return item.outcomes()
     except Exception as error:
         return _failed(item, explain(error, item))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from vqalab.data.features import FEATURES
 from vqalab.data.shards import ImageBatch
 from vqalab.data.vision_models import load_vision_model
 from vqalab.devices.allocator import keeping_freed_memory
+from vqalab.devices.model_cache import cached_model
 from vqalab.devices.precision import autocast, cast_frozen_layers
 from vqalab.devices.splitting import BatchSplitter
 from vqalab.devices.transfer import to_device
@@ -84,9 +85,6 @@ class FeatureExtractor:
         return features.half().cpu().numpy()
 
 
-_cached_extractor = lru_cache(maxsize=1)(FeatureExtractor)
-
-
 def measure(
     run: StageRun, model: Pretrained, size: int, layer: int, grid: int | None = None
 ) -> dict[str, Any]:
@@ -111,7 +109,8 @@ def measure(
 
 def extract(run: StageRun, images: ImageBatch, **settings: Any) -> None:
     """Save the features of each image of one shard."""
-    extractor = _cached_extractor(run.device, **settings)
+    load = partial(FeatureExtractor, run.device, **settings)
+    extractor = cached_model((run.device, settings), load)
     writer = ArrayWriter(run.output / FEATURES, len(images.ids))
     prepared = images.prepared(extractor.pixels, extractor.batch_size, torch.get_num_threads())
     with keeping_freed_memory(run.device):

@@ -1,6 +1,6 @@
 """Running a transformers object detector over images."""
 
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from PIL import Image
 
 from vqalab.data.shards import ImageBatch
 from vqalab.devices.loading import load_whole
+from vqalab.devices.model_cache import cached_model
 from vqalab.devices.precision import autocast, move_for_inference
 from vqalab.errors import InputError
 from vqalab.store.pretrained import Pretrained
@@ -57,12 +58,11 @@ class Detector:
         return [name for name in dict.fromkeys(names) if name != "n/a"]
 
 
-_cached_detector = lru_cache(maxsize=1)(Detector)
-
-
 def detect(run: StageRun, images: ImageBatch, **settings: Any) -> None:
     """Save the objects in each image of one shard."""
-    detector = _cached_detector(device=run.device, **settings)
+    detector = cached_model(
+        (run.device, settings), partial(Detector, device=run.device, **settings)
+    )
     objects = [detector.objects(inputs) for (inputs,) in images.prepared(detector.prepare, 1, 1)]
     run.output.save_json("images", images.ids)
     run.output.save_json("objects", objects)

@@ -1,6 +1,6 @@
 """Score models' predictions on one split, for `vqalab score` and for studies alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +26,7 @@ from vqalab.metrics.choices import as_spelled, find_outside, nearest_choices
 from vqalab.metrics.explanations import ModelExplanations, SubsetScores, score_explanations
 from vqalab.metrics.spelling import Spelling, respell
 from vqalab.metrics.text.corpus import Corpus
-from vqalab.metrics.text.scorers import TextProtocol, text_scorer
+from vqalab.metrics.text.scorers import TextProtocol
 from vqalab.store.pretrained import Pretrained
 
 
@@ -39,6 +39,8 @@ class Predictions:
     explanation: Texts | None = None
     answers_by_choice: bool = False
     """Whether a question with choices is answered rightly just when it is chosen rightly."""
+    bertscores: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The BERTScore of each `answer` or `explanation`, where it was computed beforehand."""
 
 
 @dataclass
@@ -162,12 +164,16 @@ def add_explanation_scores(
     `all`. With `common`, several models are also scored on the questions that all answer rightly.
     """
     task = task_metric([e.questions for e in evaluations], evaluations[0].protocol["evaluator"])
+    predictions = [evaluation.predictions for evaluation in evaluations]
+    values_by_model: Sequence[np.ndarray | None] = [None] * len(evaluations)
+    if model := protocol.bertscore_model:
+        values_by_model = bertscores(predictions, "explanation", references, model, device)
     models = [
-        ModelExplanations(_fill_blanks(e.predictions.explanation), task_credits(e.questions, task))
-        for e in evaluations
+        ModelExplanations(_fill_blanks(p.explanation), task_credits(e.questions, task), values)
+        for e, p, values in zip(evaluations, predictions, values_by_model, strict=True)
     ]
     right = "majority" if subset == "majority" else "right"
-    results = score_explanations(references, models, protocol, right, device, common=common)
+    results = score_explanations(references, models, protocol, right, common=common)
     for evaluation, subsets in zip(evaluations, results, strict=True):
         headline = subset if subset in subsets else "all"
         evaluation.subsets = subsets
@@ -179,7 +185,7 @@ def add_explanation_scores(
             evaluation.protocol["right_by"] = task
         if headline == "all":
             evaluation.absent["s_o"] = "it is defined over rightly answered questions only"
-        if model := protocol.bertscore_model:
+        if model:
             evaluation.protocol["bertscore_model"] = model.name
         for metric, values in subsets["all"].each.items():
             # A question without reference explanations gets a null.
@@ -195,18 +201,36 @@ def add_answer_bertscore(
     device: str | None = None,
 ) -> None:
     """Add the BERTScore of answers that are sentences, which almost never match exactly."""
-    references = [list(dict.fromkeys(answers)) for answers in labels["answers"].to_pylist()]
-    count = len(references)
-    texts = [text for e in evaluations for text in _fill_blanks(e.predictions.answer)]
-    corpus = Corpus(references, list(range(count)) * len(evaluations), texts)
-    protocol = TextProtocol(metrics=("bertscore",), tokenizer="none", bertscore_model=model)
-    with text_scorer(corpus, protocol, device) as scorer:
-        for index, evaluation in enumerate(evaluations):
-            overall, values = scorer(range(index * count, (index + 1) * count))["bertscore"]
-            evaluation.metrics["answer_bertscore"] = percentage([overall])
-            evaluation.protocol["bertscore_model"] = model.name
-            column = pa.array(100 * np.asarray(values), from_pandas=True)
-            evaluation.add_column("answer_bertscore", column)
+    predictions = [evaluation.predictions for evaluation in evaluations]
+    by_model = bertscores(predictions, "answer", labels["answers"].to_pylist(), model, device)
+    for evaluation, values in zip(evaluations, by_model, strict=True):
+        evaluation.metrics["answer_bertscore"] = percentage([float(values.mean())])
+        evaluation.protocol["bertscore_model"] = model.name
+        evaluation.add_column("answer_bertscore", pa.array(100 * values, from_pandas=True))
+
+
+def bertscores(
+    predictions: Sequence[Predictions],
+    name: str,
+    references: Sequence[Sequence[str]],
+    model: Pretrained,
+    device: str | None,
+) -> list[np.ndarray]:
+    """Return each model's BERTScore on each question, for its `answer` or its `explanation`.
+
+    A question without references scores 0.
+    """
+    if all(name in predicted.bertscores for predicted in predictions):
+        return [predicted.bertscores[name] for predicted in predictions]
+    from vqalab.metrics.text.bertscore import bertscore
+
+    texts = [list(enumerate(_fill_blanks(getattr(predicted, name)))) for predicted in predictions]
+    # A text that several models give for the same question is scored once.
+    pairs = list({pair: None for by_model in texts for pair in by_model if references[pair[0]]})
+    distinct = [list(dict.fromkeys(group)) for group in references]
+    corpus = Corpus(distinct, [question for question, _ in pairs], [text for _, text in pairs])
+    value_of = dict(zip(pairs, bertscore(corpus, model, device), strict=True))
+    return [np.array([value_of.get(pair, 0.0) for pair in by_model]) for by_model in texts]
 
 
 def _fill_blanks(texts: Texts | None) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from vqalab.metrics.accuracy import percentage
-from vqalab.metrics.text.corpus import Corpus, TextScore
+from vqalab.metrics.text.corpus import Corpus, TextScore, mean_scorer
 from vqalab.metrics.text.scorers import TextProtocol, text_scorer
 
 NGRAM_PARTS = ("meteor", "rouge_l", "cider", "spice")
@@ -27,6 +27,8 @@ class ModelExplanations(NamedTuple):
     texts: Sequence[str]
     task: pa.Table | None
     """Its answers' `credit` and `is_majority`, if it gave any."""
+    bertscores: np.ndarray | None
+    """Each text's BERTScore, if the protocol has that metric."""
 
 
 @dataclass
@@ -57,7 +59,6 @@ def score_explanations(
     models: Sequence[ModelExplanations],
     protocol: TextProtocol,
     right: str,
-    device: str | None,
     *,
     common: bool,
 ) -> list[dict[str, SubsetScores]]:
@@ -73,12 +74,14 @@ def score_explanations(
     corpus = Corpus(references, [question for question, _ in pairs], [text for _, text in pairs])
 
     results = []
-    with text_scorer(corpus, protocol, device) as scorer:
+    with text_scorer(corpus, protocol) as scorer:
         for model, subsets in zip(models, _subsets(models, explained, right, common), strict=True):
             by_subset = {}
             for name, questions in subsets.items():
                 candidates = [index_of[q, model.texts[q]] for q in questions.tolist()]
                 scores = scorer(candidates) if candidates else {}
+                if candidates and model.bertscores is not None:
+                    scores |= mean_scorer("bertscore", model.bertscores)(questions.tolist())
                 task = None if name == "all" else model.task
                 by_subset[name] = _summarize(questions, scores, task, protocol)
             results.append(by_subset)

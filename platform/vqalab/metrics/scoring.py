@@ -1,8 +1,9 @@
 """Define the stages that score a model's saved predictions, or write them for a leaderboard."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from vqalab.metrics.evaluation import (
     Predictions,
     add_answer_bertscore,
     add_explanation_scores,
+    bertscores,
     evaluate_answers,
     resolve_choices,
 )
@@ -25,8 +27,9 @@ from vqalab.metrics.spelling import Spelling
 from vqalab.metrics.text.scorers import TextProtocol, missing_components
 from vqalab.store.artefact import Artefact
 from vqalab.store.keys import added_later
+from vqalab.store.pieces import Join, Piece
 from vqalab.store.pretrained import Pretrained
-from vqalab.store.stage import Batching, Kind, Stage
+from vqalab.store.stage import Batching, Stage
 from vqalab.store.work_item import StageRun
 
 _VERSION = 2
@@ -63,19 +66,16 @@ class Scoring:
         scores_sentences = self.writes_sentences and arguments["evaluator"] == "vcr"
         if scores_sentences and "bertscore" in self.settings.metrics:
             arguments["answer_model"] = self.pretrained(self.settings.bertscore_model)
-        kind = self._kind if scores_sentences or self.scores_explanations(part) else "light"
         # Version 2 gave a choice accuracy over only those questions that have a right choice.
         version = _VERSION + 1 if part.has_unresolved_choices else _VERSION
-        return Stage("score", score_predictions, arguments, version, kind=kind, batching=_BATCHING)
+        stage = Stage("score", score_predictions, arguments, version, batching=_BATCHING)
+        return _with_bertscore_apart(stage, [predictions])
 
     def same_subset_stage(self, predictions: list[Stage], part: Part) -> Stage:
         """Return the stage that scores explanations on the questions that all models get right."""
         arguments = self._arguments(predictions, part)
-        return Stage("same-subset", score_same_subset, arguments, kind=self._kind)
-
-    @property
-    def _kind(self) -> Kind:
-        return "network" if "bertscore" in self.settings.metrics else "light"
+        stage = Stage("same-subset", score_same_subset, arguments)
+        return _with_bertscore_apart(stage, predictions)
 
     def _arguments(self, predictions: Stage | list[Stage], part: Part) -> dict[str, Any]:
         arguments = {
@@ -102,6 +102,59 @@ class Scoring:
             "vectors": self.vectors,
         }
         return Stage("leaderboard", write_for_leaderboard, arguments)
+
+
+def _with_bertscore_apart(stage: Stage, predictions: Sequence[Stage]) -> Stage:
+    """Make each model's BERTScore a piece of the stage, so that no GPU is held while Java runs."""
+    arguments = stage.arguments
+    references, model = {}, arguments.get("answer_model")
+    if model:
+        references["answer"] = arguments["labels"], "answers"
+    if (explanations := arguments.get("explanations")) and explanations["protocol"].bertscore_model:
+        references["explanation"] = explanations["references"], "explanations"
+        model = explanations["protocol"].bertscore_model
+
+    def split(whole: Stage) -> Stage:
+        common = {"labels": arguments["labels"], "references": references, "model": model}
+        pieces = [
+            Piece.of(
+                whole,
+                share=saved,
+                label="BERTScore",
+                function=_save_bertscores,
+                arguments={"predictions": saved, **common},
+                batching=_BATCHING,
+            )
+            for saved in predictions
+        ]
+        return Join.of(whole, pieces)
+
+    return replace(stage, kind="network", split=split) if model else stage
+
+
+def _save_bertscores(
+    runs: Sequence[StageRun],
+    predictions: Sequence[Artefact],
+    labels: Rows,
+    references: Mapping[str, tuple[Rows, str]],
+    model: Pretrained,
+) -> list[PermanentError | None]:
+    """Save an array for each predicted field in `references`, which has its rows and column."""
+    questions = labels.read()
+    results: list[PermanentError | None] = []
+    loaded: list[tuple[StageRun, Predictions]] = []
+    for run, saved in zip(runs, predictions, strict=True):
+        try:
+            loaded.append((run, _load_predictions(saved, questions, "explanation" in references)))
+            results.append(None)
+        except PermanentError as error:
+            results.append(error)
+    for name, (rows, column) in references.items():
+        texts = rows.read()[column].to_pylist()
+        by_model = bertscores([pair[1] for pair in loaded], name, texts, model, runs[0].device)
+        for (run, _), values in zip(loaded, by_model, strict=True):
+            run.output.save_array(name, values)
+    return results
 
 
 def unrounded_metrics(score: Artefact) -> dict[str, float]:
@@ -140,9 +193,11 @@ def score_predictions(
     questions, device = labels.read(), runs[0].device
     results: list[Evaluation | PermanentError] = []
     by_task = defaultdict(list)
-    for saved in predictions:
+    explains = bool(explanations)
+    for run, saved in zip(runs, predictions, strict=True):
         try:
-            result = _evaluate(saved, questions, evaluator, vectors, bool(explanations), spelling)
+            (piece,) = run.pieces or [None]
+            result = _evaluate(saved, piece, questions, evaluator, vectors, explains, spelling)
             # Whose explanation counts must not depend on which other models are in the batch.
             by_task[task_metric([result.questions], evaluator)].append(result)
             results.append(result)
@@ -170,7 +225,10 @@ def score_same_subset(
 ) -> dict[str, Any]:
     """Return each model's explanation scores on the questions that all of them answer rightly."""
     questions = labels.read()
-    evaluations = [_evaluate(p, questions, evaluator, vectors, True, spelling) for p in predictions]
+    evaluations = [
+        _evaluate(saved, piece, questions, evaluator, vectors, True, spelling)
+        for saved, piece in zip_longest(predictions, run.pieces)
+    ]
     _score_explanations(evaluations, explanations, run.device, common=True)
     return {"scores": [e.as_json()["explanations"]["common"] for e in evaluations]}
 
@@ -189,15 +247,17 @@ def write_for_leaderboard(
 
 def _evaluate(
     predictions: Artefact,
+    bertscore_piece: Artefact | None,
     questions: pa.Table,
     evaluator: str,
     vectors: VectorSource | None,
     explains: bool,
     spelling: Spelling | None,
 ) -> Evaluation:
-    predicted = _load_predictions(predictions, questions)
-    if explains and predicted.explanation is None:
-        raise PermanentError("the family explains, but its predictions have no 'explanation'")
+    predicted = _load_predictions(predictions, questions, explains)
+    if bertscore_piece:
+        names = (file.removesuffix(".npy") for file in bertscore_piece.manifest["files"])
+        predicted = replace(predicted, bertscores={n: bertscore_piece.array(n) for n in names})
     evaluation = evaluate_answers(questions, predicted, evaluator, vectors, spelling)
     evaluation.protocol |= predictions.facts.get("protocol", {})
     return evaluation
@@ -211,11 +271,15 @@ def _score_explanations(
     add_explanation_scores(evaluations, references, protocol, subset, device, common=common)
 
 
-def _load_predictions(predictions: Artefact, questions: pa.Table) -> Predictions:
+def _load_predictions(
+    predictions: Artefact, questions: pa.Table, explains: bool = False
+) -> Predictions:
     present = [name for name in _FIELDS if name in predictions.columns("predictions")]
     table = predictions.table("predictions", ["id", *present]).sort_by("id")
     if "answer" not in present or not table["id"].equals(questions["id"]):
         raise PermanentError(
             "the predictions must have an answer for each question's id, exactly once"
         )
+    if explains and "explanation" not in present:
+        raise PermanentError("the family explains, but its predictions have no 'explanation'")
     return Predictions(**{name: table[name].to_pylist() for name in present})

@@ -12,6 +12,7 @@ from vqalab.data.answer_vocabulary import answers_stage, prediction_bytes
 from vqalab.data.parts import Part
 from vqalab.data.tokens import tokens_stage
 from vqalab.data.word_vectors import VectorSource, vectors_stage
+from vqalab.models.classifier.pieces import PREDICTION_BATCH, in_pieces
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, PredictSetup, Setup
 from vqalab.models.predictor import PredictorSpec
 from vqalab.store.keys import AddedLater
@@ -86,7 +87,7 @@ class ClassifierFamily(Family):
     answers_freely = False
     stage: ClassVar[str] = "network"
     version: ClassVar[int] = 1
-    prediction_batch: ClassVar[int] = 256
+    prediction_batch: ClassVar[int] = PREDICTION_BATCH
 
     answers: int = Field(1000, ge=3)
     loss: Loss = "softmax"
@@ -143,6 +144,7 @@ class ClassifierFamily(Family):
         stage = Stage(
             "predict", function, arguments, kind="network", shares_gpu=True, expected_bytes=size
         )
+        stage = in_pieces(stage, part, self.prediction_batch)
         return replace(stage, in_key=partial(self._keyed_call, setup=setup))
 
     def can_be_served(self) -> bool:

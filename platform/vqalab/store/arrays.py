@@ -74,6 +74,9 @@ class MappedRows:
         self._bytes_read = 0
         self.row_shape: tuple[int, ...] = maps[0].shape[1:]
 
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         """Return a copy of these rows, with shape (len(rows), *row_shape)."""
         if len(self._arrays) == 1:

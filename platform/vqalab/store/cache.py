@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from vqalab.store.artefact import Artefact
 from vqalab.store.paths import map_in_threads
+from vqalab.store.pieces import Join, Piece
 from vqalab.store.stage import Stage, with_dependencies
 from vqalab.store.workspace import Workspace
 
@@ -14,9 +15,14 @@ class StageCache:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self._complete: dict[str, Artefact | None] = {}
+        self._split: dict[str, Stage] = {}
+        self.pieces: dict[str, Piece] = {}
+        """The pieces into which missing stages have been split, by key."""
 
     def find(self, stage: Stage) -> Artefact | None:
         """Return the stage's artefact, if it is complete and came from the weights stored now."""
+        if isinstance(stage, Piece) and (whole := self.find(stage.whole)):
+            return whole
         artefact = self.find_from_any_weights(stage)
         if artefact is None or not stage.models:
             return artefact
@@ -45,8 +51,26 @@ class StageCache:
         return artefact.permanent_failure if artefact else None
 
     def missing(self, stages: Iterable[Stage]) -> dict[str, Stage]:
-        """Return what must run before `stages` all have results, by key and dependencies first."""
-        return with_dependencies(stages, stop_at=lambda stage: self.result(stage) is not None)
+        """Return what must run before `stages` all have results, by key and dependencies first.
+
+        A stage that is computed in pieces comes as those that are missing, and its `Join`.
+        """
+        return with_dependencies(stages, lambda s: self.result(s) is not None, self._as_run)
+
+    def pieces_of(self, stage: Stage) -> list[Piece]:
+        """Return all the pieces of a stage that is still to be joined, whether stored or not."""
+        join = self._as_run(stage)
+        return join.pieces if isinstance(join, Join) else []
+
+    def _as_run(self, stage: Stage) -> Stage:
+        if stage.split is None or self.find(stage):
+            return stage
+        if stage.key not in self._split:
+            self._split[stage.key] = stage.split(stage)
+            pieces = self.pieces_of(stage)
+            self.pieces |= {piece.key: piece for piece in pieces}
+            self.prefetch(pieces)
+        return self._split[stage.key]
 
     def prefetch(self, stages: Iterable[Stage]) -> None:
         """Look many stages up at once. In an object store, one by one would take minutes."""
@@ -59,6 +83,11 @@ class StageCache:
         stage.open(self.workspace).place.refresh()
         for key in (stage.key, *stage.models):
             self._complete.pop(key, None)
+        if isinstance(stage, Piece):
+            self.refresh(stage.whole)
+        elif isinstance(join := self._split.get(stage.key), Join):  # It has deleted its pieces.
+            for piece in join.pieces:
+                self._complete.pop(piece.key, None)
 
     def forget(self, *, only_missing: bool) -> None:
         """Forget earlier lookups, because another command may have added or removed stages."""

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from vqalab.store.cache import StageCache
+from vqalab.store.pieces import Piece
 from vqalab.store.stage import Stage, with_dependencies
 
 
@@ -15,6 +16,7 @@ class RunState:
         self.requested: dict[str, Stage] = {}
         """Every stage that the command has needed so far, by key."""
         self.computed: set[str] = set()
+        self.computed_pieces: set[str] = set()
         self.errors: dict[str, str] = {}
         """Why each stage that failed in this command did so, by key."""
 
@@ -24,11 +26,14 @@ class RunState:
 
     def record(self, key: str, error: str | None = None) -> None:
         """Note that a stage has just run, in this process or another."""
-        self.cache.refresh(self.requested[key])
-        if error is None:
-            self.computed.add(key)
+        stage = self.cache.pieces.get(key) or self.requested[key]
+        self.cache.refresh(stage)
+        if error is not None:
+            self.errors[_whole(stage).key] = error
+        elif isinstance(stage, Piece):
+            self.computed_pieces.add(key)
         else:
-            self.errors[key] = error
+            self.computed.add(key)
 
     def restore_errors(self, errors: Mapping[str, str]) -> None:
         """Take over an earlier command's failures, for the stages that are still missing."""
@@ -38,7 +43,7 @@ class RunState:
 
     def error(self, stage: Stage) -> str | None:
         """Return why the stage failed, in this command or for good in an earlier one."""
-        return self.errors.get(stage.key) or self.cache.permanent_failure(stage)
+        return self.errors.get(_whole(stage).key) or self.cache.permanent_failure(stage)
 
     def first_failure(self, stages: Iterable[Stage]) -> Stage | None:
         """Return the first failed stage that keeps `stages` from being computed."""
@@ -61,3 +66,8 @@ class RunState:
         """Return how many of the requested stages were computed, were cached, and failed."""
         statuses = Counter(map(self.status, self.requested))
         return {status: statuses[status] for status in ("computed", "cached", "failed")}
+
+
+def _whole(stage: Stage) -> Stage:
+    """A piece fails together with its stage, which is all that the plan knows of."""
+    return stage.whole if isinstance(stage, Piece) else stage

@@ -85,6 +85,8 @@ class Stage(Input):
         memory_advice: Which settings to change if it runs out of memory.
         in_key: Maps its function and arguments to what the key holds in their place. This keeps
             stored results valid when a function is renamed or its arguments are rearranged.
+        split: Maps the stage to one that computes the same from pieces. vqalab's own long stages
+            have it.
 
     Example:
         >>> def count_answers(run, rows):
@@ -110,6 +112,7 @@ class Stage(Input):
     batching: Batching | None = None
     memory_advice: str | None = None
     in_key: Callable[[Call], Call] | None = None
+    split: Callable[["Stage"], "Stage"] | None = None
 
     @cached_property
     def key(self) -> str:
@@ -194,16 +197,20 @@ def open_inputs(value: Any, workspace: Workspace) -> Any:
 
 
 def with_dependencies(
-    stages: Iterable[Stage], stop_at: Callable[[Stage], bool] = lambda _: False
+    stages: Iterable[Stage],
+    stop_at: Callable[[Stage], bool] = lambda _: False,
+    substitute: Callable[[Stage], Stage] = lambda stage: stage,
 ) -> dict[str, Stage]:
     """Return `stages` and all that they read, by key and dependencies first.
 
-    A stage for which `stop_at` is true is left out, and its dependencies are not followed.
+    A stage for which `stop_at` is true is left out, and its dependencies are not followed. Every
+    other is replaced by what `substitute` returns for it.
     """
     found: dict[str, Stage] = {}
 
     def visit(stage: Stage) -> None:
         if stage.key not in found and not stop_at(stage):
+            stage = substitute(stage)
             for dependency in stage.dependencies:
                 visit(dependency)
             found[stage.key] = stage

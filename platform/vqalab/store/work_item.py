@@ -6,7 +6,7 @@ import pkgutil
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
@@ -15,10 +15,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from vqalab.devices.model_cache import reusing_model
 from vqalab.errors import PermanentError
 from vqalab.store.artefact import Artefact, Draft
 from vqalab.store.keys import json_for_key
 from vqalab.store.paths import StoragePath
+from vqalab.store.pieces import Join, Piece
 from vqalab.store.progress import Listener, ProgressReporter
 from vqalab.store.stage import Kind, Stage, open_inputs
 from vqalab.store.user_code import is_builtin, running_from_source
@@ -58,6 +60,7 @@ class StageRun:
         options: How to fit the work into the hardware.
         budget: The number of epochs after which training stops, if a search has set one.
         progress: Its `report(text)` shows a line beside the progress bar.
+        pieces: The results of the stage's pieces, if vqalab has split it.
 
     Example:
         >>> def guess(run, rows):
@@ -73,6 +76,7 @@ class StageRun:
     options: ExecutionOptions
     budget: int | None
     progress: ProgressReporter
+    pieces: Sequence[Artefact] = ()
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,10 @@ class Target:
     """Its value of the argument in which the work item's stages differ."""
     models: Mapping[str, Artefact]
     """The artefacts of the training stages that it comes from, by key."""
+    whole: "Target | None"
+    """The stage of which it is a piece."""
+    pieces: Sequence[Artefact]
+    """The pieces that it joins."""
 
     @classmethod
     def of(cls, stage: Stage, workspace: Workspace) -> "Target":
@@ -109,21 +117,35 @@ class Target:
             artefact=stage.open(workspace),
             batched_value=open_inputs(value, workspace),
             models={key: model.open(workspace) for key, model in stage.models.items()},
+            whole=cls.of(stage.whole, workspace) if isinstance(stage, Piece) else None,
+            pieces=[p.open(workspace) for p in stage.pieces] if isinstance(stage, Join) else [],
         )
 
-    def is_done(self) -> bool:
-        """Whether the workspace now holds its result, made from the weights stored now."""
+    def result(self) -> Artefact | None:
+        """Return what the workspace now holds for it, if that came from the weights stored now."""
+        if self.whole and (joined := self.whole.result()):
+            return joined
         self.artefact.place.refresh()
-        return self.artefact.is_whole() and self.artefact.is_made_by(self._stored_models())
+        is_done = self.artefact.is_whole() and self.artefact.is_made_by(self._stored_models())
+        return self.artefact if is_done else None
 
     def publish(self, output: Draft, outcome: dict[str, Any], *, is_model: bool) -> None:
-        """Store the stage's output, in place of any result that came from other weights."""
+        """Store the stage's output, in place of its pieces and of any result of other weights."""
+        if self.whole and "dead_end" in outcome:  # Unsplit, the stage would have failed alike.
+            self.whole.publish(output, outcome, is_model=is_model)
+            return
         artefact, models = self.artefact, self._stored_models()
         if models and artefact.is_whole() and not artefact.is_made_by(models):
             artefact.remove()
         digests = {key: model.weights_digest for key, model in models.items()}
         manifest = self.description | outcome | {"models": dict.fromkeys(self.models) | digests}
+        if parts := [piece.manifest for piece in self.pieces]:
+            manifest["seconds"] = round(sum(part["seconds"] for part in [manifest, *parts]), 3)
+            manifest["device"] = " and ".join(sorted({part["device"] for part in parts}))
         artefact.publish(output, manifest, is_model=is_model)
+        for piece in self.pieces:
+            with suppress(OSError):  # `gc` frees what stays.
+                piece.remove()
 
     def _stored_models(self) -> dict[str, Artefact]:
         return {key: model for key, model in self.models.items() if model.is_whole()}
@@ -174,7 +196,12 @@ class WorkItem:
 
     def remainder(self) -> "WorkItem":
         """Return it without the stages that another run has finished since it was planned."""
-        return replace(self, targets=[target for target in self.targets if not target.is_done()])
+        return replace(self, targets=[target for target in self.targets if not target.result()])
+
+    def outcomes(self) -> Outcomes:
+        """Return the stored failure, or None, of each of its stages that now has a result."""
+        results = {target.key: target.result() for target in self.targets}
+        return {key: result.permanent_failure for key, result in results.items() if result}
 
     def run(
         self, device: str = "cpu", *, publish: bool = True, listener: Listener | None = None
@@ -186,8 +213,12 @@ class WorkItem:
             for target in self.targets:
                 output = stack.enter_context(self.workspace.temporary_output())
                 checkpoint = self.workspace.checkpoint(target.checkpoint_key)
-                seed, options, budget = target.seed, self.options, self.budget
-                runs.append(StageRun(output, seed, device, checkpoint, options, budget, progress))
+                common = device, checkpoint, self.options, self.budget, progress
+                runs.append(StageRun(output, target.seed, *common, target.pieces))
+            # A light stage between two pieces leaves their model loaded.
+            stack.enter_context(
+                nullcontext() if self.kind == "light" else reusing_model(self.function)
+            )
             with running_from_source() if self._runs_user_code() else nullcontext():
                 results = self._call(runs)
             if not publish:

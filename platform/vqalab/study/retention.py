@@ -23,7 +23,8 @@ class Retention:
         spare = self._spare_stages()
         stages = [stage for key, stage in self._plan.state.requested.items() if key not in spare]
         resumable = {stage.checkpoint_key for stage in stages if self._may_resume(stage)}
-        self._roots.write(stages, resumable - self._spare_checkpoints())
+        pieces = [piece for stage in stages for piece in self._cache.pieces_of(stage)]
+        self._roots.write([*stages, *pieces], resumable - self._spare_checkpoints())
 
     def record_sources(self) -> None:
         """Store what the plan has read outside the workspace, if it has read anything new."""

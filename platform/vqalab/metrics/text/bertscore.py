@@ -5,6 +5,7 @@ The library embeds the references again for every file; here each sentence is em
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -14,11 +15,12 @@ import transformers
 from bert_score.utils import model2layers, sent_encode
 
 from vqalab.devices.loading import load_whole
+from vqalab.devices.model_cache import cached_model
 from vqalab.devices.precision import move_for_inference
 from vqalab.devices.splitting import BatchSplitter
 from vqalab.devices.transfer import to_device
 from vqalab.errors import InputError
-from vqalab.metrics.text.corpus import Corpus, SubsetScorer, mean_scorer
+from vqalab.metrics.text.corpus import Corpus
 from vqalab.store.pretrained import Pretrained
 
 _TOKENS_PER_BATCH = 2048
@@ -38,9 +40,10 @@ def tuned_layer(model: Pretrained) -> int:
     raise InputError(f"bert-score has no tuned layer for {model.name}; try roberta-large")
 
 
-def bertscore(corpus: Corpus, model: Pretrained, device: str | None = None) -> SubsetScorer:
+def bertscore(corpus: Corpus, model: Pretrained, device: str | None = None) -> np.ndarray:
     """Score each candidate by its best F1 over its references. An empty candidate scores 0."""
-    embedder = _Embedder(model, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    embedder = cached_model((model, device), partial(_Embedder, model, device))
     # The candidates are grouped by block of questions, and then by text.
     groups: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for candidate, text in enumerate(corpus.candidates):
@@ -53,7 +56,7 @@ def bertscore(corpus: Corpus, model: Pretrained, device: str | None = None) -> S
             for candidate in by_text[text]:
                 others = (references[r] for r in corpus.references_of(candidate) if r in references)
                 values[candidate] = max((_f1(embedding, other) for other in others), default=0.0)
-    return mean_scorer("bertscore", values)
+    return values
 
 
 def _f1(candidate: _Embedding, reference: _Embedding) -> float:

@@ -1,4 +1,4 @@
-"""Put all the scorers of sentences behind one call."""
+"""Put the COCO scorers of sentences behind one call."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -52,13 +52,8 @@ def missing_components(settings: ScoreSettings) -> dict[str, str]:
 
 
 @contextmanager
-def text_scorer(
-    corpus: Corpus, protocol: TextProtocol, device: str | None = None
-) -> Iterator[SubsetScorer]:
-    """Yield one scorer for all of the protocol's metrics.
-
-    BERTScore reads the texts as they are, and the COCO scorers read them tokenised.
-    """
+def text_scorer(corpus: Corpus, protocol: TextProtocol) -> Iterator[SubsetScorer]:
+    """Yield one scorer for the protocol's COCO metrics, which are all but BERTScore."""
     from vqalab.metrics.text import ngrams
     from vqalab.metrics.text.meteor import meteor
     from vqalab.metrics.text.spice import spice
@@ -76,11 +71,6 @@ def text_scorer(
             names = [name for name in ("bleu", "rouge_l", "cider") if name in wanted]
             scorers = [getattr(ngrams, name)(tokenized) for name in names]
             scorers += [future.result() for future in started]
-        # BERTScore runs last, since torch's threads wait for each other and crawl beside Java.
-        if protocol.bertscore_model:
-            from vqalab.metrics.text.bertscore import bertscore
-
-            scorers.append(bertscore(corpus, protocol.bertscore_model, device))
 
         def score(subset: Sequence[int]) -> dict[str, TextScore]:
             return {name: value for scorer in scorers for name, value in scorer(subset).items()}

@@ -12,12 +12,14 @@ from torch import Tensor, nn
 from vqalab.devices.precision import autocast
 from vqalab.models.classifier.batch import fields_read_by
 from vqalab.models.classifier.objectives import DEBIASING_HEAD
+from vqalab.models.classifier.pieces import PREDICTION_BATCH
 from vqalab.models.classifier.questions import Questions
 from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.ensemble.distribution import ALTERNATIVES, DISTRIBUTIONS
 from vqalab.models.losses import as_output
 from vqalab.store.arrays import ArrayWriter, TableWriter
 from vqalab.store.artefact import Artefact
+from vqalab.store.row_pieces import ALL_ROWS, RowRange
 from vqalab.store.work_item import StageRun
 from vqalab.training.loop import WEIGHTS
 
@@ -55,14 +57,16 @@ def save_predictions(
     answers: Sequence[str],
     precision: str,
     predict: PredictRows,
-    batch_size: int = 256,
+    batch_size: int = PREDICTION_BATCH,
+    piece: RowRange = ALL_ROWS,
 ) -> None:
     """Save each question's best answers, its whole distribution, and the columns of `predict`."""
     answer_names, ids = pa.array(answers), questions.table["id"]
-    distributions = ArrayWriter(run.output / DISTRIBUTIONS, len(ids))
+    batches = questions.in_order(batch_size, piece)
+    distributions = ArrayWriter(run.output / DISTRIBUTIONS, sum(map(len, batches)))
     writer = TableWriter(run.output / "predictions.parquet")
     with writer, torch.inference_mode(), autocast(run.device, precision):
-        for rows in questions.in_order(batch_size):
+        for rows in batches:
             logits, details = predict(questions, rows)
             columns, log_probabilities = rank_answers(logits, answer_names)
             distributions.append(log_probabilities)

@@ -12,7 +12,9 @@ from vqalab.data.tokens import Sequences, Tokens, round_up
 from vqalab.devices.transfer import to_device
 from vqalab.models.classifier.batch import Batch, QuestionText, Regions
 from vqalab.models.classifier.feature_loader import FeatureLoader, room_on
-from vqalab.training.batching import batches, places_in_runs
+from vqalab.models.classifier.pieces import PREDICTION_BATCH
+from vqalab.store.row_pieces import ALL_ROWS, RowRange
+from vqalab.training.batching import places_in_runs
 from vqalab.training.dropout import Noise
 
 _NO_DROPOUT = Noise()
@@ -54,9 +56,11 @@ class Questions:
         """Return `array` on the device, without waiting for the device."""
         return to_device(array, self.device)
 
-    def in_order(self, batch_size: int = 256) -> list[np.ndarray]:
+    def in_order(
+        self, batch_size: int = PREDICTION_BATCH, piece: RowRange = ALL_ROWS
+    ) -> list[np.ndarray]:
         """Return the rows of each batch of a single pass, and start reading their features."""
-        upcoming = batches(np.arange(len(self.tokens.full)), batch_size)
+        upcoming = piece.batches(np.arange(len(self.tokens.full)), batch_size)
         self.prefetch(upcoming)
         return upcoming
 

@@ -6,10 +6,12 @@ from typing import Any
 
 from vqalab.models.classifier import inference
 from vqalab.models.classifier.objectives import AnswerObjective
+from vqalab.models.classifier.pieces import kept_between_pieces
 from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.classifier_family import ClassifierFamily, Shape
 from vqalab.models.family import Inputs
 from vqalab.store.artefact import Artefact
+from vqalab.store.row_pieces import ALL_ROWS, RowRange
 from vqalab.store.work_item import StageRun
 from vqalab.training.loop import fit
 from vqalab.training.settings import TrainSettings
@@ -43,13 +45,20 @@ def predict_classifier(
     family: ClassifierFamily,
     answers: Artefact,
     vocabulary: Artefact,
+    piece: RowRange = ALL_ROWS,
 ) -> None:
     """Save the trained network's predictions for one part."""
     word_ids, names = inference.load_vocabulary(vocabulary), answers.json("answers")
-    network = family.network(_shape(inputs, word_ids, names))
-    questions = StoredQuestions(inputs, run.device, word_ids)
-    predict = partial(inference.run_network, inference.load_weights(network, trained, run.device))
-    inference.save_predictions(run, questions, names, precision, predict, family.prediction_batch)
+
+    def load() -> tuple[Any, StoredQuestions]:
+        network = family.network(_shape(inputs, word_ids, names))
+        questions = StoredQuestions(inputs, run.device, word_ids)
+        return inference.load_weights(network, trained, run.device), questions
+
+    others = inputs, family, answers, vocabulary, run.device
+    network, questions = kept_between_pieces(piece, [trained], others, load)
+    predict, batch_size = partial(inference.run_network, network), family.prediction_batch
+    inference.save_predictions(run, questions, names, precision, predict, batch_size, piece)
 
 
 def _shape(inputs: Inputs, words: Sized, answers: Sized) -> Shape:

@@ -12,6 +12,7 @@ from vqalab.data.question_types import YES_NO
 from vqalab.data.tokens import tokens_stage
 from vqalab.data.word_vectors import DEFAULT_VECTORS, vectors_stage
 from vqalab.errors import InputError
+from vqalab.models.classifier.pieces import in_pieces
 from vqalab.models.classifier_family import Debias, SigmoidStart
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, PredictSetup, Setup
 from vqalab.models.predictor import PredictorSpec
@@ -94,9 +95,10 @@ class Gvqa(Family):
         }
         size = prediction_bytes(setup.split.train, part, self.answers)
         function = f"{_INFERENCE}:predict_gvqa"
-        return Stage(
+        stage = Stage(
             "predict", function, arguments, kind="network", shares_gpu=True, expected_bytes=size
         )
+        return in_pieces(stage, part)
 
     def component_scores_stage(
         self, setup: Setup, trained: Mapping[str, Stage], part: Part
@@ -255,20 +257,21 @@ class _Stages:
     def vcc_outputs(self, vcc: Stage, part: Part) -> Inputs:
         # The number of concepts is a guess, which only estimates the size on disk.
         concepts = min(self.model.concepts, 2 * self.setup.split.train.distinct_answers)
-        return {"vcc": self.outputs(vcc, self.image_inputs(part), 2 * part.size * concepts)}
+        return {"vcc": self.outputs(vcc, part, self.image_inputs(part), 2 * part.size * concepts)}
 
     def acp_outputs(self, acp: Stage | None, part: Part) -> Inputs:
-        return {"acp": self.outputs(acp, self.text_inputs(part, "question"))} if acp else {}
+        return {"acp": self.outputs(acp, part, self.text_inputs(part, "question"))} if acp else {}
 
-    def outputs(self, trained: Stage, inputs: Inputs, size: int = 0) -> Stage:
+    def outputs(self, trained: Stage, part: Part, inputs: Inputs, size: int = 0) -> Stage:
         """Return the stage that saves a frozen network's probabilities once for all heads."""
         precision = self.setup.train[trained.name].precision
         arguments = {"trained": trained, "inputs": inputs, "precision": precision}
         function = f"{_INFERENCE}:save_outputs"
         name = f"{trained.name}-outputs"
-        return Stage(
+        stage = Stage(
             name, function, arguments, kind="network", shares_gpu=True, expected_bytes=size
         )
+        return in_pieces(stage, part)
 
     def vcc_design(self) -> dict[str, Any]:
         sizes = self.model.sizes

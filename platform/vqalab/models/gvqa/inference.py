@@ -17,6 +17,7 @@ from vqalab.models.classifier.inference import (
     name_list_column,
     save_predictions,
 )
+from vqalab.models.classifier.pieces import kept_between_pieces
 from vqalab.models.classifier.questions import Questions
 from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.family import Inputs
@@ -24,20 +25,27 @@ from vqalab.models.gvqa.networks import Answerer, QuestionClassifier, VisualConc
 from vqalab.models.gvqa.objectives import OUTPUTS
 from vqalab.store.arrays import ArrayWriter
 from vqalab.store.artefact import Artefact
+from vqalab.store.row_pieces import ALL_ROWS, RowRange
 from vqalab.store.work_item import StageRun
 
 _TOP_CONCEPTS = 5
 _ANSWERER_NETWORKS = ("vcc", "ap", "vv")
 
 
-def save_outputs(run: StageRun, trained: Artefact, inputs: Inputs, precision: str) -> None:
+def save_outputs(
+    run: StageRun, trained: Artefact, inputs: Inputs, precision: str, piece: RowRange = ALL_ROWS
+) -> None:
     """Save the probabilities that the trained VCC or ACP gives for every question of a part."""
     network_class = VisualConceptClassifier if "features" in inputs else QuestionClassifier
-    network = load_network(network_class, trained, run.device)
-    questions = StoredQuestions(inputs, run.device)
-    writer = ArrayWriter(run.output / OUTPUTS, len(questions.table))
+
+    def load() -> tuple[Any, StoredQuestions]:
+        return load_network(network_class, trained, run.device), StoredQuestions(inputs, run.device)
+
+    network, questions = kept_between_pieces(piece, [trained], (inputs, run.device), load)
+    batches = questions.in_order(piece=piece)
+    writer = ArrayWriter(run.output / OUTPUTS, sum(map(len, batches)))
     with torch.inference_mode(), autocast(run.device, precision):
-        for rows in questions.in_order():
+        for rows in batches:
             batch = questions.batch(rows, network.batch_fields)
             writer.append(network.probabilities(batch).half().cpu().numpy())
 
@@ -49,11 +57,17 @@ def predict_gvqa(
     precision: str,
     answers: Artefact,
     concepts: Artefact,
+    piece: RowRange = ALL_ROWS,
 ) -> None:
     """Save the whole model's predictions for one part."""
-    model = TrainedGvqa(trained, concepts, run.device, extracts="extracted" in inputs)
-    questions = StoredQuestions(inputs, run.device)
-    save_predictions(run, questions, answers.json("answers"), precision, model.predict)
+
+    def load() -> tuple[TrainedGvqa, StoredQuestions]:
+        model = TrainedGvqa(trained, concepts, run.device, extracts="extracted" in inputs)
+        return model, StoredQuestions(inputs, run.device)
+
+    others = inputs, concepts, run.device
+    model, questions = kept_between_pieces(piece, trained.values(), others, load)
+    save_predictions(run, questions, answers.json("answers"), precision, model.predict, piece=piece)
 
 
 class TrainedGvqa:

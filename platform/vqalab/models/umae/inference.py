@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,23 @@ import torch
 from vqalab.data.schema import has_items
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Decoding, Task
 from vqalab.devices.allocator import keeping_freed_memory
+from vqalab.devices.model_cache import cached_model
 from vqalab.devices.precision import autocast
 from vqalab.models.family import Inputs
 from vqalab.models.prompting.replies import predicted_answer
 from vqalab.models.prompting.shots import gold_answer
 from vqalab.models.prompting.templates import LETTER, Example
+from vqalab.models.umae.decoding_facts import decoding_facts
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.generation import TextGenerator
 from vqalab.models.umae.network import load_network
+from vqalab.models.umae.stages import ROWS_PER_BLOCK
 from vqalab.models.umae.vision_features import VisionLoader, images_per_batch
 from vqalab.store.arrays import TableWriter
 from vqalab.store.artefact import Artefact
+from vqalab.store.row_pieces import ALL_ROWS, RowRange
 from vqalab.store.work_item import StageRun
-from vqalab.training.batching import batches, by_image
+from vqalab.training.batching import by_image
 
 _TEXT, _NUMBERS = pa.string(), pa.list_(pa.float32())
 _COLUMNS = {
@@ -59,15 +64,16 @@ def decode_part(
     answers: Artefact | None,
     explains_choice: bool = False,
     chooses: bool = True,
+    piece: RowRange = ALL_ROWS,
 ) -> list[dict[str, Any]]:
     """Save a table of predictions for each setting in `decoding`, in the run of the same index.
 
     QA→E adds its columns to the predictions in `answers`. It explains the right answers if the
     rows have them, and otherwise the predicted ones: the choices, with `explains_choice`.
-    The fact "mishaps" counts each kind of warning.
     """
     device, decode_batch = runs[0].device, runs[0].options.decode_batch
-    network = load_network(design, weights, device, precision)
+    key = design, weights, weights and weights.weights_digest, device, precision
+    network = cached_model(key, partial(load_network, design, weights, device, precision))
     loader = VisionLoader(network, inputs, precision)
     table = inputs["rows"].read().combine_chunks()
     earlier = answers.table("predictions").sort_by("id") if answers else table.select(["id"])
@@ -87,7 +93,8 @@ def decode_part(
     settings = [(setting, run.seed) for setting, run in zip(decoding, runs, strict=True)]
     per_question = max(sum(setting.num_hypotheses for setting in decoding), _HYPOTHESES_PER_PROMPT)
     order = by_image(np.arange(table.num_rows), loader.image_of)
-    row_batches = batches(order, max(decode_batch // per_question, 1))
+    row_batches = piece.batches(order, max(decode_batch // per_question, 1), ROWS_PER_BLOCK)
+    row_count = sum(map(len, row_batches))
     totals, done = [Counter[str]() for _ in runs], 0  # Each setting has its counts of warnings.
     with ExitStack() as stack, torch.inference_mode(), autocast(device, precision):
         stack.enter_context(keeping_freed_memory(device))
@@ -103,15 +110,11 @@ def decode_part(
                 writer.append(pa.table(old.columns + new.columns, old.column_names + schema.names))
                 total.update(counts)
             done += len(rows)
-            runs[0].progress.report(f"question {done:,}/{table.num_rows:,}")
+            runs[0].progress.report(f"question {done:,}/{row_count:,}")
 
     protocol = dict(answers.facts["protocol"]) if answers else {}
     if generator.choice:
         protocol["choice_mapping"] = generator.choice
     if task == EXPLAIN:
         protocol["explained_answer"] = "gold" if is_gold else "own"
-    facts = []
-    for counts in totals:
-        notes = [f"{n:,} of {table.num_rows:,} {warning}" for warning, n in counts.items()]
-        facts.append({"protocol": protocol, "mishaps": dict(counts), "notes": notes})
-    return facts
+    return [decoding_facts(protocol, warnings, row_count) for warnings in totals]

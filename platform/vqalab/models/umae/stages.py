@@ -20,14 +20,19 @@ from vqalab.models.prompting.templates import (
     Templates,
 )
 from vqalab.models.umae.backbones.catalog import BackboneSource
+from vqalab.models.umae.decoding_facts import merge_decoding_facts
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.settings import UmaeSettings
 from vqalab.store.keys import keyed_fields
+from vqalab.store.row_pieces import split_by_rows
 from vqalab.store.stage import Batching, Stage
 
 NAME = "umae"
 """This names the training stage, and its entry in a study's `train` block."""
 _PROMPT_TOKENS, _LONG_PROMPT_TOKENS = 256, 2048
+ROWS_PER_BLOCK = 256
+"""No batch of decoding spans two blocks of this many rows, so a stage can be split between any."""
+_ROWS_PER_PIECE = ROWS_PER_BLOCK
 _TRAINING_ADVICE = (
     "set resources.gradient_checkpointing, or resources.fsdp with more workers; or choose "
     "model.finetune: lora"
@@ -206,7 +211,7 @@ class RoutePlan:
         elif step.design.shows_choices:
             arguments["chooses"] = False
         inputs = {"rows": self._part.select(*columns), **self._images}
-        return Stage(
+        stage = Stage(
             step.task,
             "vqalab.models.umae.inference:decode_part",
             arguments | {"precision": self._precision, "dataset": self._dataset, "inputs": inputs},
@@ -216,6 +221,13 @@ class RoutePlan:
             shared=True,  # The cells of a grid or a search are then decoded together too.
             batching=Batching("decoding", MAX_SETTINGS),
             memory_advice="lower resources.decode_batch",
+        )
+        return split_by_rows(
+            stage,
+            self._part.size,
+            block=ROWS_PER_BLOCK,
+            least=_ROWS_PER_PIECE,
+            merge_facts=merge_decoding_facts,
         )
 
     def predictor_spec(self) -> PredictorSpec:

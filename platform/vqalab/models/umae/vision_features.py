@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from vqalab.data.features import FEATURES
 from vqalab.data.image_refs import ImageRef
 from vqalab.data.shards import ImageBatch
 from vqalab.devices.compact import can_be_compact
+from vqalab.devices.model_cache import cached_model
 from vqalab.devices.precision import autocast, move_for_inference
 from vqalab.devices.read_ahead import ReadAhead
 from vqalab.devices.splitting import BatchSplitter
@@ -43,7 +44,8 @@ def compute_features(network: Vlm, images: Sequence[Pixels]) -> Tensor:
 
 def extract(run: StageRun, source: BackboneSource, precision: str, images: ImageBatch) -> None:
     """Store the vision features of one shard of images. This is the stage `vision`."""
-    network = _load_vision_model(source, precision, run.device)
+    settings = source, precision, run.device
+    network = cached_model(settings, partial(_load_vision_model, *settings))
 
     def compute(pixels: Sequence[Pixels]) -> np.ndarray:
         with torch.inference_mode(), autocast(run.device, precision):
@@ -63,7 +65,6 @@ def extract(run: StageRun, source: BackboneSource, precision: str, images: Image
     run.output.save_json("images", images.ids)
 
 
-@lru_cache(maxsize=1)
 def _load_vision_model(source: BackboneSource, precision: str, device: str) -> Vlm:
     """Load the backbone, and move to the device only what `encode_images` needs."""
     network = source.load(compact=can_be_compact(device, precision))
