@@ -14,6 +14,7 @@ from unittest.mock import patch
 import numpy as np
 import timm
 import torch
+import transformers
 from safetensors.torch import load_file
 
 import vqalab
@@ -136,6 +137,18 @@ class Lab:
             (self.folder / name).write_text(manual.split(f"```{kind}")[1].split("```")[0])
         kept = [line for line in STUDY.splitlines() if line.startswith(("name", "data", "feat"))]
         self.study.write_text("\n".join(["extends: film.yaml", "seeds: [0]", *kept, ""]))
+
+    def add_bertscore(self):
+        """Score all explanations with BERTScore, on a tiny random model."""
+        folder = self.folder / "distilbert-base-uncased"  # Its name tells which layer to read.
+        lines = (self.folder / "vectors.txt").read_text().splitlines()
+        tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(s.split()[0] for s in lines)]
+        sizes = {"vocab_size": len(tokens), "dim": 32, "n_heads": 2, "hidden_dim": 32}
+        transformers.DistilBertModel(transformers.DistilBertConfig(**sizes)).save_pretrained(folder)
+        vocabulary = {token: number for number, token in enumerate(tokens)}
+        transformers.BertTokenizer(vocabulary, model_max_length=512).save_pretrained(folder)
+        self.add(f"score.metrics: [bertscore, rouge_l]\nscore.bertscore_model: ./{folder.name}")
+        self.add("score.explanations: all")
 
     def rows(self):
         lines = (self.folder / "data" / "questions.jsonl").read_text().splitlines()

@@ -10,8 +10,6 @@ from tests import tiny_backbones
 from tests.gpu.card import GPUS, IS_REAL, device_name, devices, on_device
 from tests.lab import UMAE_STUDY, trained
 
-BERT = "distilbert-base-uncased"  # This name tells bert-score which layer to read.
-
 
 @pytest.mark.parametrize(
     ("backbone", "precision", "changes"),
@@ -68,18 +66,8 @@ def test_umae_trains_and_sweeps_its_decoding_at_ofa_larges_size(ray_running, lab
 
 
 def test_decoding_and_bertscore_give_the_cpus_results(card, lab):
-    import transformers
-
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-    words += [line.split()[0] for line in (lab.folder / "vectors.txt").read_text().splitlines()]
-    config = transformers.DistilBertConfig(vocab_size=len(words), dim=32, n_heads=2, hidden_dim=32)
-    transformers.DistilBertModel(config).save_pretrained(lab.folder / BERT)
-    vocabulary = {word: number for number, word in enumerate(words)}
-    transformers.BertTokenizer(vocabulary, model_max_length=512).save_pretrained(lab.folder / BERT)
-    lab.study.write_text(
-        f"{UMAE_STUDY}score.metrics: [bertscore]\nscore.bertscore_model: ./{BERT}\n"
-    )
-    lab.add("score.explanations: all")
+    lab.study.write_text(UMAE_STUDY)
+    lab.add_bertscore()
     expected, plan = lab.results(), lab.plan()
     for stage in plan.entries[0].cell.goals:
         if stage.kind != "training":

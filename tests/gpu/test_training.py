@@ -1,12 +1,15 @@
 """The classifiers, trained on the device under test."""
 
+import numpy as np
 import pytest
 import torch
 
 from benchmarks.stages import run_stages
 from tests.gpu.card import GPUS, device_name, devices, on_device
+from tests.gpu.test_generator_steps import Hungry
 from tests.lab import PAIR, STUDY, accuracies, trained, weights
 from tests.models.test_baselines import MODELS, variants
+from vqalab.models.classifier.questions import Questions
 from vqalab.store.work_item import ExecutionOptions
 from vqalab.training import steps
 
@@ -116,3 +119,25 @@ def test_a_batch_that_does_not_fit_is_split_and_trains_the_same_model(card, lab)
             train_in_process(lab, card.device, shares_gpu_by_default=True)
         (split,) = train_in_process(lab, card.device)
     torch.testing.assert_close(weights(split), expected, rtol=1e-3, atol=1e-5)
+
+
+def test_a_prediction_batch_that_does_not_fit_is_split(card, lab, monkeypatch):
+    lab.study.write_text(STUDY + PAIR)
+    plan = lab.compute()
+    stages = [s for s in plan.state.requested.values() if s.kind == "network" and s.models]
+
+    def predict(**options):
+        for stage in stages:
+            plan.cache.remove(stage)
+        run_stages(plan.state, stages, card.device, ExecutionOptions(**options))
+        artefacts = [plan.cache.artefact(stage) for stage in stages]
+        files = [a / name for a in artefacts for name in a.manifest["files"] if ".npy" in name]
+        return [np.load(file) for file in files]
+
+    expected = predict()
+    hungry = Hungry(monkeypatch, card, Questions, "batch", 1, most=20)
+    with card.limited_to(512 * 2**20):
+        with pytest.raises(torch.OutOfMemoryError):  # It would rather have the card to itself.
+            predict(shares_gpu_by_default=True)
+        torch.testing.assert_close(predict(), expected, rtol=1e-2, atol=1e-3)
+    assert len(expected) >= 6 and max(hungry.sizes) > 20

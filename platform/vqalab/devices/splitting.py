@@ -3,6 +3,7 @@
 import gc
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import torch
 
@@ -20,11 +21,17 @@ class BatchSplitter:
 
         An item's result must not depend on the others, and `compute` must be safe to call again.
         """
-        results: list[Result] = []
-        while len(results) < len(batch):
-            part = batch[len(results) :][: self._largest]
+        parts = self.map_parts(lambda part: list(compute(part)), batch)
+        return [result for part in parts for result in part]
+
+    def map_parts[Result](self, compute: Callable[[Any], Result], batch: Any) -> list[Result]:
+        """Like `map`, but return one result for each slice into which `batch` had to be cut."""
+        results, done = [], 0
+        while done < len(batch):
+            part = batch[done:][: self._largest]
             try:
-                results += list(compute(part))
+                results.append(compute(part))
+                done += len(part)
                 continue
             except torch.OutOfMemoryError:
                 if len(part) == 1:

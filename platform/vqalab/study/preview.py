@@ -65,7 +65,8 @@ def _estimate_cost(stages: Sequence[Stage], cache: StageCache) -> dict[str, floa
     for stage in stages:
         manifests = earlier.get(stage.cost_class, [])
         sizes.append(stage.expected_bytes or _mean([sum(m["files"].values()) for m in manifests]))
-        share_left = _mean([not cache.find(piece) for piece in cache.pieces_of(stage)] or [1]) or 0
+        pieces = cache.pieces_of(stage)
+        share_left = sum(not cache.find(piece) for piece in pieces) / len(pieces) if pieces else 1
         times.append(_mean([manifest["seconds"] * share_left for manifest in manifests]))
     return {"bytes": _total(sizes), "seconds": _total(times)}
 

@@ -1,6 +1,6 @@
 """Running any trained model that scores a fixed list of answers, and saving its predictions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vqalab.devices.precision import autocast
+from vqalab.devices.splitting import BatchSplitter
 from vqalab.models.classifier.batch import fields_read_by
 from vqalab.models.classifier.objectives import DEBIASING_HEAD
 from vqalab.models.classifier.pieces import PREDICTION_BATCH
@@ -51,6 +52,17 @@ def run_network(
     return output.logits, {"attention": list_column(output.attention.half().cpu().numpy())}
 
 
+def within_memory[Result](
+    run: StageRun, compute: Callable[[np.ndarray], Result], batches: Iterable[np.ndarray]
+) -> Iterator[Result]:
+    """Yield `compute(rows)` for each batch, or for its parts if it does not fit into the GPU."""
+    # A stage that was put beside others starts again alone, so that its rounding is always the same.
+    if run.options.shares_gpu_by_default:
+        return map(compute, batches)
+    splitter = BatchSplitter()
+    return (result for rows in batches for result in splitter.map_parts(compute, rows))
+
+
 def save_predictions(
     run: StageRun,
     questions: StoredQuestions,
@@ -65,12 +77,16 @@ def save_predictions(
     batches = questions.in_order(batch_size, piece)
     distributions = ArrayWriter(run.output / DISTRIBUTIONS, sum(map(len, batches)))
     writer = TableWriter(run.output / "predictions.parquet")
+
+    def compute(rows: np.ndarray) -> tuple[pa.Table, np.ndarray]:
+        logits, details = predict(questions, rows)
+        columns, log_probabilities = rank_answers(logits, answer_names)
+        return pa.table({"id": ids.take(rows)} | columns | details), log_probabilities
+
     with writer, torch.inference_mode(), autocast(run.device, precision):
-        for rows in batches:
-            logits, details = predict(questions, rows)
-            columns, log_probabilities = rank_answers(logits, answer_names)
+        for table, log_probabilities in within_memory(run, compute, batches):
             distributions.append(log_probabilities)
-            writer.append(pa.table({"id": ids.take(rows)} | columns | details))
+            writer.append(table)
     run.output.save_json("answers", answers)
 
 

@@ -16,6 +16,7 @@ from vqalab.models.classifier.inference import (
     load_weights,
     name_list_column,
     save_predictions,
+    within_memory,
 )
 from vqalab.models.classifier.pieces import kept_between_pieces
 from vqalab.models.classifier.questions import Questions
@@ -44,10 +45,14 @@ def save_outputs(
     network, questions = kept_between_pieces(piece, [trained], (inputs, run.device), load)
     batches = questions.in_order(piece=piece)
     writer = ArrayWriter(run.output / OUTPUTS, sum(map(len, batches)))
+
+    def compute(rows: np.ndarray) -> np.ndarray:
+        batch = questions.batch(rows, network.batch_fields)
+        return network.probabilities(batch).half().cpu().numpy()
+
     with torch.inference_mode(), autocast(run.device, precision):
-        for rows in batches:
-            batch = questions.batch(rows, network.batch_fields)
-            writer.append(network.probabilities(batch).half().cpu().numpy())
+        for probabilities in within_memory(run, compute, batches):
+            writer.append(probabilities)
 
 
 def predict_gvqa(
