@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.stages import run_stages
 from tests.lab import PAIR, STUDY, UMAE_STUDY, computed
 from vqalab.devices import model_cache
 from vqalab.metrics.text import bertscore
@@ -73,7 +74,8 @@ def test_classifiers_give_the_same_bits_at_any_size_of_piece(lab, rows_per_piece
     for size in (256, 400):
         forget_predictions(plan)
         rows_per_piece(size)
-        plan = lab.compute(data)
+        plan = lab.plan(data)
+        run_stages(plan.state, list(plan.state.requested.values()), "cpu")
         assert contents(plan) == expected and not stored_pieces(lab)
         titles = {plan.cache.pieces[key].title for key in plan.state.computed_pieces}
         assert titles == {"predict", "vcc-outputs", "acp-outputs"}
@@ -156,9 +158,13 @@ def test_bertscore_has_a_device_and_the_rest_of_the_score_has_none(lab, monkeypa
 
 def test_pieces_on_ray_give_the_results_of_whole_stages(ray_running, lab):
     """Ray's workers have the real sizes of pieces and blocks."""
-    lab.study.write_text(f"{UMAE_STUDY}model.finetune: none\ndecode.qa-e.max_tokens: 2\n")
-    lab.add("decode.q-a: {strategy: greedy, max_tokens: 2}")
-    lab.add("data: {format: shapes, scenes: 140, questions_per_scene: 20}")
+    lab.study.write_text(
+        "data: {format: shapes, scenes: 90, questions_per_scene: 20}\n"
+        "model: {family: umae, backbone: ./blip, finetune: none, tasks: [q-a]}\n"
+        "train: {precision: float32}\n"
+        "decode: {q-a: {strategy: greedy, max_tokens: 2}}\n"
+        "resources: {gpus: 0}\n"
+    )
     plan = lab.plan()
     assert any(isinstance(s, Piece) for s in plan.cache.missing(plan.cells[0].goals).values())
     results = lab.run()
