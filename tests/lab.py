@@ -50,6 +50,14 @@ decode: {qa-e: {strategy: greedy}}
 score: {metrics: [rouge_l, cider], tokenizer: none}
 resources: {gpus: 0}
 """
+UNTUNED_STUDY = """\
+name: tiny
+data: {format: shapes, scenes: 90, questions_per_scene: 20}
+model: {family: umae, backbone: ./blip, finetune: none, tasks: [q-a]}
+train: {precision: float32}
+decode: {q-a: {strategy: greedy, max_tokens: 2}}
+resources: {gpus: 0}
+"""
 SAN = "{family: san, sizes: {embedding: 8, hidden: 16}}"
 PAIR = f"""\
 variants: {{gvqa: {{}}, san: {{model: {SAN}}}}}

@@ -154,22 +154,3 @@ def test_bertscore_has_a_device_and_the_rest_of_the_score_has_none(lab, monkeypa
     metrics = lab.results().records[0]["metrics"]
     assert set(kinds) == {("network", True), ("light", False)}
     assert metrics["bertscore"] > 0 and "rouge_l" in metrics
-
-
-def test_pieces_on_ray_give_the_results_of_whole_stages(ray_running, lab):
-    """Ray's workers have the real sizes of pieces and blocks."""
-    lab.study.write_text(
-        "data: {format: shapes, scenes: 90, questions_per_scene: 20}\n"
-        "model: {family: umae, backbone: ./blip, finetune: none, tasks: [q-a]}\n"
-        "train: {precision: float32}\n"
-        "decode: {q-a: {strategy: greedy, max_tokens: 2}}\n"
-        "resources: {gpus: 0}\n"
-    )
-    plan = lab.plan()
-    assert any(isinstance(s, Piece) for s in plan.cache.missing(plan.cells[0].goals).values())
-    results = lab.run()
-    assert not results.failures and not stored_pieces(lab)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(umae_stages, "_ROWS_PER_PIECE", NEVER)
-        expected = lab.twin().results()
-    assert results.predictions("umae") == expected.predictions("umae")

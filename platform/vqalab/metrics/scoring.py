@@ -196,7 +196,7 @@ def score_predictions(
     explains = bool(explanations)
     for run, saved in zip(runs, predictions, strict=True):
         try:
-            (piece,) = run.pieces or [None]
+            piece = next(iter(run.pieces), None)
             result = _evaluate(saved, piece, questions, evaluator, vectors, explains, spelling)
             # Whose explanation counts must not depend on which other models are in the batch.
             by_task[task_metric([result.questions], evaluator)].append(result)

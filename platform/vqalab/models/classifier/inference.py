@@ -56,7 +56,7 @@ def within_memory[Result](
     run: StageRun, compute: Callable[[np.ndarray], Result], batches: Iterable[np.ndarray]
 ) -> Iterator[Result]:
     """Yield `compute(rows)` for each batch, or for its parts if it does not fit into the GPU."""
-    # A stage that was put beside others starts again alone, so that its rounding is always the same.
+    # A stage that shares its GPU starts again alone, so that its rounding is always the same.
     if run.options.shares_gpu_by_default:
         return map(compute, batches)
     splitter = BatchSplitter()
