@@ -8,7 +8,9 @@ import torch
 from benchmarks.stages import run_stages
 from tests import tiny_backbones
 from tests.gpu.card import GPUS, IS_REAL, device_name, devices, on_device
-from tests.lab import UMAE_STUDY, trained
+from tests.lab import UMAE_STUDY, UNTUNED_STUDY, trained
+from vqalab.models.umae import stages as umae_stages
+from vqalab.store.pieces import Piece
 
 
 @pytest.mark.parametrize(
@@ -75,3 +77,13 @@ def test_decoding_and_bertscore_give_the_cpus_results(card, lab):
     run_stages(plan.state, plan.entries[0].cell.goals, card.device)
     scores = [run.records[0]["metrics"]["bertscore"] for run in (expected, lab.results())]
     assert scores[1] == pytest.approx(scores[0], abs=0.5) and device_name() in devices(lab)
+
+
+def test_pieces_on_rays_workers_give_the_results_of_whole_stages(ray_running, lab, monkeypatch):
+    lab.study.write_text(on_device(UNTUNED_STUDY, "float32"))
+    plan = lab.plan()
+    assert any(isinstance(s, Piece) for s in plan.cache.missing(plan.cells[0].goals).values())
+    in_pieces = lab.run()
+    monkeypatch.setattr(umae_stages, "_ROWS_PER_PIECE", 10**9)
+    assert in_pieces.predictions("umae") == lab.twin().run().predictions("umae")
+    assert devices(lab) == {device_name()} and not list(lab.workspace.glob("stages/pieces/*/*"))
