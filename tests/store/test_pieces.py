@@ -6,8 +6,8 @@ from benchmarks.stages import run_stages
 from tests.lab import PAIR, STUDY, UMAE_STUDY, computed
 from vqalab.devices import model_cache
 from vqalab.metrics.text import bertscore
+from vqalab.models import classifier_family
 from vqalab.models.classifier import inference as classifier_inference
-from vqalab.models.classifier import pieces as classifier_pieces
 from vqalab.models.umae import inference as umae_inference
 from vqalab.models.umae import stages as umae_stages
 from vqalab.store.garbage import Garbage
@@ -25,7 +25,7 @@ def rows_per_piece(monkeypatch):
         monkeypatch.setattr(module, "ROWS_PER_BLOCK", 8)
 
     def set_size(rows):
-        for module in (umae_stages, classifier_pieces):
+        for module in (umae_stages, classifier_family):
             monkeypatch.setattr(module, "_ROWS_PER_PIECE", rows)
 
     yield set_size

@@ -12,10 +12,10 @@ from vqalab.data.answer_vocabulary import answers_stage, prediction_bytes
 from vqalab.data.parts import Part
 from vqalab.data.tokens import tokens_stage
 from vqalab.data.word_vectors import VectorSource, vectors_stage
-from vqalab.models.classifier.pieces import PREDICTION_BATCH, in_pieces
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, PredictSetup, Setup
 from vqalab.models.predictor import PredictorSpec
 from vqalab.store.keys import AddedLater
+from vqalab.store.row_pieces import split_by_rows
 from vqalab.store.stage import Call, Stage
 from vqalab.store.user_code import is_builtin
 
@@ -24,6 +24,15 @@ Debias = Literal["none", "rubi", "lmh"]
 SigmoidStart = Literal["prior", "even"]
 """Where an untrained sigmoid starts. From an even chance, a short training ends up saying no."""
 _STAGES = "vqalab.models.classifier.stages"
+
+PREDICTION_BATCH = 256
+# A classifier is so fast that smaller pieces would gain less than joining them costs.
+_ROWS_PER_PIECE = 32_768
+
+
+def in_pieces(stage: Stage, part: Part, batch_size: int = PREDICTION_BATCH) -> Stage:
+    """Return a stage that runs over `part` in order, split by rows if the part is large."""
+    return split_by_rows(stage, part.size, block=batch_size, least=_ROWS_PER_PIECE)
 
 
 class Shape(NamedTuple):

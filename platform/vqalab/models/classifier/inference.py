@@ -9,19 +9,20 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from vqalab.devices.model_cache import cached_model
 from vqalab.devices.precision import autocast
 from vqalab.devices.splitting import BatchSplitter
 from vqalab.models.classifier.batch import fields_read_by
 from vqalab.models.classifier.objectives import DEBIASING_HEAD
-from vqalab.models.classifier.pieces import PREDICTION_BATCH
 from vqalab.models.classifier.questions import Questions
 from vqalab.models.classifier.stored import StoredQuestions
+from vqalab.models.classifier_family import PREDICTION_BATCH
 from vqalab.models.ensemble.distribution import ALTERNATIVES, DISTRIBUTIONS
 from vqalab.models.losses import as_output
 from vqalab.store.arrays import ArrayWriter, TableWriter
 from vqalab.store.artefact import Artefact
 from vqalab.store.row_pieces import ALL_ROWS, RowRange
-from vqalab.store.work_item import StageRun
+from vqalab.store.work_item import ExecutionOptions, StageRun
 from vqalab.training.loop import WEIGHTS
 
 Columns = dict[str, Any]
@@ -36,6 +37,17 @@ def load_weights(network: nn.Module, trained: Artefact, device: str) -> Any:
     saved, head = load_file(trained / WEIGHTS), f"{DEBIASING_HEAD}."
     network.load_state_dict({name: saved[name] for name in saved if not name.startswith(head)})
     return network.to(device).eval()
+
+
+def kept_between_pieces[Loaded](
+    piece: RowRange, trained: Iterable[Artefact], others: object, load: Callable[[], Loaded]
+) -> Loaded:
+    """Return `load()`, which reads only the weights in `trained`, and `others`.
+
+    A stage that is not split keeps nothing, since freeing a small network costs more than loading.
+    """
+    key = [(artefact, artefact.weights_digest) for artefact in trained], others
+    return cached_model(None if piece == ALL_ROWS else key, load)
 
 
 def load_vocabulary(tokens: Artefact) -> dict[str, int]:
@@ -53,11 +65,13 @@ def run_network(
 
 
 def within_memory[Result](
-    run: StageRun, compute: Callable[[np.ndarray], Result], batches: Iterable[np.ndarray]
+    options: ExecutionOptions,
+    compute: Callable[[np.ndarray], Result],
+    batches: Iterable[np.ndarray],
 ) -> Iterator[Result]:
     """Yield `compute(rows)` for each batch, or for its parts if it does not fit into the GPU."""
     # A stage that shares its GPU starts again alone, so that its rounding is always the same.
-    if run.options.shares_gpu_by_default:
+    if options.shares_gpu_by_default:
         return map(compute, batches)
     splitter = BatchSplitter()
     return (result for rows in batches for result in splitter.map_parts(compute, rows))
@@ -84,7 +98,7 @@ def save_predictions(
         return pa.table({"id": ids.take(rows)} | columns | details), log_probabilities
 
     with writer, torch.inference_mode(), autocast(run.device, precision):
-        for table, log_probabilities in within_memory(run, compute, batches):
+        for table, log_probabilities in within_memory(run.options, compute, batches):
             distributions.append(log_probabilities)
             writer.append(table)
     run.output.save_json("answers", answers)

@@ -12,7 +12,7 @@ from vqalab.data.tokens import Sequences, Tokens, round_up
 from vqalab.devices.transfer import to_device
 from vqalab.models.classifier.batch import Batch, QuestionText, Regions
 from vqalab.models.classifier.feature_loader import FeatureLoader, room_on
-from vqalab.models.classifier.pieces import PREDICTION_BATCH
+from vqalab.models.classifier_family import PREDICTION_BATCH
 from vqalab.store.row_pieces import ALL_ROWS, RowRange
 from vqalab.training.batching import places_in_runs
 from vqalab.training.dropout import Noise

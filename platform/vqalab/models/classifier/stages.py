@@ -6,7 +6,6 @@ from typing import Any
 
 from vqalab.models.classifier import inference
 from vqalab.models.classifier.objectives import AnswerObjective
-from vqalab.models.classifier.pieces import kept_between_pieces
 from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.classifier_family import ClassifierFamily, Shape
 from vqalab.models.family import Inputs
@@ -56,7 +55,7 @@ def predict_classifier(
         return inference.load_weights(network, trained, run.device), questions
 
     others = inputs, family, answers, vocabulary, run.device
-    network, questions = kept_between_pieces(piece, [trained], others, load)
+    network, questions = inference.kept_between_pieces(piece, [trained], others, load)
     predict, batch_size = partial(inference.run_network, network), family.prediction_batch
     inference.save_predictions(run, questions, names, precision, predict, batch_size, piece)
 

@@ -12,8 +12,7 @@ from vqalab.data.question_types import YES_NO
 from vqalab.data.tokens import tokens_stage
 from vqalab.data.word_vectors import DEFAULT_VECTORS, vectors_stage
 from vqalab.errors import InputError
-from vqalab.models.classifier.pieces import in_pieces
-from vqalab.models.classifier_family import Debias, SigmoidStart
+from vqalab.models.classifier_family import Debias, SigmoidStart, in_pieces
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, PredictSetup, Setup
 from vqalab.models.predictor import PredictorSpec
 from vqalab.settings import PathOrHubName, Settings

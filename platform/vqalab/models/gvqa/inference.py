@@ -12,13 +12,13 @@ from vqalab.data.question_types import OTHER, YES_NO
 from vqalab.devices.precision import autocast
 from vqalab.models.classifier.inference import (
     Columns,
+    kept_between_pieces,
     list_column,
     load_weights,
     name_list_column,
     save_predictions,
     within_memory,
 )
-from vqalab.models.classifier.pieces import kept_between_pieces
 from vqalab.models.classifier.questions import Questions
 from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.family import Inputs
@@ -51,7 +51,7 @@ def save_outputs(
         return network.probabilities(batch).half().cpu().numpy()
 
     with torch.inference_mode(), autocast(run.device, precision):
-        for probabilities in within_memory(run, compute, batches):
+        for probabilities in within_memory(run.options, compute, batches):
             writer.append(probabilities)
 
 
