@@ -21,6 +21,7 @@ ORDER = [
     "devices",
     "settings",
     "paths",
+    "hosts",
     "errors",
 ]
 PACKAGE = Path(vqalab.__file__).parent

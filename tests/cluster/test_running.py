@@ -129,3 +129,13 @@ def test_asking_for_more_than_the_cluster_has_fails_at_once(lab):
 )
 def test_allocations(resources, nodes, expected):
     assert Allocation.of(Resources(**resources), [Node(*node) for node in nodes]) == expected
+
+
+def test_a_gpu_that_torch_cannot_use_is_refused():
+    from vqalab.cluster.gpu_check import require_usable_gpus
+
+    # A worker without a share of a GPU sees none, and so fails as it would on an unusable one.
+    with pytest.raises(
+        InputError, match=r"a GPU of .* cannot be used: torch .*resources.gpus to 0"
+    ):
+        require_usable_gpus(share=0)

@@ -16,8 +16,9 @@ from vqalab.bundles.export import choose_cell, export_cell, export_to_workspace
 from vqalab.cluster.connection import connected, require_supported_system
 from vqalab.cluster.hardware import local_node
 from vqalab.errors import InputError
+from vqalab.hosts import is_loopback
 from vqalab.paths import DEFAULT_WORKSPACE
-from vqalab.serving.guard import KEY_VARIABLE, is_loopback
+from vqalab.serving.guard import KEY_VARIABLE
 from vqalab.serving.launching import fit_to_nodes, read_launch, require_free_port, serve_config
 from vqalab.serving.settings import Launch, ModelSource
 from vqalab.settings import absolute

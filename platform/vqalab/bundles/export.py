@@ -123,8 +123,8 @@ def _bundle_content(plan: Plan, cell: Cell, dataset: CellDataset) -> dict[str, A
         family, name = member.recipe.model, member.row.variant
         if not family.can_be_served():
             raise InputError(
-                f"{member.row.label} cannot be exported, since a bundle holds no code of yours and "
-                "no dataset; name another variant"
+                f"{member.row.label} cannot be exported, since a bundle holds no code of yours, "
+                "no dataset and no hosted model; name another variant"
             )
         if members_per_row[member.row] > 1:
             name += f"-seed{member.seed}"

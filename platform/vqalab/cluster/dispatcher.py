@@ -61,7 +61,7 @@ class RayDispatcher:
         """Start what is ready and fits, in the graph's order."""
         groups = group_for_batching(self._graph.ready())
         for group in groups:
-            if group[0].kind == "light":
+            if group[0].kind == "light" and not self._is_server_in_use(group[0]):
                 self._start(group, share=1)
         waiting = [group for group in groups if group[0].kind != "light"]
         # A task more than fits waits in Ray's queue, so that a CPU goes on without waiting for us.
@@ -125,6 +125,10 @@ class RayDispatcher:
     def _running(self) -> list[_Running]:
         """Return the running items that take slots."""
         return [item for item in (*self._tasks.values(), *self._orders.values()) if item.slots]
+
+    def _is_server_in_use(self, stage: Stage) -> bool:
+        running = (item.stages[0].server for item in self._tasks.values())
+        return stage.server is not None and stage.server in running
 
     def _slots(self, stage: Stage, share: float) -> float:
         workers = {"light": 0, "network": 1, "training": self._allocation.workers}

@@ -27,22 +27,22 @@ class Stopped(KeyboardInterrupt):
 
 @contextmanager
 def stopping_gently(state: RunState, say: Callable[[str], None]) -> Iterator[None]:
-    """On a signal, wait until all training has saved a checkpoint. A second one does not wait."""
+    """On a signal, wait for training's checkpoints and servers' replies. A second does not wait."""
     workspace, checkpoints = state.cache.workspace, state.cache.workspace.checkpoint_times()
     begun = set[str]()
 
-    def being_trained() -> set[str]:
-        stages = (stage for stage in state.requested.values() if stage.kind == "training")
+    def still_saving() -> set[str]:
+        stages = (s for s in state.requested.values() if s.kind == "training" or s.server)
         return {stage.checkpoint_key for stage in stages} & leases.held_claims(workspace)
 
     def wait() -> None:
         deadline = time.monotonic() + GRACE_SECONDS
         with suppress(OSError):
             ask_to_stop(workspace)
-            begun.update(being_trained())
+            begun.update(still_saving())
             if begun:
                 say("Saving checkpoints; interrupt again to stop without them.")
-            while being_trained() and time.monotonic() < deadline:
+            while still_saving() and time.monotonic() < deadline:
                 time.sleep(0.2)
 
     def has_advanced() -> bool:

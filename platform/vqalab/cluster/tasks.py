@@ -34,9 +34,9 @@ class ExplainedError(Exception):
 def attempt(item: WorkItem, run: Callable[[WorkItem], None]) -> Outcomes:
     """Call `run` on what is left of `item`, unless another run has claimed it."""
     workspace = item.workspace
-    # A light stage gives the same bytes every time, so two runs may as well both compute it,
+    # A cheap stage gives the same bytes every time, so two runs may as well both compute it,
     # unless it deletes the pieces that the other would be reading.
-    claims = [t.checkpoint_key for t in item.targets if item.kind != "light" or t.pieces]
+    claims = [t.checkpoint_key for t in item.targets if item.is_costly or t.pieces]
     try:
         require_workspace(workspace, ray.util.get_node_ip_address())
         with claiming(workspace, claims) as is_ours, suppress(StoppedError):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vqalab.errors import nearest_hint
+from vqalab.models.api.family import Api
 from vqalab.models.baselines.families import DeeperLstm, Mcb, Nmn, UpDn
 from vqalab.models.baselines.prior import Prior
 from vqalab.models.classifier_family import Shape
@@ -20,6 +21,7 @@ FAMILIES: dict[str, type[Family]] = {
     "gvqa": Gvqa,
     "san": San,
     "umae": Umae,
+    "api": Api,
     "prior": Prior,
     **{family.stage: family for family in (DeeperLstm, Mcb, Nmn, UpDn)},
 }

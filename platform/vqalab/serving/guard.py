@@ -3,13 +3,13 @@
 import asyncio
 import hashlib
 import hmac
-import ipaddress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from vqalab.hosts import is_loopback
 from vqalab.serving.responses import error_response
 
 MAX_BODY_BYTES = 32 * 2**20
@@ -22,13 +22,6 @@ _TOO_SLOW = f"the request took over {_UPLOAD_SECONDS} s to arrive"
 
 def key_digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 class Guard:

@@ -10,7 +10,8 @@ from typing import Any
 from vqalab.bundles.format import INDEX, Bundle
 from vqalab.cluster.hardware import Node, places_on
 from vqalab.errors import InputError
-from vqalab.serving.guard import KEY_VARIABLE, is_loopback, key_digest
+from vqalab.hosts import is_loopback
+from vqalab.serving.guard import KEY_VARIABLE, key_digest
 from vqalab.serving.settings import Capacity, Deployment, Launch, ModelSource
 from vqalab.settings import absolute
 

@@ -87,6 +87,8 @@ class Stage(Input):
             stored results valid when a function is renamed or its arguments are rearranged.
         split: Maps the stage to one that computes the same from pieces. vqalab's own long stages
             have it.
+        server: The server that a light stage sends requests to. Stages with the same one run one
+            after another, so that each can bound the load on it.
 
     Example:
         >>> def count_answers(run, rows):
@@ -113,6 +115,7 @@ class Stage(Input):
     memory_advice: str | None = None
     in_key: Callable[[Call], Call] | None = None
     split: Callable[["Stage"], "Stage"] | None = None
+    server: str | None = None
 
     @cached_property
     def key(self) -> str:
@@ -155,6 +158,11 @@ class Stage(Input):
     def title(self) -> str:
         """The name without the qualifier that may follow a slash."""
         return self.name.partition("/")[0]
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether it takes a device or a server, so that two runs should not both compute it."""
+        return self.kind != "light" or self.server is not None
 
     @property
     def derived_seed(self) -> int:

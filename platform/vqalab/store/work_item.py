@@ -167,6 +167,7 @@ class WorkItem:
     workspace: Workspace
     options: ExecutionOptions
     memory_advice: str | None
+    is_costly: bool
 
     @classmethod
     def of(
@@ -187,6 +188,7 @@ class WorkItem:
             workspace=workspace,
             options=options or ExecutionOptions(),
             memory_advice=first.memory_advice,
+            is_costly=first.is_costly,
         )
 
     @property

@@ -24,8 +24,8 @@ class Workspace:
     """The layout of a workspace's files.
 
     `stages/<name>/<key>/` holds each artefact, `checkpoints/` the unfinished trainings, `failures/`
-    the logs of failed stages, `studies/<name>/` the reports, and `scratch/` temporary files.
-    `leases.py` explains `runs/` and `claims/`.
+    the logs of failed stages, `studies/<name>/` the reports, `replies/` what hosted models have
+    said, and `scratch/` temporary files. `leases.py` explains `runs/` and `claims/`.
     """
 
     root: StoragePath
@@ -100,6 +100,11 @@ class Workspace:
 
     def study_folder(self, study: str) -> StoragePath:
         return self.root / f"studies/{study}"
+
+    @property
+    def replies(self) -> StoragePath:
+        """The folder for hosted models' replies. They may have cost money, so `gc` frees none."""
+        return self.root / "replies"
 
     @property
     def scratch(self) -> StoragePath:

@@ -46,7 +46,8 @@ def shadows(row: Row, key: str) -> list[str]:
 def _check_stage_names(rows: Sequence[Row]) -> None:
     """Refuse `train.NAME` for an unknown stage. A variant may name only stages that it trains."""
     known = {name for row in rows for name in row.recipe.train}
-    known |= {name for family in FAMILIES.values() for name in family().trained_stages()}
+    defaults = (family.model_construct() for family in FAMILIES.values())
+    known |= {name for family in defaults for name in family.trained_stages()}
     for row in rows:
         for name in stage_blocks(row.recipe.checker.document):
             valid = row.recipe.train if row.variant_sets(f"train.{name}") else known

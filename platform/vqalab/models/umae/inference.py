@@ -17,10 +17,10 @@ from vqalab.devices.allocator import keeping_freed_memory
 from vqalab.devices.model_cache import cached_model
 from vqalab.devices.precision import autocast
 from vqalab.models.family import Inputs
+from vqalab.models.prompting.decoding_facts import decoding_facts
 from vqalab.models.prompting.replies import predicted_answer
 from vqalab.models.prompting.shots import gold_answer
 from vqalab.models.prompting.templates import LETTER, Example
-from vqalab.models.umae.decoding_facts import decoding_facts
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.generation import TextGenerator
 from vqalab.models.umae.network import load_network

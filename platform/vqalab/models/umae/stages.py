@@ -10,6 +10,7 @@ from vqalab.errors import InputError
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.models.family import Inputs, PredictSetup, Setup
 from vqalab.models.predictor import PredictorSpec
+from vqalab.models.prompting.decoding_facts import merge_decoding_facts
 from vqalab.models.prompting.templates import (
     CHAT_PROMPTS,
     LETTER,
@@ -20,7 +21,6 @@ from vqalab.models.prompting.templates import (
     Templates,
 )
 from vqalab.models.umae.backbones.catalog import BackboneSource
-from vqalab.models.umae.decoding_facts import merge_decoding_facts
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.settings import UmaeSettings
 from vqalab.store.keys import keyed_fields

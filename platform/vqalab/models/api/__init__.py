@@ -1,0 +1,1 @@
+"""`family: api`, a model that is asked through OpenAI's chat completions API."""
