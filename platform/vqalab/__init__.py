@@ -7,6 +7,7 @@ studies.
 - `plan` checks a study and lists its work, and `run` computes it and returns its `Results`.
 - `submit` starts the same run as a job on a Ray cluster or on SLURM.
 - `export` writes a trained model as a bundle, and `load` opens one as a `Model` to ask.
+- `predict` answers a whole table or folder with a bundle.
 - `read` returns a dataset's questions, and `score` gives the `Scores` of anyone's predictions.
 - `Family`, `ClassifierFamily`, `Output` and `Stage` are for adding your own kind of model.
 - `InputError` is raised for a wrong study, dataset or argument.
@@ -25,6 +26,7 @@ from vqalab.errors import InputError
 
 if TYPE_CHECKING:
     from vqalab.api.jobs import submit
+    from vqalab.api.predicting import predict
     from vqalab.api.scoring import Scores, read, score
     from vqalab.api.serving import export
     from vqalab.api.studies import Results, plan, run
@@ -36,13 +38,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ClassifierFamily", "Family", "InputError", "Model", "Output", "Results", "Scores", "Stage",
-    "export", "load", "plan", "read", "run", "score", "submit",
+    "export", "load", "plan", "predict", "read", "run", "score", "submit",
 ]  # fmt: skip
 _MODULES = {
     **dict.fromkeys(("Results", "plan", "run"), "api.studies"),
     **dict.fromkeys(("Model", "load"), "bundles.model"),
     **dict.fromkeys(("Scores", "read", "score"), "api.scoring"),
     "export": "api.serving",
+    "predict": "api.predicting",
     "submit": "api.jobs",
     "Family": "models.family",
     "ClassifierFamily": "models.classifier_family",

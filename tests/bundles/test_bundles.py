@@ -30,8 +30,8 @@ def export_and_move(lab, variant, *overrides, **options):
     return folder.rename(lab.folder / "moved")
 
 
-def assert_answers_as_saved(lab, bundle, saved, *columns):
-    model, rows = vqalab.load(bundle), {row["id"]: row for row in lab.rows()}
+def assert_answers_as_saved(lab, bundle, saved, *columns, **options):
+    model, rows = vqalab.load(bundle, **options), {row["id"]: row for row in lab.rows()}
     assert len(saved) >= 50
     for prediction in saved[:50]:
         row = rows[prediction["id"]]

@@ -24,6 +24,7 @@ from vqalab.api.serving import write_serve_config
 from vqalab.cluster.hardware import Node
 from vqalab.serving.guard import KEY_VARIABLE, key_digest
 from vqalab.serving.launching import fit_to_nodes
+from vqalab.serving.service import Service
 from vqalab.serving.settings import Deployment, Launch
 
 KEY = "a key of enough length"
@@ -176,3 +177,17 @@ def test_a_wrong_deployment_file_names_its_line(tmp_path, text, message):
     (tmp_path / "serve.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         Deployment.read(tmp_path / "serve.yaml")
+
+
+def test_a_replica_runs_a_bundles_own_code_only_if_it_is_trusted(deploy, lab, scene):
+    lab.write_manuals_film()
+    overrides = ["train.epochs=1", "variants.no-attention=null"]
+    lab.compute(*overrides)
+    bundle = lab.folder / "bundle"
+    vqalab.export(lab.study, "film", bundle, set=overrides, workspace=lab.workspace)
+    (lab.folder / "film.py").unlink()
+    with pytest.raises(InputError, match="--trust-code"):
+        Service(Launch(bundles={"model": str(bundle)}, gpus=0), "replica")
+    reply = ask(deploy({"model": bundle}, trusted=["model"]), scene).json()
+    expected = vqalab.load(bundle, trust_code=True).ask(scene, QUESTION)
+    assert reply["answer"] == expected["answer"] and reply["attention"]

@@ -22,10 +22,10 @@ from vqalab.report.scores import Scores
 from vqalab.settings import absolute, require_path
 from vqalab.study.validation import BlockChecker
 
-_DataPath = str | Path | Mapping[str, str | Path]
+DataPath = str | Path | Mapping[str, str | Path]
 
 
-def find_source(format: str, path: _DataPath, **options: Any) -> Source:
+def find_source(format: str, path: DataPath, **options: Any) -> Source:
     """Find a dataset's files. `options` are keys of a study's `data` block, such as `where`."""
     given = {name: value for name, value in options.items() if value}
     location = BlockChecker({}, "data").validate(Location, {"format": format, "path": path} | given)
@@ -34,7 +34,7 @@ def find_source(format: str, path: _DataPath, **options: Any) -> Source:
     return Source.find(location)
 
 
-def read(format: str, path: _DataPath, split: str | None = None, **options: Any) -> pa.Table:
+def read(format: str, path: DataPath, split: str | None = None, **options: Any) -> pa.Table:
     """Read a dataset's questions into an Arrow table that is the same for every format.
 
     It needs no image files, workspace or Ray.
@@ -65,7 +65,7 @@ def read(format: str, path: _DataPath, split: str | None = None, **options: Any)
 def score(
     predictions: str | Path | Sequence[str | Path],
     format: str | None = None,
-    path: _DataPath | None = None,
+    path: DataPath | None = None,
     split: str | None = None,
     *,
     text: str | None = None,

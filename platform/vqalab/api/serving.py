@@ -57,7 +57,7 @@ def export(
 
     Raises:
         InputError: The variant is unknown, has not finished, or cannot be exported, as an oracle
-            or your own family cannot; or the folder holds files already.
+            cannot; or the folder holds files already.
 
     Example:
         >>> vqalab.run("ablations/quickstart.yaml")
@@ -78,6 +78,7 @@ def serve(
     workspace: str | Path,
     address: str | None,
     announce: Callable[[str], None],
+    trust_code: bool = False,
 ) -> None:
     """Serve `target`, a bundle or a deployment file, and pass lines for the user to `announce`.
 
@@ -85,7 +86,7 @@ def serve(
     Ray, serves until it is interrupted, and reads `target` again on each SIGHUP.
     """
     require_supported_system()
-    launch = _prepare_launch(target, host, workspace)
+    launch = _prepare_launch(target, host, workspace, trust_code)
     reloads: queue.SimpleQueue[None] = queue.SimpleQueue()
     if not address:
         signal.signal(signal.SIGHUP, lambda *_: reloads.put(None))
@@ -108,7 +109,7 @@ def serve(
         while True:
             reloads.get()
             try:
-                start(update := _prepare_launch(target, host, workspace))
+                start(update := _prepare_launch(target, host, workspace, trust_code))
                 launch = update
             except Exception as error:  # Whatever went wrong, the models that work must go on.
                 announce(f"Not updated: {error}")
@@ -116,12 +117,17 @@ def serve(
 
 
 def write_serve_config(
-    target: str | Path, host: str, port: int, workspace: str | Path, file: str | Path
+    target: str | Path,
+    host: str,
+    port: int,
+    workspace: str | Path,
+    file: str | Path,
+    trust_code: bool = False,
 ) -> None:
     """Write a new `file` with which `serve deploy` or KubeRay can serve `target`."""
     if (path := absolute(file)).exists():
         raise InputError(f"{file}: already exists")
-    config = serve_config(_prepare_launch(target, host, workspace), host, port)
+    config = serve_config(_prepare_launch(target, host, workspace, trust_code), host, port)
     with replacing(path) as partial:
         YAML().dump(config, partial)
     if is_loopback(host):
@@ -132,7 +138,9 @@ def write_serve_config(
         )
 
 
-def _prepare_launch(target: str | Path, host: str, workspace: str | Path) -> Launch:
+def _prepare_launch(
+    target: str | Path, host: str, workspace: str | Path, trust_code: bool
+) -> Launch:
     """Return the launch for `target`, after exporting any models that it takes from studies."""
     stack = ExitStack()
     # The workspace is opened only if a study is named, and each study is planned once.
@@ -145,4 +153,4 @@ def _prepare_launch(target: str | Path, host: str, workspace: str | Path) -> Lau
         return export_to_workspace(plan, cell, source.dataset)
 
     with stack:
-        return read_launch(target, host, export_source)
+        return read_launch(target, host, export_source, trust_code)

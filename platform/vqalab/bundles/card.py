@@ -25,6 +25,8 @@ def format_card(card: dict[str, Any]) -> tuple[list[Table], list[str]]:
         *(f"{caveat}." for caveat in card["caveats"]),
         "bundle.json has every setting. Pretrained models in parts/ keep their own licences.",
     ]
+    if files := sorted({file for model in card["models"] for file in model.get("code", ())}):
+        notes.append(f"It runs {', '.join(files)} from parts/, and only with --trust-code.")
     if card["combine"]:
         members = (f"{member['label']} (seed {member['seed']})" for member in card["models"])
         notes.insert(0, f"An ensemble ({card['combine']}) of {', '.join(members)}.")

@@ -1,5 +1,6 @@
 """Chooses one of a study's models by its validation accuracy, and writes it as a bundle."""
 
+import os
 import shutil
 import uuid
 from collections import Counter, defaultdict
@@ -9,8 +10,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from vqalab.bundles.card import format_card
-from vqalab.bundles.format import BEST, FORMAT_VERSION, Bundle, write_bundle
+from vqalab.bundles.format import BEST, FORMAT_VERSION, Bundle, Code, write_bundle
 from vqalab.errors import InputError, nearest_hint
 from vqalab.report.formats import markdown
 from vqalab.settings import without_folders
@@ -22,7 +25,10 @@ from vqalab.study.datasets import CellDataset
 from vqalab.study.document import plain
 from vqalab.study.ensembles import Ensemble
 from vqalab.study.plan import Plan
+from vqalab.study.recipe import Recipe
 from vqalab.study.sweeps import validation_value
+
+_LEFT_BEHIND = Path("/not-in-the-bundle")
 
 
 def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | None) -> Cell:
@@ -122,14 +128,14 @@ def _bundle_content(plan: Plan, cell: Cell, dataset: CellDataset) -> dict[str, A
     for member in model.members:
         family, name = member.recipe.model, member.row.variant
         if not family.can_be_served():
-            raise InputError(
-                f"{member.row.label} cannot be exported, since a bundle holds no code of yours, "
-                "no dataset and no hosted model; name another variant"
-            )
+            cause = "it has no model here that answers a new question; name another variant"
+            if member.recipe.code:
+                cause = f"{member.recipe.family} does not say how to answer; define its `answerer`"
+            raise InputError(f"{member.row.label} cannot be exported, since {cause}")
         if members_per_row[member.row] > 1:
             name += f"-seed{member.seed}"
         spec = family.served(member.predict_setup(dataset, member.decoding), member.trained, part)
-        members.append({"name": name} | spec._asdict())
+        members.append({"name": name} | spec._asdict() | _requirements(member.recipe))
     weights = model.weights if isinstance(model, Ensemble) else None
     if isinstance(weights, Stage):
         weights = plan.cache.artefact(weights).facts["weights"]
@@ -141,6 +147,28 @@ def _bundle_content(plan: Plan, cell: Cell, dataset: CellDataset) -> dict[str, A
         "weights": weights,
         "vectors": model.scoring(dataset).vectors,
     }
+
+
+def _requirements(recipe: Recipe) -> dict[str, Any]:
+    """Return the `columns` that a member reads and the `code` that it runs, where it has any."""
+    needs: dict[str, Any] = {}
+    if columns := recipe.model.prompt_columns():
+        needs["columns"] = columns
+    if recipe.code:
+        settings = to_jsonable_python(_without_paths(recipe.model.model_dump(by_alias=True)))
+        folder = Code(recipe.code.files())
+        needs["code"] = {"family": recipe.family, "settings": settings, "folder": folder}
+    return needs
+
+
+def _without_paths(value: Any) -> Any:
+    """Make each path in nested settings lead nowhere, so that no other file is read by mistake."""
+    if isinstance(value, dict):
+        return {name: _without_paths(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_paths(item) for item in value]
+    is_path = isinstance(value, str) and value.count("/") > 1 and os.path.exists(value)  # noqa: PTH110
+    return _LEFT_BEHIND / Path(value).name if is_path or isinstance(value, Path) else value
 
 
 def _build_card(plan: Plan, cell: Cell, dataset: CellDataset) -> dict[str, Any]:
@@ -175,4 +203,7 @@ def _describe_model(plan: Plan, model: SingleModel) -> dict[str, Any]:
     row, settings = model.row, without_folders(model.recipe.as_json())
     if model.decoding:
         settings["decode"] = model.decoding_as_json
-    return {"label": row.label, "seed": model.seed, "best_epochs": epochs, "settings": settings}
+    facts = {"label": row.label, "seed": model.seed, "best_epochs": epochs, "settings": settings}
+    if code := model.recipe.code:
+        facts["code"] = sorted(path.as_posix() for path in code.files())
+    return facts

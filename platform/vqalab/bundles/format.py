@@ -1,8 +1,8 @@
-"""Reads and writes a bundle's files, none of which is a pickle or code.
+"""Reads and writes a bundle's files, none of which is a pickle.
 
 A bundle is an index, `bundle.json`, and the components that the index refers to. A component is a
-stage's artefact, a pretrained model or a table of word vectors. Each lies in a folder under
-`parts/` that is named by the digest of its files.
+stage's artefact, a pretrained model, a table of word vectors, or the source of a user's own family.
+Each lies in a folder under `parts/` that is named by the digest of its files.
 """
 
 import json
@@ -20,7 +20,7 @@ from vqalab.errors import InputError, named
 from vqalab.settings import absolute, require_path
 from vqalab.store.artefact import MANIFEST, Artefact, Draft
 from vqalab.store.files import File, HashedFile, file_digest
-from vqalab.store.keys import digest, key_of
+from vqalab.store.keys import Keyed, digest, key_of
 from vqalab.store.planning import PlanContext
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
@@ -31,7 +31,21 @@ BEST = "best"
 """Given in place of a variant, this names the study's best row on validation."""
 # The index refers to a component as {"$part": its folder's name, "kind": one of these kinds}.
 _REFERENCE = "$part"
-_KINDS = {Stage: "stage", Pretrained: "model", HashedFile: "word-vectors"}
+
+
+@dataclass(frozen=True)
+class Code(Keyed):
+    """A user's modules, by their paths below the folder from which they are imported."""
+
+    files: Mapping[Path, bytes]
+
+    @property
+    def key(self) -> str:
+        return key_of({path.as_posix(): digest(source) for path, source in self.files.items()})
+
+
+_Component = Stage | Pretrained | HashedFile | Code
+_KINDS = {Stage: "stage", Pretrained: "model", HashedFile: "word-vectors", Code: "code"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +59,11 @@ class Bundle:
     card: dict[str, Any]
     """Where the model came from, and its scores."""
     members: list[dict[str, Any]]
-    """Each member's `name`, `predictor` and `arguments`. A single model is its only member."""
+    """Each member's `name`, `predictor` and `arguments`. A single model is its only member.
+
+    A member may also have the `columns` that it reads. One of a user's family has its `code`: the
+    `family` as `module:Class`, its `settings`, and the `folder` of its modules.
+    """
     is_ensemble: bool
     weights: list[float] | None
     """The members' weights in a mean, or None if their probabilities are multiplied."""
@@ -75,12 +93,41 @@ class Bundle:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise InputError(f"{folder / INDEX}: damaged") from None
 
+    @property
+    def prompt_columns(self) -> tuple[str, ...]:
+        """The further columns of a table that its models read."""
+        return tuple(
+            sorted({name for member in self.members for name in member.get("columns", ())})
+        )
+
+    @property
+    def draws_highlights(self) -> bool:
+        """Whether its models learned from images on which VCR's boxes were drawn."""
+        return all(model["settings"]["model"].get("highlights") for model in self.card["models"])
+
+    @property
+    def code(self) -> list[dict[str, Any]]:
+        """The `code` of each member that is of a user's own family."""
+        return [member["code"] for member in self.members if "code" in member]
+
+    def require_trust(self, trust_code: bool) -> None:
+        """Refuse a bundle that holds code, unless the user has said to run it."""
+        if (code := self.code) and not trust_code:
+            families = named(list(dict.fromkeys(entry["family"] for entry in code)))
+            folders = ", ".join(dict.fromkeys(str(entry["folder"]) for entry in code))
+            raise InputError(
+                f"{self.folder}: it needs its maker's Python code for {families}, which can do "
+                f"whatever you can. The code is in {folders}. If you trust it, pass --trust-code, "
+                "or set trust_code in Python or in a study"
+            )
+
     def verify(self) -> None:
         """Read every byte, and raise `InputError` if a component no longer matches its name."""
-        for component, group in groupby(sorted(self.files), key=lambda file: file.parent):
-            files = list(group)
+        depth = len(self.folder.parts) + 2
+        for steps, group in groupby(sorted(self.files), key=lambda file: file.parts[:depth]):
+            component, files = Path(*steps), list(group)
             is_stage = component / MANIFEST in files
-            is_intact = _content_name(files) == component.name
+            is_intact = _content_name(component, files) == component.name
             if not is_intact or (is_stage and not Artefact.in_folder(component).is_whole()):
                 names = named([file.name for file in files])
                 raise InputError(f"{component}: one of {names} is damaged; copy the bundle again")
@@ -91,7 +138,7 @@ def write_bundle(folder: Path, content: Mapping[str, Any], context: PlanContext)
     names: dict[str, str] = {}
 
     def pack(value: Any) -> Any:
-        if isinstance(value, Stage | Pretrained | HashedFile):
+        if isinstance(value, _Component):
             if (key := key_of(value)) not in names:
                 _copy_component(value, component := folder / "parts" / key, context)
                 names[key] = _rename_by_content(component)
@@ -101,17 +148,21 @@ def write_bundle(folder: Path, content: Mapping[str, Any], context: PlanContext)
         return [pack(item) for item in value] if isinstance(value, list | tuple) else value
 
     index = {"format": FORMAT_VERSION, "content": pack(content)}
-    files = sorted(folder.glob("parts/*/*"))
+    files = _files_in(folder / "parts")
     index["files"] = {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
     (folder / INDEX).write_text(json.dumps(index, indent=1), encoding="utf-8")
 
 
-def _copy_component(value: Stage | Pretrained | HashedFile, to: Path, context: PlanContext) -> None:
+def _copy_component(value: _Component, to: Path, context: PlanContext) -> None:
     to.mkdir(parents=True)
     if isinstance(value, HashedFile):
         VectorTable.write(value.file, to)
     elif isinstance(value, Pretrained):
         value.copy_to(to)
+    elif isinstance(value, Code):
+        for path, source in value.files.items():
+            (to / path).parent.mkdir(parents=True, exist_ok=True)
+            (to / path).write_bytes(source)
     else:
         cache = context.cache
         # Exporting may compute a light stage that is missing, but it never trains.
@@ -119,17 +170,23 @@ def _copy_component(value: Stage | Pretrained | HashedFile, to: Path, context: P
             raise InputError(f"{cache.artefact(value).place}: not whole; run the study again")
         artefact = context.compute(value)
         for name in artefact.manifest["files"]:
+            (to / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(artefact / name, to / name)
         Draft(to).save_json(Path(MANIFEST).stem, artefact.manifest)
 
 
-def _content_name(files: Iterable[Path]) -> str:
-    return key_of({f.name: file_digest(File(str(f))) for f in files if f.name != MANIFEST})
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.rglob("*") if file.is_file())
+
+
+def _content_name(component: Path, files: Iterable[Path]) -> str:
+    by_name = {file.relative_to(component).as_posix(): File(str(file)) for file in files}
+    return key_of({name: file_digest(file) for name, file in by_name.items() if name != MANIFEST})
 
 
 def _rename_by_content(component: Path) -> str:
     """Name a component by its content, so that loaded bundles can share it. Return that name."""
-    target = component.with_name(_content_name(component.iterdir()))
+    target = component.with_name(_content_name(component, _files_in(component)))
     if target.exists():
         shutil.rmtree(component)
     else:
@@ -148,6 +205,8 @@ def _unpack(value: Any, folder: Path) -> Any:
     if not (name := value[_REFERENCE]).isalnum():  # Any other name could lead out of the bundle.
         raise ValueError(name)
     component = folder / "parts" / name
+    if value["kind"] == "code":
+        return component
     if value["kind"] == "model":
         return Pretrained(str(component), name)
     return Artefact.in_folder(component) if value["kind"] == "stage" else VectorTable(component)

@@ -4,6 +4,7 @@ import io
 import math
 import pkgutil
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,36 +22,42 @@ from vqalab.models.ensemble.distribution import AnswerDistribution, combined
 from vqalab.models.predictor import Predictor, Query, SharedModels
 from vqalab.settings import absolute, require_path
 from vqalab.store.files import File
+from vqalab.store.user_code import importing_from
 
-# A bundle names one of these, and so cannot make us run anything else.
+# A bundle names one of these, and so cannot make us run anything else unless it is trusted.
 _PREDICTORS = {
     "gvqa": "vqalab.models.gvqa.predictor:load",
     "classifier": "vqalab.models.registry:load_classifier",
+    "own": "vqalab.models.own.predictor:AnswererPredictor",
+    "own-classifier": "vqalab.models.own.predictor:load_classifier",
     "prior": "vqalab.models.baselines.prior_answers:load",
     "san": "vqalab.models.san.stored_bundle:load",
     "umae": "vqalab.models.umae.predictor:UmaePredictor",
 }
 
 
-def load(bundle: str | Path, device: str | None = None) -> "Model":
+def load(bundle: str | Path, device: str | None = None, *, trust_code: bool = False) -> "Model":
     """Load a bundle, ready to answer questions. This needs no Ray, workspace or connection.
 
     Args:
         bundle: A folder that `vqalab.export` wrote.
         device: A torch device, such as `"cpu"`. By default it is a GPU, if torch can use one.
+        trust_code: Whether to run the Python code in a bundle of someone's own family. Such code
+            can do whatever you can.
 
     Returns:
         The bundle's model or ensemble.
 
     Raises:
-        InputError: The folder is not a bundle, is damaged, or needs a newer vqalab.
+        InputError: The folder is not a bundle, is damaged, needs a newer vqalab, or holds code that
+            is not trusted.
 
     Example:
         >>> model = vqalab.load("my-bundle")
         >>> reply = model.ask("scene.jpg", "What color is the star?")
     """
     shared = SharedModels(device or default_device())
-    return Model(Bundle.open(bundle), shared, FeatureCache(DEFAULT_CACHE_MB * 2**20))
+    return Model(Bundle.open(bundle), shared, FeatureCache(DEFAULT_CACHE_MB * 2**20), trust_code)
 
 
 class Model:
@@ -69,8 +76,11 @@ class Model:
         ...     print(model.ask("scene.jpg", question)["answer"])
     """
 
-    def __init__(self, bundle: Bundle, shared: SharedModels, cache: FeatureCache) -> None:
+    def __init__(
+        self, bundle: Bundle, shared: SharedModels, cache: FeatureCache, trust_code: bool = False
+    ) -> None:
         """Load `bundle`. Models with the same `shared` and `cache` share backbones and features."""
+        bundle.require_trust(trust_code)
         bundle.verify()
         self.name, self.card = bundle.name, bundle.card
         self._bundle, self._cache = bundle, cache
@@ -116,7 +126,7 @@ class Model:
         """
         fields = {"question": question, "choices": choices, "explain": explain, "objects": objects}
         (reply,) = self.answer(
-            [AskRequest.parse(_image_bytes(image), fields | {"columns": columns})]
+            [AskRequest.parse(image_bytes(image), fields | {"columns": columns})]
         )
         if isinstance(reply, InputError):
             raise reply
@@ -180,7 +190,15 @@ class Model:
 def _load_predictor(spec: dict[str, Any], shared: SharedModels) -> Predictor:
     if spec["predictor"] not in _PREDICTORS:
         raise InputError(f"this vqalab cannot run a '{spec['predictor']}' model; upgrade it")
-    return pkgutil.resolve_name(_PREDICTORS[spec["predictor"]])(shared, **spec["arguments"])
+    build = partial(pkgutil.resolve_name(_PREDICTORS[spec["predictor"]]), shared)
+    if "code" not in spec:
+        return build(**spec["arguments"])
+    name, code = spec["code"]["family"], spec["code"]
+    try:
+        with importing_from(code["folder"], name.partition(":")[0]):
+            return build(family=pkgutil.resolve_name(name)(**code["settings"]), **spec["arguments"])
+    except ImportError as error:
+        raise InputError(f"{name} needs a library that is not installed here: {error}") from None
 
 
 def _build_query(request: AskRequest, features: Any) -> Query:
@@ -196,7 +214,7 @@ def _build_query(request: AskRequest, features: Any) -> Query:
     )
 
 
-def _image_bytes(image: str | Path | bytes | Image.Image) -> bytes:
+def image_bytes(image: str | Path | bytes | Image.Image) -> bytes:
     """Return the bytes of an image's file. A Pillow image is encoded as one first."""
     if isinstance(image, Image.Image):
         # TIFF is lossless, and keeps the orientation and transparency that decide how it is read.

@@ -1,4 +1,4 @@
-"""Defines the commands that export, ask and serve models."""
+"""Defines the commands that export models, answer with them and serve them."""
 
 import sys
 from functools import partial
@@ -8,11 +8,24 @@ from typing import Annotated
 from typer import Argument, Option
 
 import vqalab
-from vqalab.cli.data_options import parse_pairs
+from vqalab.cli.data_options import (
+    Columns,
+    Config,
+    Format,
+    Images,
+    Where,
+    parse_pairs,
+    table_options,
+)
 from vqalab.cli.options import Address, AsJson, SetOptions, StudyFile, WorkspaceFolder
 from vqalab.cli.output import exit_on_error, print_result
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
+
+BundleFolder = Annotated[Path, Argument(help="A folder that `export` wrote.")]
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Run the Python code in a bundle of someone's own family.")
+]
 
 
 def export(
@@ -42,7 +55,7 @@ def export(
 
 
 def ask(
-    bundle: Annotated[Path, Argument(help="A folder that `export` wrote.")],
+    bundle: BundleFolder,
     image: Path,
     question: str,
     choices: Annotated[
@@ -55,6 +68,7 @@ def ask(
         list[str] | None,
         Option("--column", metavar="NAME=TEXT", help="One that the prompt names. May be repeated."),
     ] = None,
+    trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Answer a question about an image, without Ray."""
@@ -66,12 +80,57 @@ def ask(
         from vqalab.store.files import File
 
         # These two checks fail at once, whereas `load` takes seconds to import torch.
-        Bundle.open(bundle)
+        Bundle.open(bundle).require_trust(trust_code)
         request = AskRequest.parse(File(str(image)).read_bytes(), {"question": question})
         texts = dict(parse_pairs("--column", columns or ()))
-        model = vqalab.load(bundle)
+        model = vqalab.load(bundle, trust_code=trust_code)
         reply = model.ask(request.image, question, choices, objects=objects, columns=texts)
     print_result(reply, as_json, show_reply)
+
+
+def predict(
+    bundle: BundleFolder,
+    table: Annotated[
+        str, Argument(help="The questions' file or folder; with --question, a folder of images.")
+    ],
+    out: Annotated[Path, Option(metavar="FILE", help="A .jsonl, .json, .csv or .parquet file.")],
+    format: Format = "table",
+    split: Annotated[str | None, Option(help="train, val or test.")] = None,
+    images: Images = None,
+    columns: Columns = None,
+    where: Where = None,
+    config: Config = None,
+    missing_images: Annotated[
+        str, Option(help="Questions without their image: error or skip.")
+    ] = "error",
+    question: Annotated[
+        list[str] | None, Option(help="Ask this about every image of a folder. May be repeated.")
+    ] = None,
+    explain: Annotated[bool, Option(help="Also write explanations, if the model can.")] = True,
+    batch_size: Annotated[int, Option(min=1)] = 64,
+    trust_code: TrustCode = False,
+    as_json: AsJson = False,
+) -> None:
+    """Answer a whole table or folder, without Ray. The same command continues after a stop."""
+    with exit_on_error(as_json):
+        options = table_options(columns, where, None, config)
+        del options["slices"]
+        answers = vqalab.predict(
+            bundle,
+            table,
+            out,
+            format=format,
+            split=split,
+            images=images,
+            missing_images=missing_images,
+            question=question or (),
+            explain=explain,
+            batch_size=batch_size,
+            trust_code=trust_code,
+            **options,
+        )
+    result = {"file": str(out.resolve()), "questions": answers.num_rows}
+    print_result(result, as_json, lambda _: print(f"{answers.num_rows:,} answers are in {out}"))
 
 
 def serve(
@@ -84,6 +143,7 @@ def serve(
         Path | None,
         Option(metavar="FILE", help="Only write a config for `serve deploy` or KubeRay."),
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Serve models over HTTP, with a page to try them."""
     from vqalab.api import serving
@@ -94,10 +154,10 @@ def serve(
         if config and address:
             raise InputError("--config only writes a file, so --address has no effect")
         if config:
-            serving.write_serve_config(target, host, port, workspace, config)
+            serving.write_serve_config(target, host, port, workspace, config, trust_code)
             announce(f"wrote {config}")
             return
         try:
-            serving.serve(target, host, port, workspace, address, announce)
+            serving.serve(target, host, port, workspace, address, announce, trust_code)
         except KeyboardInterrupt:
             announce("Stopped.")

@@ -13,6 +13,7 @@ from vqalab.cli.data_options import (
     Config,
     DataPath,
     Format,
+    Images,
     Slices,
     Where,
     WordVectors,
@@ -23,7 +24,6 @@ from vqalab.cli.output import EXIT_BAD_INPUT, exit_on_error, print_result
 from vqalab.errors import InputError
 
 app = Typer(help="Get, check and re-split datasets.", no_args_is_help=True)
-Images = Annotated[Path | None, Option(help="The images' folder or zip.")]
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Defines the options that say which questions to read, and how to score them."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -15,6 +16,7 @@ PATH_HELP = "The dataset's file, folder, zip or glob, or its name on the hub."
 
 Format = Annotated[str, Option(help=FORMAT_HELP)]
 DataPath = Annotated[str, Option(help=PATH_HELP)]
+Images = Annotated[Path | None, Option(help="The images' folder or zip.")]
 Columns = Annotated[
     list[str] | None,
     Option(

@@ -17,7 +17,7 @@ app = Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_BUNDLES = (bundles.export, bundles.ask, bundles.serve)
+_BUNDLES = (bundles.export, bundles.ask, bundles.predict, bundles.serve)
 _JOBS = (jobs.submit, jobs.status, jobs.logs, jobs.stop, jobs.requirements)
 _STUDIES = (studies.run, studies.plan, studies.report)
 # `--help` lists the commands in this order.

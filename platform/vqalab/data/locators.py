@@ -18,6 +18,15 @@ Locator = Callable[[str], File | None]
 """A function that returns the file for a value of the `image` column, or None if it finds none."""
 
 
+def images_in(root: Path) -> list[str]:
+    """Return the sorted paths of the images in a folder and its subfolders, or in a zip."""
+    if root.is_dir():
+        names = [file.relative_to(root).as_posix() for file in root.rglob("*") if file.is_file()]
+    else:
+        names = [file.member or "" for file in members(root)]
+    return sorted(n for n in names if n.lower().endswith(_SUFFIXES) and "/." not in f"/{n}")
+
+
 def file_exists(file: File | None) -> bool:
     return file is not None and os.path.exists(file.path)  # noqa: PTH110 (Path is slow in bulk)
 

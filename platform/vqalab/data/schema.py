@@ -78,12 +78,16 @@ OPTIONAL_COLUMNS = ("weights", "slices", WRITTEN_ANSWERS)
 
 
 def question_table(
-    groups: Iterable[Iterable[Question]], problems: list[str], notes: list[str]
+    groups: Iterable[Iterable[Question]],
+    problems: list[str],
+    notes: list[str],
+    needs_answers: bool = True,
 ) -> pa.Table:
     """Return the table of the good questions, and add a message to `problems` for each bad one.
 
     Ids must differ within each group. A test split may be unlabelled as a whole; its rows then
     have an empty `answer`. A few training questions without an answer are left out, with a note.
+    Without `needs_answers`, any question may be unlabelled.
     """
     batches, rows, unlabelled = [], [], []
     labelled_splits = set()
@@ -95,6 +99,8 @@ def question_table(
             elif any(map(str.strip, question.answers)):
                 rows.append(_fill_derived_fields(question))
                 labelled_splits.add(question.split)
+            elif not needs_answers:
+                rows.append(_fill_derived_fields(question._replace(answers=())))
             else:
                 unlabelled.append(question)
             first_record.setdefault(question.id, question.record)

@@ -126,11 +126,11 @@ def read_questions(format: str, files: Files, reading: ReadContext) -> pa.Table:
     problems, slices = reading.problems, reading.options.slices
     if format in TABLE_FORMATS:
         groups = read_tables(TABLE_FORMATS[format], files, reading)
-        questions = question_table(groups, problems, reading.notes)
+        questions = question_table(groups, problems, reading.notes, reading.needs_answers)
     else:
         read = LAYOUTS[format].read
         pooled = (q for split, by_role in files.items() for q in read(split, by_role, problems))
-        questions = question_table([pooled], problems, reading.notes)
+        questions = question_table([pooled], problems, reading.notes, reading.needs_answers)
     if derived := set(DERIVED_COLUMNS).intersection(slices) - reading.filled:
         questions = _with_derived_slices(questions, slices, derived)
     file = next(file for by_role in files.values() for file in by_role.values())

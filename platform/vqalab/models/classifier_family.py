@@ -157,18 +157,28 @@ class ClassifierFamily(Family):
         return replace(stage, in_key=partial(self._keyed_call, setup=setup))
 
     def can_be_served(self) -> bool:
-        return is_builtin(type(self).__module__)
+        # With stages of its own, a user's family may not answer as its bare network does.
+        family = type(self)
+        is_plain = (family.train, family.predict) == (
+            ClassifierFamily.train,
+            ClassifierFamily.predict,
+        )
+        return is_plain or is_builtin(family.__module__) or super().can_be_served()
 
     def served(
         self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part
     ) -> PredictorSpec:
-        serving = {
-            "name": self.stage,
-            "family": self._without_path(setup),
+        if super().can_be_served():
+            return super().served(setup, trained, part)
+        arguments = self._model_arguments(setup, trained) | {
             "features": setup.backbone() if self.sees() else None,
             "vectors": self._vectors(setup),
         }
-        return PredictorSpec("classifier", self._model_arguments(setup, trained) | serving)
+        if not is_builtin(type(self).__module__):
+            del arguments["family"]  # It is made anew from the bundle's code.
+            return PredictorSpec("own-classifier", arguments)
+        identity = {"name": self.stage, "family": self._without_path(setup)}
+        return PredictorSpec("classifier", arguments | identity)
 
     def _keyed_call(self, call: Call, setup: Setup) -> Call:
         """Return the call that a stage's key holds, without what cannot change its result."""

@@ -14,8 +14,9 @@ from vqalab.data.shards import Shards
 from vqalab.data.word_vectors import VectorSource
 from vqalab.decoding.settings import Decoding, Task
 from vqalab.errors import InputError
-from vqalab.models.predictor import PredictorSpec
+from vqalab.models.predictor import Answerer, PredictorSpec
 from vqalab.settings import Settings
+from vqalab.store.artefact import Artefact
 from vqalab.store.files import HashedFile
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
@@ -204,15 +205,34 @@ class Family(Settings, ABC):
         """Whether the model reads a question's type or grammar by English rules."""
         return False
 
+    def answerer(self, trained: Mapping[str, Artefact], device: str) -> Answerer:
+        """Load the trained model to answer new questions. Defining this lets it be exported.
+
+        Args:
+            trained: The results of the stages that `train` returned, which a bundle carries.
+            device: The torch device to compute on.
+
+        Returns:
+            A function of a list of questions, each with its Pillow `image`, `question`, `choices`
+            and `columns`. It returns each one's answer: a text, or a dictionary with the `answer`
+            and any of `choice`, `explanation` and `confidence`.
+
+        Example:
+            def answerer(self, trained, device):
+                answer = trained["prior"].facts["answer"]
+                return lambda questions: [answer for _ in questions]
+        """
+        raise NotImplementedError
+
     def can_be_served(self) -> bool:
-        """Whether the model can be exported. A user's cannot, since a bundle holds no code."""
-        return False
+        """Whether the model can be exported."""
+        return type(self).answerer is not Family.answerer
 
     def served(
         self, setup: PredictSetup, trained: Mapping[str, Stage], part: Part
     ) -> PredictorSpec:
         """Return how to build a predictor that answers as `predict` does on `part`."""
-        raise NotImplementedError
+        return PredictorSpec("own", {"trained": trained})
 
     def component_scores_stage(
         self, setup: Setup, trained: Mapping[str, Stage], part: Part

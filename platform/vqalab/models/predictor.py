@@ -1,7 +1,7 @@
 """The interface of a trained model that answers new questions, outside any workspace."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -43,6 +43,21 @@ class Query:
     """What each of the predictor's encoders made of the image."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The values of the further columns that a prompt may name."""
+
+
+class ImageQuestion(NamedTuple):
+    """One question for a user's `Family.answerer`."""
+
+    image: Image.Image
+    """It is upright and in RGB."""
+    question: str
+    choices: Sequence[str]
+    columns: Mapping[str, str]
+    """The text in each of the family's `prompt_columns`, as far as the request gave them."""
+
+
+Answerer = Callable[[Sequence[ImageQuestion]], Iterable[str | Mapping[str, Any]]]
+"""A function that gives each question's answer, as text or as a dictionary with further fields."""
 
 
 def distinct_features(

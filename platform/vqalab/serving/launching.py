@@ -18,10 +18,13 @@ from vqalab.settings import absolute
 _MIN_KEY_LENGTH = 16
 
 
-def read_launch(target: str | Path, host: str, export: Callable[[ModelSource], Path]) -> Launch:
+def read_launch(
+    target: str | Path, host: str, export: Callable[[ModelSource], Path], trust_code: bool = False
+) -> Launch:
     """Return the launch that serves `target`, which is a bundle or a deployment file.
 
     `export` is called for each model that the file takes from a study, and returns its bundle.
+    Such a bundle's code is trusted, since reading its study has run that code already.
     """
     key = os.environ.get(KEY_VARIABLE, "").strip()
     if not is_loopback(host) and len(key) < _MIN_KEY_LENGTH:
@@ -29,7 +32,7 @@ def read_launch(target: str | Path, host: str, export: Callable[[ModelSource], P
             f"--host {host} can be reached from other machines, so set {KEY_VARIABLE} to a secret "
             f"of at least {_MIN_KEY_LENGTH} characters"
         )
-    path = absolute(target)
+    path, from_studies = absolute(target), set()
     if path.is_dir() or path.name == INDEX:
         bundle = Bundle.open(path.parent if path.name == INDEX else target)
         capacity, bundles = Capacity(), {bundle.name: bundle}
@@ -37,7 +40,11 @@ def read_launch(target: str | Path, host: str, export: Callable[[ModelSource], P
         capacity = deployment = Deployment.read(target)
         sources = deployment.models.items()
         bundles = {name: Bundle.open(source.bundle or export(source)) for name, source in sources}
+        from_studies = {name for name, source in sources if source.study}
+    for name, bundle in bundles.items():
+        bundle.require_trust(trust_code or name in from_studies)
     return Launch(
+        trusted=[name for name, bundle in bundles.items() if bundle.code] or None,
         bundles={name: str(bundle.folder) for name, bundle in bundles.items()},
         digests={name: bundle.digest for name, bundle in bundles.items()},
         key_sha256=key_digest(key) if key else None,

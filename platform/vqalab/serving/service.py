@@ -46,7 +46,7 @@ class Service:
             bundle = Bundle.open(folder)
             if launch.digests.get(name, bundle.digest) != bundle.digest:
                 raise InputError(f"{folder} has changed since it was deployed; deploy it again")
-            self.models[name] = Model(bundle, shared, cache)
+            self.models[name] = Model(bundle, shared, cache, name in (launch.trusted or ()))
         self.metrics = ReplicaMetrics(replica_id, cache)
         self._batchers = {name: self._start_batcher(name, launch) for name in self.models}
 

@@ -98,6 +98,8 @@ class Launch(Capacity):
     """Each model's bundle, as a folder that every node can see."""
     digests: dict[Id, str] = Field(default_factory=dict)
     """Each bundle's digest at launch, so that a later replica cannot serve a different model."""
+    trusted: list[Id] | None = None
+    """The models whose bundles' own code may run."""
     key_sha256: str | None = None
     """The digest of the API key. Without one, only this machine is served."""
     threads: int | None = Field(None, ge=1)

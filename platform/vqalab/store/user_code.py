@@ -109,6 +109,26 @@ def running_from_source() -> Iterator[None]:
                 delattr(sys.modules[package], attribute)
 
 
+@contextmanager
+def importing_from(folder: Path, name: str) -> Iterator[None]:
+    """Take the module `name` and its helpers from `folder` during the block, and only then.
+
+    So a bundle runs its own copy, whichever versions this process or other bundles have imported.
+    """
+    importlib.invalidate_caches()
+    finder = _SourceFinder(name)
+    earlier = {other: sys.modules.pop(other) for other in finder.imported_before()}
+    sys.path.insert(0, str(folder))
+    try:
+        with finder.installed():
+            yield
+    finally:
+        sys.path.remove(str(folder))
+        for other in (*finder.ran, *finder.namespaces):
+            sys.modules.pop(other, None)
+        sys.modules.update(earlier)
+
+
 def source_digest(definition: Any) -> str:
     """Hash the module that defines a class or function, with the user's modules that it imports."""
     return _digests.get(definition) or _digest_on_disk(sys.modules[definition.__module__])

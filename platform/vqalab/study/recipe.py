@@ -10,6 +10,7 @@ from vqalab.metrics.settings import ScoreSettings
 from vqalab.models.family import Family
 from vqalab.models.registry import FAMILIES, ImportedCode, find_family
 from vqalab.settings import folder_of
+from vqalab.store.user_code import UserCode, is_builtin
 from vqalab.study.document import Document, is_within
 from vqalab.study.validation import BlockChecker, fields_at
 from vqalab.training.settings import TrainSettings
@@ -32,6 +33,8 @@ class Recipe:
     score: ScoreSettings
     train: dict[str, TrainSettings]
     """The settings of each stage that the model trains, by the stage's name."""
+    code: UserCode | None
+    """The modules of a user's own family."""
 
     @property
     def decoded_tasks(self) -> list[Task]:
@@ -104,7 +107,7 @@ class RecipeReader:
         for key in ("data", "model"):
             if key not in document:
                 raise checker.error([], f"'{key}' is missing")
-        family, model = self._read_model(checker)
+        family, model, code = self._read_model(checker)
         return Recipe(
             checker=checker,
             family=family,
@@ -114,9 +117,10 @@ class RecipeReader:
             decode=checker.validate(DecodeSettings, document.get("decode"), ["decode"]),
             score=checker.validate(ScoreSettings, document.get("score"), ["score"]),
             train=_read_train(checker, model),
+            code=code,
         )
 
-    def _read_model(self, checker: BlockChecker) -> tuple[str, Family]:
+    def _read_model(self, checker: BlockChecker) -> tuple[str, Family, UserCode | None]:
         values = dict(checker.as_mapping(["model"], checker.document["model"]))
         name = values.pop("family", None)
         if not isinstance(name, str):
@@ -128,7 +132,9 @@ class RecipeReader:
             family = find_family(str(name), folder_of(name), self.user_code)
         except ValueError as error:
             raise checker.error(["model", "family"], str(error)) from None
-        return str(name), checker.validate(family, values, ["model"])
+        source = name.partition(":")[0], folder_of(name)
+        code = None if is_builtin(family.__module__) else self.user_code[source]
+        return str(name), checker.validate(family, values, ["model"]), code
 
 
 def stage_blocks(document: Document) -> Document:

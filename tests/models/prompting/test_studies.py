@@ -166,3 +166,18 @@ def test_a_served_model_takes_its_columns_from_the_request(chat):
     reply = model.ask(*question, row["choices"], columns={"Hint": row["Hint"]})
     assert (reply["answer"], reply.get("choice")) == (saved["answer"], saved["choice"])
     assert "gave no 'hint'" in model.ask(*question)["notes"][0]
+
+
+def test_predict_passes_a_tables_choices_and_columns(chat, asked):
+    overrides = (HINTED, 'model.prompts.letter="{hint} {question}\\n{choices}"')
+    saved = chat.results(*overrides).predictions("umae")
+    bundle, table = chat.folder / "bundle", chat.folder / "data" / "questions.jsonl"
+    vqalab.export(chat.study, "umae", bundle, set=overrides, workspace=chat.workspace)
+    asked.clear()
+    answers = vqalab.predict(bundle, table, split="test", progress=False).sort_by("id")
+    assert answers["answer"] == saved["answer"]
+    assert answers["choice"] == saved["choice"].fill_null("")
+    assert any("hint 23" in text and "A. cake" in text for text in asked)
+    chat.save_rows([{"image": row["image"], "question": "Why?"} for row in chat.rows()])
+    with pytest.raises(InputError, match=r"a prompt holds \{hint\}, which is no column"):
+        vqalab.predict(bundle, table)

@@ -142,7 +142,7 @@ class _QuestionBuilder:
         filled = self._reading.filled
         needed = [] if self._reading.for_scoring else ["image", "question"]
         splits = {split or split_in(name) for split, tables in files.items() for name in tables}
-        if not self._has_answers and splits != {"test"}:
+        if self._reading.needs_answers and not self._has_answers and splits != {"test"}:
             needed.append("answer")
         for role in needed:
             if role not in self._roles:
@@ -246,7 +246,7 @@ class _QuestionBuilder:
         written = self._text(row, "split")
         if self._reading.options.splits:
             return self._splits.get(written)
-        if not usual_name(written) and not self._reading.for_scoring:
+        if not usual_name(written) and self._reading.is_for_training:
             hint = f"{nearest_hint(written, SPLITS)} (`splits` takes other names)"
             raise ValueError(f"unknown split '{shortened(written)}'; {hint}")
         return self._splits.get(written, written)

@@ -31,7 +31,7 @@ _MAX_EXAMPLE_VALUES = 40
 class ReadContext:
     """The options for one read of a dataset, and what the reader reports back.
 
-    The caller sets the first four fields, and the reader fills in the rest.
+    The caller sets the first five fields, and the reader fills in the rest.
     """
 
     options: TableOptions = field(default_factory=TableOptions)
@@ -40,6 +40,8 @@ class ReadContext:
     store_image: StoreImage = name_by_content
     prompt_columns: Sequence[str] = ()
     """The further columns to keep, because a model's prompts name them."""
+    needs_answers: bool = True
+    """False if the questions are only to be answered, so that any may lack its references."""
     problems: list[str] = field(default_factory=list)
     """One message for each bad record."""
     notes: list[str] = field(default_factory=list)
@@ -51,6 +53,10 @@ class ReadContext:
     ignored_columns: list[str] = field(default_factory=list)
     left_out: set[str] = field(default_factory=set)
     """The ids of the rows that `where` drops."""
+
+    @property
+    def is_for_training(self) -> bool:
+        return self.needs_answers and not self.for_scoring
 
     @property
     def named_columns(self) -> set[str]:

@@ -35,7 +35,7 @@ from vqalab.metrics.predictions.replies import choices_by_letter, choices_by_num
 from vqalab.metrics.predictions.texts import guess_text_kind, split_into_fields
 from vqalab.store.files import File
 
-_DATASET_COLUMNS = {*ID_NAMES, *SCHEMA.names, ""}
+_DATASET_COLUMNS = {*ID_NAMES, *SCHEMA.names, "", "confidence", "fingerprint"}
 _MIN_ROWS_TO_SUSPECT, _ROWS_COMPARED = 20, 2000
 _SUSPICIOUS_ACCURACY = 0.9
 
@@ -129,10 +129,17 @@ class PredictionFile:
     def missing_ids(self, questions: pa.Table) -> list[str]:
         """Return the ids of the questions that lack a field which other questions have."""
         fields = {name for entry in self.entries.values() for name in entry}
-        # A-OKVQA does not score a difficult question's direct answer, so it may be left out.
-        needed = {False: fields, True: fields - {"answer"}}
-        pairs = zip(questions["id"].to_pylist(), questions["difficult"].to_pylist(), strict=True)
-        return [id for id, hard in pairs if not needed[hard].issubset(self.entries.get(id, ()))]
+        columns = questions["id"], questions["difficult"], has_items(questions["choices"])
+        missing = []
+        for id, is_difficult, has_choices in zip(*(c.to_pylist() for c in columns), strict=True):
+            lacking = fields.difference(self.entries.get(id, ()))
+            if is_difficult:  # A-OKVQA does not score its direct answer.
+                lacking.discard("answer")
+            if not has_choices and "answer" in fields:
+                lacking.discard("choice")
+            if lacking:
+                missing.append(id)
+        return missing
 
 
 def read_file_records(file: File, header_names: Sequence[str]) -> list[Record]:

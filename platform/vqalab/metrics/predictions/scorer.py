@@ -8,6 +8,7 @@ from vqalab.data.schema import WRITTEN_ANSWERS, with_clean_answers
 from vqalab.data.word_vectors import VectorSource, resolve_vectors
 from vqalab.errors import InputError, named
 from vqalab.metrics.answers import Texts
+from vqalab.metrics.choices import find_outside
 from vqalab.metrics.evaluation import (
     Evaluation,
     Predictions,
@@ -69,7 +70,9 @@ def _score_answers(
         labels = with_clean_answers(labels)
         labels = labels.select([name for name in labels.column_names if name != WRITTEN_ANSWERS])
     evaluation = evaluate_answers(labels, predictions, evaluator, vectors, spelling)
-    outside = evaluation.counts.get("outside_choices", 0)
+    if outside := evaluation.counts.get("outside_choices", 0):  # A blank one is merely wrong.
+        chosen, choices = evaluation.questions["choice"].to_pylist(), labels["choices"].to_pylist()
+        outside = sum(map(bool, find_outside(chosen, choices).values()))
     if 2 * outside > labels.num_rows:
         raise InputError(
             f"{file.name}: {outside:,} of its choices are not among the questions' own; give "

@@ -1,0 +1,1 @@
+"""What lets a bundle run a user's own family."""
