@@ -9,6 +9,7 @@ from hypothesis import settings
 
 import vqalab
 from tests.lab import PAIR, STUDY, UMAE_STUDY, Lab, write_fixtures
+from tests.tiny_vlms import WRITERS
 from vqalab.cluster.connection import connected
 from vqalab.metrics.text.java import what_is_missing
 
@@ -81,6 +82,19 @@ def fixtures(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fixtures")
     write_fixtures(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def vlm(tmp_path_factory):
+    """Return a function from a name in `tiny_vlms.WRITERS` to that model's folder."""
+    folder = tmp_path_factory.mktemp("vlms")
+
+    def written(name):
+        if not (folder / name).exists():
+            WRITERS[name](folder / name)
+        return folder / name
+
+    return written
 
 
 @pytest.fixture

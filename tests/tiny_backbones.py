@@ -32,7 +32,7 @@ def write_blip(folder, words):
         text_config=size | text, vision_config=size | {"image_size": 32}, initializer_range=0.2
     )
     images = tf.BlipImageProcessor(size={"height": 32, "width": 32})
-    _save(folder, tf.BlipForQuestionAnswering, config, tf.BlipProcessor(images, tokenizer))
+    save(folder, tf.BlipForQuestionAnswering, config, tf.BlipProcessor(images, tokenizer))
 
 
 def write_detector(folder):
@@ -41,7 +41,7 @@ def write_detector(folder):
     sizes = {"hidden_size": 16, "image_size": [32, 32], "num_detection_tokens": 4, **LAYERS}
     config = tf.YolosConfig(id2label=labels, initializer_range=0.5, **sizes)
     images = tf.YolosImageProcessor(size={"shortest_edge": 32, "longest_edge": 32})
-    _save(folder, tf.YolosForObjectDetection, config, images)
+    save(folder, tf.YolosForObjectDetection, config, images)
 
 
 def write_ofa_tokenizer(folder):
@@ -85,7 +85,7 @@ def write_florence(folder):
     images.image_seq_length = 5
     generation = {"decoder_start_token_id": 2, "forced_bos_token_id": 0, "eos_token_id": 2}
     processor = tf.Florence2Processor(images, tokenizer)
-    _save(folder, tf.Florence2ForConditionalGeneration, config, processor, generation)
+    save(folder, tf.Florence2ForConditionalGeneration, config, processor, generation)
 
 
 def write_qwen(folder):
@@ -111,10 +111,10 @@ def write_qwen(folder):
     processor = tf.Qwen2VLProcessor(
         tf.Qwen2VLImageProcessor(), tokenizer, tf.Qwen2VLVideoProcessor(), chat_template=template
     )
-    _save(folder, tf.Qwen2VLForConditionalGeneration, config, processor, {"eos_token_id": end})
+    save(folder, tf.Qwen2VLForConditionalGeneration, config, processor, {"eos_token_id": end})
 
 
-def _save(folder, model_class, config, processor, generation=()):
+def save(folder, model_class, config, processor, generation=()):
     torch.manual_seed(0)
     model = model_class(config)
     if generation:

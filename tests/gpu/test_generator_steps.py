@@ -23,7 +23,7 @@ from vqalab.models.umae.design import Design, Lora
 from vqalab.models.umae.generation import TextGenerator
 from vqalab.models.umae.network import build_network, load_network, output_losses
 from vqalab.models.umae.training import TextObjective
-from vqalab.models.umae.vision_features import VisionInputs, compute_features
+from vqalab.models.umae.vision_features import VisionInputs
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import open_inputs
 from vqalab.training.dropout import Noise
@@ -75,7 +75,7 @@ def noise_images(count, side=64):
 
 def vision_inputs(network, prompts):
     """Return two images' features, as they would be read from the workspace."""
-    features = compute_features(network, [network.preprocess(image) for image in noise_images(2)])
+    features = network.compute_features([network.preprocess(image) for image in noise_images(2)])
     return VisionInputs(np.arange(prompts) % 2, features.detach().cpu())
 
 
@@ -108,7 +108,7 @@ def test_a_training_step_never_waits(card, lab, models, backbone, finetune, prec
     with card.counting_waits() as waits:
         with autocast(card.device, precision):
             losses = objective.loss(
-                network, objective.batch(objective.training_rows[::20], Noise())
+                network, objective.batch(network, objective.training_rows[::20], Noise())
             )
         losses.mean().backward()
     assert not waits

@@ -13,7 +13,6 @@ from vqalab.errors import InputError
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.backbones.chat_template import library_inputs
 from vqalab.models.umae.network import output_losses
-from vqalab.models.umae.vision_features import compute_features
 from vqalab.store.pretrained import Pretrained
 
 QUESTIONS = ["what is this?", "what color is the large object in the picture?", "how many?"]
@@ -33,7 +32,8 @@ def case(request, fixtures, tmp_path_factory):
     """Return a backbone's source and network, two images, and their vision features."""
     name = request.param
     if name in REAL:
-        source = BackboneSource.of(Pretrained.resolve(REAL[name]), None, {})
+        size = 512 if name == "real-smolvlm" else None  # This gives one tile.
+        source = BackboneSource.of(Pretrained.resolve(REAL[name]), size, {})
     else:
         folder = fixtures / "blip" if name == "blip" else tmp_path_factory.mktemp(name)
         if name != "blip":
@@ -43,7 +43,7 @@ def case(request, fixtures, tmp_path_factory):
     images = [Image.open(file).resize((side, side)) for file in files[:2]]
     network = source.load()
     with torch.inference_mode():
-        features = compute_features(network, [network.preprocess(image) for image in images])
+        features = network.compute_features([network.preprocess(image) for image in images])
     return source, network, images, features
 
 

@@ -26,8 +26,8 @@ def build_network(design: Design, *, compact: bool = False) -> Vlm:
     network = design.backbone.load(compact=compact, system=design.system)
     network.requires_grad_(design.finetune in ("full", "frozen-vision"))
     if design.finetune == "frozen-vision":
-        for module in network.vision_modules():
-            module.requires_grad_(False)
+        for weight in network.vision_weights():
+            weight.requires_grad_(False)
     if design.lora:
         _add_lora(network, design.lora)
     if design.datasets:

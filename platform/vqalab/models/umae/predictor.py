@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from vqalab.data.detector import Detector
 from vqalab.data.tables.cells import column_name
@@ -18,10 +17,11 @@ from vqalab.models.prompting.replies import predicted_answer
 from vqalab.models.prompting.templates import Example
 from vqalab.models.umae.backbones.base import Pixels, Vlm
 from vqalab.models.umae.backbones.catalog import BackboneSource
+from vqalab.models.umae.backbones.features import Features, concatenate
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.generation import TextGenerator
 from vqalab.models.umae.network import load_network
-from vqalab.models.umae.vision_features import VisionInputs, compute_features, images_per_batch
+from vqalab.models.umae.vision_features import VisionInputs, images_per_batch
 from vqalab.store.artefact import Artefact
 from vqalab.store.keys import key_of
 from vqalab.store.work_item import ExecutionOptions
@@ -141,7 +141,7 @@ class _TaskRunner:
         images = VisionInputs(np.zeros(len(queries), int))
         if self.encoder:
             features, image_of = distinct_features(queries, self.encoder)
-            images = VisionInputs(image_of, torch.stack(features))
+            images = VisionInputs(image_of, concatenate(features))
         limit = ExecutionOptions.decode_batch
         ((predictions, _),) = self._generator.generate(examples, images, self._settings, limit)
         return predictions
@@ -150,11 +150,11 @@ class _TaskRunner:
 def _make_encoder(
     network: Vlm, source: BackboneSource, device: str, precision: str
 ) -> ImageEncoder:
-    def encode(images: Sequence[Pixels]) -> list[Tensor]:
+    def encode(images: Sequence[Pixels]) -> list[Features]:
         with torch.inference_mode(), autocast(device, precision):
-            batch = compute_features(network, images).to("cpu", getattr(torch, precision))
-            # A slice that stayed in the feature cache would keep its whole batch in memory.
-            return [features.clone() for features in batch]
+            batch = network.compute_features(images).to("cpu", getattr(torch, precision))
+            # These are copies. In the feature cache, a slice would keep its whole batch in memory.
+            return [batch[[index]] for index in range(len(batch))]
 
     return ImageEncoder(network.preprocess, encode, images_per_batch(source, device))
 

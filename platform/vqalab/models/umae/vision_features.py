@@ -12,7 +12,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from vqalab.data.features import FEATURES
 from vqalab.data.image_refs import ImageRef
 from vqalab.data.shards import ImageBatch
 from vqalab.devices.compact import can_be_compact
@@ -24,22 +23,19 @@ from vqalab.errors import InputError
 from vqalab.models.family import Inputs
 from vqalab.models.umae.backbones.base import Pixels, Tokens, Vlm
 from vqalab.models.umae.backbones.catalog import BackboneSource
-from vqalab.store.arrays import ArrayWriter
+from vqalab.models.umae.backbones.features import Features, concatenate, on_device
+from vqalab.models.umae.feature_files import feature_reader, write_features
 from vqalab.store.work_item import StageRun
 
 # On a CPU, a small batch stays in the cache.
 _PIXELS_PER_BATCH = {"cpu": 2**18, "cuda": 2**23}
+_SIDE_OF_TILED_IMAGE = 1024
 
 
 def images_per_batch(source: BackboneSource, device: str) -> int:
     """Return how many images the vision model should take at once for inference."""
-    return math.ceil(_PIXELS_PER_BATCH[torch.device(device).type] / source.image_size**2)
-
-
-def compute_features(network: Vlm, images: Sequence[Pixels]) -> Tensor:
-    """Run the vision model on preprocessed images, and return [images, regions, channels]."""
-    batch = {name: torch.cat([pixels[name] for pixels in images]) for name in images[0]}
-    return network.encode_images(**{name: network.as_tensor(batch[name]) for name in batch})
+    side = source.image_size or _SIDE_OF_TILED_IMAGE
+    return math.ceil(_PIXELS_PER_BATCH[torch.device(device).type] / side**2)
 
 
 def extract(run: StageRun, source: BackboneSource, precision: str, images: ImageBatch) -> None:
@@ -47,22 +43,20 @@ def extract(run: StageRun, source: BackboneSource, precision: str, images: Image
     settings = source, precision, run.device
     network = cached_model(settings, partial(_load_vision_model, *settings))
 
-    def compute(pixels: Sequence[Pixels]) -> np.ndarray:
+    def compute(pixels: Sequence[Pixels]) -> list[Features]:
         with torch.inference_mode(), autocast(run.device, precision):
-            features = compute_features(network, pixels).to(getattr(torch, precision))
-        if not features.isfinite().all():
+            features = network.compute_features(pixels).to(getattr(torch, precision))
+        features = features.to("cpu")
+        if not (features if isinstance(features, Tensor) else features.values).isfinite().all():
             raise InputError(
                 f"{source.model.name} overflows in {precision}; change train.precision"
             )
-        if precision == "bfloat16":  # NumPy has no bfloat16, so its bits are kept as integers.
-            features = features.view(torch.int16)
-        return features.contiguous().cpu().numpy()
+        return [features[[index]] for index in range(len(features))]
 
     size, splitter = images_per_batch(source, run.device), BatchSplitter()
-    writer = ArrayWriter(run.output / FEATURES, len(images.ids))
-    for pixels in images.prepared(network.preprocess, size, torch.get_num_threads()):
-        writer.append(np.stack(splitter.map(compute, pixels)))
-    run.output.save_json("images", images.ids)
+    batches = images.prepared(network.preprocess, size, torch.get_num_threads())
+    computed = (concatenate(splitter.map(compute, pixels)) for pixels in batches)
+    write_features(run.output, images.ids, computed)
 
 
 def _load_vision_model(source: BackboneSource, precision: str, device: str) -> Vlm:
@@ -70,6 +64,8 @@ def _load_vision_model(source: BackboneSource, precision: str, device: str) -> V
     network = source.load(compact=can_be_compact(device, precision))
     for module in network.vision_modules():
         move_for_inference(module, device, precision)
+    for weight in network.vision_weights():
+        weight.data = weight.data.to(device)
     network.word_embeddings().to(device)  # `Vlm.device` is wherever these are.
     return network
 
@@ -80,8 +76,8 @@ class VisionInputs:
 
     image_of: np.ndarray
     """This holds the index of each prompt's image."""
-    features: Tensor | None = None
-    """These are [images, regions, channels], if they were computed beforehand."""
+    features: Features | None = None
+    """These are here if they were computed beforehand."""
     pixels: Sequence[Pixels] = ()
     """Otherwise the vision model runs on these images, `images_per_pass` at a time."""
     images_per_pass: int = 1
@@ -95,11 +91,11 @@ class VisionInputs:
 
     def encode(self, network: Vlm, prompts: Sequence[Tokens]) -> Any:
         """Encode the prompts with their images, running the vision model if that is needed."""
-        features = None if self.features is None else network.as_tensor(self.features)
+        features = None if self.features is None else on_device(self.features, network.device)
         if self.pixels:
             size = self.images_per_pass
             passes = (self.pixels[n : n + size] for n in range(0, len(self.pixels), size))
-            features = torch.cat([compute_features(network, images) for images in passes])
+            features = concatenate([network.compute_features(images) for images in passes])
         return network.encode(features, self.image_of, prompts)
 
 
@@ -107,7 +103,6 @@ class VisionLoader:
     """Reads the images of a part's rows: their stored features if any, or else their pixels."""
 
     def __init__(self, network: Vlm, inputs: Inputs, precision: str) -> None:
-        self._dtype = getattr(torch, precision)
         images, stored = inputs.get("pictures"), inputs.get("sights")
         self.image_of: np.ndarray | None = None
         """This numbers each row's image within the part. It is None if the model gets no images."""
@@ -116,8 +111,8 @@ class VisionLoader:
         numbered = pa.array(images.ids).dictionary_encode()
         self.image_of, ids = numbered.indices.to_numpy(), numbered.dictionary.to_pylist()
         if stored and stored.shards:
-            grids, rows = stored.grids, stored.rows_of(ids)
-            self._reader = ReadAhead[Any](lambda wanted: grids[rows[wanted]])
+            read, rows = feature_reader(stored, getattr(torch, precision)), stored.rows_of(ids)
+            self._reader = ReadAhead[Any](lambda wanted: read(rows[wanted]))
         else:
             self._reader = ReadAhead(partial(_read_pixels, network, [images.by_id[i] for i in ids]))
 
@@ -132,8 +127,8 @@ class VisionLoader:
             return VisionInputs(np.zeros(len(rows), int))
         wanted, image_of = np.unique(self.image_of[rows], return_inverse=True)
         loaded = self._reader[wanted]
-        if isinstance(loaded, np.ndarray):
-            return VisionInputs(image_of, features=torch.as_tensor(loaded).view(self._dtype))
+        if isinstance(loaded, Features):
+            return VisionInputs(image_of, features=loaded)
         return VisionInputs(image_of, pixels=loaded, images_per_pass=images_per_pass)
 
 

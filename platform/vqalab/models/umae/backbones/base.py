@@ -12,12 +12,13 @@ from torch import Tensor, nn
 
 from vqalab.decoding.decoder import IncrementalDecoder
 from vqalab.devices.transfer import to_device
+from vqalab.models.umae.backbones.features import Features
 
 Tokens = Sequence[int]
 """Ids in the model's vocabulary. −1, −2 and so on are the task and dataset tokens that we add."""
 
 Pixels = dict[str, Tensor]
-"""The keyword arguments of `Vlm.encode_images`."""
+"""What a backbone makes of one image before it runs its vision model."""
 
 
 class Vlm(nn.Module, ABC):
@@ -50,19 +51,23 @@ class Vlm(nn.Module, ABC):
 
     @abstractmethod
     def preprocess(self, image: Image.Image) -> Pixels:
-        """Return one image's pixels. Those of several images are concatenated along axis 0."""
+        """Return one image's pixels. Several threads may call this at once."""
+
+    def compute_features(self, images: Sequence[Pixels]) -> Features:
+        """Run the vision model on preprocessed images, as one batch."""
+        batch = {name: torch.cat([pixels[name] for pixels in images]) for name in images[0]}
+        return self.encode_images(**{name: self.as_tensor(batch[name]) for name in batch})
 
     @abstractmethod
     def encode_images(self, **pixels: Tensor) -> Tensor:
-        """Run the vision model, and return the vision features [images, regions, channels]."""
+        """Run the vision model on a batch of pixels, and return its features."""
 
     @abstractmethod
-    def encode(
-        self, features: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]
-    ) -> Any:
+    def encode(self, features: Any, image_of: np.ndarray, prompts: Sequence[Tokens]) -> Any:
         """Encode each `prompts[i]` with the vision features `features[image_of[i]]`.
 
-        Without `features` the prompts have no image. Only this backbone can use the result.
+        These come from `compute_features`. With None, the prompts have no image. Only this
+        backbone can use the result.
         """
 
     @abstractmethod
@@ -81,6 +86,10 @@ class Vlm(nn.Module, ABC):
     @abstractmethod
     def vision_modules(self) -> Sequence[nn.Module]:
         """Return the modules that `encode_images` runs."""
+
+    def vision_weights(self) -> list[nn.Parameter]:
+        """Return the weights on which the vision features depend."""
+        return [weight for module in self.vision_modules() for weight in module.parameters()]
 
     @abstractmethod
     def blocks(self) -> Sequence[nn.Module]:
@@ -112,8 +121,11 @@ class Vlm(nn.Module, ABC):
 
     def embed_prompt(self, tokens: Tensor) -> Tensor:
         """Embed tokens, among which the negative ones are those of `add_prompt_tokens`."""
+        return self.with_added_tokens(tokens, self.word_embeddings()(tokens.clamp(min=0)))
+
+    def with_added_tokens(self, tokens: Tensor, words: Tensor) -> Tensor:
+        """Return the embeddings `words`, with those of the negative tokens replaced by ours."""
         table = self.word_embeddings()
-        words = table(tokens.clamp(min=0))
         if self.prompt_embeddings is None:
             return words
         added = self.prompt_embeddings[(-1 - tokens).clamp(min=0)]

@@ -16,7 +16,6 @@ from vqalab.store.pretrained import Pretrained
 if TYPE_CHECKING:
     from vqalab.models.umae.backbones.base import Vlm
 
-_GENERIC_IMAGE_SIZE = 512
 # The test questions of these formats come from VQA v2, on which OFA and BLIP were trained.
 _VQA_FORMATS = ("vqa-v1", "vqa-v2", "vqa-cp-v1", "vqa-cp-v2", "vqa-x")
 
@@ -26,15 +25,16 @@ class BackboneSource(Keyed):
     """A pretrained model and how its images are preprocessed: all that is needed to load it."""
 
     model: Pretrained
-    image_size: int
+    image_size: int | None
+    """Images are resized to a square of this side. With None, the processor takes them whole."""
     processor: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """These settings are passed to a transformers model's image processor."""
 
     @classmethod
     def of(cls, model: Pretrained, image_size: int | None, processor: Mapping[str, Any]) -> Self:
         """Check that the model can run with these settings. It supplies the default image size."""
-        config = cls(model, 0).config
-        kind, default_size = config.get("model_type"), _GENERIC_IMAGE_SIZE
+        config = cls(model, None).config
+        kind, default_size = config.get("model_type"), None
         if kind == "ofa":
             ofa = OfaConfig.read(model.folder())
             default_size, largest = ofa.image_size, STRIDE * ofa.image_bucket_size
@@ -52,7 +52,8 @@ class BackboneSource(Keyed):
         elif fixed := _fixed_size(model.folder()):
             if image_size not in (None, fixed) and not processor:
                 raise InputError(f"model.image_size: {model.name}'s processor resizes to {fixed}")
-            default_size = fixed
+            if kind == "florence2":  # Its processor does just what our own resizing does.
+                default_size = fixed
         if processor and kind in ("ofa", "blip"):
             raise InputError(f"model.processor has no effect on {model.name}; see model.image_size")
         return cls(model, image_size or default_size, processor)
@@ -95,6 +96,8 @@ class BackboneSource(Keyed):
     @property
     def values_per_image(self) -> int:
         """The size of one image's vision features, or 0 if only running the model would tell."""
+        if self.image_size is None:
+            return 0
         if self.config["model_type"] == "ofa":
             channels = 16 * self.config.get("resnet_base_width", 64)
             return math.ceil(self.image_size / STRIDE) ** 2 * channels
@@ -124,11 +127,11 @@ class BackboneSource(Keyed):
         if system and not self.is_chat:
             raise InputError(f"model.system: {self.model.name} has no chat template")
         folder, kind = self.model.folder(), self.config["model_type"]
-        if kind == "ofa":
+        if kind == "ofa" and self.image_size:
             from vqalab.models.umae.backbones.ofa import Ofa
 
             return Ofa(folder, self.image_size).eval()
-        if kind == "blip":
+        if kind == "blip" and self.image_size:
             from vqalab.models.umae.backbones.blip import Blip
 
             return Blip(folder, self.image_size).eval()

@@ -1,7 +1,6 @@
 """Where a transformers processor puts the image, the prompt and the reply among its tokens."""
 
 from contextlib import suppress
-from os.path import commonprefix
 from typing import Any
 
 from jinja2 import TemplateError
@@ -25,21 +24,6 @@ def library_inputs(
     if image is None:
         return processor.tokenizer([prompt], **options)
     return processor(images=[image], text=[prompt], **options)
-
-
-def prompt_affixes(
-    processor: Any, image: Image.Image | None, system: str | None
-) -> tuple[list[int], list[int]]:
-    """Return the tokens that go before and after a prompt, with an image's placeholders.
-
-    They are found as what the inputs for two different prompts have in common.
-    """
-    first, second = (
-        library_inputs(processor, image, t, system)["input_ids"][0].tolist() for t in "12"
-    )
-    prefix = commonprefix([first, second])  # noqa: RUF071 (these are not paths)
-    suffix = commonprefix([first[::-1], second[::-1]])[::-1]  # noqa: RUF071
-    return prefix, suffix
 
 
 def reply_affixes(processor: Any) -> tuple[str, list[int]]:

@@ -1,15 +1,22 @@
-"""A decoder-only model of transformers, such as SmolVLM or Qwen2-VL."""
+"""A decoder-only model of transformers, such as SmolVLM or Qwen2-VL, run on embeddings.
 
-from collections.abc import Mapping, Sequence
+This is the fast form: no step waits for a GPU, except to choose a token.
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from vqalab.decoding.decoder import IncrementalDecoder
 from vqalab.models.umae.backbones.base import Tokens
+from vqalab.models.umae.backbones.features import Features
 from vqalab.models.umae.backbones.generic import GenericBackbone
+from vqalab.models.umae.backbones.positions import PromptPositions, continued
+from vqalab.models.umae.backbones.processing import Processing
 
 
 class _DecoderInputs(NamedTuple):
@@ -25,40 +32,32 @@ class _DecoderInputs(NamedTuple):
 class DecoderOnly(GenericBackbone):
     """A decoder that finds the image among the prompt's words. To encode is only to embed."""
 
-    def _library_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        # Some models place an image's tokens on a grid, so note the positions that the library
-        # gives the prefix. The words after it go on counting from its end.
-        arguments: dict[str, Any] = {}
-        add_hook = self.model.get_decoder().register_forward_pre_hook
-        with add_hook(lambda _, __, kwargs: arguments.update(kwargs), with_kwargs=True):
-            logits = self.model(**inputs, logits_to_keep=1).logits[:, -1]
-        positions, (prefix, _) = arguments.get("position_ids"), self._image_affixes
-        self._prefix_positions = None if positions is None else positions[..., : len(prefix) + 1]
-        return logits
+    def __init__(self, model: Any, processing: Processing, probe: Image.Image) -> None:
+        super().__init__(model, processing, probe)
+        self._positions = PromptPositions(model)
 
     def encode(
-        self, features: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]
+        self, features: Features | None, image_of: np.ndarray, prompts: Sequence[Tokens]
     ) -> _DecoderInputs:
-        embeddings, mask = self._embed(features, image_of, prompts, "left")
-        positions = (mask.cumsum(1) - 1).clamp(min=0)
-        if features is not None and self._prefix_positions is not None:
-            known = self.as_tensor(self._prefix_positions)[..., 0, :]
-            within = positions.clamp(max=known.shape[-1] - 1)
-            positions = known[..., within] + positions - within
-        return _DecoderInputs(embeddings, mask, positions)
+        layouts, by_prompt = self._lay_out(features, image_of)
+        inputs = self._prompt_inputs(layouts, prompts, "left")
+        return _DecoderInputs(
+            self._embed(inputs["input_ids"], by_prompt),
+            self.as_tensor(inputs["attention_mask"]),
+            self.as_tensor(self._positions.of(layouts, prompts)),
+        )
 
     def teacher_force(
         self, encoded: _DecoderInputs, prompt_of: np.ndarray, outputs: Sequence[Tokens]
     ) -> Tensor:
         tokens, mask = self._pad(outputs)
         rows, tokens = self.as_tensor(prompt_of), self.as_tensor(tokens)
-        positions = encoded.positions[..., rows, :]
-        onwards = torch.arange(1, tokens.shape[1], device=self.device)
+        added = tokens.shape[1] - 1
         embeddings = [encoded.embeddings[rows], self.word_embeddings()(tokens[:, :-1])]
         logits = self.model(
             inputs_embeds=torch.cat(embeddings, 1),
-            attention_mask=nn.functional.pad(encoded.mask[rows], (0, len(onwards)), value=1),
-            position_ids=torch.cat([positions, positions[..., -1:] + onwards], -1),
+            attention_mask=nn.functional.pad(encoded.mask[rows], (0, added), value=1),
+            position_ids=continued(encoded.positions[..., rows, :], added),
             logits_to_keep=tokens.shape[1],
             use_cache=False,
         ).logits

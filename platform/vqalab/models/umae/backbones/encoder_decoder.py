@@ -1,15 +1,15 @@
 """An encoder-decoder of transformers, such as Florence-2."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
 from vqalab.decoding.decoder import IncrementalDecoder
 from vqalab.models.umae.backbones.base import Tokens
+from vqalab.models.umae.backbones.features import Features
 from vqalab.models.umae.backbones.generic import GenericBackbone
 
 
@@ -24,25 +24,28 @@ class _EncoderOutput(NamedTuple):
         return {"encoder_outputs": states, "attention_mask": self.mask[rows]}
 
 
+def start_tokens(model: Any) -> list[int]:
+    """Return the tokens that the decoder is given first. BART's descendants have two."""
+    config = model.generation_config
+    start, forced = config.decoder_start_token_id, config.forced_bos_token_id
+    start = config.bos_token_id if start is None else start
+    return [start] if forced is None else [start, forced]
+
+
 class EncoderDecoder(GenericBackbone):
     """An encoder that takes the image among the prompt's words, and a decoder on its output."""
 
     @property
     def start_tokens(self) -> list[int]:
-        """The tokens that the decoder is given first. BART's descendants have two."""
-        config = self.model.generation_config
-        start, forced = config.decoder_start_token_id, config.forced_bos_token_id
-        start = config.bos_token_id if start is None else start
-        return [start] if forced is None else [start, forced]
-
-    def _library_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        start = torch.tensor([self.start_tokens])
-        return self.model(**inputs, decoder_input_ids=start).logits[:, -1]
+        return start_tokens(self.model)
 
     def encode(
-        self, features: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens]
+        self, features: Features | None, image_of: np.ndarray, prompts: Sequence[Tokens]
     ) -> _EncoderOutput:
-        embeddings, mask = self._embed(features, image_of, prompts, "right")
+        layouts, by_prompt = self._lay_out(features, image_of)
+        inputs = self._prompt_inputs(layouts, prompts, "right")
+        embeddings = self._embed(inputs["input_ids"], by_prompt)
+        mask = self.as_tensor(inputs["attention_mask"])
         states = self.model.get_encoder()(inputs_embeds=embeddings, attention_mask=mask)[0]
         return _EncoderOutput(states, mask)
 

@@ -1,12 +1,7 @@
-"""Any of transformers' image-text-to-text models, through the library's own forward pass.
+"""What all the ways of running one of transformers' image-text-to-text models have in common."""
 
-Vision features are computed apart and put in as embeddings. Loading checks that this gives what
-the model computes from pixels, and refuses a model for which it does not.
-"""
-
-from abc import abstractmethod
+import inspect
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -17,108 +12,112 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from vqalab.errors import InputError
 from vqalab.models.umae.backbones.base import Pixels, Tokens, Vlm
-from vqalab.models.umae.backbones.chat_template import library_inputs, prompt_affixes, reply_affixes
-from vqalab.models.umae.backbones.masks import mask_without_waiting
+from vqalab.models.umae.backbones.features import Features, RaggedFeatures, join_padded
+from vqalab.models.umae.backbones.processing import Layout, Processing
 
-_PROBE = "What is this?"
-_PROBE_TOLERANCE = 2e-3
+_EXTENT = "extent"
+"""This entry of an image's `Pixels` holds its width, its height and its number of regions."""
 
 
 class GenericBackbone(Vlm):
-    """What decoder-only models and encoder-decoders have in common."""
+    """A model of transformers, whose vision features are computed apart from its prompts."""
 
-    def __init__(self, model: Any, processor: Any, image_size: int, system: str | None) -> None:
+    def __init__(self, model: Any, processing: Processing, probe: Image.Image) -> None:
+        """Take over the model, and learn from the image `probe` which of its modules see."""
         super().__init__()
-        self.model, self._tokenizer = model, processor.tokenizer
-        mask_without_waiting(model)
-        # Other threads preprocess images, and a tokenizer keeps the options of its last call.
-        self._image_processor, self._size = deepcopy(processor), (image_size, image_size)
-        self._reply_prefix, closing = reply_affixes(processor)
+        self.model, self.processing, self._tokenizer = model, processing, processing.tokenizer
         eos = np.ravel(model.generation_config.eos_token_id or self._tokenizer.eos_token_id)
-        self.end_tokens = tuple(dict.fromkeys([*closing, *eos.tolist()]))
-        noise = np.random.default_rng(0).integers(0, 256, (*self._size, 3), np.uint8)
-        image = Image.fromarray(noise)
-        try:
-            self._image_affixes = prompt_affixes(processor, image, system)
-            self._text_affixes = prompt_affixes(processor, None, system)
-            self.prompt_ending = self.detokenize(self._text_affixes[1], keep_special=True)
-            self._image_token = model.config.image_token_id
-            with torch.no_grad():
-                if self._matches_library(image, library_inputs(processor, image, _PROBE, system)):
-                    return
-            cause = "it treats an image as more than embeddings among the words"
-        except (AttributeError, TypeError, ValueError, RuntimeError, IndexError) as error:
-            cause = f"{type(error).__name__}: {error}"
-        raise InputError(f"model.backbone: cannot run a {type(model).__name__} exactly ({cause})")
-
-    def _matches_library(self, image: Image.Image, inputs: Mapping[str, Tensor]) -> bool:
-        """Whether our logits for the first token are those that the library gets from `inputs`.
-
-        On the way, this learns which inputs describe the image, and which modules encode it.
-        """
-        text_shape = inputs["input_ids"].shape
-        self._pixel_names = [name for name, value in inputs.items() if value.shape != text_shape]
+        self.end_tokens = tuple(dict.fromkeys([*processing.closing_tokens, *eos.tolist()]))
+        blind = processing.layout(None)
+        ending = blind.by_token["input_ids"][blind.end :].tolist()
+        self.prompt_ending = self.detokenize(ending, keep_special=True)
         called: list[nn.Module] = []
         with register_module_forward_pre_hook(lambda module, _: called.append(module)):
-            features = self.encode_images(**self.preprocess(image))
+            self.probe_features = self.compute_features([self.preprocess(probe)])
         self._vision_modules = _outermost(called)
-        theirs = self._library_logits(inputs)
-        encoded = self.encode(features, np.zeros(1, int), [self.tokenize(_PROBE)])
-        ours = self.start_decoding(encoded).first_logits()
-        return torch.allclose(ours, theirs, _PROBE_TOLERANCE, _PROBE_TOLERANCE)
-
-    @abstractmethod
-    def _library_logits(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        """Return the logits [1, vocabulary] of the first token, as transformers computes them."""
 
     def tokenize(self, text: str) -> list[int]:
-        tokens = self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
-        return [token for token in tokens if token != self._image_token]
+        return self.processing.tokenize_prompt(text)
 
     def tokenize_output(self, text: str) -> list[int]:
-        return self.tokenize(self._reply_prefix + text)
+        return self.processing.tokenize_reply(text)
 
     def detokenize(self, tokens: Tokens, keep_special: bool = False) -> str:
         return self._tokenizer.decode(tokens, skip_special_tokens=not keep_special)
 
     def preprocess(self, image: Image.Image) -> Pixels:
-        # At one size, every image takes the same number of tokens.
-        square = image.resize(self._size, Image.Resampling.BICUBIC)
-        inputs = library_inputs(self._image_processor, square, _PROBE)
-        return {name: inputs[name] for name in self._pixel_names}
+        pixels, regions = self._pixels_and_regions(image)
+        return pixels | {_EXTENT: torch.tensor([*image.size, regions])}
+
+    def _pixels_and_regions(self, image: Image.Image) -> tuple[Pixels, int]:
+        return self.processing.pixels(image)
+
+    def compute_features(self, images: Sequence[Pixels]) -> Features:
+        names = images[0].keys() - {_EXTENT}
+        batch = {name: join_padded([pixels[name] for pixels in images]) for name in names}
+        values = self.encode_images(**{name: self.as_tensor(batch[name]) for name in names})
+        return self._by_image(values, images)
+
+    def _by_image(self, values: Tensor, images: Sequence[Pixels]) -> Features:
+        """Divide the regions [regions, channels] of these images among them."""
+        widths, heights, regions = torch.stack([pixels[_EXTENT] for pixels in images]).T.tolist()
+        if len(values) != sum(regions):
+            raise ValueError(f"it has {len(values)} features for {sum(regions)} image tokens")
+        if self.processing.image_size:
+            return values.unflatten(0, (len(images), -1))
+        return RaggedFeatures(values, regions, list(zip(widths, heights, strict=True)))
 
     def encode_images(self, **pixels: Tensor) -> Tensor:
-        features = self.model.get_image_features(**pixels, return_dict=True).pooler_output
-        features = features if torch.is_tensor(features) else torch.cat(list(features))
-        regions = sum(affix.count(self._image_token) for affix in self._image_affixes)
-        return features.reshape(-1, regions, features.shape[-1])
+        """Return the regions of all the images end to end, as [regions, channels]."""
+        return flat_regions(self._run_vision(pixels).pooler_output)
 
-    def _embed(
-        self, features: Tensor | None, image_of: np.ndarray, prompts: Sequence[Tokens], side: str
-    ) -> tuple[Tensor, Tensor]:
-        """Return embeddings [prompts, length, channels], padded on `side`, and their mask.
+    def _run_vision(self, pixels: Mapping[str, Tensor]) -> Any:
+        model = self.model.base_model
+        encode = (model if hasattr(model, "get_image_features") else self.model).get_image_features
+        names = inspect.signature(encode).parameters.keys() & pixels.keys()
+        return encode(**{name: pixels[name] for name in names}, return_dict=True)
 
-        The vision features take the place of the image's placeholder tokens.
-        """
-        prefix, suffix = self._text_affixes if features is None else self._image_affixes
-        tokens, mask = self._pad([[*prefix, *prompt, *suffix] for prompt in prompts], side)
-        is_image = tokens == self._image_token
+    def _lay_out(
+        self, features: Features | None, image_of: np.ndarray
+    ) -> tuple[list[Layout], RaggedFeatures | None]:
+        """Return each prompt's layout, and the features with an image for each prompt."""
+        if features is None:
+            return [self.processing.layout(None)] * len(image_of), None
+        if isinstance(features, Tensor):
+            (count, regions, _), side = features.shape, self.processing.image_size or 0
+            values, sizes = features.flatten(0, 1), [(side, side)] * count
+            features = RaggedFeatures(values, [regions] * count, sizes)
+        features = features[image_of.tolist()]
+        return [self.processing.layout(size) for size in features.sizes], features
+
+    def _prompt_inputs(
+        self, layouts: Sequence[Layout], prompts: Sequence[Tokens], side: str
+    ) -> dict[str, Tensor]:
+        """Return `input_ids`, `attention_mask` and the like on the CPU, padded on `side`."""
+        rows = [layout.around(prompt) for layout, prompt in zip(layouts, prompts, strict=True)]
+        inputs = {
+            name: pad_sequence([row[name] for row in rows], True, 0, side) for name in rows[0]
+        }
+        inputs["input_ids"].masked_fill_(inputs["attention_mask"] == 0, self.end_tokens[0])
+        return inputs
+
+    def _embed(self, tokens: Tensor, features: RaggedFeatures | None) -> Tensor:
+        """Embed tokens from the CPU, with the features in place of the images' placeholders."""
+        is_image = torch.as_tensor(tokens == self.processing.image_token)
         embeddings = self.embed_prompt(self.as_tensor(tokens.masked_fill(is_image, 0)))
-        if features is not None:
-            regions = features[self.as_tensor(image_of)].to(embeddings.dtype)
-            embeddings = embeddings.index_put(self._index(is_image), regions.flatten(0, 1))
-        return embeddings, self.as_tensor(mask)
+        if features is None:
+            return embeddings
+        return embeddings.index_put(self._index(is_image), features.values.to(embeddings.dtype))
 
-    def _pad(self, sequences: Sequence[Tokens], side: str = "right") -> tuple[Tensor, Tensor]:
+    def _pad(self, sequences: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
         """Return the tokens as [sequences, length], and a mask that is 0 for the padding.
 
-        Both are on the CPU.
+        Both are on the CPU, and padded on the right.
         """
         rows = [torch.tensor(sequence, dtype=torch.long) for sequence in sequences]
-        tokens = pad_sequence(rows, True, self.end_tokens[0], side)
-        return tokens, pad_sequence([torch.ones_like(row) for row in rows], True, 0, side)
+        tokens = pad_sequence(rows, True, self.end_tokens[0])
+        return tokens, pad_sequence([torch.ones_like(row) for row in rows], True, 0)
 
     def _index(self, mask: Tensor) -> tuple[Tensor, ...]:
         """Turn a mask on the CPU into indices on the device. Indexing by a mask would wait."""
@@ -127,11 +126,27 @@ class GenericBackbone(Vlm):
     def vision_modules(self) -> Sequence[nn.Module]:
         return self._vision_modules
 
+    def vision_weights(self) -> list[nn.Parameter]:
+        # A weight such as LLaVA's `image_newline` lies beside the vision modules, not in one.
+        return [*super().vision_weights(), *self.model.base_model.parameters(recurse=False)]
+
     def blocks(self) -> Sequence[nn.Module]:
-        return _outermost([m for m in self.modules() if isinstance(m, GradientCheckpointingLayer)])
+        return transformer_blocks(self)
 
     def word_embeddings(self) -> nn.Embedding:
         return self.model.get_input_embeddings()
+
+
+def transformer_blocks(model: nn.Module) -> list[nn.Module]:
+    """Return the repeated layers of a model of transformers."""
+    return _outermost([m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)])
+
+
+def flat_regions(features: Tensor | Sequence[Tensor]) -> Tensor:
+    """Turn the library's features, a tensor or one for each image, into [regions, channels]."""
+    if isinstance(features, Tensor):
+        return features.flatten(0, -2)
+    return torch.cat([regions.flatten(0, -2) for regions in features])
 
 
 def _outermost(modules: Sequence[nn.Module]) -> list[nn.Module]:
