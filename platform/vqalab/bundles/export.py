@@ -49,7 +49,13 @@ def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
     entries = [e for e in entries if e.split_seed == split_seed and seed in (None, e.seed)]
     if not entries:
         raise InputError(f"{plan.study.name} has no run of {variant} with that seed or split seed")
-    validation = (entry.cell.model.data.split.validation[0] for entry in entries if entry.cell)
+    data = [entry.cell.model.data for entry in entries if entry.cell]
+    validation = [of_cell.split.validation[0] for of_cell in data if of_cell.train]
+    if data and not validation and len({entry.row for entry in entries}) > 1:
+        raise InputError(
+            f"{plan.study.name} only tests, so no validation set can choose among its rows; name "
+            "a variant, and fix any axis of the grid with --set"
+        )
     if len({part.select("id", "image", "answers").key for part in validation}) > 1:
         raise InputError(
             "these rows have different validation sets; name a variant with one, or fix the "
@@ -68,9 +74,8 @@ def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
         raise InputError(f"every run of {variant} failed")
 
     def accuracy(cell: Cell) -> float:
-        value = validation_value(cell.scored, ["accuracy"], plan.cache)
-        assert value is not None, "every cell is scored on some validation set"
-        return value
+        # Without validation, all seeds tie and the first is taken.
+        return validation_value(cell.scored, ["accuracy"], plan.cache) or 0.0
 
     best_row = max(cells_by_row.values(), key=lambda cells: fmean(map(accuracy, cells)))
     return max(best_row, key=accuracy)

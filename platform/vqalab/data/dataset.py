@@ -79,9 +79,13 @@ class Dataset:
         # A setting that is not in use is left out, as in the snapshots that workspaces hold.
         paths = settings.path if isinstance(settings.path, dict) else {"": settings.path}
         places = [*filter(None, (*paths.values(), settings.images))]
-        role: list[object] = [settings.format, settings.needs_splitting, settings.wants_leaderboard]
+        leaderboard = settings.leaderboard and settings.is_tested
+        role: list[object] = [settings.format, settings.needs_splitting, leaderboard]
         role += filter(None, (settings.given, *paths, settings.missing_images == "skip"))
         role += [prompt_columns] if prompt_columns else []
+        role += (
+            ["unlabelled"] if settings.wants_leaderboard and not settings.needs_splitting else []
+        )
         record = context.snapshot.merged(places, role, read_record)
         return _from_record(record, settings, context, prompt_columns)
 
@@ -99,6 +103,8 @@ class Dataset:
             **added_later("limit", settings.limit, old_value=None),
         }
         if not settings.needs_splitting:
+            if settings.wants_leaderboard:
+                arguments["with_unlabelled"] = self.with_unlabelled
             return Split(context.compute(Stage("split", make_test_part, arguments)))
         is_ordinary = settings.has_changing_priors and settings.validation == "ordinary"
         max_validation = None if settings.validation_share else MAX_VALIDATION_QUESTIONS
@@ -149,7 +155,12 @@ def _read_files(
         files, stage = earlier.files, earlier.questions
     else:
         source = Source.find(settings)
-        files = hash_files(source, context.workspace, all_splits=settings.needs_splitting)
+        files = hash_files(
+            source,
+            context.workspace,
+            all_splits=settings.needs_splitting,
+            with_unlabelled=settings.wants_leaderboard,
+        )
         stage = read_stage(source.format, files, source.options, prompt_columns)
     artefact = context.compute(stage)
     notes = [*source.notes, *artefact.facts.get("notes", ())]
@@ -173,13 +184,13 @@ def _read_files(
 def _check_images(
     artefact: Artefact, checker: ImageChecker, settings: DataSettings, notes: list[str]
 ) -> tuple[ImageSet, bool]:
-    """Return the checked images of the questions in use, and whether all questions are in use."""
+    """Return the checked images of the questions in use, and whether the unlabelled are too."""
     questions = artefact.table("questions", ["record", "image", "answer", "split"])
-    total = questions.num_rows
     if not settings.needs_splitting:
         with _name_dataset_in_errors(settings):
-            questions = select_test_questions(questions)
-    elif settings.wants_leaderboard:
+            questions = select_test_questions(questions, with_unlabelled=True)
+    total = questions.num_rows
+    if settings.wants_leaderboard:
         questions = checker.drop_unanswerable_test(questions)
     else:
         questions = drop_unanswered(questions)

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from vqalab.data.formats.layouts import LAYOUTS
+from vqalab.data.parts import TEST
 from vqalab.data.source import Source, read_questions
 from vqalab.data.tables.embedded import ImagePacker
 from vqalab.data.tables.options import TableOptions
@@ -30,14 +31,21 @@ def map_files(function: Callable[[Any], Any], files: Mapping[str, Mapping[str, A
     }
 
 
-def hash_files(source: Source, workspace: Workspace, *, all_splits: bool) -> HashedFiles:
-    """Hash the files to read. Without `all_splits`, an official layout gives its tested split."""
+def hash_files(
+    source: Source, workspace: Workspace, *, all_splits: bool, with_unlabelled: bool = False
+) -> HashedFiles:
+    """Hash the files to read.
+
+    Without `all_splits`, an official layout gives its tested split, and `with_unlabelled` also
+    any that is for a leaderboard.
+    """
     files = source.files
     if layout := LAYOUTS.get(source.format):
         required = layout.required_splits if all_splits else layout.required_splits[-1:]
         source.require(*required)
         if not all_splits:
-            files = {split: files[split] for split in required}
+            wanted = [*required, TEST] if with_unlabelled else required
+            files = {split: files[split] for split in wanted if split in files}
     return map_files(lambda file: hashed(file, workspace), files)
 
 

@@ -144,6 +144,11 @@ class DataSettings(Location):
         return True
 
     @property
+    def is_zero_shot(self) -> bool:
+        """Whether it tests models that were trained on the other datasets of a mix."""
+        return False
+
+    @property
     def needs_splitting(self) -> bool:
         """Whether more than the dataset's own test split is needed: to train, or to make one."""
         return self.is_trained or bool(self.resplit) or self.format == "shapes"
@@ -189,13 +194,29 @@ class MixedData(DataSettings):
     def is_tested(self) -> bool:
         return self.use != "train"
 
+    @property
+    def is_zero_shot(self) -> bool:
+        return self.use == "test"
+
+    @property
+    def wants_leaderboard(self) -> bool:
+        return super().wants_leaderboard and self.needs_splitting
+
+
+class EvaluationData(DataSettings):
+    """The settings of a dataset in a study that only tests, and so has no train or validation."""
+
+    @property
+    def is_trained(self) -> bool:
+        return False
+
 
 @dataclass(frozen=True)
 class Mix:
     """A `data` block that names several datasets."""
 
     names: tuple[str, ...]
-    datasets: tuple[MixedData, ...]
+    datasets: tuple[DataSettings, ...]
 
     @property
     def resplit(self) -> bool:
@@ -203,7 +224,7 @@ class Mix:
 
     @property
     def trained(self) -> list[MixedData]:
-        return [dataset for dataset in self.datasets if dataset.is_trained]
+        return [d for d in self.datasets if isinstance(d, MixedData) and d.is_trained]
 
     def name_of(self, dataset: DataSettings) -> str:
         return self.names[self.datasets.index(dataset)]

@@ -78,31 +78,54 @@ def make_parts(
             f"alike to split: nothing is left for '{empty[0]}'"
         )
     facts["unused"] = questions.num_rows - sum(part.num_rows for part in parts.values())
-    if with_unlabelled and unlabelled.num_rows and not limit:
-        parts[UNLABELLED] = unlabelled
-    elif not limit:
-        facts["unanswered"] = unlabelled.num_rows
-    facts["parts"] = {name: save_part(run.output, name, part) for name, part in parts.items()}
-    return facts
+    return facts | _save_parts(run, parts, None if limit else unlabelled, with_unlabelled)
 
 
 def make_test_part(
-    run: StageRun, source: Artefact, images: ImageSet, clean_answers: bool, limit: int | None = None
+    run: StageRun,
+    source: Artefact,
+    images: ImageSet,
+    clean_answers: bool,
+    limit: int | None = None,
+    with_unlabelled: bool | None = None,
 ) -> dict[str, Any]:
-    """Save the single part of a dataset that is only tested on."""
-    questions = select_test_questions(source.table("questions"))
-    questions, _ = _separate_unlabelled(questions, images, clean_answers)
+    """Save the test part of a dataset that is only tested on.
+
+    `with_unlabelled` is None unless a leaderboard's questions are wanted, and then says whether
+    their images are there.
+    """
+    questions = select_test_questions(source.table("questions"), with_unlabelled=True)
+    questions, unlabelled = _separate_unlabelled(questions, images, clean_answers)
     test = _sample(questions, limit)
-    unused = questions.num_rows - test.num_rows
-    return {"unused": unused, "parts": {TEST: save_part(run.output, TEST, test)}}
+    if not test.num_rows:
+        raise InputError("data: no question is left to test on")
+    wanted = None if limit or with_unlabelled is None else unlabelled
+    facts = {"unused": questions.num_rows - test.num_rows}
+    return facts | _save_parts(run, {TEST: test}, wanted, bool(with_unlabelled))
 
 
-def select_test_questions(questions: pa.Table) -> pa.Table:
+def select_test_questions(questions: pa.Table, *, with_unlabelled: bool = False) -> pa.Table:
     """Return the labelled test split, or else val, or else all of a table without splits."""
     for name in (TEST, VAL, ""):
         if (selected := drop_unanswered(select_split(questions, name))).num_rows:
-            return selected
-    raise InputError("it has no test or val split with answers; `splits` can name one")
+            unlabelled = questions.filter(pc.equal(questions["answer"], ""))
+            return pa.concat_tables([selected, unlabelled]) if with_unlabelled else selected
+    raise InputError(
+        "it has no test or val split with answers; `splits` can name one, such as {test: train}"
+    )
+
+
+def _save_parts(
+    run: StageRun, parts: dict[str, pa.Table], unlabelled: pa.Table | None, has_images: bool
+) -> dict[str, Any]:
+    """Save the parts, and `unlabelled` if it `has_images`. Return the facts about them."""
+    facts: dict[str, Any] = {}
+    if unlabelled is not None and unlabelled.num_rows and has_images:
+        parts = parts | {UNLABELLED: unlabelled}
+    elif unlabelled is not None:
+        facts["unanswered"] = unlabelled.num_rows
+    facts["parts"] = {name: save_part(run.output, name, part) for name, part in parts.items()}
+    return facts
 
 
 def _separate_unlabelled(
@@ -128,8 +151,9 @@ def _official_parts(questions: pa.Table) -> tuple[pa.Table, pa.Table | None, pa.
     parts = {name: select_split(questions, name) for name in names & {TRAIN, VAL, TEST}}
     if TRAIN not in parts or len(parts) == 1:
         raise InputError(
-            f"its labelled splits are {', '.join(sorted(names))}, and a study needs "
-            "train and val or test; say which they are with `splits`, or set `resplit`"
+            f"its labelled splits are {', '.join(sorted(names))}, and a study that trains, shows "
+            "examples or chooses among settings needs train and val or test; say which they are "
+            "with `splits`, or set `resplit`"
         )
     if TEST in parts:
         return parts[TRAIN], parts.get(VAL), parts[TEST]

@@ -174,6 +174,13 @@ class Family(Settings, ABC):
     def trained_stages(self) -> tuple[str, ...]:
         """Return the names of the stages that a study's `train` block can address."""
 
+    def needs_train(self) -> bool:
+        """Whether the model reads the train or validation parts, to learn or for examples.
+
+        If no row of a study does, `setup.split` may have only a test part.
+        """
+        return True
+
     def train_defaults(self) -> dict[str, Any]:
         """Return the family's own defaults for the `train` block."""
         return {}

@@ -1,17 +1,18 @@
 """Notes on the data behind the tables: its sizes, its overlaps and how much of it is tested."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqalab.data.parts import CHANGED_VAL, TEST, TRAIN, VAL, Part
 from vqalab.data.schema import with_column
-from vqalab.data.settings import MixedData
+from vqalab.data.settings import EvaluationData, MixedData
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import on_split
-from vqalab.study.datasets import CellDataset
+from vqalab.study.datasets import CellData, CellDataset
+from vqalab.study.rows import Row
 
 _FEW_QUESTIONS = 100
 _PART_TITLES = {
@@ -22,13 +23,21 @@ _PART_TITLES = {
 }
 
 
-def data_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
+def data_notes(summaries: Sequence[RowSummary], searched: Collection[Row]) -> Iterator[str]:
+    """Yield the notes. `searched` are the rows whose settings a search has chosen."""
+    choices = defaultdict[CellData, set[str]](set)
+    for cell in (cell for summary in summaries for cell in summary.cells):
+        if any("best_epoch" in trained.facts for trained in cell.trained.values()):
+            choices[cell.data].add("epochs")
+        if cell.swept or cell.row in searched or cell.row.combine == "fitted":
+            choices[cell.data].add("settings")
     used = dict.fromkeys((cell.data, cell.split_seed) for s in summaries for cell in s.cells)
     for data, split_seed in used:
         for dataset in data.datasets:
             yield from _dataset_notes(dataset, split_seed if dataset.settings.resplit else None)
-        if (size := data.split.validation[0].size) < _FEW_QUESTIONS:
-            yield f"Epochs and settings were chosen on only {size} validation questions."
+        if choices[data] and (size := data.split.validation[0].size) < _FEW_QUESTIONS:
+            chosen = " and ".join(sorted(choices[data])).capitalize()
+            yield f"{chosen} were chosen on only {size} validation questions."
     yield from (f"† {summary.caveat}." for summary in summaries if summary.caveat)
     yield from _coverage_notes([dataset for data, _ in used for dataset in data.datasets])
 
@@ -58,7 +67,9 @@ def _dataset_notes(dataset: CellDataset, split_seed: int | None) -> Iterator[str
     )
     note = f"Questions of {settings.label}{on_split(split_seed)}: {sizes}"
     note += f", {facts['unused']:,} unused." if facts["unused"] else "."
-    if coverage := facts.get("coverage"):
+    if isinstance(settings, EvaluationData):
+        note += " The study only tests, so it has no train or validation questions."
+    elif coverage := facts.get("coverage"):
         note += (
             f" Train with validation covers {coverage['question_words']}% of test's "
             f"question words, and its top 1,000 answers {coverage['answers']}% of test's."

@@ -22,7 +22,7 @@ def study_notes(record: StudyRecord, summaries: Sequence[RowSummary]) -> list[st
         *_method_notes(record.study, finished),
         *_choice_notes(finished),
         *_wordiness_notes(finished),
-        *data_notes(finished),
+        *data_notes(finished, {row for search in record.searches for row in search.rows}),
         *record.input_notes,
         *_published_notes(record.study, summaries),
         *_comparability_notes(finished),

@@ -57,7 +57,7 @@ class RowSummary:
 
     @property
     def label(self) -> str:
-        label = self.row.label if self.data.is_trained else f"{self.row.label} (zero-shot)"
+        label = f"{self.row.label} (zero-shot)" if self.data.is_zero_shot else self.row.label
         return f"{label} †" if self.caveat else label
 
     def baseline_for(self, metric: str) -> Row | None:

@@ -121,7 +121,7 @@ class SingleModel(CellModel):
 
     @property
     def routes(self) -> list[Route]:
-        explained = self.data.split.train.has_explanations
+        explained = self.data.train is None or self.data.train.has_explanations
         return self.recipe.model.routes(self.recipe.decode.named_tasks, explained=explained) or [()]
 
     @property
@@ -162,7 +162,7 @@ class ModelBuilder:
     ) -> SingleModel:
         """Declare a model's training. An early trial of a search divides its epochs."""
         data = self._data(recipe.model.prompt_columns()).build(recipe.data, split_seed or 0)
-        size, largest_batch = data.split.train.size, recipe.model.largest_batch
+        size, largest_batch = data.train.size if data.train else 0, recipe.model.largest_batch
         train = {
             name: self._resolve_precision(settings).sized_for(size, largest_batch)
             for name, settings in recipe.train.items()

@@ -60,6 +60,11 @@ class CellData:
     datasets: list[CellDataset]
     images: ImageCatalog
 
+    @property
+    def train(self) -> Part | None:
+        """The part to train on, which a study that only tests lacks."""
+        return self.split.train if any(d.settings.is_trained for d in self.datasets) else None
+
 
 class DataBuilder:
     """Builds the data of a study's cells, and reads and splits each dataset only once.
@@ -80,13 +85,17 @@ class DataBuilder:
         for settings in data.datasets:
             seed = split_seed if settings.resplit else 0
             splits[settings] = self._read(settings).split(settings, seed, self._context)
-        if isinstance(data, Mix):
+        if isinstance(data, Mix) and data.trained:
             split = self._mix(data, splits)
             datasets = [self._dataset_in_mix(d, data, split, splits) for d in data.datasets]
         else:
-            split = splits[data]
-            validation = {part.name: part for part in split.validation}
-            datasets = [CellDataset(data, self._read(data), split, validation=validation)]
+            split = splits[data.datasets[0]]
+            parts = split.validation if data.datasets[0].is_trained else []
+            validation = {part.name: part for part in parts}
+            datasets = [
+                CellDataset(d, self._read(d), splits[d], validation=validation)
+                for d in data.datasets
+            ]
         samples = tuple(splits[d] if d.limit else None for d in data.datasets)
         return CellData(split, datasets, self._catalog(data, samples))
 
@@ -117,8 +126,9 @@ class DataBuilder:
         return Split(self._context.compute(Stage("mix", mix_parts, arguments)))
 
     def _dataset_in_mix(
-        self, settings: MixedData, mix: Mix, mixed: Split, splits: _Splits
+        self, settings: DataSettings, mix: Mix, mixed: Split, splits: _Splits
     ) -> CellDataset:
+        assert isinstance(settings, MixedData), "it is one of a mix that is trained on"
         source, split = self._read(settings), splits[settings]
         if not settings.is_trained:
             return CellDataset(settings, source, split, _borrowed_number(settings, mix, splits))

@@ -157,8 +157,8 @@ def _read_data(checker: BlockChecker) -> DataSettings | Mix:
             values = {"name": name} | checker.as_mapping(["data", name], values)
             datasets[str(name)] = checker.validate(MixedData, values, ["data", name])
     trained = [name for name, dataset in datasets.items() if dataset.is_trained]
-    if not trained or not any(dataset.is_tested for dataset in datasets.values()):
-        raise checker.error(["data"], "one dataset must be trained on, and one tested on")
+    if not any(dataset.is_tested for dataset in datasets.values()):
+        raise checker.error(["data"], "one dataset must be tested on")
     if len({dataset.name for dataset in datasets.values()}) < len(datasets):
         raise checker.error(["data"], "two datasets have the same name")
     for name, dataset in datasets.items():

@@ -16,6 +16,7 @@ from vqalab.settings import Settings, absolute
 from vqalab.store.keys import digest, key_of
 from vqalab.study.dictionary import SOURCE, parse_dictionary
 from vqalab.study.document import Document, apply_option, read_document, texts_in, with_parent
+from vqalab.study.needed_data import with_needed_data
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
 from vqalab.study.rows import Row, cross_with_grid, ensemble_rows, require_open_row, variant_rows
 from vqalab.study.schema import StudySchema
@@ -76,6 +77,7 @@ class Study:
         given = {k: v for k, v in document.items() if k not in BLOCKS and v is not None}
         schema = checker.validate(StudySchema, {"name": name} | given, [], [*BLOCKS, "extends"])
         rows = cross_with_grid(variant_rows(checker, reader), schema, checker, reader)
+        rows = with_needed_data(rows, schema)
         ensembles = list(ensemble_rows(rows, schema, checker))
         study = cls(schema, rows, reader, ensembles, document, call)
         study._check(checker)

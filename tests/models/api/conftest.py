@@ -29,7 +29,7 @@ def server(lab, truth):
     """A server that knows every right answer, with the lab's study set to ask it."""
     with standing_in(lambda asked: completion(f"{truth(asked)['answer'].title()}.")) as server:
         lab.study.write_text(
-            "data: {format: table, path: data/questions.jsonl}\n"
+            "data: {format: table, path: data/questions.jsonl, validation: ordinary}\n"
             f"model: {{family: api, url: '{server.url}', name: m}}\n"
             "resources: {gpus: 0}\n"
         )

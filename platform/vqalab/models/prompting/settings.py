@@ -58,6 +58,9 @@ class PromptSettings(Settings):
                 raise ValueError(f"prompts: {name} has no {{objects}}, so it would not get them")
         return self
 
+    def needs_train(self) -> bool:
+        return self.shots > 0
+
     def prompt_columns(self) -> tuple[str, ...]:
         """Return the columns of the table that the prompts need, beyond the usual ones."""
         return tuple(columns_in(self.prompts))

@@ -69,6 +69,9 @@ class UmaeSettings(PromptSettings):
     def is_tuned(self) -> bool:
         return self.finetune != "none"
 
+    def needs_train(self) -> bool:
+        return self.is_tuned or super().needs_train()
+
     def learnable_tasks(self, explained: bool) -> tuple[Task, ...]:
         """Return the tasks that it can learn from training data with explanations, or without."""
         if self.is_tuned and not explained:

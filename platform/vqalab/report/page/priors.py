@@ -42,6 +42,8 @@ class TypeAnalysis:
     """What the page shows of one test set's question types."""
 
     title: str
+    has_train: bool
+    """Whether train's answers are among the bars."""
     accuracies: Table
     types: list[TypeShares]
     distances: Table
@@ -70,10 +72,13 @@ def analyse_types(test_set: TestSet) -> TypeAnalysis:
     distances = {"Variant": [label for label, _ in models]}
     for part, prior in priors.items():
         distances[f"From {part.lower()}"] = [number(_distance(m, prior, sizes)) for _, m in models]
-    title = f"How far each model's answers are from train's and test's on {test_set.title}"
+    parts = " and ".join(f"{part.lower()}'s" for part in priors)
+    title = f"How far each model's answers are from {parts} on {test_set.title}"
     table = Table.from_columns(title, distances)
     plot = _share_plot(types[:_TYPES_PLOTTED], test_set.title)
-    return TypeAnalysis(test_set.title, _accuracy_table(test_set), types, table, plot)
+    return TypeAnalysis(
+        test_set.title, "Train" in priors, _accuracy_table(test_set), types, table, plot
+    )
 
 
 def _share_plot(types: Sequence[TypeShares], title: str) -> Plot:

@@ -91,6 +91,7 @@ def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bo
         max_tables=_MAX_TABLES,
         formats=formats,
         rows_left_out=len({s.row for s in finished} - {s.row for s in detailed}),
+        has_validation=any(summary.validation for summary in finished),
         sets_left_out=len(all_test_sets) - len(test_sets),
         effect_plots=effect_plots,
         curve_plots=curve_plots,
