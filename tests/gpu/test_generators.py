@@ -81,9 +81,10 @@ def test_decoding_and_bertscore_give_the_cpus_results(card, lab):
 
 def test_pieces_on_rays_workers_give_the_results_of_whole_stages(ray_running, lab, monkeypatch):
     lab.study.write_text(on_device(UNTUNED_STUDY, "float32"))
+    lab.add("resources.decode_batch: 2048")
     plan = lab.plan()
     assert any(isinstance(s, Piece) for s in plan.cache.missing(plan.cells[0].goals).values())
-    in_pieces = lab.run()
+    in_pieces = lab.run().predictions("umae").drop_columns("image")  # That is a workspace's path.
     monkeypatch.setattr(umae_stages, "_ROWS_PER_PIECE", 10**9)
-    assert in_pieces.predictions("umae") == lab.twin().run().predictions("umae")
+    assert in_pieces == lab.twin().run().predictions("umae").drop_columns("image")
     assert devices(lab) == {device_name()} and not list(lab.workspace.glob("stages/pieces/*/*"))
