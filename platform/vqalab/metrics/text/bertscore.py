@@ -14,6 +14,7 @@ import torch
 import transformers
 from bert_score.utils import model2layers, sent_encode
 
+from vqalab.devices.health import default_device
 from vqalab.devices.loading import load_whole
 from vqalab.devices.model_cache import cached_model
 from vqalab.devices.precision import move_for_inference
@@ -42,7 +43,7 @@ def tuned_layer(model: Pretrained) -> int:
 
 def bertscore(corpus: Corpus, model: Pretrained, device: str | None = None) -> np.ndarray:
     """Score each candidate by its best F1 over its references. An empty candidate scores 0."""
-    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    device = device or default_device()
     embedder = cached_model((model, device), partial(_Embedder, model, device))
     # The candidates are grouped by block of questions, and then by text.
     groups: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
