@@ -20,6 +20,7 @@ from benchmarks.utilisation.studies import STUDIES, TimedStudy, write_inputs
 from vqalab.api import studies
 from vqalab.cluster.connection import connected
 from vqalab.cluster.hardware import Node
+from vqalab.decoding.settings import TASK_TITLES
 from vqalab.store.stage import Stage
 
 GPUS = 8
@@ -56,6 +57,8 @@ def _time(rehearsal: Rehearsal) -> dict[str, Any]:
     with (
         patch("vqalab.cluster.connection.local_node", lambda: node),
         patch("vqalab.cluster.ray_internals.usable_cpus", lambda: node.cpus),
+        # A part then has as many pieces as VCR's. The rehearsal is quicker without them.
+        patch.multiple("vqalab.models.umae.stages", ROWS_PER_BLOCK=1, _ROWS_PER_PIECE=1),
         connected(),
         patch("vqalab.cluster.gpu_check.require_usable_gpus"),
         patch("vqalab.cluster.nodes.training_precision", lambda *_: "float32"),
@@ -96,7 +99,8 @@ def _rehearse(study: TimedStudy, folder: Path, speed_up: float) -> Rehearsal:
             seconds[key] = study.seconds(stage) * fraction / speed_up
             gpu_seconds += 0 if stage.kind == "light" else seconds[key]
             start = max((ends.get(before.key, 0) for before in stage.dependencies), default=0)
-            ends[key] = start + seconds[key]
+            # The pieces of a decoding stage can run on all GPUs at once.
+            ends[key] = start + seconds[key] / (GPUS if stage.title in TASK_TITLES else 1)
         critical_path += max(ends.values())
         run_stages(plan.state, list(stages.values()))
         plan.advance()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vqalab.store.pieces import Join, Piece
 from vqalab.store.stage import Stage
 from vqalab.store.work_item import WorkItem
 
@@ -22,8 +23,12 @@ class StandIn(WorkItem):
         if self.kind == "training" and listener:
             listener.on_epoch({"epoch": 1, "loss": 0.0, "score": 0.0})
         for target in self.targets:
-            folder = Path("stages", self.name, target.key)
-            shutil.copytree(self.results / folder, self.workspace.root.local / folder)
+            if target.whole:  # A piece may be empty, since its join copies the whole result.
+                with self.workspace.temporary_output() as output:
+                    target.publish(output, {"facts": {}}, is_model=False)
+            else:
+                folder = Path("stages", self.name, target.key)
+                shutil.copytree(self.results / folder, self.workspace.root.local / folder)
 
 
 @dataclass(frozen=True)
@@ -39,4 +44,6 @@ class StandIns:
         return StandIn(**vars(item), seconds=seconds, results=self.results)
 
     def _seconds(self, stage: Stage) -> float:
-        return self.seconds[stage.key]
+        if isinstance(stage, Piece):
+            return self.seconds[stage.whole.key] / int(stage.label.partition("/")[2])
+        return 0 if isinstance(stage, Join) else self.seconds[stage.key]

@@ -53,7 +53,7 @@ model: {{family: san, sizes: {{embedding: 8, hidden: 8}}}}
 search: {{space: {{train.lr: {{loguniform: [1e-4, 1e-2]}}}}, trials: 8}}
 """
 _DECODING = f"""extends: {_ROOT}/experiments/umae-decoding.yaml
-data: {{format: shapes, scenes: 64, questions_per_scene: 2}}
+data: {{format: shapes, scenes: 100, questions_per_scene: 4}}
 model: {{family: umae, backbone: ./wordy, image_size: 32}}
 train: {{epochs: 1, precision: float32}}
 score: {{metrics: [rouge_l, cider], tokenizer: none}}

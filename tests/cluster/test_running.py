@@ -121,6 +121,7 @@ def test_asking_for_more_than_the_cluster_has_fails_at_once(lab):
         ({"workers": 2}, [(3, 0)], Allocation(2, 1, 0, 1)),
         ({}, [(4, 0), (16, 1), (16, 1)], Allocation(1, 8, 1, 2, stages_per_gpu=4)),
         ({}, [(4, 1)], Allocation(1, 2, 1, 1, stages_per_gpu=2)),
+        ({}, [(2, 2)], Allocation(1, 1, 1, 2, light_cpus=0)),
         ({"gpus": 1}, [(16, 1)], Allocation(1, 8, 1, 1)),
         ({"gpus": 0.25}, [(16, 1)], Allocation(1, 2, 0.25, 4)),
         ({"gpus": 0.4}, [(16, 2)], Allocation(1, 1, 0.4, 4)),

@@ -36,6 +36,7 @@ class _Running:
     """How much of `Allocation.worker_slots` it takes."""
     trial: TrialRecord | None
     worker: Worker | None
+    allocation: Allocation
 
 
 class RayDispatcher:
@@ -49,6 +50,8 @@ class RayDispatcher:
         self._tasks: dict[Any, _Running] = {}
         self._orders: dict[int, _Running] = {}
         """What the trials are training, by the order's number."""
+        self._unsent: list[int] = []
+        """The orders whose trials Tune is yet to start."""
         self._order_numbers = count()
         self._needs_whole_gpu: set[str] = set()
         self._messages_read, self._messages = 0, mailbox.read.remote(DRIVER, 0)
@@ -61,7 +64,7 @@ class RayDispatcher:
         """Start what is ready and fits, in the graph's order."""
         groups = group_for_batching(self._graph.ready())
         for group in groups:
-            if group[0].kind == "light" and not self._is_server_in_use(group[0]):
+            if group[0].kind == "light" and self._has_room_for_light(group[0]):
                 self._start(group, share=1)
         waiting = [group for group in groups if group[0].kind != "light"]
         # A task more than fits waits in Ray's queue, so that a CPU goes on without waiting for us.
@@ -83,8 +86,8 @@ class RayDispatcher:
                 continue
             free -= slots
             wants_new_worker |= all(idle.share != share for idle in self._pool.idle_for(stage))
-            if trial is None or trial.id:  # A trial that is yet to start keeps its slots.
-                self._start(group, share, trial)
+            self._start(group, share, trial)
+        self._send_orders()
         self._pool.release_idle(at_once=wants_new_worker)
 
     def collect(self, timeout: float) -> Iterator[tuple[Sequence[Stage], Outcomes]]:
@@ -126,9 +129,14 @@ class RayDispatcher:
         """Return the running items that take slots."""
         return [item for item in (*self._tasks.values(), *self._orders.values()) if item.slots]
 
-    def _is_server_in_use(self, stage: Stage) -> bool:
-        running = (item.stages[0].server for item in self._tasks.values())
-        return stage.server is not None and stage.server in running
+    def _has_room_for_light(self, stage: Stage) -> bool:
+        """Limit what Ray's queue does not: a server's use, and stages that reserve no CPU."""
+        if stage.server is None and self._allocation.light_cpus:
+            return True
+        running = [item.stages[0] for item in self._tasks.values() if not item.slots]
+        if stage.server is not None:
+            return all(other.server != stage.server for other in running)
+        return sum(other.server is None for other in running) < self._allocation.worker_slots
 
     def _slots(self, stage: Stage, share: float) -> float:
         workers = {"light": 0, "network": 1, "training": self._allocation.workers}
@@ -160,19 +168,33 @@ class RayDispatcher:
         )
         item = WorkItem.of(*stages, workspace=self._plan.workspace, options=options)
         worker = self._pool.take(first, share) if self._pool.is_needed_by(first) else None
-        running = _Running(stages, item, self._slots(first, share), trial, worker)
-        listener = MailboxListener(self._mailbox, item.key)
-        actor = worker.actor if worker else None
+        running = _Running(stages, item, self._slots(first, share), trial, worker, allocation)
         if trial:
-            listener = replace(listener, trial_id=trial.id, network=trial.name_of(first))
             self._orders[number := next(self._order_numbers)] = running
             trial.orders.add(number)
-            order = TrainingOrder(number, ray.put((item, allocation, listener, actor)))
-            self._mailbox.send.remote(trial.id, order)
+            self._unsent.append(number)
         else:
-            self._tasks[tasks.submit(item, allocation, listener, actor)] = running
+            self._tasks[tasks.submit(*self._arguments(running))] = running
         for stage in stages:
             self._graph.start(stage)
+
+    def _send_orders(self) -> None:
+        """Hand each order to its trial, once Tune has given that an id."""
+        for number in list(self._unsent):
+            running = self._orders[number]
+            if running.trial and running.trial.id:
+                order = TrainingOrder(number, ray.put(self._arguments(running)))
+                self._mailbox.send.remote(running.trial.id, order)
+                self._unsent.remove(number)
+
+    def _arguments(self, running: _Running) -> tuple[WorkItem, Allocation, MailboxListener, Any]:
+        """Return the arguments of `tasks.submit`."""
+        listener = MailboxListener(self._mailbox, running.item.key)
+        if trial := running.trial:
+            network = trial.name_of(running.stages[0])
+            listener = replace(listener, trial_id=trial.id, network=network)
+        actor = running.worker.actor if running.worker else None
+        return running.item, running.allocation, listener, actor
 
     def _end(
         self, running: _Running, outcomes: Outcomes

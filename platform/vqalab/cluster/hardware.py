@@ -36,6 +36,9 @@ class Allocation:
     slots: int
     stages_per_gpu: int = 1
     """How many small stages we may put on one GPU. It is 1 if the study names a share itself."""
+    light_cpus: int = 1
+    """What a light stage reserves. It is 0 where the GPUs' workers could take every CPU, and so
+    would keep it waiting."""
     driver_node: str = ""
     """The Ray resource of the driver's node. Processes that only wait for workers run there,
     because other nodes may be taken away."""
@@ -60,7 +63,9 @@ class Allocation:
             )
         may_share = bool(gpus) and resources.gpus is None and resources.workers == 1
         stages_per_gpu = min(cpus, _MOST_STAGES_PER_GPU) if may_share else 1  # each needs a CPU
-        return cls(resources.workers, cpus, gpus, fitting // resources.workers, stages_per_gpu)
+        spare_cpus = Node.total(nodes).cpus - cpus * places_on(nodes, cpus, gpus)
+        slots, light_cpus = fitting // resources.workers, int(not gpus or spare_cpus >= 1)
+        return cls(resources.workers, cpus, gpus, slots, stages_per_gpu, light_cpus)
 
     def scaled(self, share: float) -> "Allocation":
         """Return what a stage gets that shares its GPU with others."""

@@ -61,7 +61,7 @@ _task: Any = ray.remote(max_retries=RETRIES)(run_in_worker)
 
 def _submit_task(item: WorkItem, allocation: Allocation, listener: MailboxListener) -> Any:
     """Start an item that needs no GPU. Ray reuses its workers, with what they have imported."""
-    cpus = 1 if item.kind == "light" else allocation.cpus
+    cpus = allocation.light_cpus if item.kind == "light" else allocation.cpus
     # Ray reuses a worker only for an equal environment. This one is the same whether the driver or
     # a trial submits the task, and unlike that of any actor, which would use such a worker up.
     variables = ray_internals.trial_variables() | {"VQALAB_ROLE": "stage"}

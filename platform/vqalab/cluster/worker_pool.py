@@ -12,8 +12,9 @@ from vqalab.cluster.tasks import GpuWorker
 from vqalab.cluster.train_workers import start_train_workers
 from vqalab.store.stage import Stage
 
-# Long enough to bridge a quick score stage, and short enough that no GPU waits for a slow one.
-_IDLE_SECONDS = 5
+# About as long as it takes to start another, which imports torch and perhaps launches Ray Train.
+# A stage of this run that needs the device gets it at once.
+_IDLE_SECONDS = 15
 _CLOSING_SECONDS = 5
 
 
