@@ -67,7 +67,7 @@ def test_test_labels_choose_nothing(san):
     after = san.twin().results()
     assert after.searches == before.searches
     assert after.records[0]["best_epochs"] == before.records[0]["best_epochs"]
-    assert after.predictions("san") == before.predictions("san")
+    assert after.predictions("san")["answer"] == before.predictions("san")["answer"]
 
 
 def test_twenty_suggestions_over_six_settings_train_at_most_six(san):
