@@ -166,7 +166,7 @@ def kill(cluster, fault, rng):
         cluster.add_worker()
         return True
     busy = (
-        "ray::CellTrial",
+        "ray::ResourceTrainable",  # Tune's name for a trial's process
         *(f"ray::{name}" for name in ("vcc", "san", "a", "cl", "feat", "pre")),
     )
     workers = [found for node in (cluster.head, cluster.worker) for found in node.processes(*busy)]
