@@ -5,7 +5,7 @@ import pytest
 
 from tests.lab import PAIR, SAN, UMAE_STUDY, accuracies, computed
 from vqalab import InputError
-from vqalab.report.statistics import Sample, estimate
+from vqalab.metrics.statistics import Sample, estimate
 
 
 def distributions(record):

@@ -47,6 +47,9 @@ def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
     # Each split seed has a different validation set, so their scores cannot be compared.
     split_seed = entries[0].split_seed if split_seed is None else split_seed
     entries = [e for e in entries if e.split_seed == split_seed and seed in (None, e.seed)]
+    # Which rows got further seeds depends on their test scores, so those take part in no choice.
+    if seed is None or len(entries) > 1:
+        entries = [entry for entry in entries if entry.seed in plan.study.schema.seeds]
     if not entries:
         raise InputError(f"{plan.study.name} has no run of {variant} with that seed or split seed")
     data = [entry.cell.model.data for entry in entries if entry.cell]

@@ -72,6 +72,8 @@ def show_plan(preview: dict[str, Any]) -> None:
             )
     if preview["open_sweeps"]:
         notes.append("Stages that need a sweep's chosen setting are listed once it is chosen.")
+    if count := preview["open_comparisons"]:
+        notes.append(f"Undecided comparisons, which may add seeds to those listed: {count}.")
     missing = [stage for stage in stages if stage["missing"]]
     show_tables(tables, [*notes, _total_cost(missing) if missing else "Nothing to run."])
 

@@ -79,7 +79,7 @@ class Executor:
                 else:
                     self._left_to_others.append(stage)
         ended += self._look_at_other_runs() + self._take_from_backlog()
-        if ended and (any(map(_decides_more, ended)) or not self._graph.pending):
+        if ended and (any(map(self._decides_more, ended)) or not self._graph.pending):
             self._replan()
         for work in ended:
             if not self._plan.is_runnable(work):
@@ -154,7 +154,7 @@ class Executor:
             self._reported.add(work)
             self._dispatcher.report(work)
 
-
-def _decides_more(work: Work) -> bool:
-    """Whether the plan may grow from its result, as from a trial's score or a finished sweep."""
-    return not isinstance(work, Cell) or not work.sweeper.is_decided
+    def _decides_more(self, work: Work) -> bool:
+        """Whether the plan may grow from its result, as from a trial, a sweep or one more seed."""
+        is_final = isinstance(work, Cell) and work.sweeper.is_decided
+        return not is_final or self._plan.schedule is not None

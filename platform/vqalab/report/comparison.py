@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from vqalab.metrics.answers import credits_of
 from vqalab.metrics.evaluation import Evaluation
-from vqalab.report.statistics import Estimate, Sample, estimate_over_images, holm
+from vqalab.metrics.statistics import Estimate, Sample, estimate_over_images, holm
 
 _ANSWER_METRICS = ("accuracy", "accuracy_normalized", "multiple_choice")
 # BLEU and METEOR pool statistics over the corpus, so they are not means over the questions.

@@ -10,6 +10,7 @@ from vqalab.report.data_notes import data_notes
 from vqalab.report.learning_notes import learning_notes
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import on_split
+from vqalab.report.verdicts import verdict_notes
 from vqalab.study.records import CellRecord, ScoreRecord, StudyRecord
 from vqalab.study.study import Study
 from vqalab.study.unused_settings import shadows
@@ -20,6 +21,7 @@ def study_notes(record: StudyRecord, summaries: Sequence[RowSummary]) -> list[st
     finished = [summary for summary in summaries if summary.cells]
     notes = [
         *_method_notes(record.study, finished),
+        *verdict_notes(record.study.sequential, finished),
         *_choice_notes(finished),
         *_wordiness_notes(finished),
         *data_notes(finished, {row for search in record.searches for row in search.rows}),
@@ -50,7 +52,12 @@ def _method_notes(study: Study, summaries: Sequence[RowSummary]) -> Iterator[str
     yield f"± is a 95% interval over {'seeds, splits' if has_splits else 'seeds'} and test images."
     if len(study.schema.seeds) == 2:
         yield "Two seeds make it up to 12.7 standard errors wide on each side; three, 4.3."
-    if baselines:
+    if baselines and study.sequential:
+        yield (
+            f"Δ is the paired difference from {baselines}; * marks p < 0.05. In accuracy, that p "
+            "and Δ's interval are corrected for all rows and repeated looks."
+        )
+    elif baselines:
         yield f"Δ is the paired difference from {baselines}; * marks Holm-corrected p < 0.05."
 
 

@@ -21,6 +21,7 @@ from vqalab.report.study_tables import study_tables
 from vqalab.report.summary import RowSummary, summarise
 from vqalab.report.summary_csv import summary_csv
 from vqalab.report.table import Table, columns_of
+from vqalab.report.verdicts import list_comparisons
 from vqalab.store.paths import StoragePath, write_with_copy
 from vqalab.study.document import plain
 from vqalab.study.records import PREDICTIONS, JsonDict, ScoreRecord, StudyRecord
@@ -39,6 +40,8 @@ class Results(formats.TableDisplay):
     Attributes:
         records: A dictionary for each finished cell on each dataset and split that it was scored
             on, with its `settings`, its `metrics` and the path of its `predictions`.
+        comparisons: A dictionary for each row's `verdict` against its baseline, with the
+            `difference` in test accuracy that it rests on.
         failures: A dictionary for each failed cell, with its `error`.
         searches: A dictionary for each search, with its `trials` and the number of its `winner`.
         sweeps: A dictionary for each setting of a decoding sweep, on each split that it was
@@ -60,6 +63,7 @@ class Results(formats.TableDisplay):
     """
 
     records: list[JsonDict]
+    comparisons: list[JsonDict]
     failures: list[JsonDict]
     searches: list[JsonDict]
     sweeps: list[JsonDict]
@@ -80,6 +84,7 @@ class Results(formats.TableDisplay):
         summaries, folder = summarise(record), record.report_folder
         results = cls(
             records=list(_list_scores(record)),
+            comparisons=list(list_comparisons(summaries)),
             failures=record.failures,
             searches=list(_list_searches(record)),
             sweeps=record.sweeps,
@@ -151,6 +156,7 @@ class Results(formats.TableDisplay):
             "results": self.records,
             "stages": self.stages,
             "report": str(self.report),
+            "comparisons": self.comparisons,
             "failures": self.failures,
             "searches": self.searches,
             "sweeps": self.sweeps,

@@ -1,20 +1,14 @@
 """Reading each run's saved scores, summed by test image for the statistics."""
 
-from functools import lru_cache
-
-import numpy as np
-import pyarrow as pa
+from functools import lru_cache, partial
 
 from vqalab.data.parts import TEST, Rows
 from vqalab.data.slices import Slices, slices_of
 from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.scoring import unrounded_metrics
+from vqalab.metrics.statistics import ImageGrouper, Sample
 from vqalab.report.influence import question_influences
-from vqalab.report.statistics import Sample
 from vqalab.study.records import CellRecord, ScoreRecord
-
-_ImageGroups = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""The distinct images, each question's index among them, and each image's count of questions."""
 
 
 def slice_metric(column: str, value: str) -> str:
@@ -42,8 +36,7 @@ class SampleReader:
     """Reads runs' scores, and gives an image the same number in all of them."""
 
     def __init__(self) -> None:
-        self._image_numbers: dict[str, int] = {}
-        self._groups: dict[tuple[str, str], _ImageGroups] = {}
+        self._images = ImageGrouper()
 
     def read(self, cell: CellRecord, part: ScoreRecord) -> dict[str, Sample]:
         """Return a sample for each metric that the cell has on this part."""
@@ -54,16 +47,7 @@ class SampleReader:
                 if (credits := credits_of(scores.take(rows), "accuracy")).num_rows:
                     credits_by_metric[slice_metric(column, value)] = credits
 
-        def sum_by_image(subset: str, questions: pa.Table, credits: np.ndarray) -> Sample:
-            if (labels, subset) not in self._groups:
-                known, names = self._image_numbers, questions["image"].to_pylist()
-                numbers = [known.setdefault(name, len(known)) for name in names]
-                groups = np.unique(numbers, return_inverse=True, return_counts=True)
-                self._groups[labels, subset] = groups
-            images, image_of, counts = self._groups[labels, subset]
-            totals = np.bincount(image_of, credits)
-            return Sample((cell.split_seed, labels), cell.seed, images, totals, counts)
-
+        sum_by_image = partial(self._images.sample, (cell.split_seed, labels), cell.seed)
         samples = {}
         for metric, credits in credits_by_metric.items():
             samples[metric] = sum_by_image(metric, credits, 100 * credits["credit"].to_numpy())

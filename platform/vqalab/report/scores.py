@@ -10,9 +10,9 @@ import pyarrow as pa
 from vqalab.data.slices import Slices
 from vqalab.metrics.answers import ANSWER_TYPE_METRICS, METRICS, accuracy_by_slice
 from vqalab.metrics.evaluation import Evaluation
+from vqalab.metrics.statistics import Estimate
 from vqalab.report.comparison import compare
 from vqalab.report.formats import TableDisplay
-from vqalab.report.statistics import Estimate
 from vqalab.report.table import (
     ABSENT,
     METRIC_TITLES,

@@ -8,9 +8,9 @@ from statistics import fmean
 from vqalab.data.parts import CHANGED_VAL, VAL
 from vqalab.metrics.answers import ANSWER_TYPE_METRICS, METRICS
 from vqalab.metrics.explanations import REPORTED
+from vqalab.metrics.statistics import estimate_over_runs
 from vqalab.report.decoding_tables import same_subset_tables, sweep_tables
 from vqalab.report.samples import slice_metric, slices_in
-from vqalab.report.statistics import estimate_over_runs
 from vqalab.report.summary import RowSummary, split_blocks
 from vqalab.report.table import (
     ABSENT,
@@ -22,6 +22,7 @@ from vqalab.report.table import (
     group_by,
     number,
 )
+from vqalab.report.verdicts import format_verdict
 from vqalab.study.records import JsonDict, SearchRecord, StudyRecord
 from vqalab.study.rows import spelled
 from vqalab.study.study import Study
@@ -32,10 +33,10 @@ def study_tables(record: StudyRecord, summaries: Sequence[RowSummary]) -> list[T
     tables = []
     for on_dataset, block in split_blocks(summaries).items():
         details = [
-            _difference_table(block),
+            _difference_table(block, record.study),
             *_slice_tables(block),
             _explanation_table(block),
-            _explanation_difference_table(block),
+            _explanation_difference_table(block, record.study),
             _published_table(block),
             *_split_tables(block),
             *_validation_tables(block),
@@ -50,7 +51,7 @@ def study_tables(record: StudyRecord, summaries: Sequence[RowSummary]) -> list[T
 def _accuracy_table(study: Study, summaries: Sequence[RowSummary]) -> Table:
     columns = {
         "Variant": [s.label for s in summaries],
-        "Seeds": [_format_run_count(s, len(study.schema.seeds)) for s in summaries],
+        "Seeds": [_format_run_count(s, len(study.split_seeds(s.row))) for s in summaries],
         "Accuracy": [format_interval(s.test.get("accuracy")) for s in summaries],
     }
     metrics = [metric for metric in METRICS[1:] if any(metric in s.test for s in summaries)]
@@ -65,14 +66,16 @@ def _accuracy_table(study: Study, summaries: Sequence[RowSummary]) -> Table:
         columns["BERTScore"] = list(map(format_mean, bertscores))
     if any(s.differences for s in summaries):
         columns["Δ"] = [_format_difference(s, "accuracy") for s in summaries]
+    if any(s.decision for s in summaries):
+        columns["Verdict"] = list(map(format_verdict, summaries))
     if any("accuracy" in s.published for s in summaries):
         columns["Published"] = [number(s.published.get("accuracy")) for s in summaries]
     datasets = dict.fromkeys(s.data.label for s in summaries)
     return Table.from_columns(f"{study.name}: test accuracy on {', '.join(datasets)}", columns)
 
 
-def _format_run_count(summary: RowSummary, seeds: int) -> str:
-    splits = summary.runs_wanted // seeds
+def _format_run_count(summary: RowSummary, splits: int) -> str:
+    seeds = summary.runs_wanted // splits
     if len(summary.cells) < summary.runs_wanted:
         fraction = f"{len(summary.cells)}/{summary.runs_wanted}"
         return f"{fraction} runs" if splits > 1 else fraction
@@ -88,7 +91,7 @@ def _format_difference(summary: RowSummary, metric: str) -> str:
     return number(difference.mean, "+") + ("*" if difference.is_significant else "")
 
 
-def _difference_table(summaries: Sequence[RowSummary]) -> Table:
+def _difference_table(summaries: Sequence[RowSummary], study: Study) -> Table:
     compared = [s for s in summaries if "accuracy" in s.differences]
     compared = [s for s in compared if s.differences["accuracy"].half_width is not None]
     gaps = [s.differences["accuracy"] for s in compared]
@@ -100,8 +103,14 @@ def _difference_table(summaries: Sequence[RowSummary]) -> Table:
     }
     if any(gap.split_standard_error is not None for gap in gaps):
         columns["s.e. of splits"] = [number(gap.split_standard_error) for gap in gaps]
-    columns["p (Holm)"] = [format_p(gap.p) for gap in gaps]
+    if study.sequential:
+        columns["Seeds"] = [str(s.decision.seeds) if s.decision else ABSENT for s in compared]
+    columns[_p_title(study)] = [format_p(gap.p) for gap in gaps]
     return Table.from_columns("Paired differences in test accuracy", columns, text_columns=2)
+
+
+def _p_title(study: Study) -> str:
+    return "p (corrected)" if study.sequential else "p (Holm)"
 
 
 def _slice_tables(summaries: Sequence[RowSummary]) -> Iterator[Table]:
@@ -138,14 +147,14 @@ def _explanation_table(summaries: Sequence[RowSummary]) -> Table:
     return Table.from_columns("Test explanation scores", columns)
 
 
-def _explanation_difference_table(summaries: Sequence[RowSummary]) -> Table:
+def _explanation_difference_table(summaries: Sequence[RowSummary], study: Study) -> Table:
     rows = [
         [s.label, baseline.label, METRIC_TITLES[metric], format_interval(gap, "+"), format_p(gap.p)]
         for s in summaries
         for metric in ("answer_bertscore", *REPORTED)
         if (baseline := s.baseline_for(metric)) and (gap := s.differences.get(metric))
     ]
-    header = ["Variant", "Baseline", "Metric", "Δ", "p (Holm)"]
+    header = ["Variant", "Baseline", "Metric", "Δ", _p_title(study)]
     return Table("Paired differences in test explanation scores", header, rows, text_columns=3)
 
 

@@ -7,13 +7,15 @@ from functools import cached_property
 from statistics import fmean
 
 from vqalab.data.parts import CHANGED_VAL, TEST, VAL
-from vqalab.data.settings import DataSettings, Mix
+from vqalab.data.settings import DataSettings
 from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.explanations import ORDER
+from vqalab.metrics.statistics import Estimate, Sample, estimate, holm, paired
+from vqalab.metrics.verdicts import Decision, decide_fixed
 from vqalab.report.samples import SampleReader, is_slice
-from vqalab.report.statistics import Estimate, Sample, estimate, holm, paired
 from vqalab.study.records import CellRecord, ScoreRecord, StudyRecord
 from vqalab.study.rows import Row
+from vqalab.study.schema import SequentialSeeds
 
 
 @dataclass
@@ -32,13 +34,15 @@ class RowSummary:
     test: dict[str, Estimate] = field(default_factory=dict)
     """The test scores that every run has, by metric. `questions` counts the scored explanations."""
     differences: dict[str, Estimate] = field(default_factory=dict)
-    """The paired differences from the baseline, by metric. Each p is Holm-corrected."""
+    """The paired differences from the baseline, by metric. Each p is corrected."""
     validation: dict[str, float] = field(default_factory=dict)
     """The mean validation accuracy, by the part's name."""
     by_split: dict[int | None, float] = field(default_factory=dict)
     """The mean test accuracy, by split seed."""
     explanation_baseline: Row | None = None
     """The baseline, or the first row that explains if the baseline does not."""
+    decision: Decision | None = None
+    """The verdict on its accuracy against the baseline's, if there are seeds enough for one."""
 
     @cached_property
     def test_parts(self) -> list[ScoreRecord]:
@@ -67,24 +71,19 @@ class RowSummary:
 def summarise(record: StudyRecord) -> list[RowSummary]:
     """Return a summary for each row of the table on each dataset that it is tested on."""
     study, published = record.study, record.study.schema.published
-    has_mixes = any(isinstance(row.recipe.data, Mix) for row in study.rows)
     cells_of = defaultdict(list)
     for cell in record.cells:
         cells_of[cell.row].append(cell)
     summaries = []
-    for row in study.table_rows:
-        wanted = len(study.schema.seeds) * len(study.split_seeds(row))
-        for data in row.recipe.data.datasets:
-            if data.is_tested:
-                block = data.label if has_mixes else ""
-                summary = RowSummary(
-                    row, data, block, study.baseline_of(row), cells_of[row], wanted
-                )
-                if published and not row.point:
-                    summary.published = published.of(data, row.variant)
-                summaries.append(summary)
+    for tested in study.tested_rows:
+        row = tested.row
+        summary = RowSummary(*tested, cells_of[row], record.runs_wanted[row])
+        summary.decision = record.decisions.get(tested)
+        if published and not row.point:
+            summary.published = published.of(tested.data, row.variant)
+        summaries.append(summary)
     for same_table in split_blocks(summaries).values():
-        _fill_estimates(same_table)
+        _fill_estimates(same_table, study.sequential)
     return summaries
 
 
@@ -96,11 +95,8 @@ def split_blocks(summaries: Sequence[RowSummary]) -> dict[str, list[RowSummary]]
     return blocks
 
 
-def _fill_estimates(block: Sequence[RowSummary]) -> None:
-    reader, rows = SampleReader(), {summary.row for summary in block}
-    for summary in block:
-        if summary.baseline and summary.baseline not in rows:  # it was not tested on this dataset
-            summary.baseline = None if summary is block[0] else block[0].row
+def _fill_estimates(block: Sequence[RowSummary], sequential: SequentialSeeds | None) -> None:
+    reader, accuracy_pairs = SampleReader(), {}
     baselines = {summary.baseline for summary in block}
     first_explaining: Row | None = None
     baseline_samples: dict[Row, dict[str, list[Sample]]] = {}
@@ -120,15 +116,29 @@ def _fill_estimates(block: Sequence[RowSummary]) -> None:
         for metric, runs in samples.items():
             summary.test[metric] = estimate(runs, seeds_per_run)
             baseline = summary.baseline_for(metric)
+            if summary.decision:  # The row may have got further seeds for another row's sake.
+                runs = [run for run in runs if run.seed < summary.decision.seeds]
             if baseline and (pairs := paired(runs, baseline_samples[baseline].get(metric, []))):
                 summary.differences[metric] = estimate(pairs, seeds_per_run)
+                if metric == "accuracy":
+                    accuracy_pairs[summary.row] = pairs
         accuracies = (sample.mean for sample in samples.get("accuracy", ()))
         summary.by_split = _mean_by_split(zip(summary.cells, accuracies, strict=False))
         summary.validation = _validation_accuracies(summary)
-    _correct_p_values([summary for summary in block if summary.baseline])
+    compared = [summary for summary in block if summary.baseline]
+    _correct_p_values(compared, len(sequential.looks) if sequential else 1)
+    for summary in [summary for summary in compared if summary.row in accuracy_pairs]:
+        gap = summary.differences["accuracy"]
+        if summary.decision:
+            summary.differences["accuracy"] = summary.decision.difference
+        elif sequential:  # Its first look is incomplete, and no test may come before that.
+            summary.differences = {m: replace(d, p=None) for m, d in summary.differences.items()}
+        elif gap.p is not None:
+            summary.decision = decide_fixed(accuracy_pairs[summary.row], gap, len(compared))
 
 
-def _correct_p_values(summaries: Sequence[RowSummary]) -> None:
+def _correct_p_values(summaries: Sequence[RowSummary], looks: int) -> None:
+    """Apply Holm's correction over the rows, and Bonferroni's over the looks."""
     for metric in {metric for summary in summaries for metric in summary.differences}:
         # A row that does not explain adds no comparison on an explanation metric.
         is_of_answers = metric in METRICS or is_slice(metric)
@@ -136,7 +146,9 @@ def _correct_p_values(summaries: Sequence[RowSummary]) -> None:
         raw = [s.differences[metric].p if metric in s.differences else None for s in compared]
         for summary, p in zip(compared, holm(raw), strict=True):
             if p is not None:
-                summary.differences[metric] = replace(summary.differences[metric], p=p)
+                summary.differences[metric] = replace(
+                    summary.differences[metric], p=min(1.0, looks * p)
+                )
 
 
 def _mean_by_split(scores: Iterable[tuple[CellRecord, float]]) -> dict[int | None, float]:

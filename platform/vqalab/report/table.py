@@ -7,7 +7,7 @@ from decimal import ROUND_HALF_UP, Decimal
 from operator import itemgetter
 from typing import Any, Self
 
-from vqalab.report.statistics import Estimate
+from vqalab.metrics.statistics import Estimate
 
 ABSENT = "–"
 METRIC_TITLES = {

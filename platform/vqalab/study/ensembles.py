@@ -49,9 +49,8 @@ class Ensemble(CellModel):
 
 def member_seeds(row: Row, seed: int, seeds: Sequence[int]) -> list[int]:
     """Return each member's seed. A repeated member takes the next of `seeds`, cyclically."""
-    start = seeds.index(seed)
     repeats = (row.members[:index].count(member) for index, member in enumerate(row.members))
-    return [seeds[(start + repeat) % len(seeds)] for repeat in repeats]
+    return [seeds[(seeds.index(seed) + n) % len(seeds)] if n else seed for n in repeats]
 
 
 def _answer_stages(members: Sequence[SingleModel], dataset: CellDataset, part: Part) -> list[Stage]:

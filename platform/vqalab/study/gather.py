@@ -63,10 +63,13 @@ def gather_record(plan: Plan) -> StudyRecord:
                     "unrounded": scores["metrics"] | scores.get("unrounded", {}),
                 }
                 same_subset.append(identity | run)
+    comparisons = plan.schedule.comparisons if plan.schedule else []
     return StudyRecord(
         study=plan.study,
         cells=list(cells.values()),
         unfinished=unfinished,
+        runs_wanted=Counter(entry.row for entry in plan.entries),
+        decisions={c.tested: c.decision for c in comparisons if c.decision},
         failures=failures,
         sweeps=[run for cell in cells.values() for run in cell.swept],
         same_subset=same_subset,

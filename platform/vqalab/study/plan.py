@@ -1,4 +1,4 @@
-"""A study's plan: its cells, as far as its searches have decided them."""
+"""A study's plan: its cells, as far as its searches and its results have decided them."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -16,6 +16,7 @@ from vqalab.study.folder import StudyFolder
 from vqalab.study.rows import Row
 from vqalab.study.same_subset import SameSubset, same_subsets
 from vqalab.study.search import Search, TrialRun, searches_of
+from vqalab.study.sequential import SeedSchedule
 from vqalab.study.study import Study
 
 Work = Cell | TrialRun | SameSubset
@@ -54,13 +55,10 @@ class Plan:
         self.folder = StudyFolder(self.workspace, study)
         self._builder = ModelBuilder(context, precision)
         self.searches = searches_of(study, self._builder, self.state)
-        search_of = {(row, s.split_seed): s for s in self.searches for row in s.rows}
-        self.entries = [
-            TableEntry(row, seed, split_seed, search_of.get((row, split_seed)))
-            for row in study.table_rows
-            for split_seed, seed in product(study.split_seeds(row), study.schema.seeds)
-        ]
-        self._entry_of = {(e.row, e.seed, e.split_seed): e for e in self.entries}
+        self._search_of = {(row, s.split_seed): s for s in self.searches for row in s.rows}
+        self.schedule = study.sequential and SeedSchedule(study, study.sequential, self.cache)
+        self._entry_of: dict[tuple[Row, int, int | None], TableEntry] = {}
+        self.entries = self._list_entries()
         self.same_subsets: list[SameSubset] = []
         self.advance()
         # Rows that wait for a search or a sweep are checked now, so that bad input shows early.
@@ -77,13 +75,13 @@ class Plan:
         """Take in the latest results, and declare the stages that follow from them."""
         for search in self.searches:
             search.advance()
-        for entry in self.entries:
-            entry.cell = entry.cell or self._new_cell(entry)
-            if entry.cell:
-                entry.cell.advance(self.cache)
-                self.state.request(entry.cell.goals)
+        self._advance_cells()
+        while self.schedule and self.schedule.advance(self._finished_cells):
+            self.entries = self._list_entries()
+            self._advance_cells()
         if self.study.schema.same_subset and all(map(self.is_finished, self.entries)):
-            self.same_subsets = list(same_subsets(self.cells))
+            cells = [cell for cell in self.cells if cell.model.seed in self.study.schema.seeds]
+            self.same_subsets = list(same_subsets(cells))
             self.state.request(subset.stage for subset in self.same_subsets)
         self.cache.prefetch(self.state.requested.values())
 
@@ -135,6 +133,30 @@ class Plan:
             if cause := self._describe_failure(run, crashes_only=True):
                 return f"its search stopped at {cause}"
         return None
+
+    def _list_entries(self) -> list[TableEntry]:
+        """Return the entries in the table's order, with the seeds that each row needs by now."""
+        counts = self.schedule.seeds_by_row() if self.schedule else {}
+        entries = []
+        for row in self.study.table_rows:
+            seeds = range(counts[row]) if row in counts else self.study.schema.seeds
+            for split_seed, seed in product(self.study.split_seeds(row), seeds):
+                entry = TableEntry(row, seed, split_seed, self._search_of.get((row, split_seed)))
+                entries.append(self._entry_of.setdefault((row, seed, split_seed), entry))
+        return entries
+
+    def _advance_cells(self) -> None:
+        for entry in self.entries:
+            entry.cell = entry.cell or self._new_cell(entry)
+            if entry.cell:
+                entry.cell.advance(self.cache)
+                self.state.request(entry.cell.goals)
+
+    def _finished_cells(self, row: Row, seeds: int) -> list[Cell] | None:
+        """Return the row's cells at its first `seeds` seeds, if all of them have finished."""
+        places = product(self.study.split_seeds(row), range(seeds))
+        entries = [self._entry_of[row, seed, split_seed] for split_seed, seed in places]
+        return [e.cell for e in entries if e.cell] if all(map(self.is_finished, entries)) else None
 
     def _new_cell(self, entry: TableEntry) -> Cell | None:
         """Return the entry's cell, or None while its search or its members are undecided."""

@@ -41,6 +41,9 @@ def preview(plan: Plan) -> dict[str, Any]:
             for search in plan.searches
         ],
         "open_sweeps": sum(not cell.sweeper.is_decided for cell in plan.cells),
+        "open_comparisons": sum(c.is_open for c in plan.schedule.comparisons)
+        if plan.schedule
+        else 0,
         "stages": stages,
         "notes": input_notes(plan),
     }

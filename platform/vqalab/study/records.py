@@ -13,12 +13,13 @@ import numpy as np
 from vqalab.data.parts import Rows
 from vqalab.data.settings import DataSettings
 from vqalab.decoding.settings import Task
+from vqalab.metrics.verdicts import Decision
 from vqalab.store.artefact import Artefact
 from vqalab.store.paths import StoragePath
 from vqalab.study.datasets import CellData, CellDataset
 from vqalab.study.rows import Row
 from vqalab.study.search import Trial
-from vqalab.study.study import Study
+from vqalab.study.study import Study, TestedRow
 
 JsonDict = dict[str, Any]
 PREDICTIONS = "predictions.parquet"
@@ -102,6 +103,10 @@ class StudyRecord:
     cells: Sequence[CellRecord]
     unfinished: Sequence[str | None]
     """For each other entry of the table, why it failed, or None if it has yet to finish."""
+    runs_wanted: Mapping[Row, int]
+    """The number of each row's entries."""
+    decisions: Mapping[TestedRow, Decision]
+    """With sequential seeds, the outcome of each comparison's latest look."""
     failures: list[JsonDict]
     sweeps: list[JsonDict]
     same_subset: list[JsonDict]

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from vqalab.data.settings import DataSettings
 from vqalab.metrics.answers import METRICS
 from vqalab.metrics.explanations import ORDER
+from vqalab.metrics.verdicts import MOST_SEEDS, looks_between
 from vqalab.settings import Auto, Settings, UserPath
 from vqalab.store.work_item import ExecutionOptions
 
@@ -40,6 +41,26 @@ Id = Annotated[str, AfterValidator(_check_id)]
 """A name that is safe in a file's name and in a URL."""
 Values = Annotated[list[Any], BeforeValidator(_check_list)]
 Seeds = Annotated[list[Annotated[int, Field(ge=0, strict=True)]], BeforeValidator(_check_list)]
+
+
+class SequentialSeeds(Settings):
+    """The `seeds` block, where it asks for more seeds only while a comparison is undecided."""
+
+    least: int = Field(3, ge=2, le=MOST_SEEDS)
+    most: int = Field(12, ge=2, le=MOST_SEEDS)
+    margin: float = Field(1.0, ge=0, le=100)
+    """A row is equivalent to its baseline if their accuracies differ by less than this."""
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.least > self.most:
+            raise ValueError(f"least is {self.least}, which is more than most, {self.most}")
+        return self
+
+    @property
+    def looks(self) -> list[int]:
+        """The numbers of seeds after which a comparison is judged."""
+        return looks_between(self.least, self.most)
 
 
 class Resources(Settings):
@@ -176,6 +197,7 @@ class StudySchema(Settings):
     variants: dict[Id, dict[str, Any] | None] = Field(default_factory=dict)
     grid: dict[str, Values] = Field(default_factory=dict)
     seeds: Seeds = Field(default_factory=lambda: [0])
+    """The seeds that every row gets. `Study.sequential` may give some rows more."""
     split_seeds: Seeds | None = None
     search: SearchSettings | None = None
     ensembles: dict[Id, EnsembleSettings] = Field(default_factory=dict)

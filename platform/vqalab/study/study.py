@@ -3,9 +3,10 @@
 import os
 import re
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from vqalab.study.document import Document, apply_option, read_document, texts_i
 from vqalab.study.needed_data import with_needed_data
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
 from vqalab.study.rows import Row, cross_with_grid, ensemble_rows, require_open_row, variant_rows
-from vqalab.study.schema import StudySchema
+from vqalab.study.schema import SequentialSeeds, StudySchema
 from vqalab.study.unused_settings import require_settings_used, require_unshadowed
 from vqalab.study.validation import BlockChecker
 
@@ -41,6 +42,16 @@ class StudyCall(NamedTuple):
         return key_of([self.file, self.overrides])[:12]
 
 
+class TestedRow(NamedTuple):
+    """A row of the table on one of the datasets that it is tested on."""
+
+    row: Row
+    data: DataSettings
+    block: str
+    """Rows of one block share a table. It is the dataset's label if the study mixes datasets."""
+    baseline: Row | None
+
+
 @dataclass(frozen=True)
 class Study:
     """A checked study file. Loading it reads neither the data nor the workspace."""
@@ -52,6 +63,7 @@ class Study:
     ensembles: list[Row]
     document: Document
     call: StudyCall
+    sequential: SequentialSeeds | None
 
     @classmethod
     def load(cls, study: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> "Study":
@@ -75,11 +87,15 @@ class Study:
         checker, reader = BlockChecker(document, file), RecipeReader(file)
         name = re.sub(r"[^A-Za-z0-9_]+", "-", Path(file).stem).strip("-_") or "study"
         given = {k: v for k, v in document.items() if k not in BLOCKS and v is not None}
+        sequential = None
+        if isinstance(given.get("seeds"), dict):
+            sequential = checker.validate(SequentialSeeds, given["seeds"], ["seeds"])
+            given["seeds"] = list(range(sequential.least))
         schema = checker.validate(StudySchema, {"name": name} | given, [], [*BLOCKS, "extends"])
         rows = cross_with_grid(variant_rows(checker, reader), schema, checker, reader)
         rows = with_needed_data(rows, schema)
         ensembles = list(ensemble_rows(rows, schema, checker))
-        study = cls(schema, rows, reader, ensembles, document, call)
+        study = cls(schema, rows, reader, ensembles, document, call, sequential)
         study._check(checker)
         return study
 
@@ -90,6 +106,21 @@ class Study:
     @property
     def table_rows(self) -> list[Row]:
         return [*self.rows, *self.ensembles]
+
+    @cached_property
+    def tested_rows(self) -> list[TestedRow]:
+        """Each row on each test set. If its baseline lacks that set, the first row there is it."""
+        has_mixes = any(isinstance(row.recipe.data, Mix) for row in self.rows)
+        tested, rows_by_block = [], defaultdict[str, dict[Row, None]](dict)
+        for row in self.table_rows:  # A baseline comes before the rows that are compared with it.
+            for data in [data for data in row.recipe.data.datasets if data.is_tested]:
+                block = data.label if has_mixes else ""
+                baseline, earlier = self.baseline_of(row), rows_by_block[block]
+                if baseline and baseline not in earlier:
+                    baseline = next(iter(earlier), None)
+                tested.append(TestedRow(row, data, block, baseline))
+                earlier[row] = None
+        return tested
 
     def split_seeds(self, row: Row) -> Sequence[int | None]:
         """Return the seeds that split the row's data, or `[None]` if its split is fixed."""
@@ -151,6 +182,10 @@ class Study:
         schema = self.schema
         if schema.split_seeds and not any(row.recipe.data.resplit for row in self.rows):
             raise checker.error(["split_seeds"], "has no effect without data.resplit")
+        if self.sequential and any(row.seeds_per_run > 1 for row in self.ensembles):
+            raise checker.error(
+                ["seeds"], "an ensemble that repeats a member needs a list of seeds"
+            )
         require_settings_used(self.rows, checker, self.reader, self.call.overrides)
         if schema.published:
             variants = {row.variant for row in self.table_rows}

@@ -28,8 +28,8 @@ def _difference_plot(summaries: Sequence[RowSummary], on_dataset: str) -> Plot:
     baseline = baselines.pop() if len(baselines) == 1 else "each row's baseline"
     plot = Plot(
         "effects",
-        f"Paired differences from {baseline} in test accuracy{on_dataset}, with 95% intervals "
-        "where there are any. A filled point has a Holm-corrected p below 0.05.",
+        f"Paired differences from {baseline} in test accuracy{on_dataset}, with their intervals "
+        "where there are any. A filled point has a corrected p below 0.05.",
     )
     with plot.draw(0.8 + 0.3 * len(summaries)) as figure:
         axes = _add_row_axes(figure, summaries)

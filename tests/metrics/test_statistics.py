@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from vqalab.report.statistics import ALPHA, Sample, estimate, holm, paired
+from vqalab.metrics.statistics import ALPHA, Sample, estimate, holm, paired
 
 IMAGES, QUESTIONS = 300, 4
 TRIALS = 1000

@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+import pyarrow as pa
 
 ALPHA = 0.05
 _SMALLEST_P = 1e-12
@@ -29,6 +29,27 @@ class Sample:
     @property
     def mean(self) -> float:
         return float(self.totals.sum() / self.counts.sum())
+
+
+class ImageGrouper:
+    """Sums runs' scores by test image, and gives an image the same number in all of them."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self._groups: dict[Hashable, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
+
+    def sample(
+        self, split: Hashable, seed: int, subset: str, questions: pa.Table, scores: np.ndarray
+    ) -> Sample:
+        """Return one run's sample. Calls with the same split and subset have the same questions."""
+        if (split, subset) not in self._groups:
+            known, names = self._numbers, questions["image"].to_pylist()
+            numbers = [known.setdefault(name, len(known)) for name in names]
+            self._groups[split, subset] = np.unique(
+                numbers, return_inverse=True, return_counts=True
+            )
+        images, image_of, counts = self._groups[split, subset]
+        return Sample(split, seed, images, np.bincount(image_of, scores), counts)
 
 
 class _Variance(NamedTuple):
@@ -56,44 +77,57 @@ class Estimate:
         return self.p is not None and self.p < ALPHA
 
 
-def estimate(samples: Sequence[Sample], seeds_per_run: int = 1) -> Estimate:
-    """Return the mean over seeds and then over splits, with its interval.
+def estimate(samples: Sequence[Sample], seeds_per_run: int = 1, alpha: float = ALPHA) -> Estimate:
+    """Return the mean over seeds and then over splits, with its interval at the level `alpha`.
 
     Each source of variance keeps its own t quantile (Banerjee, 1961). Pooling their degrees of
     freedom would call too many differences significant when there are only three seeds.
     With `seeds_per_run` above one, each run is an ensemble of that many seeds, taken cyclically.
     """
-    by_split: dict[Hashable, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        by_split[sample.split].append(sample)
-    means = {split: float(np.mean([s.mean for s in runs])) for split, runs in by_split.items()}
-    mean = float(np.mean(list(means.values())))
-
-    residuals = defaultdict(list)
-    for sample in samples:
-        residuals[sample.seed].append(sample.mean - means[sample.split])
-    seeds = None
-    if any(len(runs) > 1 for runs in by_split.values()):
-        seeds = _variance_of_mean([float(np.mean(values)) for values in residuals.values()])
+    mean, seeds, splits, images = _mean_and_variances(samples)
     if seeds and seeds_per_run > 1:
-        count = len(residuals)
+        count = seeds.degrees_of_freedom + 1
         if count <= seeds_per_run:  # every run is then the same one
             return Estimate(mean)
         # Runs that share members differ less than independent ones, by this factor on average.
         shrinkage = (count - seeds_per_run) / (seeds_per_run * (count - 1))
         seeds = seeds._replace(variance=seeds.variance / shrinkage)
-    splits = _variance_of_mean(list(means.values()))
-    images = _image_variance(list(by_split.values()))
     if images is None or (seeds is None and splits is None):
         return Estimate(mean)
     sources = [source for source in (seeds, splits, images) if source is not None]
     return Estimate(
         mean=mean,
-        half_width=_half_width(sources, ALPHA),
+        half_width=_half_width(sources, alpha),
         standard_error=math.sqrt(sum(source.variance for source in sources)),
         p=_p_value(mean, sources) if seeds is not None else None,
         split_standard_error=math.sqrt(splits.variance) if splits is not None else None,
     )
+
+
+def forecast_half_width(
+    samples: Sequence[Sample],
+    count: int,
+    alpha: float,
+    without: Literal["seeds", "test sets"] | None = None,
+) -> float:
+    """Predict the interval's half width at `count` seeds, from samples with at least two.
+
+    `without` leaves out the variance between seeds, or that between splits and test images.
+    """
+    _, seeds, splits, images = _mean_and_variances(samples)
+    assert seeds and images, "a forecast needs two seeds and two images"
+    so_far = seeds.degrees_of_freedom + 1
+    sources = [] if without == "seeds" else [_Variance(seeds.variance * so_far / count, count - 1)]
+    if without != "test sets":
+        # A part of an image's score is each run's own luck, which more seeds average away.
+        alone = (
+            _image_variance([[s] for s in runs]) for runs in _grouped(samples, "seed").values()
+        )
+        single = np.mean([variance.variance for variance in alone if variance])
+        luck = max(single - images.variance, 0) / (1 - 1 / so_far)
+        lasting = max(images.variance - luck / so_far, 0)
+        sources += filter(None, [images._replace(variance=lasting + luck / count), splits])
+    return _half_width(sources, alpha)
 
 
 def estimate_over_images(sample: Sample) -> Estimate:
@@ -129,6 +163,28 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
     return corrected
 
 
+def _mean_and_variances(
+    samples: Sequence[Sample],
+) -> tuple[float, _Variance | None, _Variance | None, _Variance | None]:
+    """Return the mean, and the variances that seeds, splits and images add to it where known."""
+    by_split = _grouped(samples, "split")
+    means = {split: float(np.mean([s.mean for s in runs])) for split, runs in by_split.items()}
+    seeds = None
+    if any(len(runs) > 1 for runs in by_split.values()):
+        by_seed = _grouped(samples, "seed").values()
+        residuals = [float(np.mean([s.mean - means[s.split] for s in runs])) for runs in by_seed]
+        seeds = _variance_of_mean(residuals)
+    splits, images = _variance_of_mean([*means.values()]), _image_variance([*by_split.values()])
+    return float(np.mean([*means.values()])), seeds, splits, images
+
+
+def _grouped(samples: Sequence[Sample], field: str) -> dict[Hashable, list[Sample]]:
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[getattr(sample, field)].append(sample)
+    return groups
+
+
 def _variance_of_mean(values: Sequence[float]) -> _Variance | None:
     if len(values) < 2:
         return None
@@ -151,6 +207,8 @@ def _image_variance(splits: Sequence[Sequence[Sample]]) -> _Variance | None:
 
 
 def _half_width(sources: Sequence[_Variance], alpha: float) -> float:
+    from scipy.special import stdtrit  # Planning imports this module, and seldom needs SciPy.
+
     return math.sqrt(sum(stdtrit(df, alpha / 2) ** 2 * variance for variance, df in sources))
 
 
