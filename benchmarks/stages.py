@@ -39,6 +39,9 @@ class InProcessDispatcher:
     def report(self, work: Work) -> None:
         """Do nothing, since there is no Tune to tell."""
 
+    def abandon_unfinished(self) -> None:
+        """Do nothing, since it keeps nothing for any work."""
+
 
 def execute_here(
     plan: Plan,
@@ -46,7 +49,7 @@ def execute_here(
     after_step: Callable[[Plan], None] = lambda _: None,
 ) -> Plan:
     """Run the real executor without Ray. Without `retention`, nothing is recorded or pruned."""
-    graph = StageGraph(plan.cache)
+    graph = StageGraph(plan)
     dispatcher, retention = InProcessDispatcher(plan, graph), retention or Mock(Retention)
     executor = Executor(plan, graph, dispatcher, retention, Mock(Progress))
     while not executor.is_done:

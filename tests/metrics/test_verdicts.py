@@ -57,7 +57,9 @@ def test_at_most_five_percent_of_tables_make_a_false_claim(gains, noise):
     for _ in range(1000):
         rows = [simulate_row(rng, gain, *noise) for gain in (0, *gains)]
         decisions, _ = run_table(rows, looks_between(3, 12))
-        wrong.append(any(is_true(d.verdict, g) is False for d, g in zip(decisions, gains, strict=True)))
+        wrong.append(
+            any(is_true(d.verdict, g) is False for d, g in zip(decisions, gains, strict=True))
+        )
     print(f"\ngains {gains}, noise {noise}: {np.mean(wrong):.1%} of tables are wrong")
     assert np.mean(wrong) <= ALPHA
 

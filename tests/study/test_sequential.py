@@ -6,7 +6,7 @@ from tests.lab import computed
 from vqalab import InputError
 from vqalab.bundles.export import choose_cell
 
-FAMILY = '''
+FAMILY = """
 import numpy as np
 import pyarrow as pa
 from vqalab import Family, Stage
@@ -32,7 +32,7 @@ class Guesser(Family):
     def predict(self, setup, trained, part):
         arguments = {"rows": part.select("id", "answer"), "skill": self.skill, "spread": self.spread}
         return Stage("predict", answer, arguments, seed=setup.seed)
-'''
+"""
 STUDY = """\
 name: tiny
 data: {format: shapes, scenes: 600}
@@ -82,7 +82,9 @@ def test_raising_most_computes_only_the_new_seeds(guessers):
 
 
 def test_a_small_test_set_is_blamed_and_gets_no_more_seeds(guessers):
-    results = guessers.results("data.limit=20", "seeds.margin=0.1", "variants.same.model.skill=0.51")
+    results = guessers.results(
+        "data.limit=20", "seeds.margin=0.1", "variants.same.model.skill=0.51"
+    )
     assert outcomes(results)["same"][0] == "undecided" and outcomes(results)["same"][1] < 12
     assert any(note.startswith("The test set is too small") for note in results.notes)
 

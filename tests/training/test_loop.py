@@ -79,6 +79,20 @@ def test_the_best_epoch_is_saved_and_not_the_last(train):
     assert not weight.equal(objective.weights_by_epoch[2])
 
 
+def test_patience_stops_once_the_best_score_has_stood_that_long(train):
+    scores = [0.5, 0.4, 0.7, 0.6, 0.7, 0.9, 1.0]
+    facts, weight = train(objective := Line(scores), epochs=7, patience=2)
+    assert (len(facts["curve"]), facts["best_epoch"]) == (5, 5)
+    assert weight.equal(objective.weights_by_epoch[4])
+    assert len(train(Line(scores), name="b", epochs=7, patience=3)[0]["curve"]) == 7
+
+
+def test_a_later_rung_trains_nothing_once_patience_has_run_out(train):
+    facts, weight = train(Line([0.5, 0.4, 0.3]), budget=3, epochs=6, patience=1)
+    resumed, same_weight = train(objective := Line(), epochs=6, patience=1)
+    assert objective.steps == 0 and resumed == facts and same_weight.equal(weight)
+
+
 def test_an_epoch_with_nan_is_never_chosen(train):
     objective = Line(scores=[0.5, 0.7, 0.9], nan_at=120)
     facts, weight = train(objective)

@@ -1,8 +1,10 @@
 """Submits a study to a cluster as a job, and runs it once the job has started there."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
@@ -10,6 +12,7 @@ from vqalab.api.studies import Overrides, StudySource, leased_workspace, load_st
 from vqalab.cluster.connection import connected
 from vqalab.cluster.jobs.job_package import read_job_package
 from vqalab.cluster.jobs.queue import JobQueue, SubmittedJob
+from vqalab.cluster.run_status import running_studies
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
 from vqalab.report.results import Results
@@ -17,6 +20,7 @@ from vqalab.store.paths import LocalPath, StoragePath
 from vqalab.store.workspace import Workspace
 
 _CHECK_SECONDS = 120
+_JOBS_LISTED = 20
 
 
 def submit(
@@ -67,6 +71,30 @@ def submit(
     loaded.require_data()
     Workspace.open(workspace)
     return queue.submit(loaded, str(workspace))
+
+
+def statuses(
+    name: str | None, workspace: str | Path, address: str | None, *, slurm: bool
+) -> list[dict[str, Any]]:
+    """Return the status of the job or study `name`, or else of the latest jobs.
+
+    Unless a cluster is named, the runs that are computing in the workspace come first.
+    """
+    names_cluster = slurm or address or "RAY_API_SERVER_ADDRESS" in os.environ
+    runs = [] if slurm or address else running_studies(Workspace(StoragePath.at(workspace)))
+    runs = [run for run in runs if name in (None, run["study"])]
+    if runs and (name or not names_cluster):
+        return runs
+    try:
+        queue = open_queue(address, slurm=slurm)
+        states = {} if name else queue.states()
+    except InputError as error:
+        cause = f"nothing is running in {workspace}; {error}"
+        raise InputError(str(error) if names_cluster else cause) from None
+    if name:
+        return [queue.find(name).status()]
+    latest = list(states.items())[-_JOBS_LISTED:]
+    return [*runs, *(SubmittedJob(queue, id).summarize(state) for id, state in latest)]
 
 
 def open_queue(

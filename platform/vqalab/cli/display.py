@@ -1,6 +1,7 @@
 """Prints the commands' results for people. Most functions take what `--json` would print."""
 
 import json
+import math
 import sys
 import textwrap
 from collections import Counter, defaultdict
@@ -80,6 +81,8 @@ def show_plan(preview: dict[str, Any]) -> None:
 
 def show_job(status: dict[str, Any]) -> None:
     print(f"{status['job']}  {status['state']}  {status['stages'] or ''}".rstrip())
+    for line in status.get("running", ()):
+        print(f"  {line}")
     if status["error"]:
         print(textwrap.indent(status["error"], "  "))
 
@@ -201,16 +204,18 @@ def _stage_row(stage: dict[str, Any]) -> list[str]:
     """Return a stage's counts, and the disk and time that its missing runs are likely to take."""
     disk = time = ""
     if stage["missing"]:
-        disk = "?" if stage["bytes"] is None else decimal(int(stage["bytes"]))
-        time = "?" if stage["seconds"] is None else duration(stage["seconds"])
+        disk = "unknown" if stage["bytes"] is None else decimal(int(stage["bytes"]))
+        time = "unknown" if stage["seconds"] is None else duration(stage["seconds"])
     return [stage["name"], str(stage["cached"]), str(stage["missing"]), disk, time]
 
 
 def _total_cost(stages: list[dict[str, Any]]) -> str:
     """Return a sentence that estimates the disk and time that these stages still need."""
-    size = decimal(int(sum(stage["bytes"] or 0 for stage in stages)))
-    to_run = f"{sum(stage['missing'] for stage in stages)} stages to run"
-    if any(stage["seconds"] is None for stage in stages):
-        return f"{to_run}, needing roughly {size}. ? marks stages unlike any run so far."
-    time = duration(sum(stage["seconds"] for stage in stages))
-    return f"{to_run}, needing about {size} and {time} of worker time."
+    costs = []
+    for key, name, write in (("bytes", "disk", decimal), ("seconds", "worker time", duration)):
+        known = [stage[key] for stage in stages if stage[key] is not None]
+        amount = "unknown" if not known else f"about {write(math.ceil(sum(known)))}"
+        if known and len(known) < len(stages):
+            amount = amount.replace("about", "more than")
+        costs.append(f"{name} {amount}")
+    return f"{sum(stage['missing'] for stage in stages)} stages to run: {', '.join(costs)}."

@@ -23,7 +23,6 @@ Dashboard = Annotated[
 ]
 OnSlurm = Annotated[bool, Option("--slurm", help="On SLURM, from one of its login nodes.")]
 JobName = Annotated[str | None, Argument(metavar="[JOB]", help="A job's id, or a study's name.")]
-_JOBS_LISTED = 20
 
 
 def submit(
@@ -55,20 +54,19 @@ def submit(
 
 
 def status(
-    name: JobName = None, address: Dashboard = None, slurm: OnSlurm = False, as_json: AsJson = False
+    name: JobName = None,
+    workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
+    address: Dashboard = None,
+    slurm: OnSlurm = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Show how far a job is, or the latest jobs."""
-    from vqalab.api.jobs import SubmittedJob, open_queue
+    """Show how far a job or a run in the workspace is, or list them."""
+    from vqalab.api.jobs import statuses
     from vqalab.cli.display import show_job, show_jobs
 
     with exit_on_error(as_json):
-        queue = open_queue(address, slurm=slurm)
-        if name:
-            result = queue.find(name).status()
-        else:
-            latest = list(queue.states().items())[-_JOBS_LISTED:]
-            result = {"jobs": [SubmittedJob(queue, id).summarize(state) for id, state in latest]}
-    print_result(result, as_json, show_job if name else show_jobs)
+        found = statuses(name, workspace, address, slurm=slurm)
+    print_result(found[0] if name else {"jobs": found}, as_json, show_job if name else show_jobs)
 
 
 def logs(

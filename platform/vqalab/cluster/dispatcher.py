@@ -112,6 +112,10 @@ class RayDispatcher:
     def report(self, work: Cell | TrialRun) -> None:
         self._trials.end(work)
 
+    def abandon_unfinished(self) -> None:
+        if not self.is_busy:
+            self._trials.end_open()
+
     def fail_orders(self, trial: TrialRecord) -> None:
         """Fail what a trial was still training when Tune gave up on it."""
         for number in trial.orders:

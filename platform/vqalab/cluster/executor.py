@@ -3,6 +3,7 @@
 This module needs no Ray. Where the stages run is up to a `Dispatcher`.
 """
 
+import math
 import random
 import time
 from collections import Counter, deque
@@ -12,10 +13,11 @@ from typing import Protocol
 from vqalab.cluster.graph import StageGraph
 from vqalab.cluster.progress import Progress
 from vqalab.store import leases
+from vqalab.store.progress import ask_to_stop
 from vqalab.store.stage import Stage
 from vqalab.store.work_item import Outcomes
 from vqalab.study.cells import Cell
-from vqalab.study.plan import Plan, Work
+from vqalab.study.plan import Plan, Work, seed_of
 from vqalab.study.retention import Retention
 from vqalab.study.same_subset import SameSubset
 from vqalab.study.search import TrialRun
@@ -40,6 +42,9 @@ class Dispatcher(Protocol):
     def report(self, work: Cell | TrialRun) -> None:
         """Pass on the result of a cell or a search's trial that has finished or failed."""
 
+    def abandon_unfinished(self) -> None:
+        """Let go of what it keeps for unfinished work, once nothing is running any more."""
+
 
 class Executor:
     """Feeds a plan's work into a graph, and the results back. Call `step` until `is_done`."""
@@ -63,11 +68,14 @@ class Executor:
         self._next_look = 0.0
         self._times_finished = Counter[str]()
         self._stages_recorded = 0
+        self._max_seconds = 3600 * (plan.study.schema.resources.max_hours or math.inf)
+        self._is_out_of_time = False
         self._replan()
 
     @property
     def is_done(self) -> bool:
-        return not (self._graph.pending or self._backlog or self._dispatcher.is_busy)
+        has_work = (self._graph.pending or self._backlog) and not self._is_out_of_time
+        return not (has_work or self._dispatcher.is_busy)
 
     def step(self, timeout: float = 0) -> None:
         """Take in what has ended within `timeout` seconds, and start what can follow."""
@@ -84,7 +92,18 @@ class Executor:
         for work in ended:
             if not self._plan.is_runnable(work):
                 self._report(work)
-        self._dispatcher.dispatch()
+        if time.monotonic() - self._state.started_at < self._max_seconds:
+            self._dispatcher.dispatch()
+        elif self._is_out_of_time or not self.is_done:
+            self._wind_down()
+
+    def _wind_down(self) -> None:
+        """Start nothing more, and have the running stages save their state and end."""
+        if not self._is_out_of_time:
+            self._is_out_of_time = True
+            self._progress.say("resources.max_hours is up; running again goes on from here.")
+            ask_to_stop(self._plan.workspace)
+        self._dispatcher.abandon_unfinished()
 
     def _take_from_backlog(self) -> list[Work]:
         """Add waiting work to the graph. Return any that other work has finished or failed."""
@@ -141,7 +160,7 @@ class Executor:
                 self._cache.forget(only_missing=False)
             self._progress.update()
         runnable = dict.fromkeys(self._plan.runnable())
-        self._backlog = deque(work for work in runnable if work not in self._begun)
+        self._backlog = deque(sorted((w for w in runnable if w not in self._begun), key=seed_of))
         for work in runnable:
             if work in self._begun:
                 self._graph.add(work)

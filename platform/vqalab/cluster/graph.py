@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 
-from vqalab.store.cache import StageCache
 from vqalab.store.stage import Stage
-from vqalab.study.plan import Work
+from vqalab.study.plan import Plan, Work, seed_of
 
 
 class StageGraph:
     """The missing stages of some work. A stage is ready as soon as its own dependencies exist."""
 
-    def __init__(self, cache: StageCache) -> None:
-        self._cache = cache
+    def __init__(self, plan: Plan) -> None:
+        self._cache = plan.cache
+        self._by_seed = plan.study.schema.resources.max_hours is not None
+        """If time may run out, a seed's stages go before the next one's."""
+        self.running: dict[str, Stage] = {}
         self.pending: dict[Work, set[str]] = {}
         """The keys of the stages that each cell or trial still waits for."""
         self.users: dict[str, dict[Work, None]] = {}
@@ -42,17 +44,21 @@ class StageGraph:
     def ready(self) -> list[Stage]:
         """Return the stages that can start, beginning with those that head the longest chains."""
         wanted = (stage for key, stage in self._ready.items() if self.users[key])
-        return sorted(wanted, key=self.priority, reverse=True)
+        stages = sorted(wanted, key=self.priority, reverse=True)
+        if self._by_seed:
+            stages.sort(key=lambda stage: min(map(seed_of, self.users[stage.key])))
+        return stages
 
     def start(self, stage: Stage) -> None:
-        del self._ready[stage.key]
+        self.running[stage.key] = self._ready.pop(stage.key)
 
     def put_back(self, stage: Stage) -> None:
         """Offer a started stage again."""
-        self._ready[stage.key] = stage
+        self._ready[stage.key] = self.running.pop(stage.key)
 
     def finish(self, key: str, *, failed: bool) -> list[Work]:
         """Take a started stage out. Return the work that now waits for nothing, or has failed."""
+        del self.running[key]
         ended = []
         for work in self.users.pop(key):
             self.pending[work].remove(key)

@@ -71,6 +71,11 @@ class Trials:
         trial.is_over = True
         self.conclude(trial)
 
+    def end_open(self) -> None:
+        """End the trials whose cells this run will not finish."""
+        for trial in [trial for trial in self._open.values() if not trial.is_over]:
+            self.end(trial.work)
+
     def conclude(self, trial: TrialRecord) -> None:
         """Send a trial its last result, if nothing else is left for it to do."""
         if trial.is_over and trial.id and not trial.orders:
@@ -101,6 +106,8 @@ class Trials:
         state, result = self._state, dict[str, Any]()
         if failed := state.first_failure(work.goals):
             return {"failure": f"stage {failed.title}: {state.error(failed)}"}
+        if state.cache.missing(work.goals):
+            return {"failure": "resources.max_hours ended the run first"}
         for scored in work.scored:
             prefix = scored.name
             if len(work.model.data.datasets) > 1:

@@ -43,6 +43,7 @@ class Results(formats.TableDisplay):
         comparisons: A dictionary for each row's `verdict` against its baseline, with the
             `difference` in test accuracy that it rests on.
         failures: A dictionary for each failed cell, with its `error`.
+        unfinished: How many cells have neither finished nor failed, as after `max_hours`.
         searches: A dictionary for each search, with its `trials` and the number of its `winner`.
         sweeps: A dictionary for each setting of a decoding sweep, on each split that it was
             scored on.
@@ -65,6 +66,7 @@ class Results(formats.TableDisplay):
     records: list[JsonDict]
     comparisons: list[JsonDict]
     failures: list[JsonDict]
+    unfinished: int
     searches: list[JsonDict]
     sweeps: list[JsonDict]
     same_subset: list[JsonDict]
@@ -86,6 +88,7 @@ class Results(formats.TableDisplay):
             records=list(_list_scores(record)),
             comparisons=list(list_comparisons(summaries)),
             failures=record.failures,
+            unfinished=record.unfinished.count(None),
             searches=list(_list_searches(record)),
             sweeps=record.sweeps,
             same_subset=record.same_subset,
@@ -158,6 +161,7 @@ class Results(formats.TableDisplay):
             "report": str(self.report),
             "comparisons": self.comparisons,
             "failures": self.failures,
+            "unfinished": self.unfinished,
             "searches": self.searches,
             "sweeps": self.sweeps,
             "same_subset": self.same_subset,

@@ -1,5 +1,6 @@
 """What one command has asked for, what it has computed, and what has failed."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -12,7 +13,7 @@ class RunState:
     """Tracks the stages of one command. What earlier commands stored is looked up in `cache`."""
 
     def __init__(self, cache: StageCache) -> None:
-        self.cache = cache
+        self.cache, self.started_at = cache, time.monotonic()
         self.requested: dict[str, Stage] = {}
         """Every stage that the command has needed so far, by key."""
         self.computed: set[str] = set()

@@ -23,6 +23,10 @@ Work = Cell | TrialRun | SameSubset
 """Whatever asks for stages, which it lists as its `goals`."""
 
 
+def seed_of(work: Work) -> int:
+    return (work.cells[0] if isinstance(work, SameSubset) else work).model.seed
+
+
 @dataclass
 class TableEntry:
     """One row at one seed and split seed. It gets a cell once its settings are known."""
@@ -70,6 +74,13 @@ class Plan:
     def cells(self) -> list[Cell]:
         """The table's cells, as far as they are known."""
         return [entry.cell for entry in self.entries if entry.cell]
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether a search, a sweep or an open comparison may yet ask for further stages."""
+        comparisons = self.schedule.comparisons if self.schedule else []
+        is_open = any(c.is_open and c.seeds < c.test.looks[-1] for c in comparisons)
+        return is_open or not all(e.is_decided for e in self.entries if not e.row.members)
 
     def advance(self) -> None:
         """Take in the latest results, and declare the stages that follow from them."""

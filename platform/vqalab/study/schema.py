@@ -73,6 +73,8 @@ class Resources(Settings):
     """The number of CPUs for each worker."""
     grows_to: int | None = Field(None, ge=1)
     """How many such workers the cluster can hold, where its autoscaler's limits cannot be read."""
+    max_hours: float | None = Field(None, gt=0)
+    """After this long, a run saves its training, reports what has finished, and ends."""
     checkpoint_minutes: float = Field(5, ge=0)
     gradient_accumulation: int = Field(ExecutionOptions.gradient_accumulation, ge=1)
     """A step's batch goes through the network in this many pieces."""
@@ -94,7 +96,7 @@ class Resources(Settings):
     @property
     def options(self) -> ExecutionOptions:
         """The settings that a running stage sees, as against those that only Ray needs."""
-        omitted = {"workers", "gpus", "cpus", "grows_to", "checkpoint_minutes"}
+        omitted = {"workers", "gpus", "cpus", "grows_to", "max_hours", "checkpoint_minutes"}
         kept = self.model_dump(exclude=omitted)
         return ExecutionOptions(60 * self.checkpoint_minutes, gpu_share=self.gpus or 1.0, **kept)
 

@@ -104,6 +104,10 @@ class _Trainer:
         if workers.sum(state.step) != state.step * workers.count:
             raise RuntimeError("the workers found different checkpoints")
         for epoch in range(len(state.curve) + 1, self.epochs + 1):
+            if held_out and self._has_stopped_improving:
+                # A search's next rung then finds that there is nothing more to train.
+                self.report_and_save(force_checkpoint=run.budget is not None)
+                break
             with keeping_freed_memory(run.device):
                 loss, overflows = self.train_epoch(epoch)
                 score = self.steps.validate(held_out) if held_out else 0.0
@@ -183,6 +187,12 @@ class _Trainer:
             weights = gathered(state.weights, keep=is_first)
         if is_first:
             save_file(weights, self.run.output / WEIGHTS)
+
+    @property
+    def _has_stopped_improving(self) -> bool:
+        """Whether `patience` epochs have followed the first with the best score."""
+        scores, patience = [epoch["score"] for epoch in self.state.curve], self.settings.patience
+        return bool(patience and scores and scores.index(max(scores)) < len(scores) - patience)
 
     @property
     def _steps_per_report(self) -> int:

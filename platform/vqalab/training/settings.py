@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from vqalab.settings import Auto, Precision, Settings
+from vqalab.store.keys import AddedLater
 
 LOOP_VERSION = 1
 """Raise this whenever the loop gives other results. It is in every training stage's version."""
@@ -16,6 +17,8 @@ class TrainSettings(Settings):
     """How a network is trained. All of these settings are part of a training stage's key."""
 
     epochs: int = Field(20, ge=1, le=100_000)
+    patience: Annotated[int | None, Field(ge=1), AddedLater(None)] = None
+    """Training stops once this many epochs have passed without a better validation score."""
     batch_size: Annotated[int | None, Field(ge=1), Auto] = None
     """Questions per step, over all workers together. `auto` follows the size of train."""
     questions_per_image: int = Field(4, ge=1)

@@ -38,6 +38,8 @@ class RayQueue(JobQueue):
         # Ray would let its variables override the address that it is given.
         variables = dict.fromkeys(("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"), self._address)
         with self._explain_errors(), environment(variables):
+            # Where nothing listens, Ray's client would complain of a missing token.
+            requests.head(self._address, timeout=_FIRST_REPLY_SECONDS)
             self._client = job_client(self._address, _FIRST_REPLY_SECONDS, _REPLY_SECONDS)
 
     def __str__(self) -> str:
