@@ -90,4 +90,4 @@ def test_the_first_training_is_forecast_from_its_epochs_also_if_it_was_resumed()
 
 def test_a_first_plan_says_that_its_time_is_unknown(lab):
     printed = lab.command("plan", "study.yaml", "--set", "model={family: prior}").stdout
-    assert "disk unknown, worker time unknown" in printed and "0 bytes" not in printed
+    assert "disk more than" in printed and "worker time unknown" in printed

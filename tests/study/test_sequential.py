@@ -30,7 +30,7 @@ class Guesser(Family):
         return {}
 
     def predict(self, setup, trained, part):
-        arguments = {"rows": part.select("id", "answer"), "skill": self.skill, "spread": self.spread}
+        arguments = {"rows": part.select("id", "answer"), **dict(self)}
         return Stage("predict", answer, arguments, seed=setup.seed)
 """
 STUDY = """\

@@ -105,7 +105,10 @@ def hub_client() -> Any:
     import huggingface_hub.constants
     import huggingface_hub.errors
 
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    constants = huggingface_hub.constants
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    # Some hosts set this to years to mean "never", which overflows in the hub's HTTP client.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)
     return huggingface_hub
 
 
