@@ -56,7 +56,7 @@ class _Card:
         """Put every tensor in `value` on the card, until its storage is freed."""
         for tensor in tree_leaves(value):
             if isinstance(tensor, Tensor) and not _is_on_card(tensor):
-                storage = tensor.untyped_storage()
+                storage = _storage(tensor)
                 if self.used + storage.nbytes() > self.memory * self.fraction:
                     raise torch.OutOfMemoryError("CUDA out of memory (pretended)")
                 storage.on_pretend_card = True
@@ -129,7 +129,13 @@ def _computing_on_card(is_on_card):
 def _is_on_card(tensor):
     with torch._C.DisableTorchFunction():
         is_dense = tensor.layout == torch.strided
-        return is_dense and hasattr(tensor.untyped_storage(), "on_pretend_card")
+        return is_dense and hasattr(_storage(tensor), "on_pretend_card")
+
+
+def _storage(tensor):
+    while torch._C._functorch.is_batchedtensor(tensor):  # Some masks are built under `vmap`.
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage()
 
 
 def _is_cuda(device):
@@ -153,9 +159,9 @@ class _AnyGenerator(type(_CpuGenerator)):
 class _Mode(TorchFunctionMode):
     """Sees every call of torch, and runs it on the CPU with CUDA's rules."""
 
-    def __init__(self, card):
+    def __init__(self, card, is_backward=False):
         super().__init__()
-        self.card = card
+        self.card, self.is_backward = card, is_backward
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, card, name = dict(kwargs or {}), self.card, getattr(func, "__name__", "")
@@ -263,6 +269,8 @@ class _Mode(TorchFunctionMode):
             for tensor in tensors
             if not _is_on_card(tensor) and tensor.dim() and tensor.numel()
         ]
+        if self.is_backward:  # Gradients come from C++, and so lack the mark.
+            return
         if stray and name not in _ALLOW_MIXED_DEVICES and any(map(_is_on_card, tensors)):
             raise RuntimeError(
                 "Expected all tensors to be on the same device, but found at least two devices, "
@@ -339,7 +347,7 @@ def pretend_cuda(memory=16 * 2**30):
             run(thread)
 
     def run_backward(*args, **kwargs):  # checkpointing runs a forward pass in here
-        with _computing_on_card(False), _Mode(card):
+        with _computing_on_card(False), _Mode(card, is_backward=True):
             return backward(*args, **kwargs)
 
     with ExitStack() as stack:

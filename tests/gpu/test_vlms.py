@@ -1,6 +1,7 @@
 """Today's vision-language models, trained, decoded and served on the device under test."""
 
 import shutil
+from importlib.util import find_spec
 
 import pytest
 import requests
@@ -28,11 +29,13 @@ def on_cpu(fixtures, vlm, tmp_path_factory):
     return labs
 
 
-@pytest.mark.parametrize("name", vlm_study.NAMES)
-def test_lora_learns_in_bfloat16_what_a_cpu_does(on_cpu, card, name):
+@pytest.mark.parametrize(("name", "bits"), [*((n, "null") for n in vlm_study.NAMES), ("qwen3", 4)])
+def test_lora_learns_in_bfloat16_what_a_cpu_does(on_cpu, card, name, bits):
+    if bits == 4 and not find_spec("bitsandbytes"):
+        pytest.skip("needs bitsandbytes")
     lab, _ = on_cpu[name]
     expected = trained(lab.plan(), "umae").facts["curve"]
-    plan = lab.twin().plan("train.precision=bfloat16")
+    plan = lab.twin().plan("train.precision=bfloat16", f"model.bits={bits}")
     options = ExecutionOptions(gradient_checkpointing=name in ("qwen3", "gemma3"))
     while work := plan.runnable():
         run_stages(plan.state, [goal for item in work for goal in item.goals], card.device, options)

@@ -90,7 +90,8 @@ def plan(
     Returns:
         What `vqalab plan --json` prints. `cells` gives each cell's `state`. `stages` gives, for
         each kind of stage, how many are `cached` and `missing`, and the `bytes` and `seconds` that
-        the missing ones need, where that is known.
+        the missing ones need, where that is known. `gpu_memory` estimates the bytes that each
+        unfinished row of a generator needs on a GPU.
 
     Raises:
         InputError: If the study file or its data is wrong.

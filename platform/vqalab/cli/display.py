@@ -64,6 +64,10 @@ def show_plan(preview: dict[str, Any]) -> None:
         Table("Stages", stage_header, [_stage_row(stage) for stage in stages]),
     ]
     notes = [*preview["notes"], f"Automatic precision is {preview['precision']}."]
+    if memory := preview["gpu_memory"]:
+        header = ["Variant", "Training", "Decoding", "At least"]
+        tables.append(Table("GPU memory, estimated", header, list(map(_memory_row, memory))))
+        notes.append("On a card with less memory, batches are split until they fit.")
     for search in preview["searches"]:
         if search["done"] < search["trials"]:
             split = "" if search["split_seed"] is None else f" on split seed {search['split_seed']}"
@@ -106,8 +110,14 @@ def show_garbage(garbage: dict[str, Any]) -> None:
 
 
 def show_export(export: dict[str, Any]) -> None:
-    show_tables(*format_card(export["card"]))
-    print(f"\nBundle: {export['bundle']}")
+    if "bundle" in export:
+        show_tables(*format_card(export["card"]))
+        print(f"\nBundle: {export['bundle']}")
+    else:
+        show_tables(
+            *format_card(export["card"], "README.md has the prompts, and code to use them.")
+        )
+        print(f"\nFolder: {export['folder']}")
 
 
 def show_reply(reply: dict[str, Any], indent: str = "") -> None:
@@ -207,6 +217,11 @@ def _stage_row(stage: dict[str, Any]) -> list[str]:
         disk = "unknown" if stage["bytes"] is None else decimal(int(stage["bytes"]))
         time = "unknown" if stage["seconds"] is None else duration(stage["seconds"])
     return [stage["name"], str(stage["cached"]), str(stage["missing"]), disk, time]
+
+
+def _memory_row(memory: dict[str, Any]) -> list[str]:
+    sizes = (memory[name] for name in ("training", "decoding", "least"))
+    return [memory["label"], *(decimal(size) if size else "" for size in sizes)]
 
 
 def _total_cost(stages: list[dict[str, Any]]) -> str:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from vqalab.data.dataset import Split
 from vqalab.data.image_catalog import ImageCatalog
@@ -20,6 +20,7 @@ from vqalab.store.artefact import Artefact
 from vqalab.store.files import HashedFile
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
+from vqalab.store.work_item import ExecutionOptions
 from vqalab.training.settings import LARGEST_BATCH, LOOP_VERSION, TrainSettings
 
 Inputs = dict[str, Any]
@@ -29,6 +30,15 @@ Route = tuple[Task, ...]
 """The tasks that are decoded, one after another, to get a prediction."""
 
 LABEL_COLUMNS = ("answers", "answer", "weights")
+
+
+class GpuMemory(NamedTuple):
+    """The bytes that one worker's GPU is expected to need."""
+
+    training: int | None
+    decoding: int
+    least: int
+    """This is enough for one instance, down to which batches are split when memory runs out."""
 
 
 @dataclass(frozen=True)
@@ -206,6 +216,12 @@ class Family(Settings, ABC):
 
     def caveat(self, setup: Setup, format: str) -> str | None:
         """Return any reason why scores on this format may not be those of unseen questions."""
+        return None
+
+    def gpu_memory(
+        self, setup: Setup, options: ExecutionOptions, workers: int, beams: int
+    ) -> GpuMemory | None:
+        """Estimate for `plan` the memory of a large model, whose search keeps `beams` outputs."""
         return None
 
     def assumes_english(self) -> bool:

@@ -63,6 +63,15 @@ class Pretrained(Keyed):
     def key(self) -> str:
         return self.revision if self._is_folder else f"{self.name}@{self.revision}"
 
+    @property
+    def public_name(self) -> str:
+        """Its name on the hub, or its folder's name without the path that leads there."""
+        return Path(self.name).name if self._is_folder else self.name
+
+    @property
+    def hub_revision(self) -> str | None:
+        return None if self._is_folder else self.revision
+
     def folder(self) -> Path:
         """Return the folder that holds the model's files on this node, downloading if need be."""
         if not self._is_folder:

@@ -45,8 +45,24 @@ def preview(plan: Plan) -> dict[str, Any]:
         if plan.schedule
         else 0,
         "stages": stages,
+        "gpu_memory": _gpu_memory(plan),
         "notes": input_notes(plan),
     }
+
+
+def _gpu_memory(plan: Plan) -> list[dict[str, Any]]:
+    """Return the estimate for each row that has work left, if its family can make one."""
+    models = [entry.cell.model for entry in plan.entries if _state(plan, entry) == "missing"]  # type: ignore[union-attr]
+    models += [run.model for search in plan.searches for run in search.waiting_for]
+    by_label = {member.row.label: member for model in models for member in model.members}
+    resources, rows = plan.study.schema.resources, []
+    for label, model in by_label.items():
+        settings = (s for route in model.routes for t in route for s in model.recipe.decode.of(t))
+        beams = max((setting.num_hypotheses for setting in settings), default=1)
+        family = model.recipe.model
+        if memory := family.gpu_memory(model.setup, resources.options, resources.workers, beams):
+            rows.append({"label": label} | memory._asdict())
+    return rows
 
 
 def _state(plan: Plan, entry: TableEntry) -> str:

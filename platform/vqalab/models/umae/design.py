@@ -1,14 +1,17 @@
 """All that decides what a UMAE network is and how it is prompted."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from vqalab.models.prompting.templates import Prompts
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.settings import Settings
+from vqalab.store.keys import AddedLater
 
 Finetune = Literal["full", "frozen-vision", "lora", "none"]
+Bits = Annotated[Literal[4] | None, AddedLater(None)]
+"""With 4, the frozen matrices of the text blocks are kept in 4 bits."""
 
 
 class Lora(Settings):
@@ -32,3 +35,4 @@ class Design(Prompts):
     separator: str | None
     """This stands between Q→AE's answer and explanation, if the network knows that task."""
     max_prompt_tokens: int
+    bits: Bits = None

@@ -5,12 +5,13 @@ from typing import Any
 
 from vqalab.data.parts import Part
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, Decoding, Task
-from vqalab.models.family import Family, PredictSetup, Route, Setup
+from vqalab.models.family import Family, GpuMemory, PredictSetup, Route, Setup
 from vqalab.models.predictor import PredictorSpec
 from vqalab.models.prompting.replies import mentions_thinking
 from vqalab.models.umae.settings import UmaeSettings
-from vqalab.models.umae.stages import NAME, RoutePlan, backbone_source, training_stages
+from vqalab.models.umae.stages import NAME, RoutePlan, backbone_source, gpu_memory, training_stages
 from vqalab.store.stage import Stage
+from vqalab.store.work_item import ExecutionOptions
 from vqalab.training.settings import TrainSettings
 
 _TRAINING_KEYS = ("separate_models", "prompt_tokens", "label_smoothing", "max_output_tokens")
@@ -70,6 +71,11 @@ class Umae(UmaeSettings, Family):
 
     def caveat(self, setup: Setup, format: str) -> str | None:
         return backbone_source(self, setup).caveat(format)
+
+    def gpu_memory(
+        self, setup: Setup, options: ExecutionOptions, workers: int, beams: int
+    ) -> GpuMemory:
+        return gpu_memory(self, setup, options, workers, beams)
 
     def train(self, setup: Setup) -> dict[str, Stage]:
         return training_stages(self, setup)

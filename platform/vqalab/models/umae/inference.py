@@ -23,6 +23,7 @@ from vqalab.models.prompting.shots import gold_answer
 from vqalab.models.prompting.templates import LETTER, Example
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.generation import TextGenerator
+from vqalab.models.umae.memory import HYPOTHESES_PER_PROMPT
 from vqalab.models.umae.network import load_network
 from vqalab.models.umae.stages import ROWS_PER_BLOCK
 from vqalab.models.umae.vision_features import VisionLoader, images_per_batch
@@ -48,8 +49,6 @@ _CHOICE_COLUMNS = {
     LETTER: {"choice": _TEXT},
     "perplexity": {"choice": _TEXT, "perplexities": _NUMBERS},
 }
-# Encoding a prompt, with its image, takes about as much memory as following this many hypotheses.
-_HYPOTHESES_PER_PROMPT = 16
 
 
 def decode_part(
@@ -91,7 +90,7 @@ def decode_part(
         return example._replace(answer=answer)
 
     settings = [(setting, run.seed) for setting, run in zip(decoding, runs, strict=True)]
-    per_question = max(sum(setting.num_hypotheses for setting in decoding), _HYPOTHESES_PER_PROMPT)
+    per_question = max(sum(setting.num_hypotheses for setting in decoding), HYPOTHESES_PER_PROMPT)
     order = by_image(np.arange(table.num_rows), loader.image_of)
     row_batches = piece.batches(order, max(decode_batch // per_question, 1), ROWS_PER_BLOCK)
     row_count = sum(map(len, row_batches))

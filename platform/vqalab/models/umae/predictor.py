@@ -127,7 +127,8 @@ class _TaskRunner:
         self.design = full_design = Design(backbone=source, **design)
         weights_key = weights.folder.name if weights else None
         load = partial(load_network, full_design, weights, models.device, precision)
-        network = models.shared(key_of([source, weights_key, precision, full_design.system]), load)
+        identity = [source, weights_key, precision, full_design.system, full_design.bits]
+        network = models.shared(key_of(identity), load)
         self._generator = TextGenerator(full_design, network, task, dataset, chooses=chooses)
         self._settings = [(Decoding(**decoding), seed)]
         self.encoder = None

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, TASKS, Task
 from vqalab.errors import InputError
 from vqalab.models.prompting.settings import PromptSettings
-from vqalab.models.umae.design import Finetune, Lora
+from vqalab.models.umae.design import Bits, Finetune, Lora
 from vqalab.settings import Auto, PathOrHubName
 
 
@@ -28,6 +28,7 @@ class UmaeSettings(PromptSettings):
     """These settings are passed to a transformers model's image processor."""
     finetune: Finetune = "full"
     lora: Lora = Lora()
+    bits: Bits = None
     tasks: Annotated[tuple[Task, ...], BeforeValidator(_sort_tasks)] = TASKS
     separate_models: bool = False
     """One model learns Q→A and another QA→E, and they are chained."""
@@ -61,6 +62,8 @@ class UmaeSettings(PromptSettings):
         needed = JOINT if self.route == "joint" else ANSWER
         if self.route and needed not in self.learnable_tasks(explained=True):
             raise ValueError(f"route: {self.route} needs one model that knows {needed}")
+        if self.bits and self.finetune not in ("lora", "none"):
+            raise ValueError("bits: 4-bit weights cannot be trained; set finetune to lora or none")
         if not self.separator.strip():
             raise ValueError("the separator cannot be blank")
         return self

@@ -1,6 +1,7 @@
 """The stages that UMAE's settings ask for: finetuning, and decoding each task of a route."""
 
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from vqalab.data.features import FeatureReader
@@ -8,7 +9,7 @@ from vqalab.data.parts import Part
 from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, MAX_SETTINGS, Decoding, Task
 from vqalab.errors import InputError
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
-from vqalab.models.family import Inputs, PredictSetup, Setup
+from vqalab.models.family import GpuMemory, Inputs, PredictSetup, Setup
 from vqalab.models.predictor import PredictorSpec
 from vqalab.models.prompting.decoding_facts import merge_decoding_facts
 from vqalab.models.prompting.templates import (
@@ -22,10 +23,12 @@ from vqalab.models.prompting.templates import (
 )
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.design import Design
+from vqalab.models.umae.memory import BackboneSizes, MemoryModel, estimate
 from vqalab.models.umae.settings import UmaeSettings
 from vqalab.store.keys import keyed_fields
 from vqalab.store.row_pieces import split_by_rows
 from vqalab.store.stage import Batching, Stage
+from vqalab.store.work_item import ExecutionOptions
 
 NAME = "umae"
 """This names the training stage, and its entry in a study's `train` block."""
@@ -35,7 +38,7 @@ ROWS_PER_BLOCK = 256
 _ROWS_PER_PIECE = ROWS_PER_BLOCK
 _TRAINING_ADVICE = (
     "set resources.gradient_checkpointing, or resources.fsdp with more workers; or choose "
-    "model.finetune: lora"
+    "model.finetune: lora, with model.bits: 4"
 )
 
 
@@ -84,6 +87,8 @@ def _design(model: UmaeSettings, setup: Setup, tasks: Sequence[Task], dataset: i
     source = backbone_source(model, setup)
     if model.system and not source.is_chat:
         raise InputError(f"model.system: {model.backbone} has no chat template")
+    if model.bits and source.config["model_type"] in ("ofa", "blip"):
+        raise InputError(f"model.bits: {model.backbone} is too small to need it, and lacks it")
     names: list[PromptName] = [*tasks]
     if _choice(model, setup) == LETTER and names != [EXPLAIN]:
         names.append(LETTER)
@@ -94,10 +99,25 @@ def _design(model: UmaeSettings, setup: Setup, tasks: Sequence[Task], dataset: i
         backbone=source,
         finetune=model.finetune,
         lora=model.lora if model.finetune == "lora" else None,
+        bits=model.bits,
         datasets=len(setup.datasets) if model.is_tuned and model.prompt_tokens else 0,
         separator=model.separator.strip() if JOINT in tasks else None,
         max_prompt_tokens=_max_prompt_tokens(model, source, prompts),
     )
+
+
+def gpu_memory(
+    model: UmaeSettings, setup: Setup, options: ExecutionOptions, workers: int, beams: int
+) -> GpuMemory:
+    """Estimate a row's memory. On the way, refuse what loading its backbone would refuse."""
+    if model.bits and not find_spec("bitsandbytes"):
+        raise InputError("model.bits needs bitsandbytes; install vqalab with its extra 4bit")
+    design = _design(model, setup, model.learnable_tasks(setup.split.train.has_explanations))
+    arguments = {"source": design.backbone, "system": design.system}
+    stage = Stage("sizes", "vqalab.models.umae.backbones.sizes:measure", arguments)
+    sizes = BackboneSizes.model_validate(setup.images.planner.context.compute(stage).facts)
+    memory = MemoryModel.typical(sizes, design, setup.train[NAME].precision)
+    return estimate(memory, setup.train[NAME], options, workers, beams)
 
 
 def _max_prompt_tokens(model: UmaeSettings, source: BackboneSource, prompts: Prompts) -> int:

@@ -46,7 +46,7 @@ def train_umae(
     """Finetune the backbone on the design's tasks, and save the best epoch's trained weights."""
     torch.manual_seed(run.seed)  # LoRA's matrices are drawn while the network is built.
     compact = design.finetune == "lora" and can_be_compact(run.device, settings.precision)
-    network = build_network(design, compact=compact)
+    network = build_network(design, compact=compact, device=run.device)
     network.set_dropout(settings.dropout)
     cast_frozen_layers(network, settings.precision)
     make_objective = partial(TextObjective, network, design, settings.precision, max_output_tokens)

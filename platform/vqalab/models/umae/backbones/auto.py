@@ -15,7 +15,7 @@ from vqalab.devices.loading import load_whole
 from vqalab.errors import InputError
 from vqalab.models.umae.backbones.decoder_only import DecoderOnly
 from vqalab.models.umae.backbones.encoder_decoder import EncoderDecoder, start_tokens
-from vqalab.models.umae.backbones.generic import GenericBackbone
+from vqalab.models.umae.backbones.generic import GenericBackbone, reads_tokens_in_each_layer
 from vqalab.models.umae.backbones.library_forward import LibraryForward, LibraryForwardOnPixels
 from vqalab.models.umae.backbones.masks import mask_without_waiting
 from vqalab.models.umae.backbones.processing import PROBE, Processing
@@ -77,8 +77,7 @@ def _forms(model: Any, processing: Processing) -> list[type[GenericBackbone]]:
         return [EncoderDecoder]
     # Given only embeddings, a model would miss its tokens' types. Gemma 3n would even search its
     # whole vocabulary for each token.
-    reads_tokens = getattr(model.config.get_text_config(), "hidden_size_per_layer_input", 0)
-    if reads_tokens or "token_type_ids" in processing.token_names:
+    if reads_tokens_in_each_layer(model) or "token_type_ids" in processing.token_names:
         return [LibraryForward, LibraryForwardOnPixels]
     return [DecoderOnly, LibraryForward, LibraryForwardOnPixels]
 

@@ -49,6 +49,9 @@ class BackboneSource(Keyed):
             default_size = config.get("vision_config", {}).get("image_size", 384)
         elif not any("vision_config" in block for block in (config, config.get("encoder", {}))):
             raise InputError(f"model.backbone: {model.name} is not an image-text-to-text model")
+        elif config.get("quantization_config"):
+            advice = "name the model that it was made from, and set model.bits: 4"
+            raise InputError(f"model.backbone: {model.name} is stored quantized; {advice}")
         elif fixed := _fixed_size(model.folder()):
             if image_size not in (None, fixed) and not processor:
                 raise InputError(f"model.image_size: {model.name}'s processor resizes to {fixed}")

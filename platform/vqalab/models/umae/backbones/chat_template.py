@@ -15,7 +15,7 @@ def library_inputs(
     """Return the inputs that transformers itself would give the model."""
     if getattr(processor, "chat_template", None):
         turn = _user_turn(prompt, with_image=image is not None)
-        opening = [_system_turn(processor, system)] if system else []
+        opening = [system_turn(processor, system)] if system else []
         prompt = processor.apply_chat_template([*opening, turn], add_generation_prompt=True)
     options: dict[str, Any] = {"return_tensors": "pt"}
     # A template that writes the opening token itself must not get a second one.
@@ -39,7 +39,7 @@ def reply_affixes(processor: Any) -> tuple[str, list[int]]:
     return " " if before == f"{prompt} " else "", special[:1]
 
 
-def _system_turn(processor: Any, text: str) -> dict[str, Any]:
+def system_turn(processor: Any, text: str) -> dict[str, Any]:
     """Return a system message. Some templates read it only as a list, and some only as text."""
     for content in ([{"type": "text", "text": "¶"}], "¶"):
         turns = [{"role": "system", "content": content}, _user_turn("1", with_image=True)]

@@ -142,6 +142,11 @@ def transformer_blocks(model: nn.Module) -> list[nn.Module]:
     return _outermost([m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)])
 
 
+def reads_tokens_in_each_layer(model: Any) -> bool:
+    """Whether each layer has embeddings of its own for the tokens, as in Gemma 3n."""
+    return bool(getattr(model.config.get_text_config(), "hidden_size_per_layer_input", 0))
+
+
 def flat_regions(features: Tensor | Sequence[Tensor]) -> Tensor:
     """Turn the library's features, a tensor or one for each image, into [regions, channels]."""
     if isinstance(features, Tensor):
