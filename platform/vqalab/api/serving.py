@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 
 from vqalab.api.studies import Overrides, StudySource, finished_plan, opened_for_reading
 from vqalab.bundles.export import choose_cell, export_cell, export_to_workspace
+from vqalab.bundles.hub_export import export_for_transformers
 from vqalab.cluster.connection import connected, require_supported_system
 from vqalab.cluster.hardware import local_node
 from vqalab.errors import InputError
@@ -35,6 +36,8 @@ def export(
     seed: int | None = None,
     split_seed: int | None = None,
     dataset: str | None = None,
+    as_: str = "bundle",
+    adapter: bool = False,
 ) -> Path:
     """Write a trained model or ensemble as a bundle, a folder that `vqalab.load` opens anywhere.
 
@@ -51,9 +54,12 @@ def export(
         split_seed: The split seed to export. By default it is the first.
         dataset: In a mix of datasets, the one to answer like. By default it is the first that is
             tested.
+        as_: With `"transformers"`, a finetuned generator is written as a folder that transformers
+            loads, in place of a bundle.
+        adapter: For transformers, write only the LoRA adapter, in PEFT's format.
 
     Returns:
-        The bundle's folder, as an absolute path.
+        The folder, as an absolute path.
 
     Raises:
         InputError: The variant is unknown, has not finished, or cannot be exported, as an oracle
@@ -64,10 +70,17 @@ def export(
         >>> folder = vqalab.export("ablations/quickstart.yaml", "best", "my-bundle")
         >>> model = vqalab.load(folder)
     """
+    if as_ not in ("bundle", "transformers"):
+        raise InputError(f"--as: choose bundle or transformers, not '{as_}'")
+    if adapter and as_ == "bundle":
+        raise InputError("--adapter needs --as transformers")
     with opened_for_reading(workspace) as store:
-        plan = finished_plan(study, set, store)
+        plan, target = finished_plan(study, set, store), absolute(folder)
         cell = choose_cell(plan, variant, seed, split_seed)
-        export_cell(plan, cell, target := absolute(folder), dataset)
+        if as_ == "bundle":
+            export_cell(plan, cell, target, dataset)
+        else:
+            export_for_transformers(plan, cell, target, dataset, as_adapter=adapter)
     return target
 
 

@@ -5,9 +5,10 @@ from typing import Any
 from vqalab.report.table import METRIC_TITLES, Table, number, on_split
 
 _CARD_METRICS = ("accuracy", "multiple_choice", "cider", "s_e")
+_FILES = "bundle.json has every setting. Pretrained models in parts/ keep their own licences."
 
 
-def format_card(card: dict[str, Any]) -> tuple[list[Table], list[str]]:
+def format_card(card: dict[str, Any], files_note: str = _FILES) -> tuple[list[Table], list[str]]:
     """Return the card's table of scores and its notes, for the terminal or the bundle's README."""
     scores = card["scores"]
     metrics = [name for name in _CARD_METRICS if any(name in score["metrics"] for score in scores)]
@@ -23,7 +24,7 @@ def format_card(card: dict[str, Any]) -> tuple[list[Table], list[str]]:
         f"by vqalab {card['vqalab']}.",
         "These are one run's scores. The study's report has the means and intervals.",
         *(f"{caveat}." for caveat in card["caveats"]),
-        "bundle.json has every setting. Pretrained models in parts/ keep their own licences.",
+        files_note,
     ]
     if files := sorted({file for model in card["models"] for file in model.get("code", ())}):
         notes.append(f"It runs {', '.join(files)} from parts/, and only with --trust-code.")

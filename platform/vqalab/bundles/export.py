@@ -4,6 +4,8 @@ import os
 import shutil
 import uuid
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -89,14 +91,21 @@ def export_cell(plan: Plan, cell: Cell, folder: Path, dataset_name: str | None) 
 
     In a mix of datasets, `dataset_name` says which of them the model should answer like.
     """
+    with new_folder(folder) as partial:
+        content = bundle_content(plan, cell, find_dataset(cell, dataset_name))
+        write_bundle(partial, content, plan.context)
+        (partial / "README.md").write_text(markdown(*format_card(content["card"])), "utf-8")
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a hidden folder, which takes the name of `folder` if the block ends well."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder}: already exists; name a new folder")
-    content = _bundle_content(plan, cell, _find_dataset(cell, dataset_name))
     partial = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
     try:
         partial.mkdir(parents=True)
-        write_bundle(partial, content, plan.context)
-        (partial / "README.md").write_text(markdown(*format_card(content["card"])), "utf-8")
+        yield partial
         partial.replace(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
@@ -120,7 +129,7 @@ def export_to_workspace(plan: Plan, cell: Cell, dataset_name: str | None) -> Pat
     return folder
 
 
-def _find_dataset(cell: Cell, name: str | None) -> CellDataset:
+def find_dataset(cell: Cell, name: str | None) -> CellDataset:
     """Return the cell's dataset of this name, or by default the first that is tested."""
     datasets = {d.settings.name or d.settings.format: d for d in cell.model.data.datasets}
     if name is not None and name not in datasets:
@@ -128,7 +137,7 @@ def _find_dataset(cell: Cell, name: str | None) -> CellDataset:
     return datasets[name] if name else next(d for d in datasets.values() if d.tested)
 
 
-def _bundle_content(plan: Plan, cell: Cell, dataset: CellDataset) -> dict[str, Any]:
+def bundle_content(plan: Plan, cell: Cell, dataset: CellDataset) -> dict[str, Any]:
     """Return the fields of the cell's `Bundle`, with stages in place of the files they wrote."""
     model, members = cell.model, []
     part = next(iter((dataset.tested or dataset.choosing).values()))

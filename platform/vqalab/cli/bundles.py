@@ -1,5 +1,6 @@
 """Defines the commands that export models, answer with them and serve them."""
 
+import json
 import sys
 from functools import partial
 from pathlib import Path
@@ -39,19 +40,30 @@ def export(
     dataset: Annotated[
         str | None, Option(help="Of a mix: the one to answer like. By default, the first.")
     ] = None,
+    as_: Annotated[
+        str, Option("--as", help="bundle, or transformers for a finetuned generator.")
+    ] = "bundle",
+    adapter: Annotated[
+        bool, Option("--adapter", help="With --as transformers: only the LoRA adapter, for PEFT.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write a trained model or ensemble as a self-contained bundle."""
+    """Write a trained model or ensemble as a self-contained bundle, or for transformers."""
     from vqalab.bundles.format import Bundle
+    from vqalab.bundles.hub_export import CARD
     from vqalab.cli.display import show_export
 
     choice: dict = {"seed": seed, "split_seed": split_seed, "dataset": dataset}
+    choice |= {"as_": as_, "adapter": adapter}
     with exit_on_error(as_json):
         folder = vqalab.export(
             study, variant, folder, set=overrides or (), workspace=workspace, **choice
         )
-        card = Bundle.open(folder).card
-    print_result({"bundle": str(folder), "card": card}, as_json, show_export)
+        if as_ == "bundle":
+            result = {"bundle": str(folder), "card": Bundle.open(folder).card}
+        else:
+            result = {"folder": str(folder), "card": json.loads((folder / CARD).read_bytes())}
+    print_result(result, as_json, show_export)
 
 
 def ask(
