@@ -89,7 +89,7 @@ def test_decoding_in_bfloat16_runs_the_lora_model_that_was_validated(umae, tmp_p
     validated = build_network(design).eval()
     trainable = learned(validated, pretrained=True)
     assign(trainable, {name: 0.01 * torch.randn_like(weight) for name, weight in trainable.items()})
-    save_file(gathered(trainable), tmp_path / WEIGHTS)
+    save_file(gathered(trainable, keep=True), tmp_path / WEIGHTS)
     loaded = load_network(design, tmp_path, "cpu", "bfloat16")
     name = next(name for name in trainable if ".lora_A" in name).partition(".lora_A")[0]
     layers = [network.get_submodule(name) for network in (validated, loaded)]
