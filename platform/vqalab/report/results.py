@@ -14,6 +14,7 @@ from vqalab.data.settings import Mix
 from vqalab.errors import InputError, named, nearest_hint
 from vqalab.metrics.answers import accuracy_by_slice
 from vqalab.report import formats
+from vqalab.report.grid_effects import effect_notes, effect_tables, grid_effects
 from vqalab.report.notes import study_notes
 from vqalab.report.predictions import annotated_predictions
 from vqalab.report.samples import slices_in
@@ -44,6 +45,8 @@ class Results(formats.TableDisplay):
             `difference` in test accuracy that it rests on.
         failures: A dictionary for each failed cell, with its `error`.
         unfinished: How many cells have neither finished nor failed, as after `max_hours`.
+        effects: A dictionary for each main effect and each interaction of the grid, with its
+            `axes`, the values that it goes `from` and `to`, the `effect`, its `half_width` and `p`.
         searches: A dictionary for each search, with its `trials` and the number of its `winner`.
         sweeps: A dictionary for each setting of a decoding sweep, on each split that it was
             scored on.
@@ -67,6 +70,7 @@ class Results(formats.TableDisplay):
     comparisons: list[JsonDict]
     failures: list[JsonDict]
     unfinished: int
+    effects: list[JsonDict]
     searches: list[JsonDict]
     sweeps: list[JsonDict]
     same_subset: list[JsonDict]
@@ -84,11 +88,13 @@ class Results(formats.TableDisplay):
     def write(cls, record: StudyRecord) -> "Results":
         """Write all of the report's files but its page, and return the results."""
         summaries, folder = summarise(record), record.report_folder
+        effects = grid_effects(record.study, summaries)
         results = cls(
             records=list(_list_scores(record)),
             comparisons=list(list_comparisons(summaries)),
             failures=record.failures,
             unfinished=record.unfinished.count(None),
+            effects=effects,
             searches=list(_list_searches(record)),
             sweeps=record.sweeps,
             same_subset=record.same_subset,
@@ -96,8 +102,8 @@ class Results(formats.TableDisplay):
             leaderboard=list(_copy_leaderboard_files(record)),
             stages=record.stage_counts,
             report=(folder / PAGE).local,
-            tables=study_tables(record, summaries),
-            notes=study_notes(record, summaries),
+            tables=[*study_tables(record, summaries), *effect_tables(record.study, effects)],
+            notes=[*study_notes(record, summaries), *effect_notes(record.study, effects)],
             summaries=summaries,
             _scored=[part for cell in record.cells for part in cell.scored],
         )
@@ -162,6 +168,7 @@ class Results(formats.TableDisplay):
             "comparisons": self.comparisons,
             "failures": self.failures,
             "unfinished": self.unfinished,
+            "effects": self.effects,
             "searches": self.searches,
             "sweeps": self.sweeps,
             "same_subset": self.same_subset,

@@ -17,6 +17,9 @@ from vqalab.study.records import CellRecord, ScoreRecord, StudyRecord
 from vqalab.study.rows import Row
 from vqalab.study.schema import SequentialSeeds
 
+GRID_METRICS = ("accuracy", "multiple_choice", "s_e")
+"""The metrics on which a grid's effects are estimated."""
+
 
 @dataclass
 class RowSummary:
@@ -43,6 +46,8 @@ class RowSummary:
     """The baseline, or the first row that explains if the baseline does not."""
     decision: Decision | None = None
     """The verdict on its accuracy against the baseline's, if there are seeds enough for one."""
+    samples: dict[str, list[Sample]] = field(default_factory=dict)
+    """The runs' scores by image on each of `GRID_METRICS`, if the row is a point of a grid."""
 
     @cached_property
     def test_parts(self) -> list[ScoreRecord]:
@@ -102,6 +107,8 @@ def _fill_estimates(block: Sequence[RowSummary], sequential: SequentialSeeds | N
     baseline_samples: dict[Row, dict[str, list[Sample]]] = {}
     for summary in block:  # a baseline comes before the rows that are compared with it
         samples, seeds_per_run = _read_samples(summary, reader), summary.row.seeds_per_run
+        if summary.row.point:
+            summary.samples = {m: samples[m] for m in GRID_METRICS if m in samples}
         if first_explaining is None and samples.keys() & ORDER:
             first_explaining = summary.row
         if summary.row in baselines or summary.row is first_explaining:

@@ -65,14 +65,18 @@ class Row:
 
 
 def spelled(values: Document) -> str:
-    """Format settings as `lr=0.1, clusters=25`. Keys keep their blocks only if they would clash."""
+    """Format settings as `lr=0.1, clusters=25`."""
+    pairs = zip(short_keys(values), values.values(), strict=True)
+    return ", ".join(f"{key}={format_value(value)}" for key, value in pairs)
+
+
+def short_keys(values: Document) -> list[str]:
+    """Return the dotted keys without their blocks, unless they would then clash."""
     keys = [re.sub(r"^(model|train|decode)\.", "", key) for key in values]
-    if len(set(keys)) < len(keys):
-        keys = list(values)
-    return ", ".join(f"{k}={_format_value(v)}" for k, v in zip(keys, values.values(), strict=True))
+    return keys if len(set(keys)) == len(keys) else list(values)
 
 
-def _format_value(value: Any) -> str:
+def format_value(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.6g}"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -10,7 +10,7 @@ from vqalab.report.page.drawing import COLOURS, Plot, colour_of, wrap_labels
 from vqalab.report.summary import RowSummary, split_blocks
 from vqalab.study.rows import spelled
 
-_TRAIN_SHARE = "data.train_share"
+TRAIN_SHARE = "data.train_share"
 
 
 def plots(summaries: Sequence[RowSummary]) -> Iterator[Plot]:
@@ -19,7 +19,7 @@ def plots(summaries: Sequence[RowSummary]) -> Iterator[Plot]:
             yield _difference_plot(compared, on_dataset)
         if shifted := [s for s in block if VAL in s.validation and s.data.has_changing_priors]:
             yield _domain_plot(shifted, on_dataset)
-        if sized := [s for s in block if _TRAIN_SHARE in s.row.point and "accuracy" in s.test]:
+        if sized := [s for s in block if TRAIN_SHARE in s.row.point and "accuracy" in s.test]:
             yield _data_size_plot(sized, on_dataset)
 
 
@@ -69,7 +69,7 @@ def _data_size_plot(summaries: Sequence[RowSummary], on_dataset: str) -> Plot:
     caption = f"Test accuracy{on_dataset} by the amount of training data, with 95% intervals."
     plot, lines = Plot("data-sizes", caption), defaultdict(list)
     for summary in summaries:
-        others = {key: value for key, value in summary.row.point.items() if key != _TRAIN_SHARE}
+        others = {key: value for key, value in summary.row.point.items() if key != TRAIN_SHARE}
         label = f"{summary.row.variant_label} {spelled(others)}".strip()
         size = fmean(cell.data.split.train.size for cell in summary.cells)
         accuracy = summary.test["accuracy"]

@@ -69,7 +69,7 @@ def _content_key(results: Results, record: StudyRecord) -> str:
 def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bool]:
     """Return the page and its plots by file name, and whether every example's image was found."""
     # These load Matplotlib, which a rerun that keeps its page does not need.
-    from vqalab.report.page import curves, effects, priors, provenance
+    from vqalab.report.page import curves, effects, grids, priors, provenance
     from vqalab.report.page.examples import example_sets
     from vqalab.report.page.testsets import group_by_test_set
 
@@ -78,7 +78,7 @@ def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bo
     all_test_sets = group_by_test_set(detailed)
     test_sets = all_test_sets[:_MAX_TEST_SETS]
     analyses = [priors.analyse_types(test_set) for test_set in test_sets]
-    effect_plots = list(effects.plots(detailed))
+    effect_plots = [*effects.plots(detailed), *grids.plots(record.study, results.summaries)]
     curve_plots = list(curves.plots(detailed, results.sweeps, record.searches))
     plots = [*effect_plots, *(analysis.plot for analysis in analyses), *curve_plots]
     pdfs = {plot: f"{_PLOTS}/{index:02}-{plot.name}.pdf" for index, plot in enumerate(plots, 1)}
