@@ -1,6 +1,8 @@
 """Writing tables for the terminal, Markdown, LaTeX, HTML and CSV, with labels safely escaped."""
 
+import base64
 import csv
+import hashlib
 import io
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -110,6 +112,15 @@ def render_html(template: str, **values: Any) -> str:
     loader = PackageLoader("vqalab.report", "page")
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return jinja.get_template(template).render(values)
+
+
+def render_page(page: str, /, **values: Any) -> str:
+    """Fill in `page`.html with its style and its script, the only one that it allows to run."""
+    assets = Path(__file__).with_name("page")
+    style, script = ((assets / f"{page}.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    values |= {"style": style, "script": script, "script_hash": script_hash}
+    return render_html(f"{page}.html", **values)
 
 
 def to_csv(table: Table) -> str:

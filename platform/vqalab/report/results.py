@@ -17,6 +17,7 @@ from vqalab.report import formats
 from vqalab.report.grid_effects import effect_notes, effect_tables, grid_effects
 from vqalab.report.notes import study_notes
 from vqalab.report.predictions import annotated_predictions
+from vqalab.report.ratings.summary import RatingReport
 from vqalab.report.samples import slices_in
 from vqalab.report.study_tables import study_tables
 from vqalab.report.summary import RowSummary, summarise
@@ -53,6 +54,7 @@ class Results(formats.TableDisplay):
         same_subset: With `same_subset: true`, each cell's explanation scores on the questions
             that every row answers rightly.
         parts: With `parts: true`, the scores of each cell's components on their own.
+        ratings: For each test set that people have rated, its `rows` and the raters' `alpha`.
         leaderboard: Each cell's `file` of answers to the unlabelled split.
         stages: How many stages were `computed`, were `cached` and `failed`.
         report: The path of the HTML page, or of the Markdown if the page could not be drawn.
@@ -75,6 +77,7 @@ class Results(formats.TableDisplay):
     sweeps: list[JsonDict]
     same_subset: list[JsonDict]
     parts: list[JsonDict]
+    ratings: list[JsonDict]
     leaderboard: list[JsonDict]
     stages: dict[str, int]
     report: Path
@@ -88,7 +91,9 @@ class Results(formats.TableDisplay):
     def write(cls, record: StudyRecord) -> "Results":
         """Write all of the report's files but its page, and return the results."""
         summaries, folder = summarise(record), record.report_folder
-        effects = grid_effects(record.study, summaries)
+        effects, ratings = grid_effects(record.study, summaries), RatingReport(record, summaries)
+        tables = [*study_tables(record, summaries), *effect_tables(record.study, effects)]
+        notes = [*study_notes(record, summaries), *effect_notes(record.study, effects)]
         results = cls(
             records=list(_list_scores(record)),
             comparisons=list(list_comparisons(summaries)),
@@ -99,11 +104,12 @@ class Results(formats.TableDisplay):
             sweeps=record.sweeps,
             same_subset=record.same_subset,
             parts=record.component_scores,
+            ratings=ratings.records,
             leaderboard=list(_copy_leaderboard_files(record)),
             stages=record.stage_counts,
             report=(folder / PAGE).local,
-            tables=[*study_tables(record, summaries), *effect_tables(record.study, effects)],
-            notes=[*study_notes(record, summaries), *effect_notes(record.study, effects)],
+            tables=[*tables, *ratings.tables],
+            notes=[*notes, *ratings.notes],
             summaries=summaries,
             _scored=[part for cell in record.cells for part in cell.scored],
         )
@@ -173,6 +179,7 @@ class Results(formats.TableDisplay):
             "sweeps": self.sweeps,
             "same_subset": self.same_subset,
             "parts": self.parts,
+            "ratings": self.ratings,
             "leaderboard": self.leaderboard,
             "notes": self.notes,
         }

@@ -1,12 +1,9 @@
 """Putting the page together, unless nothing that it shows has changed."""
 
-import base64
-import hashlib
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 
 from vqalab.report import formats
 from vqalab.report.results import PAGE, Results, clear_folder
@@ -16,7 +13,6 @@ from vqalab.store.keys import key_of
 from vqalab.store.paths import RemotePath, write_with_copy
 from vqalab.study.records import StudyRecord
 
-_ASSETS = Path(__file__).parent
 _MAX_ROWS_IN_DETAIL, _MAX_TEST_SETS, _MAX_TABLES = 16, 4, 100
 _PLOTS = "plots"
 
@@ -83,9 +79,8 @@ def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bo
     plots = [*effect_plots, *(analysis.plot for analysis in analyses), *curve_plots]
     pdfs = {plot: f"{_PLOTS}/{index:02}-{plot.name}.pdf" for index, plot in enumerate(plots, 1)}
     examples = example_sets(test_sets, record)
-    script = (_ASSETS / "report.js").read_text("utf-8")
-    page = formats.render_html(
-        "report.html",
+    page = formats.render_page(
+        "report",
         name=record.study.name,
         results=results,
         max_tables=_MAX_TABLES,
@@ -100,9 +95,6 @@ def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bo
         examples=examples,
         provenance=provenance.provenance_tables(record, finished),
         settings={summary.row.label: provenance.format_settings(summary) for summary in detailed},
-        style=(_ASSETS / "report.css").read_text("utf-8"),
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     files = {name: plot.pdf for plot, name in pdfs.items()} | {PAGE: page.encode()}
     return files, all(all(example["thumbnails"].values()) for example in examples)
