@@ -10,6 +10,7 @@ ORDER = [
     "serving",
     "cluster",
     "bundles",
+    "packs",
     "report",
     "study",
     "models",

@@ -255,12 +255,15 @@ def finished_plan(file: StudySource, overrides: Overrides, workspace: Workspace)
 def _new_context(
     study: Study, workspace: Workspace, sources: dict[str, Any] | None = None
 ) -> PlanContext:
-    return PlanContext(workspace, InputSnapshot(workspace, study.as_written(), sources))
+    revisions = {model.name: model.revision for model in study.schema.pinned.models}
+    return PlanContext(workspace, InputSnapshot(workspace, study.as_written(), sources, revisions))
 
 
 def _make_plan(study: Study, context: PlanContext) -> Plan:
     pinned = StudyFolder(context.workspace, study).precision.read_json()
-    return Plan(study, context, pinned or _fastest_precision(study))
+    return Plan(
+        study, context, study.schema.pinned.precision or pinned or _fastest_precision(study)
+    )
 
 
 def _as_json(value: Any) -> Any:
@@ -276,6 +279,8 @@ def _fastest_precision(study: Study) -> str:
 
 def _pin_precision(plan: Plan, fastest: str, console: Console) -> Plan:
     """Fix the study's precision at its first run, and return a plan in the fixed precision."""
+    if plan.study.schema.pinned.precision:
+        return plan
     pin = plan.folder.precision
     if not pin.exists():
         pin.write_json(fastest)

@@ -38,6 +38,7 @@ def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
 
     The variant `best` stands for all of the study's variants and ensembles, except oracles.
     """
+    plan.workspace.require_models()
     variants = {BEST, *(entry.row.variant for entry in plan.entries)}
     if variant not in variants:
         hint = nearest_hint(variant, variants)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import vqalab
-from vqalab.cli import bundles, data, jobs, studies
+from vqalab.cli import bundles, data, jobs, packs, studies
 from vqalab.cli.ratings import rate
 from vqalab.cli.score import score
 
@@ -20,9 +20,10 @@ app = Typer(
 )
 _BUNDLES = (bundles.export, bundles.ask, bundles.predict, bundles.serve)
 _JOBS = (jobs.submit, jobs.status, jobs.logs, jobs.stop, jobs.requirements)
+_PACKS = (packs.pack, packs.unpack)
 _STUDIES = (studies.run, studies.plan, studies.report)
 # `--help` lists the commands in this order.
-for command in (*_STUDIES, score, rate, *_JOBS, *_BUNDLES, studies.init, studies.gc):
+for command in (*_STUDIES, score, rate, *_PACKS, *_JOBS, *_BUNDLES, studies.init, studies.gc):
     app.command()(command)
 app.command(hidden=True)(jobs.job)
 app.add_typer(data.app, name="data")

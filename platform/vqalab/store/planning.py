@@ -20,7 +20,7 @@ class PlanContext:
         self.workspace, self.snapshot = workspace, snapshot or InputSnapshot(workspace)
         self.cache = StageCache(workspace)
         self.state = RunState(self.cache)
-        self._used_in_planning: dict[str, Stage] = {}
+        self.used_in_planning: dict[str, Stage] = {}
 
     def compute(self, stage: Stage) -> Artefact:
         """Return the stage's artefact. What is missing runs now, in this process on the CPU."""
@@ -28,7 +28,7 @@ class PlanContext:
         for missing in filter(self.state.is_ready, self.cache.missing([stage]).values()):
             WorkItem.of(missing, workspace=self.workspace).run()
             self.state.record(missing.key)
-        self._used_in_planning[stage.key] = stage
+        self.used_in_planning[stage.key] = stage
         return self.cache.artefact(stage)
 
     def check_inputs(self, stages: Iterable[Stage]) -> None:
@@ -36,7 +36,7 @@ class PlanContext:
         if not (missing := self.cache.missing(stages)):
             return
         # Stages take rows of the data by their content, without naming the stage that holds them.
-        inputs = dict(self._used_in_planning)
+        inputs = dict(self.used_in_planning)
         for stage in missing.values():
             inputs |= {dependency.key: dependency for dependency in stage.dependencies}
         stored = filter(None, map(self.cache.result, inputs.values()))

@@ -91,9 +91,23 @@ class Pretrained(Keyed):
             else:
                 shutil.copyfile(file, target / file.name)
 
+    def config_files(self) -> list[Path]:
+        """Return the model's files other than its weights. Planning reads only these."""
+        return [f for f in _model_files(self.folder()) if f.suffix not in (".safetensors", ".bin")]
+
     @property
     def _is_folder(self) -> bool:
         return Path(self.name).is_absolute()
+
+
+@dataclass(frozen=True)
+class PackedModel(Pretrained):
+    """A pretrained model as a pack has it: enough to plan with, and nothing to download."""
+
+    configs: Path
+
+    def folder(self) -> Path:
+        return self.configs
 
 
 def read_tensors(file: Path) -> dict[str, Any]:

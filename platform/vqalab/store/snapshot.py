@@ -6,7 +6,7 @@ from typing import Any
 
 from vqalab.store.files import File, HashedFile, hashed
 from vqalab.store.keys import key_of
-from vqalab.store.pretrained import Pretrained
+from vqalab.store.pretrained import PackedModel, Pretrained
 from vqalab.store.workspace import Workspace
 
 
@@ -20,6 +20,7 @@ class InputSnapshot:
         workspace: The workspace that remembers files' digests.
         as_written: Each absolute path as the study writes it, which is the same on every machine.
         earlier: The `recorded` values of an earlier run, for the inputs that are absent here.
+        revisions: The commit to use of a hub's model, by its name in the study.
     """
 
     def __init__(
@@ -27,10 +28,15 @@ class InputSnapshot:
         workspace: Workspace,
         as_written: Mapping[str, str] | None = None,
         earlier: Mapping[str, Any] | None = None,
+        revisions: Mapping[str, str] | None = None,
     ) -> None:
         self._workspace = workspace
         self._as_written, self._earlier = as_written or {}, earlier or {}
+        self._revisions = revisions or {}
+        self._readings: dict[str, tuple[Sequence[object], object]] = {}
         self.recorded: dict[str, Any] = {}
+        self.models: dict[str, Pretrained] = {}
+        """The pretrained models that have been asked for, by name."""
 
     def resolve(
         self, inputs: Sequence[object], role: object, read: Callable[[], Any], is_here: bool = True
@@ -60,10 +66,18 @@ class InputSnapshot:
         """Return the pretrained model in a folder or on the hub, pinned to its revision."""
 
         def read() -> list[str]:
-            model = Pretrained.resolve(name, self._workspace)
+            revision = self._revisions.get(name)
+            pinned = f"{name.partition('@')[0]}@{revision}" if revision else name
+            model = Pretrained.resolve(pinned, self._workspace)
             return [model.name, model.revision]
 
-        return Pretrained(*self.resolve([name], "model", read))
+        model = Pretrained(*self.resolve([name], "model", read))
+        if self._workspace.is_packed:
+            model = PackedModel(
+                model.name, model.revision, self._workspace.model_configs(model.key)
+            )
+        self.models[name] = model
+        return model
 
     def file(self, path: Path) -> HashedFile:
         """Return a file with the digest of its content."""
@@ -71,5 +85,14 @@ class InputSnapshot:
         digest = self.resolve([path], "file", lambda: hashed(file, self._workspace).digest)
         return HashedFile(file, digest)
 
+    def renamed(self, as_written: Mapping[str, str]) -> dict[str, Any]:
+        """Return `recorded` for a copy of the study that writes its inputs in another way."""
+        return {_key_of(*self._readings[key], as_written): v for key, v in self.recorded.items()}
+
     def _key(self, inputs: Sequence[object], role: object) -> str:
-        return key_of([role, [self._as_written.get(str(name), str(name)) for name in inputs]])
+        self._readings[key := _key_of(inputs, role, self._as_written)] = inputs, role
+        return key
+
+
+def _key_of(inputs: Sequence[object], role: object, as_written: Mapping[str, str]) -> str:
+    return key_of([role, [as_written.get(str(name), str(name)) for name in inputs]])

@@ -5,7 +5,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vqalab.errors import InputError
@@ -33,6 +33,8 @@ class Workspace:
     """The id of the running command that uses it, if that holds a lease."""
     is_read_only: bool = False
     """If so, what a command would add to the workspace goes to this user's cache instead."""
+    is_packed: bool = False
+    """Whether it came in a pack, and so has results but not the weights or features behind them."""
 
     @classmethod
     def open(cls, location: str | Path, *, create: bool = True) -> "Workspace":
@@ -44,7 +46,8 @@ class Workspace:
                 if not create:
                     raise InputError(f"{location}: no such workspace; `vqalab run` makes one")
                 marker.write_json({"format": FORMAT_VERSION})
-            version = json.loads(marker.read_bytes())["format"]
+            recorded = json.loads(marker.read_bytes())
+            version = recorded["format"]
         except OSError as error:
             cause = error.strerror or error
             raise InputError(f"{location}: cannot be a workspace: {cause}") from None
@@ -55,7 +58,27 @@ class Workspace:
                 f"{location}: this workspace has format {version} and this vqalab reads format "
                 f"{FORMAT_VERSION}; upgrade vqalab"
             )
+        workspace = replace(workspace, is_packed="packed" in recorded)
+        if create:  # Only the commands that go on to compute ask for that.
+            workspace.require_models()
         return workspace
+
+    @classmethod
+    def for_pack(cls, folder: Path) -> "Workspace":
+        """Make the empty workspace that a pack's results are copied into."""
+        LocalPath(folder / _MARKER).write_json({"format": FORMAT_VERSION, "packed": True})
+        return cls.open(folder, create=False)
+
+    def require_models(self) -> None:
+        if self.is_packed:
+            raise InputError(
+                f"{self.root} holds a pack's results without their models, so it can only be "
+                "reported; run the study in another workspace"
+            )
+
+    def model_configs(self, key: str) -> Path:
+        """Return the folder in which a pack keeps a pretrained model's files, less its weights."""
+        return self.root.local / f"models/{key_of(key)}"
 
     @property
     def is_remote(self) -> bool:

@@ -192,6 +192,20 @@ class Trackers(Settings):
     """The name of a Weights & Biases project."""
 
 
+class PinnedModel(Settings):
+    name: str
+    revision: str
+
+
+class Pinned(Settings):
+    """The `pinned` block, which fixes what each machine would otherwise decide for itself."""
+
+    precision: Literal["float32", "bfloat16", "float16"] | None = None
+    """What `precision: auto` means."""
+    models: list[PinnedModel] = Field(default_factory=list)
+    """The commits of the hub's models, including those that are used by default."""
+
+
 class StudySchema(Settings):
     """The top level of a study file, without the blocks that a `Recipe` is read from."""
 
@@ -208,5 +222,6 @@ class StudySchema(Settings):
     parts: bool = False
     """Also score each of a model's components separately."""
     published: Published | None = None
+    pinned: Pinned = Pinned()
     track: Trackers = Trackers()
     resources: Resources = Resources()

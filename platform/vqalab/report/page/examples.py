@@ -23,7 +23,7 @@ from vqalab.store.paths import map_in_threads
 from vqalab.study.records import PREDICTIONS, JsonDict, StudyRecord
 
 _SEED = 0
-_THUMBNAILS = "photos.json"  # Stored reports have this name for it.
+THUMBNAILS = "photos.json"  # Stored reports have this name for it.
 _MAX_DISAGREEMENTS, _MAX_ERRORS = 30, 100
 # With these limits, thumbnails take at most 9 MB of the page, and the rows' replies about 7.
 _MAX_QUESTIONS, _MAX_THUMBNAIL_BYTES = 600, 11_000
@@ -147,11 +147,11 @@ def _attention_grid(weights: np.ndarray, boxes: np.ndarray | None) -> np.ndarray
 
 def _load_thumbnails(images: Mapping[str, ImageRef], record: StudyRecord) -> dict[str, str]:
     """Return and store the thumbnails, since the next report may be made without the data."""
-    stored = (record.stored_report_folder / _THUMBNAILS).read_json({})
+    stored = (record.stored_report_folder / THUMBNAILS).read_json({})
     loaded = map_in_threads(lambda key: stored.get(key) or _make_thumbnail(images[key]), images)
     thumbnails = {key: jpeg for key, jpeg in zip(images, loaded, strict=True) if jpeg}
     if thumbnails.keys() - stored.keys():
-        (record.report_folder / _THUMBNAILS).write_json(thumbnails)
+        (record.report_folder / THUMBNAILS).write_json(thumbnails)
     return thumbnails
 
 
