@@ -88,6 +88,11 @@ Example:
     ...         return Stage("predict", answer_all, arguments)
 """
 
+PathText = Annotated[
+    str, BeforeValidator(lambda v: str(absolute(v)) if isinstance(v, str | Path) else v)
+]
+"""Like `UserPath` but text, for settings that are themselves passed to a stage."""
+
 Auto = BeforeValidator(lambda value: None if value == "auto" else value)
 """This annotation lets a number be written as `auto`, which is read as None."""
 

@@ -86,7 +86,7 @@ def test_umaes_bundle_gives_the_saved_texts(lab, overrides, monkeypatch):
     bundle = export_and_move(lab, "umae", *overrides)
     assert_answers_as_saved(lab, bundle, saved, "explanation", "choice")
     suffixes = {file.suffix for file in bundle.rglob("*.*")}
-    assert suffixes <= {".json", ".safetensors", ".txt", ".md"}
+    assert suffixes <= {".json", ".safetensors", ".txt", ".md", ".npy"}
 
 
 def test_best_is_by_validation_and_never_the_oracle(lab):

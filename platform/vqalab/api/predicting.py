@@ -85,10 +85,10 @@ def predict(
     if not isinstance(batch_size, int) or batch_size < 1:
         raise InputError(f"the batch size is a whole number from 1 up, not {batch_size!r}")
     opened, console = Bundle.open(bundle), Console(stderr=True, quiet=not progress)
-    opened.require_trust(trust_code)
+    opened.index.require_trust(trust_code)
     file = None if out is None else AnswerFile(absolute(out))
-    if opened.prompt_columns and (question or format.lower() not in TABLE_FORMATS):
-        name = opened.prompt_columns[0]
+    if opened.index.prompt_columns and (question or format.lower() not in TABLE_FORMATS):
+        name = opened.index.prompt_columns[0]
         raise InputError(f"{bundle}: its prompt holds {{{name}}}, so give a table with that column")
     options: dict[str, Any] = {"columns": columns, "where": where, "config": config}
 
@@ -98,12 +98,14 @@ def predict(
             asked = _about_folder(table, question, [name for name in others if others[name]])
         else:
             source, root = _find_table(format, table, options), absolute(images) if images else None
-            asked = NewQuestions.read(source, split, root, opened.prompt_columns, Path(scratch))
+            asked = NewQuestions.read(
+                source, split, root, opened.index.prompt_columns, Path(scratch)
+            )
         if missing_images == "skip":
             asked = asked.without_missing_images()
         for note in asked.notes:
             console.print(note, style="dim", markup=False)
-        checked = asked.checked_images(highlights=opened.draws_highlights)
+        checked = asked.checked_images(highlights=opened.index.draws_highlights)
         questions = table_questions(asked.table, checked, explain=explain)
         keys = {q.id: fingerprint(opened.digest, q) for q in questions}
         answers, notes = file.earlier([*keys.values()]) if file else {}, Counter[str]()

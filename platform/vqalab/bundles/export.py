@@ -15,10 +15,12 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from vqalab.bundles.card import format_card
-from vqalab.bundles.format import BEST, FORMAT_VERSION, Bundle, Code, write_bundle
+from vqalab.bundles.format import BEST, Bundle, Code, write_bundle
+from vqalab.data.seen import seen_parts, seen_stage
 from vqalab.errors import InputError, nearest_hint
 from vqalab.report.formats import markdown
 from vqalab.settings import without_folders
+from vqalab.store.bundle_index import FORMAT_VERSION
 from vqalab.store.keys import key_of
 from vqalab.store.stage import Stage
 from vqalab.study.cell_model import SingleModel
@@ -153,7 +155,9 @@ def bundle_content(plan: Plan, cell: Cell, dataset: CellDataset) -> dict[str, An
         if members_per_row[member.row] > 1:
             name += f"-seed{member.seed}"
         spec = family.served(member.predict_setup(dataset, member.decoding), member.trained, part)
-        members.append({"name": name} | spec._asdict() | _requirements(member.recipe))
+        members.append(
+            {"name": name} | spec._asdict() | _requirements(member.recipe) | _seen(member)
+        )
     weights = model.weights if isinstance(model, Ensemble) else None
     if isinstance(weights, Stage):
         weights = plan.cache.artefact(weights).facts["weights"]
@@ -176,7 +180,18 @@ def _requirements(recipe: Recipe) -> dict[str, Any]:
         settings = to_jsonable_python(_without_paths(recipe.model.model_dump(by_alias=True)))
         folder = Code(recipe.code.files())
         needs["code"] = {"family": recipe.family, "settings": settings, "folder": folder}
+        needs["code"]["explains"] = recipe.model.explains()
     return needs
+
+
+def _seen(model: SingleModel) -> dict[str, Stage]:
+    """Return the record of the questions that a member learned from, if all of them are known."""
+    split, bundle = model.data.split, model.setup.bundle
+    earlier = seen_parts(bundle) if bundle else []
+    if earlier is None or not all(part.folder.exists() for part in earlier):
+        return {}
+    parts = [split.train, *split.validation] if model.recipe.model.needs_train() else []
+    return {"seen": seen_stage(parts, earlier)}
 
 
 def _without_paths(value: Any) -> Any:

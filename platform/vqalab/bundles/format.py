@@ -17,20 +17,24 @@ from pydantic import BaseModel
 
 from vqalab.data.word_vectors import VectorTable
 from vqalab.errors import InputError, named
-from vqalab.settings import absolute, require_path
+from vqalab.settings import absolute
 from vqalab.store.artefact import MANIFEST, Artefact, Draft
+from vqalab.store.bundle_index import (
+    FORMAT_VERSION,
+    INDEX,
+    REFERENCE,
+    BundleIndex,
+    component_folder,
+    opened_index,
+)
 from vqalab.store.files import File, HashedFile, file_digest
 from vqalab.store.keys import Keyed, digest, key_of
 from vqalab.store.planning import PlanContext
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
 
-FORMAT_VERSION = 1
-INDEX = "bundle.json"
 BEST = "best"
 """Given in place of a variant, this names the study's best row on validation."""
-# The index refers to a component as {"$part": its folder's name, "kind": one of these kinds}.
-_REFERENCE = "$part"
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Code(Keyed):
         return key_of({path.as_posix(): digest(source) for path, source in self.files.items()})
 
 
+# A reference to a component has one of these as its `kind`. One to a model or to word vectors also
+# has its `source`, which is the key that it had in its study.
 _Component = Stage | Pretrained | HashedFile | Code
 _KINDS = {Stage: "stage", Pretrained: "model", HashedFile: "word-vectors", Code: "code"}
 
@@ -61,8 +67,9 @@ class Bundle:
     members: list[dict[str, Any]]
     """Each member's `name`, `predictor` and `arguments`. A single model is its only member.
 
-    A member may also have the `columns` that it reads. One of a user's family has its `code`: the
-    `family` as `module:Class`, its `settings`, and the `folder` of its modules.
+    A member may also have the `columns` that it reads, and has the questions that it has `seen`
+    where they are known. One of a user's family has its `code`: the `family` as `module:Class`, its
+    `settings`, the `folder` of its modules, and whether it `explains`.
     """
     is_ensemble: bool
     weights: list[float] | None
@@ -70,56 +77,15 @@ class Bundle:
     vectors: Pretrained | VectorTable | None
     """The word vectors with which the study mapped answers to choices, if it did."""
     files: list[Path]
+    index: BundleIndex
 
     @classmethod
     def open(cls, location: str | Path) -> "Bundle":
         """Read the index, and check that every file that it lists has the right size."""
-        require_path(location, "a bundle")
-        folder = absolute(location)
-        try:
-            index = json.loads(text := (folder / INDEX).read_bytes())
-            if index["format"] != FORMAT_VERSION:
-                raise InputError(
-                    f"{location}: this bundle has format {index['format']} and this vqalab reads "
-                    f"format {FORMAT_VERSION}; upgrade vqalab"
-                )
-            sizes = {folder / name: size for name, size in index["files"].items()}
-            for file, size in sizes.items():
-                if not file.is_file() or file.stat().st_size != size:
-                    raise InputError(f"{file}: missing or cut short; copy the bundle again")
-            return cls(folder, digest(text), files=list(sizes), **_unpack(index["content"], folder))
-        except (FileNotFoundError, NotADirectoryError):
-            raise InputError(f"{location}: not a bundle; `vqalab export` makes one") from None
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            raise InputError(f"{folder / INDEX}: damaged") from None
-
-    @property
-    def prompt_columns(self) -> tuple[str, ...]:
-        """The further columns of a table that its models read."""
-        return tuple(
-            sorted({name for member in self.members for name in member.get("columns", ())})
-        )
-
-    @property
-    def draws_highlights(self) -> bool:
-        """Whether its models learned from images on which VCR's boxes were drawn."""
-        return all(model["settings"]["model"].get("highlights") for model in self.card["models"])
-
-    @property
-    def code(self) -> list[dict[str, Any]]:
-        """The `code` of each member that is of a user's own family."""
-        return [member["code"] for member in self.members if "code" in member]
-
-    def require_trust(self, trust_code: bool) -> None:
-        """Refuse a bundle that holds code, unless the user has said to run it."""
-        if (code := self.code) and not trust_code:
-            families = named(list(dict.fromkeys(entry["family"] for entry in code)))
-            folders = ", ".join(dict.fromkeys(str(entry["folder"]) for entry in code))
-            raise InputError(
-                f"{self.folder}: it needs its maker's Python code for {families}, which can do "
-                f"whatever you can. The code is in {folders}. If you trust it, pass --trust-code, "
-                "or set trust_code in Python or in a study"
-            )
+        with opened_index(location) as (text, index):
+            folder, content = absolute(location), index["content"]
+            files, raw = [folder / name for name in index["files"]], BundleIndex(folder, content)
+            return cls(folder, digest(text), files=files, index=raw, **_unpack(content, folder))
 
     def verify(self) -> None:
         """Read every byte, and raise `InputError` if a component no longer matches its name."""
@@ -142,7 +108,10 @@ def write_bundle(folder: Path, content: Mapping[str, Any], context: PlanContext)
             if (key := key_of(value)) not in names:
                 _copy_component(value, component := folder / "parts" / key, context)
                 names[key] = _rename_by_content(component)
-            return {_REFERENCE: names[key], "kind": _KINDS[type(value)]}
+            reference = {REFERENCE: names[key], "kind": _KINDS[type(value)]}
+            return (
+                reference if isinstance(value, Stage | Code) else reference | {"source": value.key}
+            )
         if isinstance(value, Mapping | BaseModel):
             return {name: pack(item) for name, item in dict(value).items()}
         return [pack(item) for item in value] if isinstance(value, list | tuple) else value
@@ -200,13 +169,11 @@ def _unpack(value: Any, folder: Path) -> Any:
         return [_unpack(item, folder) for item in value]
     if not isinstance(value, dict):
         return value
-    if _REFERENCE not in value:
+    if REFERENCE not in value:
         return {name: _unpack(item, folder) for name, item in value.items()}
-    if not (name := value[_REFERENCE]).isalnum():  # Any other name could lead out of the bundle.
-        raise ValueError(name)
-    component = folder / "parts" / name
+    component = component_folder(folder, value)
     if value["kind"] == "code":
         return component
     if value["kind"] == "model":
-        return Pretrained(str(component), name)
+        return Pretrained(str(component), component.name)
     return Artefact.in_folder(component) if value["kind"] == "stage" else VectorTable(component)

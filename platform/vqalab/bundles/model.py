@@ -80,7 +80,7 @@ class Model:
         self, bundle: Bundle, shared: SharedModels, cache: FeatureCache, trust_code: bool = False
     ) -> None:
         """Load `bundle`. Models with the same `shared` and `cache` share backbones and features."""
-        bundle.require_trust(trust_code)
+        bundle.index.require_trust(trust_code)
         bundle.verify()
         self.name, self.card = bundle.name, bundle.card
         self._bundle, self._cache = bundle, cache

@@ -92,7 +92,7 @@ def ask(
         from vqalab.store.files import File
 
         # These two checks fail at once, whereas `load` takes seconds to import torch.
-        Bundle.open(bundle).require_trust(trust_code)
+        Bundle.open(bundle).index.require_trust(trust_code)
         request = AskRequest.parse(File(str(image)).read_bytes(), {"question": question})
         texts = dict(parse_pairs("--column", columns or ()))
         model = vqalab.load(bundle, trust_code=trust_code)

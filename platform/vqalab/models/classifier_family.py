@@ -14,6 +14,8 @@ from vqalab.data.tokens import tokens_stage
 from vqalab.data.word_vectors import VectorSource, vectors_stage
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, PredictSetup, Setup
 from vqalab.models.predictor import PredictorSpec
+from vqalab.models.starting.checks import StartingPoint
+from vqalab.settings import PathText
 from vqalab.store.keys import AddedLater
 from vqalab.store.row_pieces import split_by_rows
 from vqalab.store.stage import Call, Stage
@@ -71,6 +73,7 @@ class ClassifierFamily(Family):
         debias: "rubi" or "lmh" trains with that method's head against the language prior.
         sigmoid_start: Whether the binary loss starts each answer near 1 / `answers` ("prior") or
             at an even chance ("even").
+        start_from: A bundle of the same family, whose weights the training starts with.
         stage: A class variable with the name of the trained stage in the `train` block.
         version: A class variable that a built-in family raises when its results change.
         prediction_batch: A class variable with the number of questions predicted at once.
@@ -102,6 +105,7 @@ class ClassifierFamily(Family):
     loss: Loss = "softmax"
     debias: Debias = "none"
     sigmoid_start: Annotated[SigmoidStart, AddedLater("even")] = "prior"
+    start_from: Annotated[PathText | None, AddedLater(None)] = None
 
     @model_validator(mode="after")
     def _rubi_needs_softmax(self) -> Self:
@@ -128,6 +132,9 @@ class ClassifierFamily(Family):
     def trained_stages(self) -> tuple[str, ...]:
         return (self.stage,)
 
+    def source_bundle(self) -> str | None:
+        return self.start_from
+
     def assumes_english(self) -> bool:
         return self.debias == "lmh"  # LMH finds each question's type by English rules.
 
@@ -140,6 +147,8 @@ class ClassifierFamily(Family):
             return self._inputs(setup, part, *LABEL_COLUMNS)
 
         function, arguments = f"{_STAGES}:train_classifier", self._common_arguments(setup)
+        if setup.bundle:
+            arguments["start"] = self._start(setup, StartingPoint(setup.bundle))
         stage = setup.training_stage(
             self.stage, function, inputs, arguments, version=self.version, shares_gpu=True
         )
@@ -190,13 +199,35 @@ class ClassifierFamily(Family):
         return Call(call.function, {**call.arguments, "family": family})
 
     def _without_path(self, setup: Setup) -> Self:
-        """Return the settings for keys and bundles, which know word vectors by content."""
-        source = self._vectors(setup)
+        """Return the settings for keys and bundles, which know files by their content."""
+        family, source = self.model_copy(update={"start_from": None}), self._vectors(setup)
         if not source:
-            return self
+            return family
         # Our networks get the vectors from their batches alone. A user's may read the setting.
         stand_in = "" if is_builtin(type(self).__module__) else source.key
-        return self.model_copy(update={"word_vectors": stand_in})
+        return family.model_copy(update={"word_vectors": stand_in})
+
+    def _start(self, setup: Setup, start: StartingPoint) -> Inputs:
+        """Return what training reads of the bundle. Refuse one whose inputs meant other things."""
+        arguments, family = start.arguments, start.setting("model.family")
+        ours = self.stage if is_builtin(type(self).__module__) else type(self).__name__
+        # A user's class may be derived from the bundle's, and is then checked by its weights.
+        if "vocabulary" not in arguments or (ours == self.stage and family != ours):
+            raise start.error(f"is of the family {family}, and this model of {ours}")
+        if ours == self.stage:
+            start.require_same("model.sizes", self.model_dump(mode="json").get("sizes"))
+        if bool(features := arguments.get("features")) != self.sees():
+            raise start.error(f"{'sees' if features else 'sees no'} images, unlike this model")
+        if features:
+            if not (model := setup.features().settings.get("model")):
+                raise start.error("was trained on a backbone's features, and not on regions")
+            start.require_source("features.backbone", features["model"], model, model.name)
+            start.require_same("features.layer", setup.features().settings["layer"])
+        if (vectors := self._vectors(setup)) and arguments.get("vectors"):
+            name = dict(self)["word_vectors"]
+            start.require_source("model.word_vectors", arguments["vectors"], vectors, name)
+        stages = {"weights": "trained", "words": "vocabulary", "answers": "answers"}
+        return {kind: start.bundle.part(arguments[name]) for kind, name in stages.items()}
 
     def _common_arguments(self, setup: Setup) -> Inputs:
         train = setup.split.train

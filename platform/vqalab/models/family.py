@@ -17,6 +17,7 @@ from vqalab.errors import InputError
 from vqalab.models.predictor import Answerer, PredictorSpec
 from vqalab.settings import Settings
 from vqalab.store.artefact import Artefact
+from vqalab.store.bundle_index import BundleIndex
 from vqalab.store.files import HashedFile
 from vqalab.store.pretrained import Pretrained
 from vqalab.store.stage import Stage
@@ -59,6 +60,7 @@ class Setup:
         file: Makes a user's file into a stage's argument, which is keyed by its content.
         datasets: The train part of each dataset that is trained on. The rows of a mix of datasets
             have the columns `dataset` and `copy`.
+        bundle: The index of the bundle that `Family.source_bundle` names, if any.
 
     Example:
         def train(self, setup):
@@ -76,6 +78,7 @@ class Setup:
     pretrained: Callable[[str], Pretrained]
     file: Callable[[Path], HashedFile]
     datasets: Sequence[Part]
+    bundle: BundleIndex | None
 
     def backbone(self) -> dict[str, Any]:
         """Return the settings with which a served model computes a new image's features."""
@@ -213,6 +216,10 @@ class Family(Settings, ABC):
     def prompt_columns(self) -> tuple[str, ...]:
         """Return the further columns of a table that the model reads, as `Part.prompt_columns`."""
         return ()
+
+    def source_bundle(self) -> str | None:
+        """Return the folder of any bundle that the model comes from, for `Setup.bundle`."""
+        return None
 
     def caveat(self, setup: Setup, format: str) -> str | None:
         """Return any reason why scores on this format may not be those of unseen questions."""

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from vqalab.bundles.format import INDEX, Bundle
+from vqalab.bundles.format import Bundle
 from vqalab.cluster.hardware import Node, places_on
 from vqalab.errors import InputError
 from vqalab.hosts import is_loopback
 from vqalab.serving.guard import KEY_VARIABLE, key_digest
 from vqalab.serving.settings import Capacity, Deployment, Launch, ModelSource
 from vqalab.settings import absolute
+from vqalab.store.bundle_index import INDEX
 
 _MIN_KEY_LENGTH = 16
 
@@ -42,9 +43,10 @@ def read_launch(
         bundles = {name: Bundle.open(source.bundle or export(source)) for name, source in sources}
         from_studies = {name for name, source in sources if source.study}
     for name, bundle in bundles.items():
-        bundle.require_trust(trust_code or name in from_studies)
+        bundle.index.require_trust(trust_code or name in from_studies)
     return Launch(
-        trusted=[name for name, bundle in bundles.items() if bundle.code] or None,
+        trusted=[name for name, b in bundles.items() if any("code" in m for m in b.members)]
+        or None,
         bundles={name: str(bundle.folder) for name, bundle in bundles.items()},
         digests={name: bundle.digest for name, bundle in bundles.items()},
         key_sha256=key_digest(key) if key else None,

@@ -1,12 +1,14 @@
 """The model of a cell or a trial, as the stages that train it, run it and score it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, Self
 
 from vqalab.data.parts import Part
+from vqalab.data.seen import overlap_stage, seen_parts
 from vqalab.data.settings import FeatureSettings
 from vqalab.data.shards import ShardPlanner
 from vqalab.data.word_vectors import DEFAULT_VECTORS, recorded_vectors
@@ -15,6 +17,7 @@ from vqalab.metrics.scoring import Scoring
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.metrics.spelling import spelling_for
 from vqalab.models.family import PredictSetup, Route, Setup
+from vqalab.store.bundle_index import BundleIndex
 from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
 from vqalab.study.datasets import CellData, CellDataset, DataBuilder
@@ -105,7 +108,8 @@ class CellModel(ABC):
 
     def caveat(self, format: str) -> str | None:
         """Say why its scores on a dataset of this format may not be those of unseen questions."""
-        caveats = (member.recipe.model.caveat(member.setup, format) for member in self.members)
+        caveats = [member.seen_tests.get(format) for member in self.members]
+        caveats += [member.recipe.model.caveat(member.setup, format) for member in self.members]
         return next(filter(None, caveats), None)
 
 
@@ -114,6 +118,8 @@ class SingleModel(CellModel):
     """A model of one family, as against an ensemble."""
 
     setup: Setup
+    seen_tests: Mapping[str, str]
+    """By a test set's format, the caveat that the model's bundle has learned from its questions."""
 
     @property
     def members(self) -> Sequence["SingleModel"]:
@@ -152,7 +158,7 @@ class ModelBuilder:
     """Builds every model of a study, so that each dataset and pretrained model is read once."""
 
     def __init__(self, context: PlanContext, precision: str) -> None:
-        self._precision = precision
+        self._context, self._precision = context, precision
         self._data = cache(partial(DataBuilder, context, ShardPlanner(context)))
         self._word_vectors = cache(partial(recorded_vectors, context=context))
         self._pretrained, self._file = cache(context.snapshot.model), cache(context.snapshot.file)
@@ -161,6 +167,8 @@ class ModelBuilder:
         self, row: Row, recipe: Recipe, seed: int, split_seed: int | None, epoch_divisor: int = 1
     ) -> SingleModel:
         """Declare a model's training. An early trial of a search divides its epochs."""
+        folder = recipe.model.source_bundle()
+        bundle = BundleIndex.recorded(Path(folder), self._context.snapshot) if folder else None
         data = self._data(recipe.model.prompt_columns()).build(recipe.data, split_seed or 0)
         size, largest_batch = data.train.size if data.train else 0, recipe.model.largest_batch
         train = {
@@ -179,11 +187,25 @@ class ModelBuilder:
             pretrained=self._pretrained,
             file=self._file,
             datasets=[d.split.train for d in data.datasets if d.settings.is_trained],
+            bundle=bundle,
         )
         if decoding := recipe.model.default_decoding(setup):
             recipe = replace(recipe, decode=recipe.decode.with_default(decoding))
         trained = recipe.model.train(setup)
-        return SingleModel(row, recipe, seed, split_seed, data, trained, {}, setup)
+        seen_tests = dict(self._seen_tests(bundle, data)) if bundle else {}
+        return SingleModel(row, recipe, seed, split_seed, data, trained, {}, setup, seen_tests)
+
+    def _seen_tests(self, bundle: BundleIndex, data: CellData) -> Iterator[tuple[str, str]]:
+        """Yield the format and a caveat for each test set that the bundle may have learned from."""
+        seen, name = seen_parts(bundle), f"The bundle {bundle.folder.name}"
+        for dataset in data.datasets:
+            format, label = dataset.settings.format, dataset.settings.label
+            for part in dataset.tested.values():
+                if seen is None:
+                    yield format, f"{name} does not say which questions it learned from"
+                elif count := self._context.compute(overlap_stage(seen, part)).facts["count"]:
+                    share = f"{count:,} of the {part.size:,} test questions of {label}"
+                    yield format, f"{name} learned from {share}, so scores may be high"
 
     def _resolve_precision[Settings: (FeatureSettings, TrainSettings)](
         self, settings: Settings

@@ -13,6 +13,9 @@ from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
 from vqalab.study.schema import MAX_CELLS, StudySchema
 from vqalab.study.validation import BlockChecker
 
+BORROWED_FROM = "borrowed_from"
+"""This key marks a variant whose settings `borrowing.py` has copied from another study."""
+
 
 @dataclass(frozen=True, eq=False)
 class Row:
@@ -29,6 +32,8 @@ class Row:
     members: tuple["Row", ...] = ()
     combine: str | None = None
     """The rule by which an ensemble combines its members' answers."""
+    borrowed_from: str | None = None
+    """For a row of another study, which one it is. Neither the grid nor a search applies to it."""
 
     @property
     def seeds_per_run(self) -> int:
@@ -50,7 +55,7 @@ class Row:
         fixed = overlay({}, outside)
         # An axis `train.vcc.lr` would hide a variant's `train.lr`.
         common_key = re.sub(r"^train\.[^.]+\.", "train.", key)
-        is_fixed = has_key(fixed, key) or has_key(fixed, common_key)
+        is_fixed = has_key(fixed, key) or has_key(fixed, common_key) or self.borrowed_from
         return self.recipe.has_setting(key) and not is_fixed
 
     def document_with(self, values: Document) -> Document:
@@ -99,8 +104,9 @@ def variant_rows(checker: BlockChecker, reader: RecipeReader) -> list[Row]:
         if label in labels:
             raise checker.error(path, f"another variant is also '{label}'")
         labels.add(label)
+        origin, label = settings.pop(BORROWED_FROM, None), " ".join(str(label).split())
         recipe = reader.read(overlay(base, settings))
-        rows.append(Row(str(name), " ".join(str(label).split()), settings, {}, recipe))
+        rows.append(Row(str(name), label, settings, {}, recipe, borrowed_from=origin))
     return rows
 
 

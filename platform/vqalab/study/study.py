@@ -15,6 +15,7 @@ from vqalab.data.settings import DataSettings, Mix
 from vqalab.data.tables.files import fixed_part
 from vqalab.settings import Settings, absolute
 from vqalab.store.keys import digest, key_of
+from vqalab.study.borrowing import with_borrowed_rows
 from vqalab.study.dictionary import SOURCE, parse_dictionary
 from vqalab.study.document import Document, apply_option, read_document, texts_in, with_parent
 from vqalab.study.needed_data import with_needed_data
@@ -66,7 +67,12 @@ class Study:
     sequential: SequentialSeeds | None
 
     @classmethod
-    def load(cls, study: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> "Study":
+    def load(
+        cls,
+        study: str | Path | Mapping[str, Any],
+        overrides: Sequence[str] = (),
+        _borrowers: Sequence[Path] = (),
+    ) -> "Study":
         """Read a study's file or dictionary, and apply `overrides` as `--set` takes them."""
         if isinstance(study, Mapping):
             path, source, given = Path.cwd(), SOURCE, parse_dictionary(study)
@@ -79,6 +85,11 @@ class Study:
         call = StudyCall(str(path.resolve()), digest(repr(document).encode()), overrides)
         for option in overrides:
             document = apply_option(document, option)
+        loading = [*_borrowers, path.resolve()]
+        document = with_borrowed_rows(
+            BlockChecker(document, source),
+            lambda file: None if file in loading else cls.load(file, (), loading),
+        )
         return cls.of(document, source, call)
 
     @classmethod

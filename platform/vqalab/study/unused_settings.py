@@ -14,9 +14,10 @@ def require_settings_used(
     rows: Sequence[Row], checker: BlockChecker, reader: RecipeReader, overrides: Sequence[str]
 ) -> None:
     """Refuse any setting of the file, a variant, the grid or `--set` that has no effect."""
-    _check_stage_names(rows)
-    _check_decoded_tasks(rows)
-    for row in rows:
+    written_here = [row for row in rows if not row.borrowed_from]
+    _check_stage_names(written_here)
+    _check_decoded_tasks(written_here)
+    for row in written_here:
         _check_row_settings(row, checker)
     _check_study_settings(rows, checker, reader, overrides)
 

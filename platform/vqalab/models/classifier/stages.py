@@ -1,11 +1,12 @@
 """The stages that train and run the network of a `ClassifierFamily`."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from functools import partial
 from typing import Any
 
 from vqalab.models.classifier import inference
 from vqalab.models.classifier.objectives import AnswerObjective
+from vqalab.models.classifier.start_from import continued_network
 from vqalab.models.classifier.stored import StoredQuestions
 from vqalab.models.classifier_family import ClassifierFamily, Shape
 from vqalab.models.family import Inputs
@@ -24,15 +25,23 @@ def train_classifier(
     family: ClassifierFamily,
     answers: Artefact,
     vocabulary: Artefact,
+    start: Mapping[str, Artefact] | None = None,
 ) -> dict[str, Any]:
-    """Train the family's network. The facts record its `Shape`, from which a bundle rebuilds it."""
+    """Train the family's network. The facts record its `Shape`, from which a bundle rebuilds it.
+
+    `start` holds the `weights`, `words` and `answers` of a bundle to continue from.
+    """
     word_ids, names = inference.load_vocabulary(vocabulary), answers.json("answers")
     parts = [StoredQuestions(inputs, run.device, word_ids) for inputs in (train, *validation)]
     objective, *validators = (
         AnswerObjective(questions, names, family.loss, family.sigmoid_start) for questions in parts
     )
     shape = _shape(train, word_ids, names)
-    build = partial(objective.build_with_head, partial(family.network, shape), family.debias)
+    network = partial(family.network, shape)
+    if start:
+        lists = {"words": list(word_ids), "answers": names}
+        network = partial(continued_network, family.network, shape, lists, start)
+    build = partial(objective.build_with_head, network, family.debias)
     return fit(run, settings, build, objective, validators) | {"shape": shape._asdict()}
 
 

@@ -50,6 +50,9 @@ class Umae(UmaeSettings, Family):
                 idle += [f"train.{name}", f"train.{NAME}.{name}"]
         return idle
 
+    def source_bundle(self) -> str | None:
+        return self.start_from
+
     def explains(self) -> bool:
         return self.tasks != (ANSWER,)
 

@@ -61,6 +61,17 @@ def load_weights(network: Vlm, trained: Artefact) -> None:
         weight.data = weights[name]  # It stays mapped from its file; a copy would take seconds.
 
 
+def continue_from(network: Vlm, trained: Artefact) -> None:
+    """Copy an earlier training's weights into a network that is about to be finetuned."""
+    saved = load_file(trained / WEIGHTS)
+    for name, weight in learned(network, pretrained=True).items():
+        if weight is network.prompt_embeddings:  # The number of datasets may differ.
+            count = min(len(weight), len(saved[name]))
+            weight.data[:count] = saved[name][:count]
+        else:
+            weight.data.copy_(saved[name])
+
+
 def text_layers(network: Vlm) -> list[str]:
     """Return the names of the linear layers in the blocks that handle text."""
     vision = {layer for module in network.vision_modules() for layer in module.modules()}

@@ -8,7 +8,7 @@ from vqalab.decoding.settings import ANSWER, EXPLAIN, JOINT, TASKS, Task
 from vqalab.errors import InputError
 from vqalab.models.prompting.settings import PromptSettings
 from vqalab.models.umae.design import Bits, Finetune, Lora
-from vqalab.settings import Auto, PathOrHubName
+from vqalab.settings import Auto, PathOrHubName, PathText
 
 
 def _sort_tasks(value: Any) -> Any:
@@ -29,6 +29,8 @@ class UmaeSettings(PromptSettings):
     finetune: Finetune = "full"
     lora: Lora = Lora()
     bits: Bits = None
+    start_from: PathText | None = None
+    """Finetuning starts with the weights in this bundle."""
     tasks: Annotated[tuple[Task, ...], BeforeValidator(_sort_tasks)] = TASKS
     separate_models: bool = False
     """One model learns Q→A and another QA→E, and they are chained."""
@@ -64,6 +66,10 @@ class UmaeSettings(PromptSettings):
             raise ValueError(f"route: {self.route} needs one model that knows {needed}")
         if self.bits and self.finetune not in ("lora", "none"):
             raise ValueError("bits: 4-bit weights cannot be trained; set finetune to lora or none")
+        if self.start_from and not self.is_tuned:
+            raise ValueError(
+                "start_from needs finetuning; `family: bundle` tests a bundle as it is"
+            )
         if not self.separator.strip():
             raise ValueError("the separator cannot be blank")
         return self

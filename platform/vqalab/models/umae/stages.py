@@ -21,10 +21,12 @@ from vqalab.models.prompting.templates import (
     Prompts,
     Templates,
 )
+from vqalab.models.starting.checks import StartingPoint
 from vqalab.models.umae.backbones.catalog import BackboneSource
 from vqalab.models.umae.design import Design
 from vqalab.models.umae.memory import BackboneSizes, MemoryModel, estimate
 from vqalab.models.umae.settings import UmaeSettings
+from vqalab.models.umae.start_from import starting_weights
 from vqalab.store.keys import keyed_fields
 from vqalab.store.row_pieces import split_by_rows
 from vqalab.store.stage import Batching, Stage
@@ -145,6 +147,8 @@ def _training_stage(model: UmaeSettings, setup: Setup, tasks: tuple[Task, ...]) 
         "label_smoothing": model.label_smoothing,
         "max_output_tokens": model.max_output_tokens,
     }
+    if setup.bundle:
+        arguments["start"] = starting_weights(model, design, tasks, StartingPoint(setup.bundle))
     function = "vqalab.models.umae.training:train_umae"
     return setup.training_stage(NAME, function, inputs, arguments, memory_advice=_TRAINING_ADVICE)
 

@@ -21,9 +21,10 @@ from vqalab.models.prompting.shots import gold_answer
 from vqalab.models.prompting.templates import LETTER, Example, PromptName
 from vqalab.models.umae.backbones.base import Tokens, Vlm
 from vqalab.models.umae.design import Design
-from vqalab.models.umae.network import build_network, output_losses
+from vqalab.models.umae.network import build_network, continue_from, output_losses
 from vqalab.models.umae.prompts import Prompt, Prompter
 from vqalab.models.umae.vision_features import VisionInputs, VisionLoader
+from vqalab.store.artefact import Artefact
 from vqalab.store.work_item import StageRun
 from vqalab.training.batching import batches, places_in_runs
 from vqalab.training.dropout import Noise
@@ -42,11 +43,14 @@ def train_umae(
     design: Design,
     label_smoothing: float,
     max_output_tokens: int,
+    start: Artefact | None = None,
 ) -> dict[str, Any]:
     """Finetune the backbone on the design's tasks, and save the best epoch's trained weights."""
     torch.manual_seed(run.seed)  # LoRA's matrices are drawn while the network is built.
     compact = design.finetune == "lora" and can_be_compact(run.device, settings.precision)
     network = build_network(design, compact=compact, device=run.device)
+    if start:
+        continue_from(network, start)
     network.set_dropout(settings.dropout)
     cast_frozen_layers(network, settings.precision)
     make_objective = partial(TextObjective, network, design, settings.precision, max_output_tokens)
