@@ -126,6 +126,8 @@ def _generic(source: BackboneSource, system: str | None) -> _Skeleton:
     except (*MISFITS, OSError) as error:
         raise cannot_run(MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES[kind], error) from None
     vision = model.get_encoder(modality="image")
+    if vision is model.get_encoder() and config.is_encoder_decoder:  # It lies in the text encoder.
+        vision = vision.get_encoder(modality="image")
     vision = nn.Identity() if vision in (model, model.base_model) else vision
     values = sum(tensor.numel() for tensor in pixels.values() if tensor.is_floating_point())
     patches = 0
