@@ -19,6 +19,6 @@ variants:
   ce-lstm: {label: CE→LSTM, model.concept_extractor: lstm}
   no-vcc-loss: {label: No VCC loss, model.vcc_loss: false}
   san: {label: SAN, model: {family: san, sizes: {embedding: 64, hidden: 128}}}
-seeds: [0, 1, 2]
+seeds: {least: 3, most: 5, margin: 2}  # a row stops at three if that decides it
 ensembles:
   gvqa-san: {label: GVQA+SAN, members: [gvqa, san], combine: product}

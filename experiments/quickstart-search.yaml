@@ -1,6 +1,7 @@
 # Tunes GVQA's and SAN's learning rate and dropout, then runs each winner on three seeds.
 extends: ../ablations/quickstart.yaml
 name: quickstart-search
+seeds: [0, 1, 2]
 variants:
   gvqa: {label: GVQA}
   san: {label: SAN, model: {family: san, sizes: {embedding: 64, hidden: 128}}}

@@ -2,6 +2,7 @@
 # cores. With `--set data.resplit=null`, the same on an ordinary split.
 extends: ../ablations/quickstart.yaml
 name: shapes-models
+seeds: [0, 1, 2]
 variants:
   san: {label: SAN, model: {family: san, sizes: {embedding: 64, hidden: 128}}}
   prior: {label: Type prior, model: {family: prior}}
