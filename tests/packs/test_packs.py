@@ -260,3 +260,19 @@ def test_unpacking_writes_nothing_from_a_bad_zip_and_runs_no_code(tmp_path, monk
     write_zip(file, {"mine.py": b"raise SystemExit(9)", "study.yaml": b"model: {family: 'mine:X'}"})
     assert command("unpack", file, target)["code"] == ["mine.py"]
     assert "already exists" in command("unpack", file, target, code=2)["error"]
+
+
+def test_rows_from_elsewhere_are_packed_without_their_files(lab, bundles):
+    shutil.copytree(bundles / "san", lab.folder / "san")
+    answers = {row["id"]: "yes" for row in lab.rows() if row["split"] == "test"}
+    (lab.folder / "a.json").write_text(json.dumps(answers))
+    (lab.folder / "other.yaml").write_text(f"{STUDY}variants: {{theirs: {{model: {SAN}}}}}")
+    lab.add(f"""\
+variants:
+  theirs: {{study: other.yaml}}
+  further: {{model: {SAN}, model.start_from: san}}
+  shipped: {{model: {{family: bundle, path: san}}}}
+  files: {{model: {{family: predictions, file: a.json}}}}
+""")
+    lab.keep()
+    assert not pack(lab)["leaks"]  # Packing checks that the pack alone gives the same numbers.

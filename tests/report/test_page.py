@@ -166,7 +166,5 @@ def test_published_scores_stand_only_beside_their_own_dataset_and_variant(lab):
     assert (
         f"The 2 test splits together hold {100 * len(tested) / 480:.1f}% of table." in other.notes
     )
-    with pytest.raises(
-        InputError, match=r"published\.scores\.table\.sam: unknown key; did you mean"
-    ):
-        lab.plan("published.scores.table.sam=2")
+    with pytest.raises(InputError, match=r"published\.scores\.table\.SAN: .*did you mean 'san'"):
+        lab.plan("published.scores.table.SAN=2")

@@ -38,7 +38,8 @@ _LEFT_BEHIND = Path("/not-in-the-bundle")
 def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | None) -> Cell:
     """Return the best seed of the variant's row that has the best mean accuracy on validation.
 
-    The variant `best` stands for all of the study's variants and ensembles, except oracles.
+    The variant `best` stands for all of the study's variants and ensembles, except oracles and
+    the rows that were made elsewhere.
     """
     plan.workspace.require_models()
     variants = {BEST, *(entry.row.variant for entry in plan.entries)}
@@ -48,7 +49,9 @@ def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
     entries = [entry for entry in plan.entries if entry.row.variant == variant]
     if any(entry.row.combine == "oracle" for entry in entries):
         raise InputError(f"{variant} is an oracle: it reads the right answers, so it cannot answer")
-    entries = entries or [entry for entry in plan.entries if entry.row.combine != "oracle"]
+    ours = [e for e in plan.entries if e.row.combine != "oracle" and not e.row.is_imported]
+    if not (entries := entries or ours) or entries[0].row.is_imported:
+        raise InputError(f"{variant} comes from a file or a bundle, so there is nothing to export")
     # Each split seed has a different validation set, so their scores cannot be compared.
     split_seed = entries[0].split_seed if split_seed is None else split_seed
     entries = [e for e in entries if e.split_seed == split_seed and seed in (None, e.seed)]

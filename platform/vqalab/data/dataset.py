@@ -20,7 +20,7 @@ from vqalab.data.image_checks import ImageChecker
 from vqalab.data.images import ImageSet
 from vqalab.data.parts import Split
 from vqalab.data.read_stage import HashedFiles, hash_files, map_files, read_stage
-from vqalab.data.schema import drop_unanswered
+from vqalab.data.schema import distinct, drop_unanswered
 from vqalab.data.settings import DataSettings
 from vqalab.data.source import Source
 from vqalab.data.splits import make_parts, make_test_part, select_test_questions
@@ -86,6 +86,7 @@ class Dataset:
         role += (
             ["unlabelled"] if settings.wants_leaderboard and not settings.needs_splitting else []
         )
+        role += [] if settings.needs_images else ["no images"]
         record = context.snapshot.merged(places, role, read_record)
         return _from_record(record, settings, context, prompt_columns)
 
@@ -161,9 +162,18 @@ def _read_files(
             all_splits=settings.needs_splitting,
             with_unlabelled=settings.wants_leaderboard,
         )
-        stage = read_stage(source.format, files, source.options, prompt_columns)
+        stage = read_stage(
+            source.format,
+            files,
+            source.options,
+            prompt_columns,
+            for_scoring=not settings.needs_images,
+        )
     artefact = context.compute(stage)
     notes = [*source.notes, *artefact.facts.get("notes", ())]
+    if not settings.needs_images:
+        names = distinct(artefact.table("questions", ["image"])["image"])
+        return Dataset(stage, files, ImageSet.by_name(names), False, notes)
 
     default_folder = source.path.parent if settings.is_table else source.path
     root, locate_file = settings.images or source.path, None
@@ -230,7 +240,12 @@ def _from_record(
     files = map_files(lambda entry: HashedFile(File(*entry[1:]), entry[0]), record["questions"])
     # The recorded version stays, since a newer one could not read a dataset whose files are gone.
     stage = read_stage(
-        settings.format, files, settings.options, prompt_columns, record.get("version", 1)
+        settings.format,
+        files,
+        settings.options,
+        prompt_columns,
+        record.get("version", 1),
+        for_scoring=not settings.needs_images,
     )
     artefact = context.cache.artefact(stage)
     image_files = {digest: File(*file) for digest, file in record["images"].items()}

@@ -1,6 +1,6 @@
 """A dataset's images, each identified by its content."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +19,12 @@ class ImageSet(Keyed):
     """Each image's digest, by the name that the questions use for it."""
     files: dict[str, File]
     """Each image's file, by its digest."""
+
+    @classmethod
+    def by_name(cls, names: Iterable[str]) -> "ImageSet":
+        """Return stand-ins for images that are never read. They tell which questions share one."""
+        digests = {name: key_of(["name", name]) for name in names}
+        return cls(digests, {digest: File(name) for name, digest in digests.items()})
 
     @cached_property
     def key(self) -> str:

@@ -55,10 +55,13 @@ def read_stage(
     options: TableOptions,
     prompt_columns: tuple[str, ...] = (),
     version: int = _VERSION,
+    *,
+    for_scoring: bool = False,
 ) -> Stage:
     """Return the stage that reads `files`, which is keyed by their content and not their place."""
     arguments = {"format": format, "files": files, **options.given}
     arguments |= added_later("prompt_columns", prompt_columns, old_value=())
+    arguments |= added_later("for_scoring", for_scoring, old_value=False)
     return Stage("read", read_files, arguments, version)
 
 
@@ -67,12 +70,14 @@ def read_files(
     format: str,
     files: HashedFiles,
     prompt_columns: Sequence[str] = (),
+    for_scoring: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Save the table of questions, and beside it any images that are embedded in the files."""
     with closing(ImagePacker(run.output.folder)) as packer:
         reading = ReadContext(
             TableOptions.model_construct(**options),
+            for_scoring=for_scoring,
             store_image=packer.store,
             prompt_columns=prompt_columns,
         )

@@ -144,6 +144,10 @@ class DataSettings(Location):
         return True
 
     @property
+    def needs_images(self) -> bool:
+        return True
+
+    @property
     def is_zero_shot(self) -> bool:
         """Whether it tests models that were trained on the other datasets of a mix."""
         return False
@@ -208,6 +212,18 @@ class EvaluationData(DataSettings):
 
     @property
     def is_trained(self) -> bool:
+        return False
+
+
+class ScoringData(EvaluationData):
+    """The settings of a dataset in a study of prediction files, which reads only its references."""
+
+    @property
+    def needs_images(self) -> bool:
+        return False
+
+    @property
+    def wants_leaderboard(self) -> bool:
         return False
 
 

@@ -52,6 +52,8 @@ class Scoring:
     explains: bool = False
     writes_sentences: bool = False
     """Whether the model answers in its own words, which VCR scores by BERTScore."""
+    has_answers: bool = True
+    """False for a file of explanations alone, of which no question is answered rightly."""
 
     def labels(self, part: Part) -> Rows:
         """Return the columns of `part` that scoring reads."""
@@ -282,4 +284,6 @@ def _load_predictions(
         )
     if explains and "explanation" not in present:
         raise PermanentError("the family explains, but its predictions have no 'explanation'")
-    return Predictions(**{name: table[name].to_pylist() for name in present})
+    facts = predictions.facts  # An imported file may hold only choices or explanations.
+    fields = {name: table[name].to_pylist() for name in facts.get("imported_fields", present)}
+    return Predictions(**fields, answers_by_choice=facts.get("answers_by_choice", False))

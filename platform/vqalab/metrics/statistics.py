@@ -25,6 +25,8 @@ class Sample:
     """The sum of the scores of each image's questions."""
     counts: np.ndarray
     """The number of each image's questions."""
+    is_fixed: bool = False
+    """Whether it is of given predictions, which no seed changes and which alone are judged."""
 
     @property
     def mean(self) -> float:
@@ -144,12 +146,20 @@ def estimate_over_runs(values: Sequence[float]) -> Estimate:
 
 
 def paired(samples: Sequence[Sample], baseline: Sequence[Sample]) -> list[Sample]:
-    """Return the differences between runs with the same test questions and seed."""
-    partner = {(sample.split, sample.seed): sample for sample in baseline}
+    """Return the differences between runs with the same test questions and seed.
+
+    A fixed run is paired with each of the other side's, whose seeds then give all the variance.
+    """
+    partners = _grouped(baseline, "split")
     return [
-        replace(sample, totals=sample.totals - other.totals)
+        replace(
+            other if sample.is_fixed else sample,
+            totals=sample.totals - other.totals,
+            is_fixed=sample.is_fixed and other.is_fixed,
+        )
         for sample in samples
-        if (other := partner.get((sample.split, sample.seed))) is not None
+        for other in partners.get(sample.split, ())
+        if sample.seed == other.seed or sample.is_fixed or other.is_fixed
     ]
 
 
@@ -170,7 +180,9 @@ def _mean_and_variances(
     by_split = _grouped(samples, "split")
     means = {split: float(np.mean([s.mean for s in runs])) for split, runs in by_split.items()}
     seeds = None
-    if any(len(runs) > 1 for runs in by_split.values()):
+    if all(sample.is_fixed for sample in samples):
+        seeds = _Variance(0.0, 1)
+    elif any(len(runs) > 1 for runs in by_split.values()):
         by_seed = _grouped(samples, "seed").values()
         residuals = [float(np.mean([s.mean - means[s.split] for s in runs])) for runs in by_seed]
         seeds = _variance_of_mean(residuals)

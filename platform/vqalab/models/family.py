@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from vqalab.data.dataset import Split
 from vqalab.data.image_catalog import ImageCatalog
 from vqalab.data.parts import Part
+from vqalab.data.settings import DataSettings
 from vqalab.data.shards import Shards
 from vqalab.data.word_vectors import VectorSource
 from vqalab.decoding.settings import Decoding, Task
@@ -50,6 +51,7 @@ class Setup:
         split: The data, whose parts are `train`, `validation` (a list) and `test`.
             `part.select(*columns)` makes some columns of a part into a stage's argument.
         seed: The cell's seed.
+        seed_index: That seed's position among the study's, from 0.
         train: The `train` block's settings for each name in `Family.trained_stages`.
         epoch_divisor: A search's early rounds divide each stage's epochs by this number.
         features: Returns the images' features as a stage's argument. It is a function so that a
@@ -70,6 +72,7 @@ class Setup:
 
     split: Split
     seed: int
+    seed_index: int
     train: Mapping[str, TrainSettings]
     epoch_divisor: int
     features: Callable[[], Shards]
@@ -145,10 +148,17 @@ class PredictSetup(Setup):
 
     dataset: int
     """The index in `datasets` of the part's dataset, or of the one that it is prompted like."""
-    format: str
-    """The format of the part's dataset."""
+    data: DataSettings
+    """The settings of the part's dataset."""
+    questions: Stage
+    """The stage that holds all of that dataset's questions, as they were read."""
     decoding: Mapping[Task, Decoding]
     """The setting of each task to decode, in order."""
+
+    @property
+    def format(self) -> str:
+        """The format of the part's dataset."""
+        return self.data.format
 
 
 class Family(Settings, ABC):

@@ -11,6 +11,7 @@ from vqalab.models.baselines.prior import Prior
 from vqalab.models.classifier_family import Shape
 from vqalab.models.family import Family
 from vqalab.models.gvqa.family import Gvqa
+from vqalab.models.imported.families import BundleRow, Predictions
 from vqalab.models.predictor import Predictor, SharedModels
 from vqalab.models.san.family import San
 from vqalab.models.umae.family import Umae
@@ -23,6 +24,8 @@ FAMILIES: dict[str, type[Family]] = {
     "umae": Umae,
     "api": Api,
     "prior": Prior,
+    "predictions": Predictions,
+    "bundle": BundleRow,
     **{family.stage: family for family in (DeeperLstm, Mcb, Nmn, UpDn)},
 }
 

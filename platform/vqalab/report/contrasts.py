@@ -143,7 +143,9 @@ class Factorial:
         for key, first in self._by_replicate[next(iter(weights))].items():
             if key in replicates:
                 terms = (w * self._by_replicate[row][key].totals for row, w in weights.items())
-                sums.append(replace(first, totals=sum(terms, 0 * first.totals) / divisor))
+                totals = sum(terms, 0 * first.totals) / divisor
+                is_fixed = all(self._by_replicate[row][key].is_fixed for row in weights)
+                sums.append(replace(first, totals=totals, is_fixed=is_fixed))
         return estimate(sums, self.seeds_per_run)
 
 

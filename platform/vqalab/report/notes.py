@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from vqalab.decoding.settings import JOINT
+from vqalab.errors import named
 from vqalab.metrics.hints import wordiness_hint
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.report.data_notes import data_notes
 from vqalab.report.learning_notes import learning_notes
-from vqalab.report.summary import RowSummary
+from vqalab.report.summary import RowSummary, other_methods, split_blocks
 from vqalab.report.table import on_split
 from vqalab.report.verdicts import verdict_notes
 from vqalab.study.records import CellRecord, ScoreRecord, StudyRecord
@@ -40,18 +41,27 @@ def _method_notes(study: Study, summaries: Sequence[RowSummary]) -> Iterator[str
     """Say what ±, Δ and * mean in this study."""
     has_splits = any(len(summary.by_split) > 1 for summary in summaries)
     baselines = _describe_baselines(summaries)
-    if len(study.schema.seeds) == 1:
+    if fixed := list(dict.fromkeys(s.row.label for s in summaries if s.row.is_fixed)):
+        yield (
+            f"Fixed rows ({named(fixed)}) are one run each. Their ± and Δ count no variance "
+            "between seeds of theirs, so they judge these predictions and not their method."
+        )
+    if fixed and all(summary.row.is_fixed for summary in summaries):
+        yield f"± is a 95% interval over {'splits and ' if has_splits else ''}test images."
+    elif len(study.schema.seeds) == 1:
         covered = " ± is a 95% interval over splits and test images only." if has_splits else ""
         yield (
             "With one seed, nothing is known of the variance between seeds, and no difference is "
-            f"tested.{covered}"
+            f"tested{' except between fixed rows' if len(fixed) > 1 else ''}.{covered}"
         )
         if baselines:
             yield f"Δ is the difference from {baselines}."
         return
-    yield f"± is a 95% interval over {'seeds, splits' if has_splits else 'seeds'} and test images."
-    if len(study.schema.seeds) == 2:
-        yield "Two seeds make it up to 12.7 standard errors wide on each side; three, 4.3."
+    else:
+        sources = "seeds, splits" if has_splits else "seeds"
+        yield f"± is a 95% interval over {sources} and test images."
+        if len(study.schema.seeds) == 2:
+            yield "Two seeds make it up to 12.7 standard errors wide on each side; three, 4.3."
     if baselines and study.sequential:
         yield (
             f"Δ is the paired difference from {baselines}; * marks p < 0.05. In accuracy, that p "
@@ -106,7 +116,8 @@ def _published_notes(study: Study, summaries: Sequence[RowSummary]) -> Iterator[
         return
     if published.note:
         yield f"Published by {published.source}: {published.note}"
-    if any(summary.published for summary in summaries):
+    has_others = any(other_methods(study, block) for block in split_blocks(summaries).values())
+    if has_others or any(summary.published for summary in summaries):
         yield f"Published scores are from {published.source}, and were not measured here."
     elif datasets := ", ".join(published.scores):
         yield f"Published scores are for {datasets} without a grid, so none stands beside these."
@@ -118,8 +129,12 @@ def _comparability_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
     first_label_with: dict[tuple[object, ...], str] = {}
     labels_by_mapping = defaultdict[str, dict[str, None]](dict)
     for (row, block), summary in finished.items():
-        if (summary.baseline, block) in finished and not summary.differences:
-            yield f"{row.label} has no run on the baseline's test questions, so it has no Δ."
+        if summary.baseline and (summary.baseline, block) in finished and not summary.differences:
+            tests = finished[summary.baseline, block].test_parts + summary.test_parts
+            lack = "no run on the baseline's test questions"
+            if len({tested.labels.key for tested in tests}) == 1 and row.is_imported:
+                lack = "no kind of score in common with the baseline"
+            yield f"{row.label} has {lack}, so it has no Δ."
         scores = tuple(part.score for cell in summary.cells for part in cell.scored)
         if (twin := first_label_with.setdefault(scores, row.label)) != row.label:
             yield f"{row.label} is the same computation as {twin}: no setting that it uses differs."
@@ -137,6 +152,8 @@ def _setting_notes(record: StudyRecord) -> Iterator[str]:
         if row.combine == "oracle":
             yield f"{row.label} takes each question's best member by its label, so it is no model."
     for row in study.rows:
+        if row.borrowed_from:
+            yield f"{row.label} has the settings of {row.borrowed_from}."
         for key in row.point:
             for fixed in shadows(row, key):
                 yield f"In {row.variant_label}, {fixed} overrides the grid's {key}."
@@ -144,6 +161,8 @@ def _setting_notes(record: StudyRecord) -> Iterator[str]:
         return
     searched = {row: search.keys for search in record.searches for row in search.rows}
     for row in study.rows:
+        if row.is_imported or row.borrowed_from:
+            continue
         if row not in searched:
             yield f"No searched setting applies to {row.label}, which is therefore untuned."
         elif left := [k for k in settings.space if row.is_open_to(k) and k not in searched[row]]:

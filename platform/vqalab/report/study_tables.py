@@ -11,7 +11,7 @@ from vqalab.metrics.explanations import REPORTED
 from vqalab.metrics.statistics import estimate_over_runs
 from vqalab.report.decoding_tables import same_subset_tables, sweep_tables
 from vqalab.report.samples import slice_metric, slices_in
-from vqalab.report.summary import RowSummary, split_blocks
+from vqalab.report.summary import RowSummary, other_methods, split_blocks
 from vqalab.report.table import (
     ABSENT,
     METRIC_TITLES,
@@ -27,6 +27,8 @@ from vqalab.study.records import JsonDict, SearchRecord, StudyRecord
 from vqalab.study.rows import spelled
 from vqalab.study.study import Study
 
+_NOT_RUN = "{} (not run)"
+
 
 def study_tables(record: StudyRecord, summaries: Sequence[RowSummary]) -> list[Table]:
     """Return the tables that have any rows, in the order in which the report shows them."""
@@ -37,7 +39,7 @@ def study_tables(record: StudyRecord, summaries: Sequence[RowSummary]) -> list[T
             *_slice_tables(block),
             _explanation_table(block),
             _explanation_difference_table(block, record.study),
-            _published_table(block),
+            _published_table(block, record.study),
             *_split_tables(block),
             *_validation_tables(block),
         ]
@@ -68,14 +70,21 @@ def _accuracy_table(study: Study, summaries: Sequence[RowSummary]) -> Table:
         columns["Δ"] = [_format_difference(s, "accuracy") for s in summaries]
     if any(s.decision for s in summaries):
         columns["Verdict"] = list(map(format_verdict, summaries))
-    if any("accuracy" in s.published for s in summaries):
+    others = {
+        n: s["accuracy"] for n, s in other_methods(study, summaries).items() if "accuracy" in s
+    }
+    if others or any("accuracy" in s.published for s in summaries):
         columns["Published"] = [number(s.published.get("accuracy")) for s in summaries]
+    for name, accuracy in others.items():
+        cells = {"Variant": _NOT_RUN.format(name), "Published": number(accuracy)}
+        for title, column in columns.items():
+            column.append(cells.get(title, ABSENT))
     datasets = dict.fromkeys(s.data.label for s in summaries)
     return Table.from_columns(f"{study.name}: test accuracy on {', '.join(datasets)}", columns)
 
 
 def _format_run_count(summary: RowSummary, splits: int) -> str:
-    seeds = summary.runs_wanted // splits
+    seeds = "fixed" if summary.row.is_fixed else summary.runs_wanted // splits
     if len(summary.cells) < summary.runs_wanted:
         fraction = f"{len(summary.cells)}/{summary.runs_wanted}"
         return f"{fraction} runs" if splits > 1 else fraction
@@ -158,13 +167,18 @@ def _explanation_difference_table(summaries: Sequence[RowSummary], study: Study)
     return Table("Paired differences in test explanation scores", header, rows, text_columns=3)
 
 
-def _published_table(summaries: Sequence[RowSummary]) -> Table:
+def _published_table(summaries: Sequence[RowSummary], study: Study) -> Table:
     rows = []
     for summary in summaries:
         for metric, published in summary.published.items():
             if metric != "accuracy":
                 ours = format_interval(summary.test.get(metric))
                 rows.append([summary.label, METRIC_TITLES[metric], ours, number(published)])
+    for name, scores in other_methods(study, summaries).items():
+        for metric in [metric for metric in scores if metric != "accuracy"]:
+            rows.append(
+                [_NOT_RUN.format(name), METRIC_TITLES[metric], ABSENT, number(scores[metric])]
+            )
     header = ["Variant", "Metric", "Ours", "Published"]
     return Table("Other published scores", header, rows, text_columns=2)
 
@@ -192,7 +206,8 @@ def _validation_tables(summaries: Sequence[RowSummary]) -> Iterator[Table]:
     titles = {VAL: "Train's priors", CHANGED_VAL: "Changed priors"}
     if parts := [part for part in titles if any(part in s.validation for s in summaries)]:
         header = [titles[part] if CHANGED_VAL in parts else "Accuracy" for part in parts]
-        rows = [[s.label, *(number(s.validation.get(part)) for part in parts)] for s in summaries]
+        ours = [summary for summary in summaries if not summary.row.is_imported]
+        rows = [[s.label, *(number(s.validation.get(part)) for part in parts)] for s in ours]
         yield Table("Validation accuracy of the same models", ["Variant", *header], rows)
 
 

@@ -16,6 +16,7 @@ from vqalab.report.samples import SampleReader, is_slice
 from vqalab.study.records import CellRecord, ScoreRecord, StudyRecord
 from vqalab.study.rows import Row
 from vqalab.study.schema import SequentialSeeds
+from vqalab.study.study import Study
 
 GRID_METRICS = ("accuracy", "multiple_choice", "s_e")
 """The metrics on which a grid's effects are estimated."""
@@ -85,7 +86,7 @@ def summarise(record: StudyRecord) -> list[RowSummary]:
         summary = RowSummary(*tested, cells_of[row], record.runs_wanted[row])
         summary.decision = record.decisions.get(tested)
         if published and not row.point:
-            summary.published = published.of(tested.data, row.variant)
+            summary.published = published.on(tested.data).get(row.variant, {})
         summaries.append(summary)
     for same_table in split_blocks(summaries).values():
         _fill_estimates(same_table, study.sequential)
@@ -98,6 +99,14 @@ def split_blocks(summaries: Sequence[RowSummary]) -> dict[str, list[RowSummary]]
     for summary in summaries:
         blocks[f" on {summary.block}" if summary.block else ""].append(summary)
     return blocks
+
+
+def other_methods(study: Study, block: Sequence[RowSummary]) -> dict[str, dict[str, float]]:
+    """Return the published scores of methods that the study does not run, on a table's data."""
+    published, ids = study.schema.published, {row.variant for row in study.table_rows}
+    if not published or not block or len({summary.data.label for summary in block}) > 1:
+        return {}
+    return {name: scores for name, scores in published.on(block[0].data).items() if name not in ids}
 
 
 def _fill_estimates(block: Sequence[RowSummary], sequential: SequentialSeeds | None) -> None:
@@ -123,9 +132,10 @@ def _fill_estimates(block: Sequence[RowSummary], sequential: SequentialSeeds | N
         for metric, runs in samples.items():
             summary.test[metric] = estimate(runs, seeds_per_run)
             baseline = summary.baseline_for(metric)
-            if summary.decision:  # The row may have got further seeds for another row's sake.
-                runs = [run for run in runs if run.seed < summary.decision.seeds]
-            if baseline and (pairs := paired(runs, baseline_samples[baseline].get(metric, []))):
+            pairs = paired(runs, baseline_samples[baseline].get(metric, [])) if baseline else []
+            if summary.decision:  # A row may have got further seeds for another row's sake.
+                pairs = [pair for pair in pairs if pair.seed < summary.decision.seeds]
+            if pairs:
                 summary.differences[metric] = estimate(pairs, seeds_per_run)
                 if metric == "accuracy":
                     accuracy_pairs[summary.row] = pairs
@@ -183,4 +193,5 @@ def _read_samples(summary: RowSummary, reader: SampleReader) -> dict[str, list[S
     # A mean over only the runs that have a metric would leave out the worse ones.
     metrics = (*METRICS, *filter(is_slice, runs[0]), "answer_bertscore", *ORDER)
     shared = [metric for metric in metrics if all(metric in run for run in runs)]
-    return {metric: [run[metric] for run in runs] for metric in shared}
+    is_fixed = summary.row.is_fixed
+    return {metric: [replace(run[metric], is_fixed=is_fixed) for run in runs] for metric in shared}

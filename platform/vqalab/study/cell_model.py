@@ -17,6 +17,7 @@ from vqalab.metrics.scoring import Scoring
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.metrics.spelling import spelling_for
 from vqalab.models.family import PredictSetup, Route, Setup
+from vqalab.models.imported.families import Imported
 from vqalab.store.bundle_index import BundleIndex
 from vqalab.store.planning import PlanContext
 from vqalab.store.stage import Stage
@@ -132,9 +133,11 @@ class SingleModel(CellModel):
 
     @property
     def scores_explanations(self) -> bool:
-        parts = (part for dataset in self.data.datasets for part in dataset.tested.values())
+        tests = [(d, part) for d in self.data.datasets for part in d.tested.values()]
+        if self.row.is_imported:
+            return any(self.predict(d, part)[1].scores_explanations(part) for d, part in tests)
         explains = self.recipe.model.explains() and self.routes != [(ANSWER,)]
-        return explains and any(part.has_explanations for part in parts)
+        return explains and any(part.has_explanations for _, part in tests)
 
     def settings(self) -> dict[str, Any]:
         return self.recipe.as_json()
@@ -145,20 +148,27 @@ class SingleModel(CellModel):
             decoding.pop(EXPLAIN, None)
         explains = family.explains() and list(decoding) != [ANSWER]
         scoring = replace(self.scoring(dataset), explains=explains, writes_sentences=bool(decoding))
-        return family.predict(self.predict_setup(dataset, decoding), self.trained, part), scoring
+        setup = self.predict_setup(dataset, decoding)
+        if isinstance(family, Imported):
+            scoring = family.scoring(setup, part, scoring)
+        return family.predict(setup, self.trained, part), scoring
 
     def predict_setup(self, data: CellDataset, decoding: Mapping[Task, Decoding]) -> PredictSetup:
         """Return the training setup with what the family also needs to predict on `data`."""
         return PredictSetup(
-            **vars(self.setup), dataset=data.number, format=data.settings.format, decoding=decoding
+            **vars(self.setup),
+            dataset=data.number,
+            data=data.settings,
+            questions=data.source.questions,
+            decoding=decoding,
         )
 
 
 class ModelBuilder:
     """Builds every model of a study, so that each dataset and pretrained model is read once."""
 
-    def __init__(self, context: PlanContext, precision: str) -> None:
-        self._context, self._precision = context, precision
+    def __init__(self, context: PlanContext, precision: str, seeds: Sequence[int]) -> None:
+        self._context, self._precision, self._seeds = context, precision, seeds
         self._data = cache(partial(DataBuilder, context, ShardPlanner(context)))
         self._word_vectors = cache(partial(recorded_vectors, context=context))
         self._pretrained, self._file = cache(context.snapshot.model), cache(context.snapshot.file)
@@ -169,7 +179,10 @@ class ModelBuilder:
         """Declare a model's training. An early trial of a search divides its epochs."""
         folder = recipe.model.source_bundle()
         bundle = BundleIndex.recorded(Path(folder), self._context.snapshot) if folder else None
-        data = self._data(recipe.model.prompt_columns()).build(recipe.data, split_seed or 0)
+        columns = (
+            bundle.prompt_columns if bundle and row.is_imported else recipe.model.prompt_columns()
+        )
+        data = self._data(columns).build(recipe.data, split_seed or 0)
         size, largest_batch = data.train.size if data.train else 0, recipe.model.largest_batch
         train = {
             name: self._resolve_precision(settings).sized_for(size, largest_batch)
@@ -179,6 +192,7 @@ class ModelBuilder:
         setup = Setup(
             split=data.split,
             seed=seed,
+            seed_index=self._seeds.index(seed),
             train=train,
             epoch_divisor=epoch_divisor,
             features=partial(data.images.features, recipe.features),

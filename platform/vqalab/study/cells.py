@@ -60,7 +60,8 @@ class Cell:
         if self.scored or model is None:
             return
         self.model, self.scored = model, _reported_scores(model)
-        if model.row.combine == "oracle":  # An oracle cannot answer without the labels.
+        # An oracle cannot answer without the labels, and an imported row is only tested.
+        if model.row.combine == "oracle" or model.row.is_imported:
             return
         for dataset in model.data.datasets:
             for part in dataset.unlabelled.values():
@@ -84,6 +85,8 @@ def _reported_scores(model: CellModel) -> list[ScoredPart]:
     is_zero_shot = not any(dataset.tested and dataset.validation for dataset in datasets)
 
     def parts(dataset: CellDataset) -> dict[str, Part]:
+        if model.row.is_imported:
+            return dataset.tested
         if dataset.tested:
             return dataset.tested | dataset.validation
         return dataset.choosing if is_zero_shot else {}

@@ -18,8 +18,8 @@ Document = dict[str, Any]
 """Settings that are not checked yet. Keys and texts are `LocatedText`, and so know their line."""
 
 MAX_BYTES = 2**20
-# The keys in these blocks are the dotted names of other settings, and are not split at their dots.
-_DOTTED_BLOCKS = (("grid",), ("search", "space"), ("variants", "*"))
+# The keys in these blocks name other settings or methods, and are not split at their dots.
+_DOTTED_BLOCKS = (("grid",), ("search", "space"), ("variants", "*"), ("published", "scores", "*"))
 
 
 def read_document(file: Path, _extended_by: Sequence[Path] = ()) -> Document:

@@ -20,11 +20,11 @@ class Ensemble(CellModel):
     members: Sequence[SingleModel] = ()
 
     @classmethod
-    def of(cls, row: Row, members: Sequence[SingleModel]) -> "Ensemble":
+    def of(cls, row: Row, seed: int, members: Sequence[SingleModel]) -> "Ensemble":
         """Combine `members`, whose decoding settings must be chosen already."""
         first = members[0]
         trained = {"weights": _fitting_stage(members)} if row.combine == "fitted" else {}
-        return cls(row, row.recipe, first.seed, first.split_seed, first.data, trained, {}, members)
+        return cls(row, row.recipe, seed, first.split_seed, first.data, trained, {}, members)
 
     def settings(self) -> dict[str, Any]:
         members = [{"variant": m.row.variant, "seed": m.seed} | m.settings() for m in self.members]

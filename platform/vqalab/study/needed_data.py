@@ -5,7 +5,8 @@ It is decided for the whole study, so that all of its rows are tested on the sam
 
 from dataclasses import replace
 
-from vqalab.data.settings import DataSettings, EvaluationData, Mix
+from vqalab.data.settings import DataSettings, EvaluationData, Mix, ScoringData
+from vqalab.models.imported.families import Predictions
 from vqalab.study.recipe import Recipe
 from vqalab.study.rows import Row
 from vqalab.study.schema import StudySchema
@@ -20,7 +21,8 @@ def with_needed_data(rows: list[Row], schema: StudySchema) -> list[Row]:
     """Return the rows, with their data only tested on if nothing learns or chooses by it."""
     fits_weights = any(ensemble.combine == "fitted" for ensemble in schema.ensembles.values())
     if not (schema.search or fits_weights or any(_needs_train(row.recipe) for row in rows)):
-        return [replace(row, recipe=_only_testing(row.recipe)) for row in rows]
+        only_files = all(isinstance(row.recipe.model, Predictions) for row in rows)
+        return [replace(row, recipe=_only_testing(row.recipe, only_files)) for row in rows]
     for row in rows:
         if not any(dataset.is_trained for dataset in row.recipe.data.datasets):
             cause = "one dataset must be trained on, unless no row trains, has shots or is swept"
@@ -40,10 +42,15 @@ def _asks_for_train(dataset: DataSettings) -> bool:
     return bool(given.keys() & _DIVIDING_KEYS) or given.get("use", "test") != "test"
 
 
-def _only_testing(recipe: Recipe) -> Recipe:
+def _only_testing(recipe: Recipe, only_files: bool) -> Recipe:
+    def kind(dataset: DataSettings) -> type[EvaluationData]:
+        # A new split is made by the images' content. Named images are for the report's examples.
+        has_images = dataset.resplit or dataset.images or dataset.format == "shapes"
+        return ScoringData if only_files and not has_images else EvaluationData
+
     data, names = recipe.data, DataSettings.model_fields.keys()
     datasets = tuple(
-        EvaluationData.model_construct(
+        kind(dataset).model_construct(
             dataset.model_fields_set & names, **{name: getattr(dataset, name) for name in names}
         )
         for dataset in data.datasets

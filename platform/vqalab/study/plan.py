@@ -57,7 +57,7 @@ class Plan:
         self.study, self.context, self.precision = study, context, precision
         self.workspace, self.cache, self.state = context.workspace, context.cache, context.state
         self.folder = StudyFolder(self.workspace, study)
-        self._builder = ModelBuilder(context, precision)
+        self._builder = ModelBuilder(context, precision, study.possible_seeds)
         self.searches = searches_of(study, self._builder, self.state)
         self._search_of = {(row, s.split_seed): s for s in self.searches for row in s.rows}
         self.schedule = study.sequential and SeedSchedule(study, study.sequential, self.cache)
@@ -151,6 +151,7 @@ class Plan:
         entries = []
         for row in self.study.table_rows:
             seeds = range(counts[row]) if row in counts else self.study.schema.seeds
+            seeds = seeds[:1] if row.is_fixed else seeds
             for split_seed, seed in product(self.study.split_seeds(row), seeds):
                 entry = TableEntry(row, seed, split_seed, self._search_of.get((row, split_seed)))
                 entries.append(self._entry_of.setdefault((row, seed, split_seed), entry))
@@ -165,7 +166,7 @@ class Plan:
 
     def _finished_cells(self, row: Row, seeds: int) -> list[Cell] | None:
         """Return the row's cells at its first `seeds` seeds, if all of them have finished."""
-        places = product(self.study.split_seeds(row), range(seeds))
+        places = product(self.study.split_seeds(row), range(1 if row.is_fixed else seeds))
         entries = [self._entry_of[row, seed, split_seed] for split_seed, seed in places]
         return [e.cell for e in entries if e.cell] if all(map(self.is_finished, entries)) else None
 
@@ -175,7 +176,11 @@ class Plan:
         if row.members:
             cells = (e.cell for e in self._member_entries(entry) if e.cell and e.is_decided)
             members = [member for cell in cells for member in cell.model.members]
-            return Cell(Ensemble.of(row, members)) if len(members) == len(row.members) else None
+            return (
+                Cell(Ensemble.of(row, entry.seed, members))
+                if len(members) == len(row.members)
+                else None
+            )
         if search is None:
             values, recipe = {}, row.recipe
         elif search.winner:
@@ -189,7 +194,11 @@ class Plan:
     def _member_entries(self, entry: TableEntry) -> list[TableEntry]:
         seeds = member_seeds(entry.row, entry.seed, self.study.schema.seeds)
         pairs = zip(entry.row.members, seeds, strict=True)
-        return [self._entry_of[member, seed, entry.split_seed] for member, seed in pairs]
+        return [self._entry_at(member, seed, entry.split_seed) for member, seed in pairs]
+
+    def _entry_at(self, row: Row, seed: int, split_seed: int | None) -> TableEntry:
+        """Return a row's entry. A fixed row has one for each split, which serves for any seed."""
+        return self._entry_of[row, self.study.schema.seeds[0] if row.is_fixed else seed, split_seed]
 
     def _describe_failure(self, work: Work, *, crashes_only: bool = False) -> str | None:
         """Name the first failed stage that blocks `work`. A diverged training is not a crash."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vqalab.errors import nearest_hint
+from vqalab.models.imported.families import Imported
 from vqalab.study.document import Document, has_key, overlay
 from vqalab.study.recipe import BLOCKS, Recipe, RecipeReader
 from vqalab.study.schema import MAX_CELLS, StudySchema
@@ -39,6 +40,17 @@ class Row:
     def seeds_per_run(self) -> int:
         """The largest number of seeds of one variant that an ensemble holds, or 1."""
         return max(map(self.members.count, self.members), default=1)
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it, or a member of it, was made elsewhere, so that it is scored on test alone."""
+        return any(isinstance(row.recipe.model, Imported) for row in self.members or [self])
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is a single run from elsewhere, which no seed changes."""
+        models = (row.recipe.model for row in self.members or [self])
+        return all(isinstance(model, Imported) and model.runs == 1 for model in models)
 
     @property
     def label(self) -> str:
@@ -180,6 +192,11 @@ def ensemble_rows(rows: Sequence[Row], schema: StudySchema, checker: BlockChecke
             if settings.combine == "product" and any(row.recipe.decoded_tasks for row in members):
                 cause = "a generator's beams would rule out all other answers; use mean or fitted"
                 raise checker.error([*path, "combine"], cause)
+            if settings.combine in ("product", "fitted") and any(r.is_imported for r in members):
+                cause = "a file or a bundle gives only its best answers on test; use mean or oracle"
+                raise checker.error([*path, "combine"], cause)
+            if any(row.is_fixed and members.count(row) > 1 for row in members):
+                raise checker.error(path, "a single file or a bundle has no other seed to repeat")
             yield Row(name, label, {}, point, members[0].recipe, members, settings.combine)
 
 

@@ -1,7 +1,7 @@
 """Comparing explanations on just the questions that every row answers rightly."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from vqalab.data.parts import TEST
@@ -23,14 +23,17 @@ class SameSubset:
         return [self.stage]
 
 
-def same_subsets(cells: Iterable[Cell]) -> Iterator[SameSubset]:
+def same_subsets(cells: Sequence[Cell]) -> Iterator[SameSubset]:
     """Yield a comparison for each group of cells with the same seed, questions and scoring."""
     groups: dict[tuple[str, int, str], dict[Cell, ScoredPart]] = defaultdict(dict)
+    seeds = dict.fromkeys(cell.model.seed for cell in cells)
     for cell in cells:
         for scored in cell.scored:
-            if scored.name == TEST and scored.scoring.scores_explanations(scored.part):
-                key = (scored.dataset.settings.label, cell.model.seed, scored.score.batch_key)
-                groups[key][cell] = scored
+            explains = scored.scoring.scores_explanations(scored.part)
+            if scored.name == TEST and explains and scored.scoring.has_answers:
+                for seed in seeds if cell.model.row.is_fixed else [cell.model.seed]:
+                    key = (scored.dataset.settings.label, seed, scored.score.batch_key)
+                    groups[key][cell] = scored
     for (dataset, *_), group in groups.items():
         first, *others = group.values()
         if others:

@@ -173,13 +173,16 @@ class Published(Settings):
     scores: dict[str, dict[str, Annotated[_Figures, BeforeValidator(_as_accuracy)]]] = Field(
         default_factory=dict
     )
-    """The scores by dataset and then by variant, so they never appear beside another dataset's."""
+    """The scores by dataset, so they never appear beside another dataset's, and then by name.
 
-    def of(self, data: DataSettings, variant: str) -> dict[str, float]:
-        """Return the variant's published scores on `data`, by metric."""
+    A name is a variant's id, or else that of a method which the study does not run.
+    """
+
+    def on(self, data: DataSettings) -> dict[str, dict[str, float]]:
+        """Return the published scores on `data`, by name and then by metric."""
         if data.resplit and not data.name:  # A new split is no longer the published dataset.
             return {}
-        return self.scores.get(data.label, {}).get(variant, {})
+        return self.scores.get(data.label, {})
 
 
 class Trackers(Settings):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vqalab.data.parts import TEST
 from vqalab.metrics.answers import credits_of
@@ -85,7 +85,10 @@ class SeedSchedule:
                 s for s in cell.scored if s.name == TEST and s.dataset.settings == tested.data
             )
             credits = credits_of(self._cache.artefact(scored.score).table("scores"), "accuracy")
+            if not credits.num_rows:  # A file of choices or explanations alone has no accuracy.
+                return []
             split = cell.model.split_seed, scored.scoring.labels(scored.part).key
             values = 100 * credits["credit"].to_numpy()
-            samples.append(self._images.sample(split, cell.model.seed, "", credits, values))
+            sample = self._images.sample(split, cell.model.seed, "", credits, values)
+            samples.append(replace(sample, is_fixed=tested.row.is_fixed))
         return samples

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from vqalab.data.fetch.catalog import CATALOG
 from vqalab.data.settings import DataSettings, Mix
 from vqalab.data.tables.files import fixed_part
+from vqalab.models.imported.families import Predictions
 from vqalab.settings import Settings, absolute
 from vqalab.store.keys import digest, key_of
 from vqalab.study.borrowing import with_borrowed_rows
@@ -118,6 +119,11 @@ class Study:
     def table_rows(self) -> list[Row]:
         return [*self.rows, *self.ensembles]
 
+    @property
+    def possible_seeds(self) -> Sequence[int]:
+        """All the seeds that a row may come to need."""
+        return range(self.sequential.most) if self.sequential else self.schema.seeds
+
     @cached_property
     def tested_rows(self) -> list[TestedRow]:
         """Each row on each test set. If its baseline lacks that set, the first row there is it."""
@@ -198,14 +204,30 @@ class Study:
                 ["seeds"], "an ensemble that repeats a member needs a list of seeds"
             )
         require_settings_used(self.rows, checker, self.reader, self.call.overrides)
-        if schema.published:
-            variants = {row.variant for row in self.table_rows}
+        for row in self.rows:
+            if isinstance(row.recipe.model, Predictions):
+                self._check_files(row.recipe.model.runs, row.recipe)
+        if schema.published:  # Any other name is that of a method which the study does not run.
+            ids = {row.variant for row in self.table_rows}
+            spellings = {row.variant_label.casefold(): row.variant for row in self.table_rows}
+            spellings |= {variant.casefold(): variant for variant in ids}
             for dataset, scores in schema.published.scores.items():
-                for variant in scores.keys() - variants:
-                    raise checker.unknown_key(["published", "scores", dataset, variant], variants)
+                for name in scores.keys() - ids:
+                    if variant := spellings.get(name.casefold()):
+                        cause = f"name a row by its id; did you mean '{variant}'?"
+                        raise checker.error(["published", "scores", dataset, name], cause)
         if schema.search:
             for key in self.document["search"]["space"]:  # These keys know their lines.
                 self._check_searched_key(key, schema.search.space[key].examples, checker)
+
+    def _check_files(self, count: int, recipe: Recipe) -> None:
+        """Refuse a row of `count` prediction files that do not fit the seeds and the test sets."""
+        if count not in (1, seeds := len(self.possible_seeds)):
+            cause = f"give one file, or one for each seed; there are {count} for {seeds} in `seeds`"
+            raise recipe.checker.error(["model", "file"], cause)
+        if sum(dataset.is_tested for dataset in recipe.data.datasets) > 1:
+            cause = "a file answers one test set; set the other datasets to null in this variant"
+            raise recipe.checker.error(["model", "file"], cause)
 
     def _check_searched_key(self, key: str, examples: Sequence[Any], checker: BlockChecker) -> None:
         path = ["search", "space", key]
@@ -243,5 +265,7 @@ def _paths_in(values: Iterable[Any]) -> Iterator[Path]:
             yield from filter(None, (*value.places, value.images))
         elif isinstance(value, Settings):
             yield from _paths_in(dict(value).values())
+        elif isinstance(value, tuple):
+            yield from _paths_in(value)
         elif isinstance(value, Path) or (isinstance(value, str) and value.startswith("/")):
             yield Path(value)

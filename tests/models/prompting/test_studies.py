@@ -168,7 +168,7 @@ def test_a_served_model_takes_its_columns_from_the_request(chat):
     assert "gave no 'hint'" in model.ask(*question)["notes"][0]
 
 
-def test_predict_passes_a_tables_choices_and_columns(chat, asked):
+def test_a_bundle_gets_a_tables_choices_and_columns(chat, asked):
     overrides = (HINTED, 'model.prompts.letter="{hint} {question}\\n{choices}"')
     saved = chat.results(*overrides).predictions("umae")
     bundle, table = chat.folder / "bundle", chat.folder / "data" / "questions.jsonl"
@@ -178,6 +178,8 @@ def test_predict_passes_a_tables_choices_and_columns(chat, asked):
     assert answers["answer"] == saved["answer"]
     assert answers["choice"] == saved["choice"].fill_null("")
     assert any("hint 23" in text and "A. cake" in text for text in asked)
+    as_row = chat.results(f"model={{family: bundle, path: {bundle}}}", "train=null")
+    assert as_row.predictions("bundle")["answer"] == saved["answer"]
     chat.save_rows([{"image": row["image"], "question": "Why?"} for row in chat.rows()])
     with pytest.raises(InputError, match=r"a prompt holds \{hint\}, which is no column"):
         vqalab.predict(bundle, table)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from vqalab.data.parts import Rows
+from vqalab.data.schema import with_column
 from vqalab.models.ensemble.distribution import DISTRIBUTIONS, AnswerDistribution, combined
 from vqalab.store.arrays import MappedRows, TableWriter
 from vqalab.store.artefact import Artefact
@@ -89,7 +90,8 @@ class _SavedDistribution:
 
     def __init__(self, predictions: Artefact) -> None:
         present = [name for name in _ANSWER_COLUMNS if name in predictions.columns("predictions")]
-        self._table = predictions.table("predictions", ["id", *present])
+        table = predictions.table("predictions", ["id", *present])
+        self._table = with_column(table, "answer", table["answer"].fill_null(""))
         self._order = pc.sort_indices(self._table["id"]).to_numpy().astype(np.int64)
         self._dense = None
         if (predictions / DISTRIBUTIONS).exists():

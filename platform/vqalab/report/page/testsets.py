@@ -56,7 +56,7 @@ class TestSet:
 
 def group_by_test_set(summaries: Sequence[RowSummary]) -> list[TestSet]:
     groups = defaultdict(list)
-    for summary in summaries:
+    for summary in [summary for summary in summaries if "accuracy" in summary.test]:
         tested = summary.test_parts[0]
         groups[tested.labels.key].append(FirstRun(summary, summary.cells[0], tested))
     return [TestSet(runs[0].tested.dataset, runs) for runs in groups.values()]

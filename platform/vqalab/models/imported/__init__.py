@@ -1,0 +1,1 @@
+"""Rows whose runs were made elsewhere: someone's prediction files, and bundles."""
