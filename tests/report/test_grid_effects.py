@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -110,6 +111,14 @@ def test_the_effect_of_a_lone_axis_is_the_tables_paired_difference():
     first, second = simulate_rows(np.random.default_rng(0), [0, 5], 2, 5, 2, splits=2)
     (contrast,) = Factorial([2], {(0,): first, (1,): second[1:]}).contrasts()
     assert contrast.estimate == estimate(paired(second[1:], first))
+
+
+def test_a_fixed_row_does_not_hide_that_another_has_seeds():
+    given, trained = simulate_rows(np.random.default_rng(0), [0, 20], 1, 5)
+    fixed = [replace(given[0], is_fixed=True)]
+    (mixed,) = Factorial([2], {(0,): fixed, (1,): trained}).contrasts()
+    (files,) = Factorial([2], {(0,): fixed, (1,): [replace(trained[0], is_fixed=True)]}).contrasts()
+    assert mixed.estimate.p is None and files.estimate.is_significant
 
 
 def test_an_axis_counts_only_where_it_applies():

@@ -285,6 +285,26 @@ def test_a_person_rates_in_the_browser_and_the_saved_file_is_imported(study, bro
     assert any(note.startswith("With one rater") for note in output["notes"])
 
 
+def test_a_file_of_explanations_alone_is_rated_against_the_right_answers(lab, monkeypatch):
+    monkeypatch.chdir(lab.folder)
+    monkeypatch.setattr(studies, "with_page", lambda results, _: results)
+    lab.save_rows([row | {"explanation": "one sees it"} for row in lab.rows()])
+    tested = [row for row in lab.rows() if row["split"] == "test"]
+    said = [{"question_id": row["id"], "explanation": "surely so"} for row in tested]
+    Path("said.json").write_text(json.dumps(said))
+    lab.study.write_text(
+        "data: {format: table, path: data/questions.jsonl}\n"
+        "model: {family: predictions, file: said.json}\n"
+        "score: {metrics: [rouge_l], tokenizer: none, explanations: all}\n"
+    )
+    lab.compute()
+    assert "data.images" in rate(code=2)["error"]
+    lab.add("data.images: data")
+    lab.compute()
+    (row,) = rate("--import", write_ratings(page_data(), "Ann"))["ratings"][0]["rows"]
+    assert (row["questions"], row["s_o"]) == (len(tested), None)
+
+
 def test_a_generators_explanations_are_shown_with_the_answers_that_they_explain(lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
     lab.study.write_text(UMAE_STUDY)

@@ -110,7 +110,9 @@ def _encode(reference: ImageRef) -> str:
     try:
         image = reference.load()
     except InputError as error:
-        raise InputError(f"raters need the test images: {error}") from None
+        raise InputError(
+            f"raters need the test images, which `data.images` names: {error}"
+        ) from None
     image.thumbnail((_IMAGE_SIDE, _IMAGE_SIDE))
     image.save(stream := io.BytesIO(), "JPEG", quality=80)
     return base64.b64encode(stream.getvalue()).decode()

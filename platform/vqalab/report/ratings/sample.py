@@ -53,24 +53,30 @@ def explains(tested: ScoreRecord) -> bool:
     return "explanation" in tested.predictions.columns("predictions")
 
 
-def task_score(tested: ScoreRecord) -> float:
+def task_score(tested: ScoreRecord) -> float | None:
     """Return e-ViL's S_T: the accuracy of the answers, or choices, that decide what is rated."""
-    return 100 * pc.mean(_credits(tested)[1]["credit"]).as_py()
+    _, credits = _credits(tested)
+    return None if credits is None else 100 * pc.mean(credits["credit"]).as_py()
 
 
 def sample_explanations(tested: ScoreRecord, seed: int, size: int) -> list[Explanation]:
-    """Return a run's explanations of up to `size` test questions that it answers rightly."""
+    """Return a run's explanations of up to `size` test questions that it answers rightly.
+
+    A run that gives no answers is taken to explain the right ones.
+    """
     metric, credits = _credits(tested)
-    needs_majority = tested.score.facts["protocol"].get("explanations") == "majority"
-    column = credits["is_majority"] if needs_majority else credits["credit"].fill_null(0)
     questions, order = _shuffled(tested.dataset.split.test, seed)
-    rows = order[column.to_numpy()[order] > 0][:size]
+    if credits is not None:
+        needs_majority = tested.score.facts["protocol"].get("explanations") == "majority"
+        column = credits["is_majority"] if needs_majority else credits["credit"].fill_null(0)
+        order = order[column.to_numpy()[order] > 0]
+    rows, is_by_answer = order[:size], credits is not None and metric == "accuracy"
     names = {"id", "answer", "explained", "explanation"}
     present = [name for name in tested.predictions.columns("predictions") if name in names]
     replies = tested.predictions.table("predictions", present).sort_by("id").take(rows).to_pylist()
     sample = []
     for question, reply in zip(questions.take(rows).to_pylist(), replies, strict=True):
-        answer = right_answer(question) if metric == "multiple_choice" else reply["answer"]
+        answer = reply["answer"] if is_by_answer else right_answer(question)
         sample.append(_tidied(question, reply.get("explained") or answer, reply["explanation"]))
     return sample
 
@@ -90,12 +96,10 @@ def _tidied(question: JsonDict, answer: object, text: object) -> Explanation:
     return Explanation(question, clean_answer(str(answer)), " ".join(str(text or "").split()))
 
 
-def _credits(tested: ScoreRecord) -> tuple[str, pa.Table]:
+def _credits(tested: ScoreRecord) -> tuple[str, pa.Table | None]:
     scores = tested.score.table("scores")
     metric = task_metric([scores], tested.score.facts["protocol"]["evaluator"])
-    credits = task_credits(scores, metric)
-    assert credits is not None, "a cell's predictions always have answers"
-    return metric, credits
+    return metric, task_credits(scores, metric)
 
 
 @lru_cache(maxsize=4)

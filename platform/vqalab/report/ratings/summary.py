@@ -117,7 +117,8 @@ class RatingReport:
 
     def _row_record(self, row: _RatedRow, rows: Sequence[_RatedRow]) -> JsonDict:
         record = row.cell.identity | self._scores(row.explanations)
-        record["s_o"] = task_score(row.tested) * record["rating"] / 100
+        task = task_score(row.tested)
+        record["s_o"] = None if task is None else task * record["rating"] / 100
         record |= dict.fromkeys(("baseline", "difference", "difference_half_width", "p"))
         if row is not rows[0]:
             wanted = row.summary.explanation_baseline
