@@ -202,7 +202,8 @@ def _run_notes(cell: CellRecord, tested: ScoreRecord) -> Iterator[str]:
     if facts["explanations"]:
         yield f"score: explanations count for: {facts['protocol']['explanations']}"
         yield from (f"score: no {metric}: {why}" for metric, why in facts["absent"].items())
-    for stage in tested.stages:
+    # What reading the data noted is among the input notes already.
+    for stage in [stage for stage in tested.stages if stage.title != "read"]:
         facts = stage.artefact.facts
         yield from (f"{stage.title}: {note}" for note in facts.get("notes", ()))
         if facts.get("best_epoch") == 1 and len(facts.get("curve", ())) > 1:
