@@ -1,5 +1,6 @@
 """Tests rows that come from prediction files, bundles and papers."""
 
+import hashlib
 import json
 import shutil
 
@@ -178,6 +179,17 @@ def test_a_bundle_that_learned_from_the_test_questions_is_marked(lab, bundles):
     results = lab.results()
     assert results.tables[0].rows[0][0] == "bundle †"
     assert any("learned from 16 of the 112 test questions" in note for note in results.notes)
+
+
+def test_the_hashes_that_bundles_store_keep_their_form(lab, bundles):
+    def hash_of(row):
+        image = hashlib.sha256((lab.folder / "data" / row["image"]).read_bytes()).hexdigest()[:32]
+        return int(
+            hashlib.sha256(f"{image} {row['question'].lower()}".encode()).hexdigest()[:16], 16
+        )
+
+    stored = np.load(next((bundles / "san").rglob("seen.npy"))).tolist()
+    assert stored == sorted({hash_of(row) for row in lab.rows() if row["split"] != "test"})
 
 
 def test_a_bundles_own_code_runs_in_a_study_only_if_it_is_trusted(lab, monkeypatch):
