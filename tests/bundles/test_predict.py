@@ -9,10 +9,13 @@ import pytest
 from typer.testing import CliRunner
 
 import vqalab
+from tests.data.test_vcr import write_vcr
 from tests.lab import PAIR, STUDY, UMAE_STUDY, Lab
 from vqalab import InputError
 from vqalab.bundles.model import Model
 from vqalab.cli.main import app
+from vqalab.data.image_decoding import decode_image
+from vqalab.store.files import members
 
 TABLE = "data/questions.jsonl"
 
@@ -145,3 +148,23 @@ def test_bad_input_is_refused_before_the_model_answers(lab, bundles, batches):
             predict(bundles / "san", **options)
     assert not batches
     assert len(predict(bundles / "san", missing_images="skip")) == len(lab.rows()) - 8
+
+
+@pytest.mark.parametrize(("bundle", "is_drawn"), [("umae", True), ("san", False)])
+def test_vcrs_highlights_are_drawn_for_a_model_that_learned_from_them(
+    lab, bundles, monkeypatch, bundle, is_drawn
+):
+    write_vcr(folder := lab.folder / "vcr")
+    shown, answer = set(), Model.answer
+
+    def recorded(model, requests):
+        shown.update(request.image for request in requests)
+        return answer(model, requests)
+
+    monkeypatch.setattr(Model, "answer", recorded)
+    predict(bundles / bundle, folder, "answers.json", format="vcr", split="val", explain=False)
+    files = [file for archive in folder.glob("*.zip") for file in members(archive)]
+    pictures = [file.read_bytes() for file in files if not file.name.endswith(("json", "jsonl"))]
+    originals = {decode_image(content, "").tobytes() for content in pictures}
+    given = {decode_image(content, "").tobytes() for content in shown}
+    assert given and bool(given - originals) == is_drawn
