@@ -62,6 +62,7 @@ def test_the_api_is_imported_without_the_signals_that_windows_lacks():
 def test_the_hubs_token_reaches_a_job_and_its_workers(ray_init, lab, monkeypatch, token):
     monkeypatch.setenv("HF_TOKEN", token)
     monkeypatch.setattr(ray_jobs, "job_client", Mock())
+    monkeypatch.setattr(ray_jobs.requests, "head", lambda *_, **__: None)
     ray_jobs.RayQueue(None, "python").submit(load_study(lab.study, ()), "workspace")
     with connection.connected("auto"):
         for request in (ray_jobs.job_client().submit_job, ray_init):
