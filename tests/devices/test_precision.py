@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from vqalab.devices.precision import _has_onednn, autocast, prepare_for_inference
+from vqalab.devices.precision import has_onednn, autocast, prepare_for_inference
 
 INPUTS = {
     "one vector": lambda: torch.randn(40),
@@ -20,7 +20,7 @@ INPUTS = {
 @pytest.mark.parametrize("bias", [True, False], ids=["bias", "no bias"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 2e-2)])
 def test_a_packed_linear_layer_agrees_with_a_plain_one(precision, tolerance, bias, inputs):
-    if not _has_onednn(precision):
+    if not has_onednn(precision):
         pytest.skip(f"oneDNN has no {precision} on this CPU")
     torch.manual_seed(0)
     plain, values = nn.Linear(40, 24, bias), INPUTS[inputs]()

@@ -171,6 +171,24 @@ def test_the_server_describes_itself_and_counts_its_work(url, image):
     assert set(schema["required"]) == {"image", "question"}
 
 
+def test_a_study_that_asks_the_server_gets_the_answers_of_the_bundle(url, bundles, lab):
+    lab.study.write_text(
+        "data: {format: table, path: data/questions.jsonl}\n"
+        f"model: {{family: api, url: '{url}/v1', name: san, prompts: {{q-a: '{{question}}'}}}}\n"
+    )
+    plan, model = lab.compute(), vqalab.load(bundles / "san", "cpu")
+    (tested,) = (part for part in plan.cells[0].scored if part.name == "test")
+    predictions = plan.cache.artefact(tested.predictions).table("predictions").to_pylist()
+    assert {row["id"]: row["answer"] for row in predictions} == {
+        row["id"]: model.ask(lab.folder / "data" / row["image"], row["question"])["answer"]
+        for row in lab.rows()
+        if row["split"] == "test"
+    }
+    with pytest.raises(vqalab.InputError, match=r"HTTP 404: .*did you mean 'san'"):
+        lab.compute("model.name=sam")
+
+
+# This comes last, since the browser keeps an event loop running in this thread.
 def test_the_page_compares_models_and_keeps_text_as_text(url, scene, image, browser):
     markup, requested, errors = "<img src=x onerror=alert(1)>", [], []
     with browser.new_page() as page:
@@ -193,20 +211,3 @@ def test_the_page_compares_models_and_keeps_text_as_text(url, scene, image, brow
         expect(page.locator("#replies img")).to_have_count(0)
     assert not errors
     assert all(address.removeprefix("blob:").startswith(url) for address in requested)
-
-
-def test_a_study_that_asks_the_server_gets_the_answers_of_the_bundle(url, bundles, lab):
-    lab.study.write_text(
-        "data: {format: table, path: data/questions.jsonl}\n"
-        f"model: {{family: api, url: '{url}/v1', name: san, prompts: {{q-a: '{{question}}'}}}}\n"
-    )
-    plan, model = lab.compute(), vqalab.load(bundles / "san", "cpu")
-    (tested,) = (part for part in plan.cells[0].scored if part.name == "test")
-    predictions = plan.cache.artefact(tested.predictions).table("predictions").to_pylist()
-    assert {row["id"]: row["answer"] for row in predictions} == {
-        row["id"]: model.ask(lab.folder / "data" / row["image"], row["question"])["answer"]
-        for row in lab.rows()
-        if row["split"] == "test"
-    }
-    with pytest.raises(vqalab.InputError, match=r"HTTP 404: .*did you mean 'san'"):
-        lab.compute("model.name=sam")

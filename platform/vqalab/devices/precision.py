@@ -50,7 +50,7 @@ def prepare_for_inference(network: nn.Module, precision: str) -> None:
     precision.
     """
     network.eval().requires_grad_(False)
-    use_onednn, dtype = _has_onednn(precision), getattr(torch, precision)
+    use_onednn, dtype = has_onednn(precision), getattr(torch, precision)
     for layer in network.modules():
         if use_onednn and type(layer) is nn.Linear and layer.weight.is_cpu:
             packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.to(dtype))
@@ -62,7 +62,8 @@ def prepare_for_inference(network: nn.Module, precision: str) -> None:
             _cast_if_frozen(layer, precision)
 
 
-def _has_onednn(precision: str) -> bool:
+def has_onednn(precision: str) -> bool:
+    """Whether oneDNN has kernels in this precision for this CPU."""
     if not torch.backends.mkldnn.is_available() or precision == "float16":
         return False
     return precision == "float32" or torch.ops.mkldnn._is_mkldnn_bf16_supported()

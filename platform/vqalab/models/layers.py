@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from vqalab.devices.precision import has_onednn
+
 
 def linear(inputs: int, outputs: int, *, tanh: bool = False, bias: bool = True) -> nn.Linear:
     """Return a linear layer with Glorot's initialisation, scaled up if a `tanh` follows it.
@@ -70,10 +72,11 @@ class _SequenceReader(nn.RNNBase):
 
     def states(self, words: Tensor) -> Tensor:
         """Return the state after every word [sequences, words, hidden_size]."""
-        if words.is_cpu and torch.get_autocast_dtype("cpu") != torch.float16:
+        precision = str(torch.get_autocast_dtype("cpu")).removeprefix("torch.")
+        if words.is_cpu and (not torch.is_autocast_enabled("cpu") or has_onednn(precision)):
             return self(words)[0]
         # Under autocast cuDNN runs in float16 even for bfloat16, where no loss scaling guards it.
-        # Most CPUs have no float16 LSTM. So both cases run in float32.
+        # Many CPUs have no 16-bit LSTM. So both cases run in float32.
         with torch.autocast(words.device.type, enabled=False):
             return self(words.float())[0].to(words.dtype)
 

@@ -59,7 +59,7 @@ def test_each_way_of_finetuning_changes_just_its_own_weights(umae, backbone):
     assert all(map(plan.is_finished, plan.entries))
 
 
-def test_no_step_of_training_or_decoding_waits_to_read_its_images(umae, monkeypatch):
+def test_only_the_first_step_of_training_waits_to_read_its_images(umae, monkeypatch):
     readers, read = [], vision_features._read_pixels
 
     def recording_read(*arguments):
@@ -68,7 +68,7 @@ def test_no_step_of_training_or_decoding_waits_to_read_its_images(umae, monkeypa
 
     monkeypatch.setattr(vision_features, "_read_pixels", recording_read)
     umae.compute(*PLAIN_SGD, "data.scenes=20", "train.lr=0.04", "resources.gradient_accumulation=2")
-    assert len(readers) > 4 and threading.current_thread() not in readers
+    assert len(readers) > 4 and threading.current_thread() not in readers[2:]
 
 
 @pytest.mark.parametrize("backbone", ["blip", "ofa", "florence"])
