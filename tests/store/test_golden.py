@@ -27,6 +27,8 @@ RECORDS = Path(__file__).with_name("golden")
 HELPERS = {"vqalab.training.loop:fit", "vqalab.models.classifier.inference:save_predictions"}
 # Its output is a server's. tests/models/api fixes what it sends, and how it reads a reply.
 HOSTED = {"vqalab.models.api.inference:ask_part"}
+# No result depends on it: it only feeds the estimate of memory that `plan` prints.
+ESTIMATING = {"vqalab.models.umae.backbones.sizes:measure"}
 # These have no record. tests/study/test_imported_rows.py compares each with an outside truth.
 IMPORTING = {
     "vqalab.bundles.testing:answer_part",
@@ -231,7 +233,8 @@ def test_no_stage_changes_its_output_under_the_same_key(context_of, case, reques
 def test_every_stage_is_in_some_case(context_of, with_spice):
     stages = (stage for case in CASES for stage in context_of(case).state.requested.values())
     covered = set(map(fingerprints.function_of, stages))
-    assert set(fingerprints.stage_functions()) - covered == HELPERS | HOSTED | IMPORTING
+    exempt = HELPERS | HOSTED | ESTIMATING | IMPORTING
+    assert set(fingerprints.stage_functions()) - covered == exempt
 
 
 @pytest.mark.parametrize("change", [{"hash": 2}, {"sizes": [1.01]}])
