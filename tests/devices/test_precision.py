@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from vqalab.devices.precision import has_onednn, autocast, prepare_for_inference
+from vqalab.devices.precision import autocast, has_onednn, prepare_for_inference
 
 INPUTS = {
     "one vector": lambda: torch.randn(40),
