@@ -29,6 +29,8 @@ def test_each_way_of_finetuning_learns_what_a_cpu_does(
     if GPUS and "resources.workers=2" in changes and torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     if backbone != "blip":
+        if not IS_REAL:  # A run on Ray costs a CPU minutes.
+            pytest.skip("test_generator_steps.py and test_vlms.py have LoRA on the pretend card")
         getattr(tiny_backbones, f"write_{backbone}")(lab.folder / backbone)
     changes = [
         *changes,

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from benchmarks.stages import run_stages
-from tests.gpu.card import GPUS, device_name, devices, on_device
+from tests.gpu.card import GPUS, IS_REAL, device_name, devices, on_device
 from tests.gpu.test_generator_steps import Hungry
 from tests.lab import PAIR, STUDY, accuracies, trained, weights
 from tests.models.test_baselines import MODELS, variants
@@ -47,7 +47,8 @@ def forget_networks(lab):
             plan.cache.remove(stage)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+# Each run on Ray costs a CPU minutes, and a later test has every precision on the pretend card.
+@pytest.mark.parametrize("precision", ["bfloat16", "float32", "float16"][: None if IS_REAL else 1])
 def test_ray_train_learns_what_a_cpu_does(ray_running, lab, precision):
     lab.study.write_text(STUDY + PAIR)
     expected = trained(lab.twin().compute(), "vcc").facts["curve"][-1]["loss"]
