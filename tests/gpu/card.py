@@ -22,7 +22,7 @@ IS_REAL = KIND == "cuda"
 GPUS = 0.0 if KIND == "cpu" else 1.0
 _NOT_CALLERS = (
     f"{Path(torch.__file__).parent}/",
-    warnings.__file__,
+    warnings.catch_warnings.__init__.__code__.co_filename,
     pretend_cuda.__file__,
     __file__,
 )
