@@ -72,6 +72,26 @@ def test_whatever_learns_or_chooses_gets_the_data_divided(untuned, change):
         untuned.plan(change)
 
 
+def test_one_seed_of_a_model_that_no_seed_changes_says_as_much_as_several(untuned):
+    with_splits(untuned, "train", "test")
+    untuned.add("""variants:
+  prior: {model: {family: prior}, decode: {}}
+  greedy: {}
+  shots: {model.shots: 2}
+  sampled: {decode.q-a.strategy: nucleus}
+  swapped: {model.test_image: random}
+ensembles: {both: {members: [prior, greedy], combine: mean}}""")
+    one = {s.row.variant: s for s in untuned.results().summaries}
+    has_interval = {name for name in one if one[name].test["accuracy"].half_width is not None}
+    assert has_interval == {"prior", "greedy", "both"}
+    assert {name for name in one if one[name].decision} == {"greedy", "both"}
+
+    dropped = (f"variants.{name}=null" for name in ("shots", "sampled", "swapped"))
+    for summary in untuned.results("seeds=[0, 1]", *dropped).summaries:
+        expected = one[summary.row.variant].test["accuracy"].half_width
+        assert summary.test["accuracy"].half_width == pytest.approx(expected)
+
+
 def test_a_study_that_gains_validation_keeps_its_test_predictions(untuned):
     with_splits(untuned, "train", "val", "test")
     untuned.compute()

@@ -151,7 +151,7 @@ def test_mistakes_are_named_with_their_line(load, addition, message):
 
 @pytest.mark.parametrize("option", ["model.question=full", "train.lr=0.1", "train.vcc.epochs=1"])
 def test_an_option_that_reaches_no_row_is_refused(load, option):
-    with pytest.raises(InputError, match=f"--set {option}: .* has no effect"):
+    with pytest.raises(InputError, match=f"--set {option.partition('=')[0]}: has no effect"):
         load(BASE + "variants: {a: {model: {family: san}, train.lr: 1}}", option)
 
 
@@ -160,10 +160,36 @@ def test_an_option_may_leave_the_files_settings_unused(load):
 
 
 def test_a_wrong_override_is_named(load):
-    with pytest.raises(
-        InputError, match=r"--set train\.l=1: train\.l: unknown key; did you mean 'lr'"
-    ):
+    with pytest.raises(InputError, match=r"^--set train\.l: unknown key; did you mean 'lr'"):
         load(BASE, "train.l=1")
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "model.api_key=SECRET",
+        "model.api_key: SECRET",
+        "model.url https://example.com/v1?key=SECRET",
+        "model={family: api, name: a, url: 'https://example.com/v1?key=SECRET'}",
+        "model={family: api, name: a, url: 'https://example.com/v1', key: SECRET}",
+        "model={family: api, key_variable: SECRET",
+    ],
+)
+def test_no_error_quotes_a_key_that_was_put_into_an_option(load, option):
+    with pytest.raises(InputError, match=r"^--set model") as caught:
+        load(BASE, option)
+    assert "SECRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("block", "own_key"), [("resources", "max_hours"), ("search", "trials"), ("track", "wandb")]
+)
+def test_an_unknown_key_is_offered_only_those_of_its_own_block(load, block, own_key):
+    with pytest.raises(InputError, match=f"{block}.zzz: unknown key; .*{own_key}") as caught:
+        load(BASE + f"{block}: {{zzz: 1}}")
+    assert "extends" not in str(caught.value)
+    with pytest.raises(InputError, match=f"{block}.model: unknown key; (?!.*'model')"):
+        load(BASE + f"{block}: {{model: 1}}")
 
 
 def test_null_removes_a_row_with_its_ensembles_and_published_scores(load):

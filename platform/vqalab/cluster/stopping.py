@@ -3,13 +3,14 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from vqalab.store import leases
 from vqalab.store.progress import ask_to_stop
 from vqalab.store.run_state import RunState
+from vqalab.store.stage import Stage
 
 GRACE_SECONDS = 90
 OUT_OF_TIME = getattr(signal, "SIGUSR2", signal.SIGTERM)
@@ -41,7 +42,9 @@ def stopping_gently(state: RunState, say: Callable[[str], None]) -> Iterator[Non
             ask_to_stop(workspace)
             begun.update(still_saving())
             if begun:
-                say("Saving checkpoints; interrupt again to stop without them.")
+                say(
+                    _describe_wait(s for s in state.requested.values() if s.checkpoint_key in begun)
+                )
             while still_saving() and time.monotonic() < deadline:
                 time.sleep(0.2)
 
@@ -53,6 +56,15 @@ def stopping_gently(state: RunState, say: Callable[[str], None]) -> Iterator[Non
     # The wait is in the handler, because Tune may end its actors as the exception passes through.
     with stopping_on((signal.SIGINT, signal.SIGTERM, OUT_OF_TIME), wait, has_advanced):
         yield
+
+
+def _describe_wait(stages: Iterable[Stage]) -> str:
+    activities = {
+        "waiting for the API's replies that are under way" if stage.server else "saving checkpoints"
+        for stage in stages
+    }
+    text = " and ".join(sorted(activities))
+    return f"{text[0].upper()}{text[1:]}; interrupt again to stop without them."
 
 
 @contextmanager

@@ -46,14 +46,18 @@ def _method_notes(study: Study, summaries: Sequence[RowSummary]) -> Iterator[str
             f"Fixed rows ({named(fixed)}) are one run each. Their ± and Δ count no variance "
             "between seeds of theirs, so they judge these predictions and not their method."
         )
-    if fixed and all(summary.row.is_fixed for summary in summaries):
-        yield f"± is a 95% interval over {'splits and ' if has_splits else ''}test images."
+    seedless = list(dict.fromkeys(s.row.label for s in summaries if s.stands_for_all_seeds))
+    if seedless and all(summary.stands_for_all_seeds for summary in summaries):
+        sources = f"{'splits and ' if has_splits else ''}test images"
+        yield f"± is a 95% interval over {sources}, since no row depends on a seed."
     elif len(study.schema.seeds) == 1:
         covered = " ± is a 95% interval over splits and test images only." if has_splits else ""
         yield (
             "With one seed, nothing is known of the variance between seeds, and no difference is "
-            f"tested{' except between fixed rows' if len(fixed) > 1 else ''}.{covered}"
+            f"tested{' for a row that depends on its seed' if seedless else ''}.{covered}"
         )
+        if seedless != fixed:
+            yield f"No seed changes {named(seedless)}, whose ± counts the test images."
         if baselines:
             yield f"Δ is the difference from {baselines}."
         return
@@ -140,7 +144,7 @@ def _comparability_notes(summaries: Sequence[RowSummary]) -> Iterator[str]:
             yield f"{row.label} is the same computation as {twin}: no setting that it uses differs."
         if mapping := summary.test_parts[0].score.facts["protocol"].get("choice_mapping"):
             labels_by_mapping[mapping][row.label] = None
-    if len(labels_by_mapping.keys() - {"given"}) > 1:
+    if len(labels_by_mapping) > 1:
         ways = (f"{way} in {', '.join(labels)}" for way, labels in labels_by_mapping.items())
         yield f"Choices are made in different ways: {'; '.join(ways)}."
 

@@ -61,6 +61,11 @@ class RowSummary:
         return self.validation.get(CHANGED_VAL, self.validation.get(VAL, 0.0))
 
     @property
+    def stands_for_all_seeds(self) -> bool:
+        """Whether it has one run for each split, and further seeds could change nothing."""
+        return all(cell.stands_for_all_seeds for cell in self.cells)
+
+    @property
     def caveat(self) -> str | None:
         """The reason why its scores may not be those of unseen questions, if there is one."""
         return self.test_parts[0].caveat if self.cells else None
@@ -193,5 +198,5 @@ def _read_samples(summary: RowSummary, reader: SampleReader) -> dict[str, list[S
     # A mean over only the runs that have a metric would leave out the worse ones.
     metrics = (*METRICS, *filter(is_slice, runs[0]), "answer_bertscore", *ORDER)
     shared = [metric for metric in metrics if all(metric in run for run in runs)]
-    is_fixed = summary.row.is_fixed
+    is_fixed = summary.stands_for_all_seeds
     return {metric: [replace(run[metric], is_fixed=is_fixed) for run in runs] for metric in shared}

@@ -31,6 +31,9 @@ def verdict_notes(seeds: SequentialSeeds | None, summaries: Sequence[RowSummary]
     if any(decision.more_seeds for _, decision in decided):
         yield "(+n) is about how many more seeds would decide a row, if its difference holds."
     undecided = [pair for pair in decided if pair[1].verdict == "undecided"]
+    if same := [(label, d) for label, d in undecided if d.difference.half_width == 0]:
+        yield f"On every test image, {_listed([*dict(same)])} scores as its baseline does."
+        undecided = [pair for pair in undecided if pair not in same]
     if labels := [label for label, decision in undecided if decision.is_test_too_small]:
         most = seeds.most if seeds else MOST_SEEDS
         yield f"The test set is too small to decide {_listed(labels)}, even with {most} seeds."

@@ -72,6 +72,10 @@ class CellModel(ABC):
     def settings(self) -> dict[str, Any]:
         """Return all of its settings, as JSON."""
 
+    @abstractmethod
+    def at_next_seed(self) -> Self:
+        """Return the model that another seed would give, with the same data and settings."""
+
     @property
     def routes(self) -> list[Route]:
         """The sequences of tasks that it decodes. The first gives the row's results."""
@@ -141,6 +145,10 @@ class SingleModel(CellModel):
 
     def settings(self) -> dict[str, Any]:
         return self.recipe.as_json()
+
+    def at_next_seed(self) -> Self:
+        setup = replace(self.setup, seed=self.seed + 1)
+        return replace(self, seed=setup.seed, setup=setup, trained=self.recipe.model.train(setup))
 
     def predict(self, dataset: CellDataset, part: Part) -> tuple[Stage, Scoring]:
         family, decoding = self.recipe.model, dict(self.decoding)

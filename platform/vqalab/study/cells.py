@@ -68,6 +68,19 @@ class Cell:
                 predictions, scoring = model.predict(dataset, part)
                 self.leaderboards[dataset] = scoring.leaderboard_stage(predictions, part)
 
+    def is_deterministic(self) -> bool:
+        """Whether another seed would give the very same predictions, as with an untuned model."""
+        members = self.model.members
+        is_seeded = any(stage.seed is not None for m in members for stage in m.trained.values())
+        if is_seeded or self.sweeper.sweeps:  # A sweep's choice may rest on a sampled setting.
+            return False
+        # A seed may also act through a stage's arguments, as it does by drawing a prompt's shots.
+        other = self.model.at_next_seed()
+        return all(
+            other.predict(scored.dataset, scored.part)[0].key == scored.predictions.key
+            for scored in self.scored
+        )
+
     def check(self) -> None:
         """Declare every kind of stage once, so that bad input shows before any sweep has run."""
         for route in self.model.routes:

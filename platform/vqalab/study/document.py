@@ -5,6 +5,7 @@
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ Document = dict[str, Any]
 """Settings that are not checked yet. Keys and texts are `LocatedText`, and so know their line."""
 
 MAX_BYTES = 2**20
+_AFTER_KEY = re.compile(r"[:\s].*", re.DOTALL)
 # The keys in these blocks name other settings or methods, and are not split at their dots.
 _DOTTED_BLOCKS = (("grid",), ("search", "space"), ("variants", "*"), ("published", "scores", "*"))
 
@@ -53,8 +55,10 @@ def with_parent(settings: Document, _children: Sequence[Path] = ()) -> Document:
 def apply_option(study: Document, option: str) -> Document:
     """Return the study as changed by one `--set key=value`, whose value is YAML."""
     key, equals, text = option.partition("=")
-    key, place = key.strip(), f"--set {option}"
-    if not equals or not key:
+    key = key.strip()
+    # Errors end up in logs, and the value may be a secret that was put in the wrong place.
+    place = f"--set {_AFTER_KEY.sub('…', key)}".rstrip()
+    if not equals or not key or "://" in key:
         raise InputError(f"{place}: expected key=value, such as train.epochs=5")
     value = YamlParser(place, Path.cwd(), with_lines=False).parse(text)
     study = _change_study(study, {LocatedText.at(key, place, Path.cwd()): value})

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from vqalab.data.parts import Part
 from vqalab.metrics.scoring import Scoring
@@ -20,7 +20,7 @@ class Ensemble(CellModel):
     members: Sequence[SingleModel] = ()
 
     @classmethod
-    def of(cls, row: Row, seed: int, members: Sequence[SingleModel]) -> "Ensemble":
+    def of(cls, row: Row, seed: int, members: Sequence[SingleModel]) -> Self:
         """Combine `members`, whose decoding settings must be chosen already."""
         first = members[0]
         trained = {"weights": _fitting_stage(members)} if row.combine == "fitted" else {}
@@ -29,6 +29,9 @@ class Ensemble(CellModel):
     def settings(self) -> dict[str, Any]:
         members = [{"variant": m.row.variant, "seed": m.seed} | m.settings() for m in self.members]
         return {"combine": self.row.combine, "members": members}
+
+    def at_next_seed(self) -> Self:
+        return self.of(self.row, self.seed + 1, [member.at_next_seed() for member in self.members])
 
     @property
     def weights(self) -> Stage | list[float] | None:

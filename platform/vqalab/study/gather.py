@@ -38,7 +38,7 @@ def gather_record(plan: Plan) -> StudyRecord:
     cells, unfinished, failures, same_subset, component_scores = {}, [], [], [], []
     for entry in plan.entries:
         if entry.cell and plan.is_finished(entry):
-            cells[entry.cell] = _cell_record(entry.cell, entry.identity, cache, stages)
+            cells[entry.cell] = _cell_record(entry.cell, entry.identity, plan, stages)
             for dataset, stage in entry.cell.component_scores.items():
                 scores = cache.artefact(stage).facts["scores"]
                 component_scores.append(
@@ -87,9 +87,9 @@ def gather_record(plan: Plan) -> StudyRecord:
 
 
 def _cell_record(
-    cell: Cell, identity: JsonDict, cache: StageCache, stages: Mapping[str, StageRecord]
+    cell: Cell, identity: JsonDict, plan: Plan, stages: Mapping[str, StageRecord]
 ) -> CellRecord:
-    model = cell.model
+    model, cache, has_one_seed = cell.model, plan.cache, len(plan.study.schema.seeds) == 1
     scores = [
         ScoreRecord(
             dataset=scored.dataset,
@@ -112,6 +112,7 @@ def _cell_record(
         data=model.data,
         trained={name: cache.artefact(stage) for name, stage in model.trained.items()},
         scored=scores,
+        stands_for_all_seeds=model.row.is_fixed or (has_one_seed and cell.is_deterministic()),
         swept=[identity | run for run in _sweep_scores(cell, cache)],
         leaderboards={d: cache.artefact(stage) for d, stage in cell.leaderboards.items()},
         region_boxes=partial(_read_region_boxes, model, cache),

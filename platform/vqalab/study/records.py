@@ -64,6 +64,8 @@ class CellRecord:
     data: CellData
     trained: Mapping[str, Artefact]
     scored: Sequence[ScoreRecord]
+    stands_for_all_seeds: bool
+    """Whether it is its row's only seed, and no other would change its predictions."""
     swept: Sequence[JsonDict]
     """Its entries of `Results.sweeps`."""
     leaderboards: Mapping[CellDataset, Artefact]

@@ -33,7 +33,8 @@ class BlockChecker:
         """Return an error such as `study.yaml, line 3: train.lr: <cause>`."""
         place = place_of(self.document, path) or self.source
         key = ".".join(map(str, path))
-        return InputError(f"{place}: {key}: {cause}" if key else f"{place}: {cause}")
+        is_named = not key or place == f"--set {key}"
+        return InputError(f"{place}: {cause}" if is_named else f"{place}: {key}: {cause}")
 
     def unknown_key(self, path: KeyPath, valid: Iterable[str]) -> InputError:
         """Return the error for an unknown key, which suggests the key that may be meant."""
@@ -73,7 +74,8 @@ class BlockChecker:
             location = [step for step in location if not isinstance(step, int)]
         path, given = [*path, *location], _quote(problem["input"])
         if problem["type"] == "extra_forbidden":
-            return self.unknown_key(path, [*fields_at(kind, location[:-1]), *also_valid])
+            further = also_valid if len(location) == 1 else ()
+            return self.unknown_key(path, [*fields_at(kind, location[:-1]), *further])
         if problem["type"] == "missing":
             return self.error(path[:-1], f"'{path[-1]}' is missing")
         if problem["type"] == "value_error":

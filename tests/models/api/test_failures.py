@@ -1,6 +1,7 @@
 """A server that refuses, stalls or limits the rate costs no reply and gives no wrong score."""
 
 import asyncio
+import signal
 import socket
 import threading
 import time
@@ -9,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from itertools import pairwise
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 
@@ -16,6 +18,7 @@ from tests.lab import accuracies
 from tests.models.api.conftest import QUESTIONS
 from tests.models.api.stand_in import HANG_UP, STALL, TRICKLE, completion, error, standing_in
 from vqalab import InputError
+from vqalab.cluster.stopping import stopping_gently
 from vqalab.models.api import throttle
 from vqalab.models.api.client import _proxy_for
 from vqalab.models.api.responses import retry_after
@@ -168,6 +171,19 @@ def test_an_address_where_nothing_listens_is_given_up_soon(lab, server):
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match=r"cannot connect: Connection refused \(tried 3 "):
             lab.compute(f"model.url=http://127.0.0.1:{closed.getsockname()[1]}/v1")
+
+
+def test_an_interrupt_says_that_it_waits_for_replies_and_not_for_checkpoints(lab, server):
+    plan, said = lab.plan(), []
+    asking = {stage.checkpoint_key for stage in plan.state.requested.values() if stage.server}
+    with (
+        patch("vqalab.store.leases.held_claims", side_effect=[asking, set()]),
+        patch("vqalab.cluster.stopping.ask_to_stop"),
+        pytest.raises(KeyboardInterrupt),
+        stopping_gently(plan.state, said.append),
+    ):
+        signal.raise_signal(signal.SIGINT)
+    assert len(said) == 1 and said[0].startswith("Waiting for the API's replies")
 
 
 def test_a_stopped_run_keeps_the_replies_that_were_under_way(lab, server, monkeypatch):
