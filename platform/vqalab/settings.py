@@ -55,9 +55,9 @@ def absolute(path: str | Path) -> Path:
 
 
 def require_path(value: object, what: str) -> None:
-    """Raise an `InputError` unless `value` is a path. `what` names the value in the message."""
+    """Raise an `InputError` unless `value` is a path. The message says `what` is expected."""
     if not isinstance(value, str | os.PathLike):
-        raise InputError(f"{what} is given as a file's path, not as a {type(value).__name__}")
+        raise InputError(f"expected {what}, not a value of the type {type(value).__name__}")
 
 
 def _resolve_if_path(value: Any) -> Any:

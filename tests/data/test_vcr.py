@@ -78,7 +78,7 @@ def test_names_match_their_highlights_and_give_no_answer_away(vcr):
 
 def test_a_tag_past_the_objects_is_named(tmp_path):
     (tmp_path / "val.jsonl").write_text("\n" + json.dumps(record("val", 0, question=["Is", [9]])))
-    with pytest.raises(vqalab.InputError, match=r"val\.jsonl, line 2: a tag or label"):
+    with pytest.raises(vqalab.InputError, match=r"val\.jsonl, line 2: it refers to"):
         vqalab.read("vcr", tmp_path)
 
 

@@ -94,6 +94,33 @@ def test_a_file_stands_beside_trained_rows_and_takes_part_in_no_choice(lab):
         vqalab.export(lab.study, "a", lab.folder / "a", workspace=lab.workspace)
 
 
+def test_equal_answers_are_not_blamed_on_the_size_of_the_test_set(lab):
+    write_answers(lab, "a.json", 0.5)
+    write_answers(lab, "b.json", 0.5, confidence=1)
+    lab.study.write_text(f"{DATA}variants: {{a: {from_file('a.json')}, b: {from_file('b.json')}}}")
+    notes = " ".join(lab.results().notes)
+    assert "exactly 0 on every test image for b" in notes and "too small" not in notes
+
+
+def test_a_file_whose_ids_fit_but_whose_questions_are_others_is_refused(lab):
+    tested = [row for row in lab.rows() if row["split"] == "test"]
+    lab.study.write_text(f"{DATA}model: {{family: predictions, file: a.json}}")
+
+    def write(rows):
+        answers = [
+            {"id": place["id"], "question": f"<image> {row['question'].upper()}", "answer": "red"}
+            for place, row in zip(tested, rows, strict=True)
+        ]
+        (lab.folder / "a.json").write_text(json.dumps(answers))
+
+    write(tested)
+    lab.plan()
+    write(tested[::-1])
+    with pytest.raises(InputError, match=r"another order of the rows.*model\.id_column"):
+        lab.plan()
+    lab.plan("model.id_column=id")
+
+
 def test_a_file_may_answer_more_than_a_sample_but_not_less_than_the_test_set(lab):
     file = write_answers(lab, "a.json", 1.0)
     lab.study.write_text(f"{DATA}model: {{family: predictions, file: a.json}}")

@@ -104,7 +104,7 @@ def predict(
         if missing_images == "skip":
             asked = asked.without_missing_images()
         for note in asked.notes:
-            console.print(note, style="dim", markup=False)
+            console.print(note, style="dim", markup=False, soft_wrap=True)
         checked = asked.checked_images(highlights=opened.index.draws_highlights)
         questions = table_questions(asked.table, checked, explain=explain)
         keys = {q.id: fingerprint(opened.digest, q) for q in questions}
@@ -155,7 +155,7 @@ def _find_table(format: str, path: DataPath, options: Mapping[str, Any]) -> Sour
 def _about_folder(folder: Any, question: str | Sequence[str], unused: list[str]) -> NewQuestions:
     if unused:
         raise InputError(f"--{unused[0]} has no effect with --question")
-    require_path(folder, "a folder of images")
+    require_path(folder, "the path of a folder of images")
     if not (path := absolute(folder)).is_dir() and path.suffix.lower() != ".zip":
         raise InputError(f"{folder}: with --question, name a folder or zip of images")
     return NewQuestions.about_folder(path, [question] if isinstance(question, str) else question)

@@ -165,7 +165,7 @@ def _absolute_paths(files: Any) -> list[Path]:
     if not paths:
         raise InputError("no prediction file was given")
     for path in paths:
-        require_path(path, "a set of predictions")
+        require_path(path, "the path of a file of predictions")
     return list(map(absolute, paths))
 
 

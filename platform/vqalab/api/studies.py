@@ -157,7 +157,7 @@ def _run_once(study: Study, context: PlanContext, address: str | None, console: 
         context.check_inputs(goal for work in plan.runnable() for goal in work.goals)
     if plan.runnable():
         for note in input_notes(plan):  # a wrong guess should not cost a training run
-            console.print(note, style="dim", markup=False)
+            console.print(note, style="dim", markup=False, soft_wrap=True)
         plan = _compute_on_ray(plan, address, console)
     else:  # other studies may have computed all of it, and then this one has no pin yet
         _pin_precision(plan, plan.precision, console)
@@ -227,7 +227,7 @@ def load_study(file: StudySource, overrides: Overrides) -> Study:
     if isinstance(overrides, Mapping):
         overrides = [f"{key}={json.dumps(v, default=_as_json)}" for key, v in overrides.items()]
     if not isinstance(file, Mapping):
-        require_path(file, "a study that is no dictionary")
+        require_path(file, "a study as a file's path or a dictionary")
     return Study.load(file, [overrides] if isinstance(overrides, str) else overrides)
 
 

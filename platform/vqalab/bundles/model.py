@@ -224,5 +224,5 @@ def image_bytes(image: str | Path | bytes | Image.Image) -> bytes:
         return stream.getvalue()
     if isinstance(image, bytes):
         return image
-    require_path(image, "an image that is neither bytes nor Pillow's")
+    require_path(image, "an image as a file's path, bytes or a Pillow image")
     return File(str(absolute(image))).read_bytes()

@@ -56,7 +56,7 @@ def show_results(results: "Results", as_json: bool = False) -> None:
 def show_plan(preview: dict[str, Any]) -> None:
     """Print a study's cells and stages, with an estimate of what is left to run."""
     cells, stages = preview["cells"], preview["stages"]
-    title = f"{preview['name']}: {len(cells)} cells"
+    title = f"{preview['name']}: {_counted(len(cells), 'cell')}"
     cell_header = ["Variant", "Seeds", "Split seeds", "Cells"]
     stage_header = ["Stage", "Cached", "To run", "Disk", "Worker time"]
     tables = [
@@ -233,4 +233,9 @@ def _total_cost(stages: list[dict[str, Any]]) -> str:
         if known and len(known) < len(stages):
             amount = amount.replace("about", "more than")
         costs.append(f"{name} {amount}")
-    return f"{sum(stage['missing'] for stage in stages)} stages to run: {', '.join(costs)}."
+    missing = _counted(sum(stage["missing"] for stage in stages), "stage")
+    return f"{missing} to run: {', '.join(costs)}."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

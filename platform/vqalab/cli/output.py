@@ -36,7 +36,9 @@ def exit_on_error(
     except InputError as error:
         message, code = str(error), EXIT_BAD_INPUT
     except OSError as error:
-        message, code = str(error), EXIT_FAILED
+        is_plain = error.filename and error.strerror and not error.filename2
+        message = f"{error.filename}: {error.strerror}" if is_plain else str(error)
+        code = EXIT_FAILED
     except KeyboardInterrupt:
         message, code = f"interrupted; {interrupt_hint}", EXIT_INTERRUPTED
     print(f"error: {message}", file=sys.stderr)

@@ -50,7 +50,7 @@ def _show_pack(packed: dict[str, Any]) -> None:
     print(f"It holds {packed['runs']} of {packed['runs_wanted']} runs, and redraws their table.")
     if packed["code"]:
         print(f"It holds your code: {', '.join(packed['code'])}")
-    print("It also holds the dataset's questions and answers, and the report's small test photos.")
+    print("It also holds the dataset's questions and answers, and any photos in the report.")
     if packed["inputs"]:
         print("To rerun it, a colleague also needs:")
     for place, path in packed["inputs"].items():

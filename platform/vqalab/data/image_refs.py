@@ -81,7 +81,7 @@ class PartImages(Input):
         """Return a copy in which each image is replaced by a random other image of the part."""
         id_by_digest = {image.digest: id for id, image in self.by_id.items()}
         if len(id_by_digest) < 2:
-            raise InputError("a random image needs at least two photos in each split")
+            raise InputError("model.test_image: random needs at least two images in each split")
         pool = list(id_by_digest.values())
         position = {digest: index for index, digest in enumerate(id_by_digest)}
         replacement = {}

@@ -199,7 +199,10 @@ def _find_problem(question: Question, earlier_record: str | None) -> str | None:
     if max(map(len, (question.id, question.image, *texts))) > MAX_TEXT_LENGTH:
         return f"a text is longer than {MAX_TEXT_LENGTH:,} characters"
     if question.correct_choice >= len(question.choices):
-        return f"the right choice is number {question.correct_choice} of {len(question.choices)}"
+        return (
+            f"the right choice has the index {question.correct_choice}, counted from 0, but there "
+            f"are {len(question.choices)} choices"
+        )
     return None
 
 

@@ -95,7 +95,7 @@ def _expand_sweep(value: Any) -> Any:
             continue
         axes = [axis if isinstance(axis, list) else [axis] for axis in entry.values()]
         if not all(axes):
-            raise ValueError("a list is empty")
+            raise ValueError("a list of values to sweep is empty")
         for values in product(*axes):
             settings.append(dict(zip(entry, values, strict=True)))
             if len(settings) > MAX_SETTINGS:

@@ -32,7 +32,7 @@ def verdict_notes(seeds: SequentialSeeds | None, summaries: Sequence[RowSummary]
         yield "(+n) is about how many more seeds would decide a row, if its difference holds."
     undecided = [pair for pair in decided if pair[1].verdict == "undecided"]
     if same := [(label, d) for label, d in undecided if d.difference.half_width == 0]:
-        yield f"On every test image, {_listed([*dict(same)])} scores as its baseline does."
+        yield f"Δ is exactly 0 on every test image for {_listed([*dict(same)])}."
         undecided = [pair for pair in undecided if pair not in same]
     if labels := [label for label, decision in undecided if decision.is_test_too_small]:
         most = seeds.most if seeds else MOST_SEEDS

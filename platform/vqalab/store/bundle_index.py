@@ -31,7 +31,7 @@ def opened_index(location: str | Path) -> Iterator[tuple[bytes, dict[str, Any]]]
 
     If the block finds the contents malformed, that becomes an `InputError` too.
     """
-    require_path(location, "a bundle")
+    require_path(location, "the path of a bundle's folder")
     folder = absolute(location)
     try:
         index = json.loads(text := (folder / INDEX).read_bytes())

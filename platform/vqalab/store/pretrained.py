@@ -127,12 +127,23 @@ def hub_client() -> Any:
     """Return `huggingface_hub` without telemetry, which calls the hub even for a cached file."""
     import huggingface_hub.constants
     import huggingface_hub.errors
+    import huggingface_hub.utils
 
     constants = huggingface_hub.constants
     constants.HF_HUB_DISABLE_TELEMETRY = True
     # Some hosts set this to years to mean "never", which overflows in the hub's HTTP client.
     constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)
+    if constants.HF_HUB_DISABLE_PROGRESS_BARS is None and _writes_to_log():
+        huggingface_hub.utils.disable_progress_bars()
     return huggingface_hub
+
+
+def _writes_to_log() -> bool:
+    """Whether standard error is a file or a pipe, in which each redraw of a bar would stay."""
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    return not (console.is_terminal or console.is_jupyter)
 
 
 def _snapshot(repository: str, revision: str) -> Path:
@@ -154,6 +165,12 @@ def _snapshot(repository: str, revision: str) -> Path:
         raise InputError(
             f"'{repository}' is a gated model. Ask for access on its page of the hub, and set "
             "HF_TOKEN to a token of that account"
+        ) from None
+    except huggingface_hub.errors.LocalEntryNotFoundError as error:
+        raise InputError(
+            f"'{repository}' is not a folder here nor in the hub's cache, and the hub cannot be "
+            "reached. Run `vqalab plan` where it can, with the same HF_HOME, or name a folder "
+            f"that holds the model ({first_line(error)})"
         ) from None
     except Exception as error:  # The hub's client raises several unrelated kinds.
         cause = first_line(error)

@@ -67,7 +67,7 @@ class Resources(Settings):
     """The hardware for each stage that runs a network. None of it enters a stage's key."""
 
     workers: int = Field(1, ge=1)
-    gpus: Annotated[float | None, Field(ge=0, le=1), Auto] = None
+    gpus: Annotated[float | None, Field(ge=0), Auto] = None
     """The share of a GPU for each worker. `auto` means 1 if the cluster has GPUs."""
     cpus: Annotated[int | None, Field(ge=1), Auto] = None
     """The number of CPUs for each worker."""
@@ -85,6 +85,11 @@ class Resources(Settings):
 
     @model_validator(mode="after")
     def _check_workers(self) -> Self:
+        if (self.gpus or 0) > 1:
+            raise ValueError(
+                "gpus is one worker's share of a GPU, at most 1. A study uses all GPUs anyway; to "
+                "train one model on several, raise workers"
+            )
         if self.workers > 1 and self.gpus not in (None, 0, 1):
             raise ValueError("the workers of one model cannot share a GPU; set gpus to 1")
         if self.grows_to and (self.gpus is None or self.grows_to < self.workers):

@@ -12,6 +12,7 @@ from vqalab.errors import InputError, nearest_hint
 from vqalab.metrics.settings import ScoreSettings
 from vqalab.models.registry import FAMILIES
 from vqalab.study.document import Document, place_of
+from vqalab.study.schema import Resources
 from vqalab.training.settings import TrainSettings
 
 KeyPath = Sequence[str | int]
@@ -19,6 +20,18 @@ KeyPath = Sequence[str | int]
 
 # In these places, users often leave out a setting's block, and write `lr` for `train.lr`.
 _PATHS_OF_FULL_KEYS: list[KeyPath] = [[], ["grid"], ["search", "space"]]
+
+# For these kinds of error, pydantic's own words are a Python programmer's.
+_EXPECTED = {
+    **dict.fromkeys(["model_type", "dict_type"], "keys and values"),
+    **dict.fromkeys(["list_type", "tuple_type"], "a list in [ ]"),
+    **dict.fromkeys(["int_type", "int_parsing", "int_from_float"], "an integer"),
+    **dict.fromkeys(["float_type", "float_parsing"], "a number"),
+    **dict.fromkeys(["bool_type", "bool_parsing"], "true or false"),
+    "path_type": "a path",
+    "too_short": "{min_length} or more values",
+    "too_long": "at most {max_length} values",
+}
 
 
 @dataclass(frozen=True)
@@ -40,7 +53,10 @@ class BlockChecker:
         """Return the error for an unknown key, which suggests the key that may be meant."""
         name = str(path[-1])
         is_study = "models" not in self.document  # Otherwise it is a deployment file.
-        if is_study and path[:-1] in _PATHS_OF_FULL_KEYS and (keys := _full_keys(name)):
+        keys = _full_keys(name) if is_study and path[:-1] in _PATHS_OF_FULL_KEYS else []
+        if "resources" in (valid := list(valid)) and name in Resources.model_fields:
+            keys.append(f"resources.{name}")
+        if keys:
             return self.error(path, f"unknown key; did you mean {' or '.join(map(repr, keys))}?")
         return self.error(path, f"unknown key; {nearest_hint(name, valid)}")
 
@@ -68,20 +84,27 @@ class BlockChecker:
         self, kind: type[BaseModel], problem: Any, path: KeyPath, also_valid: Iterable[str]
     ) -> InputError:
         """Turn one of pydantic's errors into ours."""
-        location = problem["loc"]
+        location = list(problem["loc"])
         if kind is DecodeSettings:
             # An index here counts a sweep's expanded combinations, not the entries in the file.
             location = [step for step in location if not isinstance(step, int)]
+        # Pydantic also names a list's index, and marks a mistake in a dictionary's key.
+        is_in_list = bool(location) and isinstance(location[-1], int)
+        if is_in_list or location[-1:] == ["[key]"]:
+            location = location[:-1]
         path, given = [*path, *location], _quote(problem["input"])
+        limits = problem.get("ctx", {})
         if problem["type"] == "extra_forbidden":
             further = also_valid if len(location) == 1 else ()
             return self.unknown_key(path, [*fields_at(kind, location[:-1]), *further])
+        if problem["type"] == "missing" and is_in_list:
+            return self.error(path, f"{given} has too few values")
         if problem["type"] == "missing":
             return self.error(path[:-1], f"'{path[-1]}' is missing")
         if problem["type"] == "value_error":
             return self.error(path, str(problem["ctx"]["error"]))
-        if problem["type"] in ("model_type", "dict_type"):
-            return self.error(path, f"expected keys and values, not {given}")
+        if expected := _EXPECTED.get(problem["type"]):
+            return self.error(path, f"expected {expected.format(**limits)}, not {given}")
         message = problem["msg"].removeprefix("Input ")
         return self.error(path, f"{message[0].lower()}{message[1:]}, not {given}")
 

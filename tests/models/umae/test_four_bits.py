@@ -64,7 +64,7 @@ def test_4_bits_are_refused_where_they_cannot_work(lab, vlm, monkeypatch):
     monkeypatch.setattr("vqalab.models.umae.stages.find_spec", lambda _: None)
     for change, cause in [
         ("model.finetune=full", "set finetune to lora or none"),
-        (f"model.backbone={lab.folder}/blip", "too small"),
+        (f"model.backbone={lab.folder}/blip", "cannot be loaded in 4 bits"),
         ("model.bits=4", "its extra 4bit"),
     ]:
         with pytest.raises(vqalab.InputError, match=cause):

@@ -54,7 +54,7 @@ class JobQueue(ABC):
         if matches := [job_id for job_id in ids if name in (None, job_id, _study_name(job_id))]:
             return SubmittedJob(self, matches[-1])
         if not ids:
-            raise InputError(f"there is no job of vqalab's {self}")
+            raise InputError(f"vqalab has submitted no job {self}")
         raise InputError(f"no job '{name}' {self}; {nearest_hint(name or '', ids[-10:])}")
 
 

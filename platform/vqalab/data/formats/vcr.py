@@ -38,7 +38,9 @@ def read(split: str, files: Mapping[str, File], problems: list[str]) -> Iterator
             try:
                 yield _to_question(place, split, record)
             except IndexError:
-                problems.append(f"{place}: a tag or label points past its list")
+                problems.append(
+                    f"{place}: it refers to an object, answer or rationale that it lacks"
+                )
 
 
 def _to_question(place: str, split: str, record: _VcrRecord) -> Question:

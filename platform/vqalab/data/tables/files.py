@@ -54,7 +54,9 @@ def find_tables(path: DataPath, pattern: str, splits: Mapping[str, str], notes: 
         tables = {str(Path(m).relative_to(root)): File(m) for m in matches if _is_table(m, "*")}
         by_split: Files = _group_by_split(tables)
         if not tables or ("" in by_split and len(by_split) > 1):
-            cause = f"{named([*by_split['']])} name no split" if tables else "no table matches it"
+            cause = "no table matches it"
+            if tables:
+                cause = f"some files' names hold a split, but not those of {named([*by_split['']])}"
             raise InputError(f"{path}: {cause}")
     elif path.is_dir() or path.suffix.lower() == ".zip":
         by_split = _find_in_folder(path, pattern, notes)

@@ -38,6 +38,7 @@ from vqalab.store.files import File
 _DATASET_COLUMNS = {*ID_NAMES, *SCHEMA.names, "", "confidence", "fingerprint"}
 _MIN_ROWS_TO_SUSPECT, _ROWS_COMPARED = 20, 2000
 _SUSPICIOUS_ACCURACY = 0.9
+_MOST_REWORDED = 0.1
 
 
 class PredictionLayout(NamedTuple):
@@ -82,6 +83,8 @@ class PredictionFile:
         ids, id_protocol = _read_ids(file, records, questions, layout)
         entries = _read_entries(file, records, ids, columns)
         _require_unshifted_ids(file, set(ids), set(questions["id"].to_pylist()))
+        if not layout.id_column:
+            _require_same_questions(file, dict(zip(ids, rows, strict=True)), questions)
         if not any(text.strip() for entry in entries.values() for text in entry.values()):
             raise InputError(f"{file}: no predictions in {protocol['columns']}")
         if columns.get("answer") in ("answer", "direct_answer") and not layout.column:
@@ -205,6 +208,37 @@ def _require_unshifted_ids(file: File, ids: set[str], known: set[str]) -> None:
                     f"{file}: its ids are those of the questions {word} one; a table without ids "
                     "numbers its rows from 1"
                 )
+
+
+def _require_same_questions(
+    file: File, rows: dict[str, dict[str, Any]], questions: pa.Table
+) -> None:
+    """Refuse a file that quotes its questions, if those are not the dataset's with the same ids.
+
+    Ids that are mere row numbers also fit another split, or the same table after it was sorted.
+    """
+    quoting = {id: row for id, row in rows.items() if isinstance(row.get("question"), str)}
+    if not quoting:
+        return
+    pairs = zip(questions["id"].to_pylist(), questions["question"].to_pylist(), strict=True)
+    shared = [(id, asked) for id, asked in pairs if id in quoting]
+    sample = shared[:: len(shared) // _ROWS_COMPARED + 1]
+    others = [(id, asked) for id, asked in sample if not _holds_question(quoting[id], asked)]
+    if len(others) > _MOST_REWORDED * len(sample):
+        id, asked = others[0]
+        raise InputError(
+            f"{file}: it seems to be for another split, or another order of the rows. Its id "
+            f"{shortened(id)} is {shortened(quoting[id]['question'])!r}, and the dataset's is "
+            f"{shortened(asked)!r}; {len(others) / len(sample):.0%} differ so. If the ids are "
+            "right, name their column with --id-column"
+        )
+
+
+def _holds_question(row: dict[str, Any], question: str) -> bool:
+    """Whether a record quotes the question, be it within a prompt or without a part of it."""
+    asked, quoted = (" ".join(words(text)) for text in (question, row["question"]))
+    texts = (" ".join(words(value)) for value in row.values() if isinstance(value, str))
+    return quoted in asked or any(asked in text for text in texts)
 
 
 def _refuse_copied_references(

@@ -28,7 +28,7 @@ def continued_network(
     saved = {name: saved[name] for name in saved if not name.startswith(f"{DEBIASING_HEAD}.")}
     weights = network.state_dict()
     if odd := sorted(weights.keys() ^ saved.keys()):
-        raise _mismatch(f"only one of the two has {odd[0]}")
+        raise _mismatch(f"the weight {odd[0]} is in only one of the two networks")
     # The axes that run over words or answers are those that grow if there is one more of them.
     axes: dict[str, dict[int, str]] = {name: {} for name in weights}
     for kind in names:

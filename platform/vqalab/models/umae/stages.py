@@ -90,7 +90,7 @@ def _design(model: UmaeSettings, setup: Setup, tasks: Sequence[Task], dataset: i
     if model.system and not source.is_chat:
         raise InputError(f"model.system: {model.backbone} has no chat template")
     if model.bits and source.config["model_type"] in ("ofa", "blip"):
-        raise InputError(f"model.bits: {model.backbone} is too small to need it, and lacks it")
+        raise InputError(f"model.bits: {model.backbone} cannot be loaded in 4 bits; leave it out")
     names: list[PromptName] = [*tasks]
     if _choice(model, setup) == LETTER and names != [EXPLAIN]:
         names.append(LETTER)
