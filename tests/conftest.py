@@ -71,6 +71,20 @@ def without_java(monkeypatch, tmp_path):
         monkeypatch.setenv(name, str(tmp_path / "empty"))
 
 
+@pytest.fixture
+def slurm_commands(tmp_path, monkeypatch):
+    """A folder on the PATH with stand-ins for SLURM's commands, which record their calls."""
+    (commands := tmp_path / "bin").mkdir()
+    sinfo = "gpu:4 64000 200000"  # the nodes' GPUs and their megabytes, whichever is asked for
+    replies = {"sbatch": "7", "sinfo": sinfo, "squeue": "7 PENDING", "scontrol": ""}
+    for name, reply in replies.items():
+        script = f'#!/bin/sh\necho "$@" >> "{commands}/{name}.calls"\nprintf "{reply}"\n'
+        (commands / name).write_text(script)
+        (commands / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{commands}:{os.environ['PATH']}")
+    return commands
+
+
 @pytest.fixture(scope="session")
 def ray_running():
     with connected():

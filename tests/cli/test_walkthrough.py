@@ -1,17 +1,10 @@
 """The commands of docs/walkthrough.md, on a small part of SLAKE."""
 
 import json
-import re
-import shlex
-from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from vqalab.cli.main import app
-
-PAGE = Path(__file__).parents[2] / "docs" / "walkthrough.md"
-_BLOCK = re.compile(r"(?:`(\w+\.yaml)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
+from tests.manual import follow, invoke
 
 
 def copy_some(slake, folder):
@@ -27,17 +20,12 @@ def copy_some(slake, folder):
 def test_every_step_of_the_walkthrough_works(real_data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     copy_some(real_data / "complete" / "slake", tmp_path / "data" / "slake")
-    outputs, notebook = {}, {}
-    for file, language, text in _BLOCK.findall(PAGE.read_text("utf-8")):
-        if language == "yaml":
-            Path(file).write_text(text)
-        elif language == "python":
-            exec(text, notebook)
-        else:
-            for _, command, first, *rest in map(shlex.split, text.splitlines()):
-                result = CliRunner().invoke(app, [command, first, *rest, "--json"])
-                assert result.exit_code == 0, result.output
-                outputs[command, first] = json.loads(result.stdout)
+    outputs = {}
+
+    def run_command(_, command, first, *rest):
+        outputs[command, first] = json.loads(invoke(command, first, *rest, "--json"))
+
+    notebook = follow("walkthrough.md", run_command)
 
     study = outputs["run", "question.yaml"]
     assert len(study["comparisons"]) == 3 and len(study["effects"]) == 3

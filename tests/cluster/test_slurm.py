@@ -14,17 +14,10 @@ from tests.lab import SAN, training_claims
 
 
 @pytest.fixture
-def slurm(lab, monkeypatch):
-    (commands := lab.folder / "bin").mkdir()
-    sinfo = "gpu:4 64000 200000"  # the nodes' GPUs and their megabytes, whichever is asked for
-    for name, reply in {"sbatch": "7", "sinfo": sinfo, "squeue": "", "scontrol": ""}.items():
-        script = f'#!/bin/sh\necho "$@" >> "{commands}/{name}.calls"\nprintf "{reply}"\n'
-        (commands / name).write_text(script)
-        (commands / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{commands}:{os.environ['PATH']}")
+def slurm(lab, slurm_commands, monkeypatch):
     monkeypatch.chdir(lab.folder)
     lab.add(f"variants: {{san: {{model: {SAN}}}}}")
-    return commands
+    return slurm_commands
 
 
 @pytest.mark.parametrize(
