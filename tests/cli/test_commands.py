@@ -2,8 +2,12 @@
 
 import json
 import re
+import socket
 
 import pytest
+from typer.testing import CliRunner
+
+from vqalab.cli.main import app
 
 LOG_IMPORTS = ("-X", "importtime")
 
@@ -33,7 +37,7 @@ def test_plan_starts_no_ray(lab):
     [
         (["missing.yaml"], "missing.yaml: No such file"),
         (["study.yaml", "--set", "train.epoch=1"], "did you mean 'epochs'"),
-        (["study.yaml", "--set", "data.path=nowhere"], "data.path=nowhere: data.path: "),
+        (["study.yaml", "--set", "data.path=nowhere"], "--set data.path: "),
         (["study.yaml", "--set", "data.path=vectors.txt"], "vectors.txt: no header row"),
         (["study.yaml", "--set", "resources={gpus: 1, workers: 999}"], "do not fit"),
         (["study.yaml", "--address", "http://head"], "HOST:PORT"),
@@ -52,3 +56,14 @@ def test_init_writes_the_examples_and_overwrites_nothing(lab):
     assert "name: quickstart" in quickstart.read_text()
     quickstart.write_text("mine")
     assert "kept" in lab.command("init", "new").stdout and quickstart.read_text() == "mine"
+
+
+def test_status_without_a_cluster_says_so_and_does_not_blame_the_token(tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_API_SERVER_ADDRESS", raising=False)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))  # Nothing listens there, and nothing else can.
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setattr("vqalab.cluster.jobs.ray_jobs._DEFAULT_ADDRESS", address)
+        outcome = CliRunner().invoke(app, ["status", "--workspace", str(tmp_path)])
+    assert "nothing is running" in outcome.output and "no Ray dashboard answers" in outcome.output
+    assert "token" not in outcome.output.replace(str(tmp_path), "")

@@ -223,3 +223,10 @@ def test_okvqas_stems_count_in_the_normalised_accuracy_only(real_data, tmp_path)
     raw, raw_normalized = accuracies("raw_answers")
     stemmed, stemmed_normalized = accuracies("answers")
     assert raw < stemmed - 10 and raw_normalized == pytest.approx(stemmed_normalized, abs=0.5)
+
+
+def test_a_file_may_quote_questions_that_its_references_lack(tmp_path):
+    (tmp_path / "data.csv").write_text("id,answer\n1,red\n2,two\n")
+    (tmp_path / "a.csv").write_text("id,question,prediction\n1,Colour?,red\n2,How many?,one\n")
+    scores = vqalab.score(tmp_path / "a.csv", "table", tmp_path / "data.csv")
+    assert scores[0].metrics["accuracy"] == 50

@@ -14,7 +14,7 @@ import pytest
 from typer.testing import CliRunner
 
 import vqalab
-from tests.lab import SAN, STUDY, UMAE_STUDY, Lab, accuracies
+from tests.lab import SAN, STUDY, UMAE_STUDY, UNTUNED_STUDY, Lab, accuracies
 from tests.report.test_ratings import page_data, write_ratings
 from vqalab import InputError
 from vqalab.api import studies
@@ -149,6 +149,17 @@ def test_a_generators_sweep_and_ratings_are_redrawn_without_its_backbone(
     command("rate", "study.yaml", "--import", write_ratings(page_data(), "Ann"))
     ours = studies.report(author.study, workspace=author.workspace)
     assert ours.ratings and ours.sweeps
+    assert redraw(pass_on(author, tmp_path / "colleague")).tables == ours.tables
+
+
+def test_a_pack_knows_without_the_data_which_rows_depend_on_their_seed(
+    author, tmp_path, monkeypatch, without_page
+):
+    monkeypatch.chdir(author.folder)
+    author.study.write_text(UNTUNED_STUDY.replace("scenes: 90", "limit: 8, scenes: 30"))
+    author.add("variants: {a: {}, b: {model.shots: 2}, c: {model.test_image: random}}")
+    ours = author.keep()
+    assert ["±" in row[2] for row in ours.tables[0].rows] == [True, False, False]
     assert redraw(pass_on(author, tmp_path / "colleague")).tables == ours.tables
 
 

@@ -67,6 +67,8 @@ _ARROW_TYPES: dict[object, pa.DataType] = {
 SCHEMA = pa.schema(
     (name, _ARROW_TYPES[Question.__annotations__[name]]) for name in Question._fields[:-1]
 )
+UNKNOWN_QUESTION = "unknown"
+"""This stands for a question's text in a table of references that has none."""
 PROMPT_COLUMN = "prompt:"
 """This opens the name of a column that is kept for prompts, so that it clashes with no other."""
 DERIVED_COLUMNS = ("question_type", "answer_type")

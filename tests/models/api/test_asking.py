@@ -175,3 +175,8 @@ def test_wrong_settings_are_refused_without_a_request_or_a_quoted_key(lab, serve
     with pytest.raises(InputError, match=message) as raised:
         lab.plan()
     assert "sk-secret" not in str(raised.value) and not server.asked
+
+
+def test_a_hosted_model_is_marked_on_public_questions_as_a_local_one_is(lab, server):
+    model = lab.plan().cells[0].model
+    assert "m may have been trained" in model.caveat("aokvqa") and not model.caveat("table")

@@ -10,7 +10,7 @@ from itertools import chain
 from string import ascii_uppercase
 from typing import Any
 
-from vqalab.data.schema import DERIVED_COLUMNS, Question
+from vqalab.data.schema import DERIVED_COLUMNS, UNKNOWN_QUESTION, Question
 from vqalab.data.tables.answers import (
     INDEX_BY_NOTATION,
     NOTATION_NAMES,
@@ -126,7 +126,7 @@ class _QuestionBuilder:
             record=row.location,
             id=id,
             image=self._embedded_by_id.get((row.file_split, image), image),
-            question=self._text(row, "question") or ("unknown" if for_scoring else ""),
+            question=self._text(row, "question") or (UNKNOWN_QUESTION if for_scoring else ""),
             answers=answers.texts,
             weights=answers.weights,
             question_type=self._text(row, "question_type").lower(),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqalab.data.schema import SCHEMA, has_items
+from vqalab.data.schema import SCHEMA, UNKNOWN_QUESTION, has_items
 from vqalab.data.tables.cells import (
     TEXT_LIST_OPENINGS,
     SheetText,
@@ -221,7 +221,7 @@ def _require_same_questions(
     if not quoting:
         return
     pairs = zip(questions["id"].to_pylist(), questions["question"].to_pylist(), strict=True)
-    shared = [(id, asked) for id, asked in pairs if id in quoting]
+    shared = [(id, asked) for id, asked in pairs if id in quoting and asked != UNKNOWN_QUESTION]
     sample = shared[:: len(shared) // _ROWS_COMPARED + 1]
     others = [(id, asked) for id, asked in sample if not _holds_question(quoting[id], asked)]
     if len(others) > _MOST_REWORDED * len(sample):

@@ -11,6 +11,7 @@ from vqalab.models.api.endpoint import Endpoint
 from vqalab.models.api.messages import STRATEGIES
 from vqalab.models.api.settings import ApiSettings
 from vqalab.models.family import Family, Inputs, PredictSetup, Route, Setup
+from vqalab.models.prompting.contamination import contamination_caveat
 from vqalab.models.prompting.templates import CHAT_PROMPTS, LETTER, PromptName
 from vqalab.store.stage import Stage
 
@@ -40,6 +41,9 @@ class Api(ApiSettings, Family):
 
     def default_decoding(self, setup: Setup) -> Decoding:
         return Decoding(strategy="greedy", max_tokens=_MAX_TOKENS)
+
+    def caveat(self, setup: Setup, format: str) -> str | None:
+        return contamination_caveat(self.name, format)
 
     def train(self, setup: Setup) -> dict[str, Stage]:
         return {}

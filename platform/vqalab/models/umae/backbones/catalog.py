@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from vqalab.errors import InputError
+from vqalab.models.prompting.contamination import contamination_caveat
 from vqalab.models.umae.backbones.ofa_config import STRIDE, OfaConfig
 from vqalab.store.keys import Keyed, key_of
 from vqalab.store.pretrained import Pretrained
@@ -117,9 +118,7 @@ class BackboneSource(Keyed):
             if format not in _VQA_FORMATS:
                 return None
             return f"{name} was trained on VQA v2, from which these test questions come"
-        if format in ("table", "hub", "llava", "shapes"):
-            return None
-        return f"{name} may have been trained on these public questions; check its card"
+        return contamination_caveat(name, format)
 
     def load(self, *, compact: bool = False, system: str | None = None) -> "Vlm":
         """Load the model in float32, on the CPU.
