@@ -5,7 +5,10 @@ import pytest
 
 from tests.lab import read_dataset
 from vqalab import InputError
+from vqalab.data.formats import vqa, vqa_columns
+from vqalab.data.formats.layouts import find_official_files
 from vqalab.data.question_types import NO_TYPE, QUESTION_TYPES
+from vqalab.data.schema import question_table
 
 
 def load_official(real_data, split):
@@ -76,6 +79,54 @@ def test_bad_records_are_named(real_data, tmp_path, edit, message):
     with pytest.raises(InputError, match=message):
         images = real_data / "mini" / "coco"
         read_dataset(tmp_path, format="vqa-cp-v2", path=tmp_path / "vqa", images=images)
+
+
+def read_both_ways(folder, format):
+    """Return the table that is read by columns, and the table and problems of single questions."""
+    files, problems = find_official_files(format, folder)[0], []
+    questions = (q for split, by_role in files.items() for q in vqa.read(split, by_role, problems))
+    return vqa_columns.read_table(files), question_table([questions], problems, []), problems
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda q, a: None,
+        lambda q, a: a.reverse(),
+        lambda q, a: q[1].update(question="这是什么？"),
+        lambda q, a: a[1].update(multiple_choice_answer=" Two  Dogs. "),
+        lambda q, a: a[1].update(multiple_choice_answer=" "),
+        lambda q, a: a[1]["answers"][0].update(answer=""),
+    ],
+)
+def test_reading_by_columns_gives_the_table_of_single_questions(real_data, tmp_path, edit):
+    write_layout(real_data, folder := tmp_path / "vqa", "vqa-v2", edit)
+    unlabelled = [{"question_id": 7, "image_id": 1, "question": "How many are there?"}]
+    (folder / "v2_OpenEnded_mscoco_test2015_questions.json").write_text(json.dumps(unlabelled))
+    by_columns, expected, problems = read_both_ways(folder, "vqa-v2")
+    assert not problems and by_columns.equals(expected)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda q, a: (q.append(q[0]), a.append(a[0])),
+        lambda q, a: q[1].update(question_id=q[0]["question_id"]),
+        lambda q, a: a[1].update(question_id=a[0]["question_id"]),
+        lambda q, a: q[1].update(question="?"),
+        lambda q, a: q[1].update(question="why " * 3000),
+        lambda q, a: q[1].update(image_id=2**70),
+        lambda q, a: a[1].update(answers=[{"answer": " "}]),
+        lambda q, a: a[1].update(answers=[{"answer": "a"}] * 101),
+        lambda q, a: a[1].update(answers=[{"answer": "a" * 50_001}]),
+        lambda q, a: a[1].update(answers=[{"answer": "dog", "raw_answer": "dogs"}]),
+        lambda q, a: a[1].update(question_type=""),
+        lambda q, a: (q.clear(), a.clear()),
+    ],
+)
+def test_reading_by_columns_declines_bad_and_unusual_records(real_data, tmp_path, edit):
+    write_layout(real_data, tmp_path / "vqa", "vqa-cp-v2", edit)
+    assert read_both_ways(tmp_path / "vqa", "vqa-cp-v2")[0] is None
 
 
 def test_the_question_types_are_the_official_list(real_data):

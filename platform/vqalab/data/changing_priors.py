@@ -6,9 +6,11 @@ test, while other groups are kept so that train still covers the held-out concep
 """
 
 from collections import Counter, defaultdict
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from vqalab.data.question_types import BINARY, answer_type_of
 from vqalab.data.text import STOP_WORDS, words
@@ -16,6 +18,7 @@ from vqalab.store.keys import derive_seed
 
 _TOP_ANSWERS = 1000
 _MAX_OVERSHOOT = 2
+_TAKEN = np.iinfo(np.int16).min
 
 
 def hold_out_test(questions: pa.Table, share: float, seed: int) -> np.ndarray:
@@ -77,16 +80,18 @@ class _GreedySplit:
     """
 
     def __init__(self, questions: pa.Table, seed: int) -> None:
-        columns = questions.select(["question_type", "answer"]).to_pydict().values()
-        pairs = list(zip(*columns, strict=True))
-        distinct = sorted(set(pairs))
-        order = np.random.default_rng(derive_seed(seed)).permutation(len(distinct))
-        self.groups = [distinct[index] for index in order]
-        position = {group: index for index, group in enumerate(self.groups)}
-        self.group_of = np.fromiter((position[pair] for pair in pairs), np.int64, len(pairs))
+        pairs = questions.select(["question_type", "answer"])
+        types, answers = (pc.rank(c, tiebreaker="dense").to_numpy() for c in pairs.columns)
+        _, first_rows, sorted_group_of = np.unique(
+            types << 32 | answers, return_index=True, return_inverse=True
+        )
+        order = np.random.default_rng(derive_seed(seed)).permutation(len(first_rows))
+        self.groups = list(zip(*pairs.take(first_rows[order]).to_pydict().values(), strict=True))
+        self.group_of = np.argsort(order)[sorted_group_of]
         self.sizes = np.bincount(self.group_of)
 
-        self._concepts = [{*words(prefix), *words(answer)} for prefix, answer in self.groups]
+        words_of = cache(words)
+        self._concepts = [{*words_of(prefix), *words_of(answer)} for prefix, answer in self.groups]
         groups_with = defaultdict(list)
         for group, concepts in enumerate(self._concepts):
             for concept in concepts:
@@ -100,17 +105,21 @@ class _GreedySplit:
 
     def hold_out(self, group: int) -> None:
         """Hold out `group`, and keep for train the free group that covers most of what it lacks."""
-        self.free[group], self.held_out[group] = False, True
+        self._take(group)
+        self.held_out[group] = True
         for concept in self._concepts[group] - self._covered - self._uncovered:
             self._uncovered.add(concept)
             self._would_cover[self._groups_with[concept]] += 1
-        gains = self._would_cover * self.free
-        best = int(gains.argmax())  # Ties go to the earliest group in the seeded order.
-        if gains[best]:
+        best = int(self._would_cover.argmax())  # Ties go to the earliest in the seeded order.
+        if self._would_cover[best] > 0:
             self._keep_for_train(best)
 
-    def _keep_for_train(self, group: int) -> None:
+    def _take(self, group: int) -> None:
         self.free[group] = False
+        self._would_cover[group] += _TAKEN  # It stays below every free group from now on.
+
+    def _keep_for_train(self, group: int) -> None:
+        self._take(group)
         for concept in self._concepts[group] & self._uncovered:
             self._would_cover[self._groups_with[concept]] -= 1
         self._uncovered -= self._concepts[group]
@@ -121,17 +130,32 @@ def coverage(train: pa.Table, test: pa.Table) -> dict[str, float]:
     """Return the percentages of test's question words and answers that occur in train."""
     train_words, test_words = _content_words(train), _content_words(test)
     counts_in_train = [count for word, count in test_words.items() if word in train_words]
-    top = {a for a, _ in Counter(train["answer"].to_pylist()).most_common(_TOP_ANSWERS)}
+    top = _value_counts(train["answer"]).most_common(_TOP_ANSWERS)
+    test_answers = _value_counts(test["answer"])
     return {
         "question_words": _percent(sum(counts_in_train), test_words.total()),
         "distinct_question_words": _percent(len(counts_in_train), len(test_words)),
-        "answers": _percent(sum(a in top for a in test["answer"].to_pylist()), test.num_rows),
+        "answers": _percent(sum(test_answers[answer] for answer, _ in top), test.num_rows),
     }
 
 
 def _content_words(questions: pa.Table) -> Counter[str]:
-    texts = questions["question"].to_pylist()
-    return Counter(word for text in texts for word in words(text) if word not in STOP_WORDS)
+    texts = questions["question"]
+    is_ascii = pc.string_is_ascii(texts)
+    # The words of ASCII text are those of its pieces between spaces, of which few are distinct.
+    pieces = _value_counts(pc.list_flatten(pc.ascii_split_whitespace(texts.filter(is_ascii))))
+    counts = Counter[str]()
+    for text, count in (pieces + _value_counts(texts.filter(pc.invert(is_ascii)))).items():
+        for word in words(text):
+            if word not in STOP_WORDS:
+                counts[word] += count
+    return counts
+
+
+def _value_counts(column: pa.ChunkedArray) -> Counter[str]:
+    """Count a column's values, in the order in which they first appear."""
+    values, counts = column.value_counts().flatten()
+    return Counter(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
 
 
 def _percent(part: int, whole: int) -> float:

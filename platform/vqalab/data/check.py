@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from vqalab.data.entities import read_boxes
 from vqalab.data.image_checks import ImageChecker
-from vqalab.data.image_decoding import decode_image
+from vqalab.data.image_decoding import checked_image_id
 from vqalab.data.locators import coco_id
 from vqalab.data.schema import distinct, drop_images, has_items, select_split
 from vqalab.data.slices import slices_of
@@ -84,7 +84,7 @@ def _check_records(source: Source, report: _Report) -> pa.Table:
 def _check_embedded_image(content: bytes, file_name: str) -> str:
     """Decode an embedded image and return its name. A `ValueError` marks its record as bad."""
     try:
-        decode_image(content, "its image", as_thumbnail=True)
+        checked_image_id(content, "its image")
     except InputError as error:
         raise ValueError(str(error)) from None
     return name_by_content(content, file_name)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vqalab.data.image_decoding import decode_image, image_id
+from vqalab.data.image_decoding import checked_image_id
 from vqalab.data.images import ImageSet
 from vqalab.data.locators import Locator, file_exists
 from vqalab.data.parts import TEST, VAL
@@ -72,6 +72,4 @@ class ImageChecker:
 
 
 def _check_and_hash(file: File) -> str:
-    content = file.read_bytes()
-    decode_image(content, file, as_thumbnail=True)
-    return image_id(content, file)
+    return checked_image_id(file.read_bytes(), file)

@@ -3,8 +3,9 @@
 import io
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -30,23 +31,12 @@ _UPRIGHT_BY_ORIENTATION = {
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
-def decode_image(content: bytes, name: object, *, as_thumbnail: bool = False) -> Image.Image:
-    """Return an upright RGB image, with transparent areas in white. Errors call it `name`.
-
-    With `as_thumbnail`, a JPEG is read whole but decoded at an eighth of its size, which is faster.
-    """
+def decode_image(content: bytes, name: object) -> Image.Image:
+    """Return an upright RGB image, with transparent areas in white. Errors call it `name`."""
     with _name_in_errors(name):
-        try:
-            image = _load(content, as_thumbnail)
-        except (OSError, ValueError, SyntaxError):
-            image = _load(_without_metadata(content), as_thumbnail)
+        image = _leniently(_load, content)
         transpose = _upright_transpose(image)
-        if _is_deep_grey(image):
-            image = _stretch_contrast(image)
-        elif image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        image = image.convert("RGB")
+        image = _to_rgb(image)
         return image if transpose is None else image.transpose(transpose)
 
 
@@ -56,12 +46,41 @@ def image_id(content: bytes, name: object) -> str:
     Only the header is decoded and checked.
     """
     with _name_in_errors(name):
-        try:
-            image = _open(content)
-        except (OSError, ValueError, SyntaxError):
-            image = _open(_without_metadata(content))
+        return _id_of(_leniently(_open, content), content)
+
+
+def checked_image_id(content: bytes, name: object) -> str:
+    """Return `image_id`, or raise an `InputError` if `decode_image` would.
+
+    A JPEG is read whole but decoded at an eighth of its size, which is faster.
+    """
+    with _name_in_errors(name):
+        image = _leniently(partial(_load, as_thumbnail=True), content)
+        if image.format != "JPEG":  # Any JPEG converts, and most datasets have nothing else.
+            _to_rgb(image)
+        return _id_of(image, content)
+
+
+def _id_of(image: Image.Image, content: bytes) -> str:
     # Under the plain hash, older workspaces hold features of deep images that were not stretched.
     return digest(content + b"stretched" if _is_deep_grey(image) else content)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if _is_deep_grey(image):
+        image = _stretch_contrast(image)
+    elif image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _leniently(read: Callable[[bytes], Image.Image], content: bytes) -> Image.Image:
+    """Return `read(content)`, and if that fails try again without the file's metadata."""
+    try:
+        return read(content)
+    except (OSError, ValueError, SyntaxError):
+        return read(_without_metadata(content))
 
 
 def _open(content: bytes) -> Image.Image:
@@ -71,7 +90,7 @@ def _open(content: bytes) -> Image.Image:
     return image
 
 
-def _load(content: bytes, as_thumbnail: bool) -> Image.Image:
+def _load(content: bytes, as_thumbnail: bool = False) -> Image.Image:
     image = _open(content)
     if as_thumbnail:
         image.draft("L", (1, 1))

@@ -123,6 +123,11 @@ def question_table(
     return pa.Table.from_batches(batches) if batches else SCHEMA.empty_table()
 
 
+def majority_answer(answers: Iterable[str]) -> str:
+    """Return the commonest of the cleaned answers that are not blank. A tie goes to the first."""
+    return Counter(map(clean_answer, filter(str.strip, answers))).most_common(1)[0][0]
+
+
 def distinct(column: pa.ChunkedArray) -> list[str]:
     """Return a column's distinct values, in the order in which they first appear."""
     return column.unique().to_pylist()
@@ -185,6 +190,7 @@ def _to_arrow(rows: Sequence[Question]) -> pa.RecordBatch:
 
 
 def _find_problem(question: Question, earlier_record: str | None) -> str | None:
+    # The types in formats/vqa_columns.py must refuse whatever is refused here.
     if not question.id:
         return "no id"
     if earlier_record is not None:
@@ -211,8 +217,7 @@ def _find_problem(question: Question, earlier_record: str | None) -> str | None:
 def _fill_derived_fields(question: Question) -> Question:
     answer = clean_answer(question.answer)
     if not answer and question.answers:
-        counts = Counter(map(clean_answer, filter(str.strip, question.answers)))
-        answer = counts.most_common(1)[0][0]
+        answer = majority_answer(question.answers)
     correct = question.correct_choice
     if correct < 0 and answer and question.choices:
         choices = [clean_answer(choice) for choice in question.choices]

@@ -127,7 +127,7 @@ def read_questions(format: str, files: Files, reading: ReadContext) -> pa.Table:
     if format in TABLE_FORMATS:
         groups = read_tables(TABLE_FORMATS[format], files, reading)
         questions = question_table(groups, problems, reading.notes, reading.needs_answers)
-    else:
+    elif (questions := LAYOUTS[format].read_table(files)) is None:
         read = LAYOUTS[format].read
         pooled = (q for split, by_role in files.items() for q in read(split, by_role, problems))
         questions = question_table([pooled], problems, reading.notes, reading.needs_answers)

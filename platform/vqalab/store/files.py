@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import batched, chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -21,6 +22,7 @@ from vqalab.store.workspace import Workspace
 
 _MAX_EXPANSION = 100
 _ALWAYS_UNPACKED_BYTES = 50 * 10**6
+_MOST_FILES_PER_BATCH = 64
 _READ_ERRORS = (OSError, zipfile.BadZipFile, KeyError, zlib.error, RuntimeError, EOFError)
 
 
@@ -169,8 +171,10 @@ def digests(
 
     known = [recall(file) for file in files]
     unknown = [file for file, result in zip(files, known, strict=True) if result is None]
+    # Handing a thread one small file at a time would cost as much as reading it.
+    batches = batched(unknown, min(len(unknown) // 100 + 1, _MOST_FILES_PER_BATCH))
     with ThreadPoolExecutor() as pool:
-        computed = pool.map(compute, unknown)
+        computed = chain.from_iterable(pool.map(lambda batch: [*map(compute, batch)], batches))
         results = [result or next(computed) for result in known]
     if new_entries and memo_file:
         memo_file.write_json(memo | new_entries)

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from vqalab.data.formats import aokvqa, vcr, vqa, vqa_x
+import pyarrow as pa
+
+from vqalab.data.formats import aokvqa, vcr, vqa, vqa_columns, vqa_x
 from vqalab.data.schema import Question
 from vqalab.data.tables.files import Files
 from vqalab.errors import InputError
@@ -24,6 +26,8 @@ class OfficialLayout:
     """The splits that a study needs. The last is the one that it tests on."""
     has_coco_ids: bool = True
     """Whether the questions name their images by COCO id, and not by path."""
+    read_table: Callable[[Files], pa.Table | None] = lambda _: None
+    """A faster reader of all splits at once. Where it returns None, `read` takes over."""
 
 
 def _vqa(prefix: str, *, with_test: bool = True) -> OfficialLayout:
@@ -36,13 +40,13 @@ def _vqa(prefix: str, *, with_test: bool = True) -> OfficialLayout:
     }
     if with_test:
         names["test"] = {"questions": f"{prefix}OpenEnded_mscoco_test2015_questions.json"}
-    return OfficialLayout(vqa.read, names)
+    return OfficialLayout(vqa.read, names, read_table=vqa_columns.read_table)
 
 
 def _vqa_cp(version: str) -> OfficialLayout:
     roles, splits = ("questions", "annotations"), ("train", "test")
     names = {s: {role: f"vqacp_{version}_{s}_{role}.json" for role in roles} for s in splits}
-    return OfficialLayout(vqa.read, names, splits)
+    return OfficialLayout(vqa.read, names, splits, read_table=vqa_columns.read_table)
 
 
 def _split_files(pattern: str) -> dict[str, dict[str, str]]:

@@ -20,8 +20,10 @@ class HumanAnswer(msgspec.Struct, gc=False):
 
 def decoded(file: File, schema: Any) -> Any:
     """Return a JSON file's content as the type `schema`, or raise an `InputError`."""
+    content = file.read_bytes()
     try:
-        return msgspec.json.decode(file.read_text(), type=schema)
+        # Most files are ASCII, and are spared a second copy of their hundreds of megabytes.
+        return msgspec.json.decode(content if content.isascii() else file.read_text(), type=schema)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{file}: {error}") from None
 
