@@ -30,6 +30,7 @@ def test_plan_starts_no_ray(lab):
     planned = lab.command("plan", "study.yaml", "--set", "seeds=[3, 4]", python=LOG_IMPORTS)
     assert planned.returncode == 0 and re.search(r"gvqa +3, 4 +– +2 to run", planned.stdout)
     assert "ray" not in imported_packages(planned)
+    assert planned.stderr.index("Checking the study") < planned.stderr.index(" numpy\n")
 
 
 @pytest.mark.parametrize(

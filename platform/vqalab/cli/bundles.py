@@ -19,7 +19,7 @@ from vqalab.cli.data_options import (
     table_options,
 )
 from vqalab.cli.options import Address, AsJson, SetOptions, StudyFile, WorkspaceFolder
-from vqalab.cli.output import exit_on_error, print_result
+from vqalab.cli.output import announced, exit_on_error, print_result
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
 
@@ -29,6 +29,7 @@ TrustCode = Annotated[
 ]
 
 
+@announced("Exporting the model")
 def export(
     study: StudyFile,
     variant: Annotated[str, Argument(help="A variant, an ensemble, or 'best'.")],
@@ -66,6 +67,7 @@ def export(
     print_result(result, as_json, show_export)
 
 
+@announced("Loading the model")
 def ask(
     bundle: BundleFolder,
     image: Path,
@@ -100,6 +102,7 @@ def ask(
     print_result(reply, as_json, show_reply)
 
 
+@announced("Loading the model and the questions")
 def predict(
     bundle: BundleFolder,
     table: Annotated[
@@ -145,6 +148,7 @@ def predict(
     print_result(result, as_json, lambda _: print(f"{answers.num_rows:,} answers are in {out}"))
 
 
+@announced("Preparing the server")
 def serve(
     target: Annotated[Path, Argument(metavar="FILE-OR-BUNDLE", help="Such as serve/best.yaml.")],
     port: Annotated[int, Option(min=1, max=65535)] = 8000,

@@ -20,7 +20,7 @@ from vqalab.cli.data_options import (
     table_options,
 )
 from vqalab.cli.options import AsJson
-from vqalab.cli.output import EXIT_BAD_INPUT, exit_on_error, print_result
+from vqalab.cli.output import EXIT_BAD_INPUT, announced, exit_on_error, print_result
 from vqalab.errors import InputError
 
 app = Typer(help="Get, check and re-split datasets.", no_args_is_help=True)
@@ -50,6 +50,7 @@ def fetch(
 
 
 @app.command()
+@announced("Checking the data")
 def check(
     formats: Annotated[
         list[str], Option("--format", help="Repeat it and --path to compare datasets.")
@@ -80,6 +81,7 @@ def check(
 
 
 @app.command()
+@announced("Splitting the data")
 def split(
     folder: Annotated[Path, Argument(metavar="DIR", help="Where to write the four files.")],
     format: Annotated[str, Option(help="vqa-v1 or vqa-v2.")],
@@ -104,6 +106,7 @@ def split(
 
 
 @app.command()
+@announced("Reading the data")
 def agreement(
     format: Format,
     path: DataPath,
@@ -126,6 +129,7 @@ def agreement(
 
 
 @app.command()
+@announced("Reading the data")
 def show(
     id: Annotated[str, Argument(help="A question's id.")],
     format: Format,

@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 import vqalab
 from vqalab.cli.options import AsJson, SetOptions, StudyFile, WorkspaceFolder
-from vqalab.cli.output import EXIT_FAILED, exit_on_error, print_result
+from vqalab.cli.output import EXIT_FAILED, announced, exit_on_error, print_result
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
 
@@ -25,6 +25,7 @@ OnSlurm = Annotated[bool, Option("--slurm", help="On SLURM, from one of its logi
 JobName = Annotated[str | None, Argument(metavar="[JOB]", help="A job's id, or a study's name.")]
 
 
+@announced("Preparing the job")
 def submit(
     study: StudyFile,
     options: Annotated[list[str] | None, Argument(metavar="[-- SBATCH-OPTIONS]")] = None,
@@ -90,6 +91,7 @@ def logs(
             raise Exit(EXIT_FAILED)
 
 
+@announced("Stopping the job")
 def stop(
     name: Annotated[str, Argument(metavar="JOB", help="A job's id, or a study's name.")],
     address: Dashboard = None,

@@ -1,6 +1,9 @@
 """Gathers the commands into the `vqalab` program."""
 
+import atexit
+import gc
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -47,4 +50,23 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # An unprintable ± must not fail a finished run.
         sys.stdout.reconfigure(errors="replace")
-    app(prog_name="vqalab")
+    if sys.argv[1:2] == ["ask"]:  # It is short, and would spend a tenth of its time collecting.
+        gc.disable()
+    exit_codes: list[object] = []
+    atexit.register(_skip_unloading_torch, exit_codes)  # The first to be registered runs last.
+    try:
+        app(prog_name="vqalab")
+    except SystemExit as stop:
+        exit_codes.append(stop.code)
+        raise
+
+
+def _skip_unloading_torch(exit_codes: list[object]) -> None:
+    """End a command that succeeded, without the second that Python takes to free torch's modules.
+
+    By now its threads have ended and the libraries' exit handlers have run.
+    """
+    if exit_codes == [0] and "torch" in sys.modules:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import wraps
 from typing import Any
 
 from typer import Exit
@@ -19,6 +20,20 @@ def print_result(result: Any, as_json: bool, show: Callable[[Any], None]) -> Non
         print(json.dumps(result))
     else:
         show(result)
+
+
+def announced[**P](line: str) -> Callable[[Callable[P, None]], Callable[P, None]]:
+    """Make a slow command say at once what it does, before it imports or reads anything."""
+
+    def decorate(command: Callable[P, None]) -> Callable[P, None]:
+        @wraps(command)
+        def announce_and_run(*arguments: P.args, **options: P.kwargs) -> None:
+            print(f"{line}...", file=sys.stderr)
+            command(*arguments, **options)
+
+        return announce_and_run
+
+    return decorate
 
 
 @contextmanager

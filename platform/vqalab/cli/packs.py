@@ -8,12 +8,13 @@ from typer import Argument, Option
 
 import vqalab
 from vqalab.cli.options import AsJson, SetOptions, StudyFile, WorkspaceFolder
-from vqalab.cli.output import exit_on_error, print_result
+from vqalab.cli.output import announced, exit_on_error, print_result
 from vqalab.paths import DEFAULT_WORKSPACE
 
 PackFile = Annotated[Path, Argument(metavar="FILE.zip")]
 
 
+@announced("Packing the study")
 def pack(
     study: StudyFile,
     file: PackFile,
@@ -32,6 +33,7 @@ def pack(
     print_result(packed, as_json, _show_pack)
 
 
+@announced("Checking the pack")
 def unpack(
     file: PackFile, folder: Annotated[Path, Argument(metavar="DIR")], as_json: AsJson = False
 ) -> None:

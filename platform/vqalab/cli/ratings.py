@@ -8,11 +8,12 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from vqalab.cli.options import AsJson, SetOptions, StudyFile, WorkspaceFolder
-from vqalab.cli.output import exit_on_error, print_result
+from vqalab.cli.output import announced, exit_on_error, print_result
 from vqalab.errors import InputError
 from vqalab.paths import DEFAULT_WORKSPACE
 
 
+@announced("Gathering the study's results")
 def rate(
     study: StudyFile,
     files: Annotated[list[Path] | None, Argument(metavar="[FILE]...", show_default=False)] = None,

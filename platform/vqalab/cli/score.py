@@ -18,10 +18,11 @@ from vqalab.cli.data_options import (
     table_options,
 )
 from vqalab.cli.options import AsJson
-from vqalab.cli.output import exit_on_error
+from vqalab.cli.output import announced, exit_on_error
 from vqalab.errors import InputError
 
 
+@announced("Scoring the predictions")
 def score(
     predictions: Annotated[
         list[Path], Argument(help="One file, or several to compare with the first.")

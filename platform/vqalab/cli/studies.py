@@ -8,10 +8,11 @@ from typer import Argument, Exit, Option
 
 import vqalab
 from vqalab.cli.options import Address, AsJson, SetOptions, StudyFile, WorkspaceFolder
-from vqalab.cli.output import EXIT_FAILED, exit_on_error, print_result
+from vqalab.cli.output import EXIT_FAILED, announced, exit_on_error, print_result
 from vqalab.paths import DEFAULT_WORKSPACE
 
 
+@announced("Reading the study")
 def run(
     study: StudyFile,
     overrides: SetOptions = None,
@@ -31,6 +32,7 @@ def run(
         raise Exit(EXIT_FAILED)
 
 
+@announced("Checking the study and its data")
 def plan(
     study: StudyFile,
     overrides: SetOptions = None,
@@ -45,6 +47,7 @@ def plan(
     print_result(preview, as_json, show_plan)
 
 
+@announced("Gathering the study's results")
 def report(
     study: StudyFile,
     overrides: SetOptions = None,
@@ -60,6 +63,7 @@ def report(
     show_results(results, as_json)
 
 
+@announced("Looking through the workspace")
 def gc(
     workspace: WorkspaceFolder = DEFAULT_WORKSPACE,
     delete: Annotated[bool, Option("--delete", help="Free it too.")] = False,
