@@ -60,7 +60,8 @@ class Plan:
         self._builder = ModelBuilder(context, precision, study.possible_seeds)
         self.searches = searches_of(study, self._builder, self.state)
         self._search_of = {(row, s.split_seed): s for s in self.searches for row in s.rows}
-        self.schedule = study.sequential and SeedSchedule(study, study.sequential, self.cache)
+        sequential = study.sequential
+        self.schedule = SeedSchedule(study, sequential, self.cache) if sequential else None
         self._entry_of: dict[tuple[Row, int, int | None], TableEntry] = {}
         self.entries = self._list_entries()
         self.same_subsets: list[SameSubset] = []
