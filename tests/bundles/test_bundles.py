@@ -13,6 +13,7 @@ import vqalab
 from tests import tiny_backbones as tiny
 from tests.lab import PAIR, SAN, UMAE_STUDY
 from vqalab import InputError
+from vqalab.bundles.card import training_data
 from vqalab.bundles.feature_cache import FeatureCache
 from vqalab.bundles.format import Bundle
 from vqalab.bundles.model import Model
@@ -111,6 +112,8 @@ def test_export_refuses_what_is_unfinished_and_overwrites_nothing(lab):
     arguments = {"workspace": lab.workspace}
     with pytest.raises(InputError, match="1 of the 2 runs"):
         vqalab.export(lab.study, "gvqa", lab.folder / "new", set=["seeds=[0, 1]"], **arguments)
+    with pytest.raises(InputError, match="no run with seed 7 to choose; its seeds are 0"):
+        vqalab.export(lab.study, "gvqa", lab.folder / "new", seed=7, **arguments)
     with pytest.raises(InputError, match="already exists"):
         vqalab.export(lab.study, "gvqa", lab.folder / "data", **arguments)
     with pytest.raises(InputError, match="did you mean 'gvqa'"):
@@ -184,6 +187,32 @@ def test_a_classifier_picks_its_likeliest_choice(bundles, scene):
     assert "none of the choices" in model.ask(scene, "What?", ["zebra"])["notes"][0]
 
 
+def test_words_that_train_never_had_are_named(bundles):
+    """GVQA reads pretrained vectors and SAN its own embeddings, and both know train's words."""
+    model, image = vqalab.load(bundles / "both"), Image.new("RGB", (9, 9))
+    reply = model.ask(image, "Is the Zebra a star, or is the zebra blorf?")
+    for each in (reply, *reply["members"]):
+        assert each["unknown_words"] == ["zebra", "or", "blorf"]
+    assert "unknown_words" not in model.ask(image, "What color is the star?")
+
+
+def test_wrong_arguments_get_plain_messages(bundles, scene):
+    model = vqalab.load(bundles / "san")
+    for arguments, message in [
+        (([scene], "What?"), "image: expected a file's path, .* but got list. `ask` takes one"),
+        ((torch.zeros(9, 9), "What?"), "Image.fromarray"),
+        (("http://127.0.0.1/a.png", "What?"), "opens no web address"),
+        ((scene.read_bytes()[:300], "What?"), "image: the image is damaged or cut short"),
+        ((scene, ["What?"]), "question: expected text"),
+        ((scene, "What?", "red"), "choices: expected a list"),
+        ((scene, "What?", ["red"] * 101), "choices: there may be at most 100"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            model.ask(*arguments)
+    with pytest.raises(InputError, match="device: torch cannot use 'gpu'"):
+        vqalab.load(bundles / "san", "gpu")
+
+
 def test_ask_answers_without_ray(lab, bundles, scene):
     done = lab.command(
         "ask", bundles / "both", scene, "Is it red?", "--json", python=["-X", "importtime"]
@@ -200,7 +229,8 @@ def test_a_zero_shot_studys_best_is_chosen_on_its_training_sets_validation(lab):
     records = lab.results(*overrides).records
     scores = {r["variant"]: r["metrics"]["accuracy"] for r in records if r["split"] == "val"}
     assert scores["learning"] > scores["idle"]
-    assert Bundle.open(export_and_move(lab, "best", *overrides)).name == "learning"
+    bundle = Bundle.open(export_and_move(lab, "best", *overrides))
+    assert bundle.name == "learning" and training_data(bundle.card) == ["a"]
 
 
 def test_a_large_image_in_memory_is_answered(bundles):

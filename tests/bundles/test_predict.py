@@ -139,6 +139,7 @@ def test_bad_input_is_refused_before_the_model_answers(lab, bundles, batches):
         ({}, "0000003.png.*\n--missing-images skip"),
         ({"out": TABLE, "missing_images": "skip"}, "already exists"),
         ({"out": "answers.txt"}, "must end in"),
+        ({"out": "study.yaml/answers.csv"}, "not a folder that you can write to"),
         ({"table": "data/images"}, "--question asks about each image"),
         ({"table": "data", "question": "?"}, "--question: no question"),
         ({"table": "data", "question": "Why?", "split": "test"}, "--split has no effect"),

@@ -52,7 +52,7 @@ def in_replica(function):
 def assert_same_reply(reply, expected):
     assert (reply["answer"], reply.get("choice")) == (expected["answer"], expected.get("choice"))
     assert reply.get("confidence") == pytest.approx(expected.get("confidence"), abs=0.02)
-    assert reply.keys() - {"model"} == expected.keys()
+    assert reply.keys() - {"model", "origin"} == expected.keys()
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -43,8 +43,9 @@ def image(scene):
 @pytest.mark.parametrize("name", ["both", "umae"])
 def test_json_and_forms_get_the_reply_of_the_bundle_itself(url, bundles, scene, image, name):
     choices = ["red", "blue"]
-    expected = {"model": name} | vqalab.load(bundles / name).ask(scene, QUESTION, choices)
     reply = ask(url, name, image=image, question=QUESTION, choices=choices)
+    expected = {"model": name, "origin": reply.json()["origin"]}
+    expected |= vqalab.load(bundles / name).ask(scene, QUESTION, choices)
     assert parse_rounded(reply.text) == parse_rounded(json.dumps(expected))
     for form_choices in (choices, json.dumps(choices)):
         fields = {"question": QUESTION, "choices": form_choices}
@@ -92,10 +93,10 @@ def oversized_image():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"question": "a" * 2001}, "question: .*2000"),
-        ({"question": " ?"}, "question: has no words"),
+        ({"question": "a" * 2001}, "question: .*2,000"),
+        ({"question": " ?"}, "question: it has no words"),
         ({"choices": ["a"] * 101}, "choices: .*100"),
-        ({"choice": ["a"]}, "choice: Extra"),
+        ({"choice": ["a"]}, "choice: there is no such field; did you mean 'choices'"),
         ({"image": None}, "image: expected"),
         ({"image": "photo.png"}, "no address or path is opened"),
         ({"image": to_base64(b"<svg/>")}, "not a readable JPEG"),
@@ -202,9 +203,8 @@ def test_the_page_compares_models_and_keeps_text_as_text(url, scene, image, brow
         page.get_by_label("Choices").fill(f"red | {markup}")
         page.get_by_role("button", name="Ask").click()
         names = ("both", "san", "umae")
-        answers = [
-            ask(url, name, image=image, question=QUESTION).json()["answer"] for name in names
-        ]
+        fields = {"image": image, "question": QUESTION, "choices": ["red", markup]}
+        answers = [ask(url, name, **fields).json()["choice"] for name in names]
         expect(page.locator("#replies > article > .answer > span")).to_have_text(answers)
         expect(page.locator("#replies canvas")).to_have_count(3)
         expect(page.locator("#replies")).to_contain_text(markup)

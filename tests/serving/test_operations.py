@@ -17,10 +17,11 @@ import requests
 from ruamel.yaml import YAML
 
 import vqalab
-from tests.lab import PAIR
+from tests.lab import PAIR, STUDY
 from tests.serving.conftest import free_port
 from vqalab import InputError
 from vqalab.api.serving import write_serve_config
+from vqalab.bundles.format import Bundle
 from vqalab.cluster.hardware import Node
 from vqalab.serving.guard import KEY_VARIABLE, key_digest
 from vqalab.serving.launching import fit_to_nodes
@@ -29,6 +30,11 @@ from vqalab.serving.settings import Deployment, Launch
 
 KEY = "a key of enough length"
 QUESTION = "Is there a star?"
+TWO_PRIORS = """\
+model: {family: prior}
+seeds: [0, 1, 2]
+ensembles: {two: {members: [prior, prior], combine: mean}}
+"""
 
 
 def ask(url, scene, name="model", **options):
@@ -170,13 +176,33 @@ def test_resources_that_can_never_be_met_are_refused():
         ("models: {a: {bundle: x, variant: y}}", "line 1: models.a: 'variant' has no effect"),
         ("models: {a: x}\nreplica: 2", "line 2: replica: unknown key; did you mean 'replicas'"),
         ("models: {a/b: x}", "letters, digits"),
-        ("model: {family: san}", "this is a study"),
+        ("model: {family: san}", "this is a study.*{best: {study: serve.yaml}}"),
     ],
 )
 def test_a_wrong_deployment_file_names_its_line(tmp_path, text, message):
     (tmp_path / "serve.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         Deployment.read(tmp_path / "serve.yaml")
+
+
+def test_a_member_is_served_as_the_very_run_that_its_ensemble_holds(lab):
+    lab.study.write_text(STUDY.partition("features:")[0] + TWO_PRIORS)
+    lab.compute()
+
+    def served_seeds(*members):
+        source = "{study: study.yaml, variant: two, seed: 1, member: %s}"
+        lines = (f"models.m{n}: {source % member}" for n, member in enumerate(members))
+        (file := lab.folder / "serve.yaml").write_text("\n".join(lines))
+        write_serve_config(
+            file, "127.0.0.1", 8000, lab.workspace, config := lab.folder / "out.yaml"
+        )
+        folders = YAML(typ="safe").load(config)["applications"][0]["args"]["bundles"].values()
+        return [(bundle.name, bundle.card["seed"]) for bundle in map(Bundle.open, folders)]
+
+    with pytest.raises(InputError, match="no member 'prior'; did you mean 'prior-seed"):
+        served_seeds("prior")
+    # The prior's seeds tie, so on its own it would be served with the first.
+    assert served_seeds("prior-seed1", "prior-seed2") == [("prior", 1), ("prior", 2)]
 
 
 def test_a_replica_runs_a_bundles_own_code_only_if_it_is_trusted(deploy, lab, scene):

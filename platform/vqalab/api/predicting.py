@@ -23,6 +23,7 @@ from vqalab.errors import InputError
 from vqalab.settings import absolute, require_path
 
 _LOG_SECONDS = 60
+_UNKNOWN_WORDS = "there are words that the model never met in training"
 
 
 def predict(
@@ -81,15 +82,18 @@ def predict(
         >>> vqalab.predict("my-bundle", "photos", question="Is there a fracture?")
     """
     if missing_images not in ("error", "skip"):
-        raise InputError(f"missing images: '{missing_images}' is not one of error, skip")
+        raise InputError(f"--missing-images: choose error or skip, not '{missing_images}'")
     if not isinstance(batch_size, int) or batch_size < 1:
-        raise InputError(f"the batch size is a whole number from 1 up, not {batch_size!r}")
+        raise InputError(f"--batch-size: expected a whole number from 1 up, not {batch_size!r}")
     opened, console = Bundle.open(bundle), Console(stderr=True, quiet=not progress)
     opened.index.require_trust(trust_code)
     file = None if out is None else AnswerFile(absolute(out))
     if opened.index.prompt_columns and (question or format.lower() not in TABLE_FORMATS):
         name = opened.index.prompt_columns[0]
-        raise InputError(f"{bundle}: its prompt holds {{{name}}}, so give a table with that column")
+        raise InputError(
+            f"{bundle}: this model's prompt holds {{{name}}}, so it can only answer a table that "
+            f"has the column '{name}'"
+        )
     options: dict[str, Any] = {"columns": columns, "where": where, "config": config}
 
     with TemporaryDirectory(prefix="vqalab-") as scratch:
@@ -120,8 +124,9 @@ def predict(
                 if file:
                     file.add(new)
                 notes.update(note for _, reply in batch for note in reply.get("notes", ()))
+                notes.update(_UNKNOWN_WORDS for _, reply in batch if "unknown_words" in reply)
     for note, count in notes.items():
-        console.print(f"In {count:,} questions, {note}.", markup=False)
+        console.print(f"In {count:,} of {len(left):,} questions, {note}.", markup=False)
     result = answer_table(asked.table, [*keys.values()], answers)
     if file:
         file.finish(result)
@@ -154,8 +159,11 @@ def _find_table(format: str, path: DataPath, options: Mapping[str, Any]) -> Sour
 
 def _about_folder(folder: Any, question: str | Sequence[str], unused: list[str]) -> NewQuestions:
     if unused:
-        raise InputError(f"--{unused[0]} has no effect with --question")
+        raise InputError(f"--{unused[0]} has no effect with --question; leave it out")
     require_path(folder, "the path of a folder of images")
     if not (path := absolute(folder)).is_dir() and path.suffix.lower() != ".zip":
-        raise InputError(f"{folder}: with --question, name a folder or zip of images")
+        raise InputError(
+            f"{folder}: --question needs a folder or zip of images, and this is neither; for a "
+            "single image, use `vqalab ask`"
+        )
     return NewQuestions.about_folder(path, [question] if isinstance(question, str) else question)

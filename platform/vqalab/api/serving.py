@@ -12,7 +12,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from vqalab.api.studies import Overrides, StudySource, finished_plan, opened_for_reading
-from vqalab.bundles.export import choose_cell, export_cell, export_to_workspace
+from vqalab.bundles.export import choose_cell, export_cell, export_to_workspace, member_cell
 from vqalab.bundles.hub_export import export_for_transformers
 from vqalab.cluster.connection import connected, require_supported_system
 from vqalab.cluster.hardware import local_node
@@ -125,7 +125,7 @@ def serve(
                 start(update := _prepare_launch(target, host, workspace, trust_code))
                 launch = update
             except Exception as error:  # Whatever went wrong, the models that work must go on.
-                announce(f"Not updated: {error}")
+                announce(f"The update failed, so the earlier models are still served: {error}")
                 start(launch)
 
 
@@ -139,7 +139,7 @@ def write_serve_config(
 ) -> None:
     """Write a new `file` with which `serve deploy` or KubeRay can serve `target`."""
     if (path := absolute(file)).exists():
-        raise InputError(f"{file}: already exists")
+        raise InputError(f"{file}: already exists; name a new file")
     config = serve_config(_prepare_launch(target, host, workspace, trust_code), host, port)
     with replacing(path) as partial:
         YAML().dump(config, partial)
@@ -163,6 +163,8 @@ def _prepare_launch(
     def export_source(source: ModelSource) -> Path:
         plan = plan_study(source.study, tuple(source.set))
         cell = choose_cell(plan, source.variant, source.seed, source.split_seed)
+        if source.member:
+            cell = member_cell(plan, cell, source.member)
         return export_to_workspace(plan, cell, source.dataset)
 
     with stack:

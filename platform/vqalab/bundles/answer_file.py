@@ -6,6 +6,7 @@ again only where that still fits, so no file mixes two models, or two versions o
 
 import csv
 import json
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -53,7 +54,10 @@ class AnswerFile:
 
     def __init__(self, path: Path) -> None:
         if path.suffix.lower() not in _SUFFIXES:
-            raise InputError(f"{path}: the name must end in {', '.join(_SUFFIXES)}")
+            raise InputError(f"{path}: --out must end in one of {', '.join(_SUFFIXES)}")
+        existing = next(folder for folder in path.parents if folder.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise InputError(f"{path}: {existing} is not a folder that you can write to")
         self._path, self._suffix = path, path.suffix.lower()
         self._journal = path.with_name(f"{path.name}.partial")
 

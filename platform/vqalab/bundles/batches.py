@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from vqalab.bundles.model import Model, image_bytes
+from vqalab.bundles.model import Model
 from vqalab.bundles.replies import Reply
-from vqalab.bundles.request import AskFields, AskRequest
+from vqalab.bundles.request import AskFields, AskRequest, image_bytes
 from vqalab.data.image_decoding import image_id
 from vqalab.data.image_refs import ImageRef
 from vqalab.data.schema import PROMPT_COLUMN
@@ -69,5 +69,5 @@ def _requests(questions: Sequence[TableQuestion]) -> Iterator[AskRequest]:
             content = image_bytes(image.load()) if image.entities else image.file.read_bytes()
             last, id = image, image_id(content, image.file)
             if not image.entities and id != image.digest:
-                raise InputError(f"{image.file} changed after it was checked; run again")
+                raise InputError(f"{image.file}: it changed while the command ran; run it again")
         yield AskRequest(fields, content, id)

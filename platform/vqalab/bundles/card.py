@@ -8,6 +8,17 @@ _CARD_METRICS = ("accuracy", "multiple_choice", "cider", "s_e")
 _FILES = "bundle.json has every setting. Pretrained models in parts/ keep their own licences."
 
 
+def training_data(card: dict[str, Any]) -> list[str]:
+    """Return the names of the datasets on which the study trained the card's model, if it did."""
+    trained = [model for model in card["models"] if model["best_epochs"]]
+    if not trained:
+        return []
+    data = trained[0]["settings"]["data"]  # An ensemble's members have the same.
+    if isinstance(data.get("format"), str):
+        return [card["dataset"]]
+    return [name for name, dataset in data.items() if dataset["use"] != "test"]
+
+
 def format_card(card: dict[str, Any], files_note: str = _FILES) -> tuple[list[Table], list[str]]:
     """Return the card's table of scores and its notes, for the terminal or the bundle's README."""
     scores = card["scores"]

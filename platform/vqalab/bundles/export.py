@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -17,18 +17,18 @@ from pydantic_core import to_jsonable_python
 from vqalab.bundles.card import format_card
 from vqalab.bundles.format import BEST, Bundle, Code, write_bundle
 from vqalab.data.seen import seen_parts, seen_stage
-from vqalab.errors import InputError, nearest_hint
+from vqalab.errors import InputError, named, nearest_hint
 from vqalab.report.formats import markdown
 from vqalab.settings import without_folders
 from vqalab.store.bundle_index import FORMAT_VERSION
 from vqalab.store.keys import key_of
 from vqalab.store.stage import Stage
-from vqalab.study.cell_model import SingleModel
+from vqalab.study.cell_model import CellModel, SingleModel
 from vqalab.study.cells import Cell
 from vqalab.study.datasets import CellDataset
 from vqalab.study.document import plain
 from vqalab.study.ensembles import Ensemble
-from vqalab.study.plan import Plan
+from vqalab.study.plan import Plan, TableEntry
 from vqalab.study.recipe import Recipe
 from vqalab.study.sweeps import validation_value
 
@@ -48,10 +48,17 @@ def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
         raise InputError(f"{plan.study.name} has no variant '{variant}'; {hint}")
     entries = [entry for entry in plan.entries if entry.row.variant == variant]
     if any(entry.row.combine == "oracle" for entry in entries):
-        raise InputError(f"{variant} is an oracle: it reads the right answers, so it cannot answer")
+        raise InputError(
+            f"{variant} is an oracle, which reads the right answers, so it cannot answer a new "
+            "question; name another variant"
+        )
     ours = [e for e in plan.entries if e.row.combine != "oracle" and not e.row.is_imported]
     if not (entries := entries or ours) or entries[0].row.is_imported:
-        raise InputError(f"{variant} comes from a file or a bundle, so there is nothing to export")
+        raise InputError(
+            f"there is nothing to export for '{variant}', since its answers were made elsewhere "
+            "and this study holds no model for it"
+        )
+    all_entries = entries
     # Each split seed has a different validation set, so their scores cannot be compared.
     split_seed = entries[0].split_seed if split_seed is None else split_seed
     entries = [e for e in entries if e.split_seed == split_seed and seed in (None, e.seed)]
@@ -59,7 +66,7 @@ def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
     if seed is None or len(entries) > 1:
         entries = [entry for entry in entries if entry.seed in plan.study.schema.seeds]
     if not entries:
-        raise InputError(f"{plan.study.name} has no run of {variant} with that seed or split seed")
+        raise InputError(_no_such_run(variant, all_entries, seed, split_seed))
     data = [entry.cell.model.data for entry in entries if entry.cell]
     validation = [of_cell.split.validation[0] for of_cell in data if of_cell.train]
     if data and not validation and len({entry.row for entry in entries}) > 1:
@@ -69,20 +76,21 @@ def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
         )
     if len({part.select("id", "image", "answers").key for part in validation}) > 1:
         raise InputError(
-            "these rows have different validation sets; name a variant with one, or fix the "
-            "grid's axis with --set"
+            f"the rows of '{variant}' have different validation sets, so their scores cannot "
+            "choose among them; name one variant, and use --set to fix any axis of the grid that "
+            "changes the data"
         )
     if waiting := [e for e in entries if not plan.is_finished(e) and not plan.failure_of(e)]:
         raise InputError(
-            f"{len(waiting)} of the {len(entries)} runs to choose among are not in "
-            f"{plan.workspace.root}; `vqalab run` the study first, with this data and "
-            "the same --set options (`set` in a deployment file)"
+            f"the workspace {plan.workspace.root} lacks {len(waiting)} of the {len(entries)} runs "
+            f"of '{variant}'. Finish the study with `vqalab run`. If it has finished, use the "
+            "same data, --workspace and --set options here (`set` in a deployment file)"
         )
     cells_by_row: dict[Any, list[Any]] = defaultdict(list)
     for entry in filter(plan.is_finished, entries):
         cells_by_row[entry.row].append(entry.cell)
     if not cells_by_row:
-        raise InputError(f"every run of {variant} failed")
+        raise InputError(f"every run of '{variant}' failed; `vqalab report` shows why")
 
     def accuracy(cell: Cell) -> float:
         # Without validation, all seeds tie and the first is taken.
@@ -90,6 +98,45 @@ def choose_cell(plan: Plan, variant: str, seed: int | None, split_seed: int | No
 
     best_row = max(cells_by_row.values(), key=lambda cells: fmean(map(accuracy, cells)))
     return max(best_row, key=accuracy)
+
+
+def _no_such_run(
+    variant: str, entries: Sequence[TableEntry], seed: int | None, split_seed: int | None
+) -> str:
+    """Say which of the two seeds the variant was not run with, and which it was run with."""
+    split_seeds = dict.fromkeys(entry.split_seed for entry in entries)
+    if split_seed not in split_seeds:
+        known = named([str(each) for each in split_seeds if each is not None])
+        advice = f"choose from {known}" if known else "its data is not split anew, so name none"
+        return f"'{variant}' has no run with split seed {split_seed}; {advice}"
+    seeds = named([str(each) for each in dict.fromkeys(entry.seed for entry in entries)], most=20)
+    return f"'{variant}' has no run with seed {seed} to choose; its seeds are {seeds}"
+
+
+def member_cell(plan: Plan, ensemble: Cell, name: str) -> Cell:
+    """Return the very run that is the ensemble's member `name`, whichever seed is best alone."""
+    model = ensemble.model
+    if not isinstance(model, Ensemble):
+        raise InputError(f"member: '{model.row.variant}' is not an ensemble, so it has no members")
+    members = _members_by_name(model)
+    if name not in members:
+        hint = nearest_hint(name, members)
+        raise InputError(f"member: '{model.row.variant}' has no member '{name}'; {hint}")
+    place = (members[name].row, members[name].seed, model.split_seed)
+    for entry in plan.entries:
+        if (entry.row, entry.seed, entry.split_seed) == place and plan.is_finished(entry):
+            assert entry.cell
+            return entry.cell
+    raise InputError(f"member: '{name}' has not finished; finish the study with `vqalab run`")
+
+
+def _members_by_name(model: CellModel) -> dict[str, SingleModel]:
+    """Name each member after its variant, and after its seed too where a variant is repeated."""
+    runs = Counter(member.row for member in model.members)
+    return {
+        member.row.variant + (f"-seed{member.seed}" if runs[member.row] > 1 else ""): member
+        for member in model.members
+    }
 
 
 def export_cell(plan: Plan, cell: Cell, folder: Path, dataset_name: str | None) -> None:
@@ -111,6 +158,9 @@ def new_folder(folder: Path) -> Iterator[Path]:
     partial = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
     try:
         partial.mkdir(parents=True)
+    except OSError as error:
+        raise InputError(f"{folder}: it cannot be made ({error.strerror}); name another") from None
+    try:
         yield partial
         partial.replace(folder)
     finally:
@@ -124,7 +174,8 @@ def export_to_workspace(plan: Plan, cell: Cell, dataset_name: str | None) -> Pat
     trained = (stage for member in cell.model.members for stage in member.trained.values())
     times = [plan.cache.artefact(stage).manifest["finished"] for stage in trained]
     identity = [FORMAT_VERSION, plan.study.name, cell.model.row.label, dataset_name, cell.goals]
-    folder = plan.workspace.writable.local / "bundles" / key_of([*identity, times])
+    seeds = [cell.model.seed, cell.model.split_seed]  # Runs may share all stages, as priors do.
+    folder = plan.workspace.writable.local / "bundles" / key_of([*identity, seeds, times])
     if folder.exists():
         try:
             Bundle.open(folder).verify()
@@ -139,7 +190,7 @@ def find_dataset(cell: Cell, name: str | None) -> CellDataset:
     """Return the cell's dataset of this name, or by default the first that is tested."""
     datasets = {d.settings.name or d.settings.format: d for d in cell.model.data.datasets}
     if name is not None and name not in datasets:
-        raise InputError(f"no dataset is called '{name}'; {nearest_hint(name, datasets)}")
+        raise InputError(f"the study has no dataset '{name}'; {nearest_hint(name, datasets)}")
     return datasets[name] if name else next(d for d in datasets.values() if d.tested)
 
 
@@ -147,16 +198,16 @@ def bundle_content(plan: Plan, cell: Cell, dataset: CellDataset) -> dict[str, An
     """Return the fields of the cell's `Bundle`, with stages in place of the files they wrote."""
     model, members = cell.model, []
     part = next(iter((dataset.tested or dataset.choosing).values()))
-    members_per_row = Counter(member.row for member in model.members)
-    for member in model.members:
-        family, name = member.recipe.model, member.row.variant
+    for name, member in _members_by_name(model).items():
+        family = member.recipe.model
         if not family.can_be_served():
-            cause = "it has no model here that answers a new question; name another variant"
+            cause = (
+                "it needs more than an image and a question, or its model is not in this "
+                "workspace; name another variant"
+            )
             if member.recipe.code:
                 cause = f"{member.recipe.family} does not say how to answer; define its `answerer`"
             raise InputError(f"{member.row.label} cannot be exported, since {cause}")
-        if members_per_row[member.row] > 1:
-            name += f"-seed{member.seed}"
         spec = family.served(member.predict_setup(dataset, member.decoding), member.trained, part)
         members.append(
             {"name": name} | spec._asdict() | _requirements(member.recipe) | _seen(member)

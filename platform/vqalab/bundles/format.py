@@ -96,7 +96,10 @@ class Bundle:
             is_intact = _content_name(component, files) == component.name
             if not is_intact or (is_stage and not Artefact.in_folder(component).is_whole()):
                 names = named([file.name for file in files])
-                raise InputError(f"{component}: one of {names} is damaged; copy the bundle again")
+                raise InputError(
+                    f"{component}: one of its files ({names}) is damaged; copy or export the "
+                    "bundle again"
+                )
 
 
 def write_bundle(folder: Path, content: Mapping[str, Any], context: PlanContext) -> None:
@@ -136,7 +139,10 @@ def _copy_component(value: _Component, to: Path, context: PlanContext) -> None:
         cache = context.cache
         # Exporting may compute a light stage that is missing, but it never trains.
         if any(stage.kind != "light" for stage in cache.missing([value]).values()):
-            raise InputError(f"{cache.artefact(value).place}: not whole; run the study again")
+            raise InputError(
+                f"{cache.artefact(value).place}: this part of the model is missing or damaged; "
+                "`vqalab run` the study to restore it, and export again"
+            )
         artefact = context.compute(value)
         for name in artefact.manifest["files"]:
             (to / name).parent.mkdir(parents=True, exist_ok=True)

@@ -46,15 +46,15 @@ def _generator(content: dict[str, Any], label: str, as_adapter: bool) -> dict[st
     member, cause = content["members"][0], None
     arguments = member["arguments"]
     if content["is_ensemble"] or member["predictor"] != "umae":
-        cause = "it is not a single model of the family umae"
+        cause = "it is not a single model of the family umae; leave out --as to write a bundle"
     elif (step := arguments["steps"][0])["weights"] is None:
-        cause = "it is not finetuned; load its backbone"
+        cause = "it is not finetuned; transformers can load its backbone as it is"
     elif len({each["weights"].key for each in arguments["steps"]}) > 1:
         cause = "it is two models; export a variant without separate_models"
     elif not arguments["sees"]:
         cause = "it is tested without images; export the variant that sees them"
     elif BackboneSource(**step["backbone"]).config["model_type"] == "ofa":
-        cause = "transformers has no OFA"
+        cause = "transformers cannot load OFA; leave out --as to write a bundle"
     elif as_adapter and not step["design"]["lora"]:
         cause = "it has no LoRA; leave out --adapter"
     if cause:

@@ -1,6 +1,5 @@
 """Loads a bundle, and answers questions with it."""
 
-import io
 import math
 import pkgutil
 from collections.abc import Mapping, Sequence
@@ -13,15 +12,13 @@ from PIL import Image
 from vqalab.bundles.feature_cache import DEFAULT_CACHE_MB, FeatureCache
 from vqalab.bundles.format import Bundle
 from vqalab.bundles.replies import Reply, build_reply
-from vqalab.bundles.request import AskRequest
+from vqalab.bundles.request import AskRequest, image_bytes
 from vqalab.data.text import clean_answer
-from vqalab.devices.health import default_device
+from vqalab.devices.health import usable_device
 from vqalab.errors import InputError
 from vqalab.metrics.choices import as_spelled, nearest_choices
 from vqalab.models.ensemble.distribution import AnswerDistribution, combined
 from vqalab.models.predictor import Predictor, Query, SharedModels
-from vqalab.settings import absolute, require_path
-from vqalab.store.files import File
 from vqalab.store.user_code import importing_from
 
 # A bundle names one of these, and so cannot make us run anything else unless it is trusted.
@@ -50,13 +47,13 @@ def load(bundle: str | Path, device: str | None = None, *, trust_code: bool = Fa
 
     Raises:
         InputError: The folder is not a bundle, is damaged, needs a newer vqalab, or holds code that
-            is not trusted.
+            is not trusted; or torch cannot use the device.
 
     Example:
         >>> model = vqalab.load("my-bundle")
         >>> reply = model.ask("scene.jpg", "What color is the star?")
     """
-    shared = SharedModels(device or default_device())
+    shared = SharedModels(usable_device(device))
     return Model(Bundle.open(bundle), shared, FeatureCache(DEFAULT_CACHE_MB * 2**20), trust_code)
 
 
@@ -125,9 +122,8 @@ class Model:
             >>> print(reply["answer"], reply["choice"])
         """
         fields = {"question": question, "choices": choices, "explain": explain, "objects": objects}
-        (reply,) = self.answer(
-            [AskRequest.parse(image_bytes(image), fields | {"columns": columns})]
-        )
+        request = AskRequest.parse(image_bytes(image), fields | {"columns": columns})
+        (reply,) = self.answer([request])
         if isinstance(reply, InputError):
             raise reply
         return reply
@@ -156,6 +152,9 @@ class Model:
         if self._bundle.is_ensemble:
             distribution = combined(member_distributions, self._bundle.weights)
             rows = distribution.ranked()
+            for row, of_members in zip(rows, zip(*member_rows, strict=True), strict=True):
+                unknown = (word for each in of_members for word in each.get("unknown_words") or ())
+                row["unknown_words"] = list(dict.fromkeys(unknown)) or None
         replies = []
         for index, (row, query) in enumerate(zip(rows, queries, strict=True)):
             if query.choices and "choice" not in row:
@@ -189,7 +188,10 @@ class Model:
 
 def _load_predictor(spec: dict[str, Any], shared: SharedModels) -> Predictor:
     if spec["predictor"] not in _PREDICTORS:
-        raise InputError(f"this vqalab cannot run a '{spec['predictor']}' model; upgrade it")
+        raise InputError(
+            f"this version of vqalab cannot run the bundle's '{spec['predictor']}' model; upgrade "
+            "vqalab"
+        )
     build = partial(pkgutil.resolve_name(_PREDICTORS[spec["predictor"]]), shared)
     if "code" not in spec:
         return build(**spec["arguments"])
@@ -198,7 +200,9 @@ def _load_predictor(spec: dict[str, Any], shared: SharedModels) -> Predictor:
         with importing_from(code["folder"], name.partition(":")[0]):
             return build(family=pkgutil.resolve_name(name)(**code["settings"]), **spec["arguments"])
     except ImportError as error:
-        raise InputError(f"{name} needs a library that is not installed here: {error}") from None
+        raise InputError(
+            f"the bundle's code for {name} needs a library that is missing; install it ({error})"
+        ) from None
 
 
 def _build_query(request: AskRequest, features: Any) -> Query:
@@ -212,17 +216,3 @@ def _build_query(request: AskRequest, features: Any) -> Query:
         features,
         ask.columns or {},
     )
-
-
-def image_bytes(image: str | Path | bytes | Image.Image) -> bytes:
-    """Return the bytes of an image's file. A Pillow image is encoded as one first."""
-    if isinstance(image, Image.Image):
-        # TIFF is lossless, and keeps the orientation and transparency that decide how it is read.
-        exif = image.getexif()
-        image = image.convert("RGBA") if image.has_transparency_data else image
-        image.save(stream := io.BytesIO(), "TIFF", exif=exif)
-        return stream.getvalue()
-    if isinstance(image, bytes):
-        return image
-    require_path(image, "an image as a file's path, bytes or a Pillow image")
-    return File(str(absolute(image))).read_bytes()

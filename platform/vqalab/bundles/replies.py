@@ -9,7 +9,7 @@ from vqalab.models.predictor import Query
 Reply = dict[str, Any]
 """A model's answer to one question, as JSON. docs/serving.md lists its keys."""
 
-_ANSWER_KEYS = ("answer", "confidence", "choice", "notes")
+_ANSWER_KEYS = ("answer", "confidence", "choice", "notes", "unknown_words")
 _EXPLAIN_KEYS = ("explanation", "explained", "objects", "route", "extracted_concept")
 _ATTENTION_DIGITS = 4
 

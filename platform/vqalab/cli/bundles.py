@@ -90,13 +90,13 @@ def ask(
 
     with exit_on_error(as_json):
         from vqalab.bundles.format import Bundle
-        from vqalab.bundles.request import AskRequest
-        from vqalab.store.files import File
+        from vqalab.bundles.request import AskRequest, image_bytes
 
         # These two checks fail at once, whereas `load` takes seconds to import torch.
         Bundle.open(bundle).index.require_trust(trust_code)
-        request = AskRequest.parse(File(str(image)).read_bytes(), {"question": question})
         texts = dict(parse_pairs("--column", columns or ()))
+        fields = {"question": question, "choices": choices, "objects": objects, "columns": texts}
+        request = AskRequest.parse(image_bytes(image), fields)
         model = vqalab.load(bundle, trust_code=trust_code)
         reply = model.ask(request.image, question, choices, objects=objects, columns=texts)
     print_result(reply, as_json, show_reply)
@@ -168,7 +168,9 @@ def serve(
     announce = partial(print, file=sys.stdout, flush=True)
     with exit_on_error():
         if config and address:
-            raise InputError("--config only writes a file, so --address has no effect")
+            raise InputError(
+                "--config only writes a file, so --address has no effect; leave one out"
+            )
         if config:
             serving.write_serve_config(target, host, port, workspace, config, trust_code)
             announce(f"wrote {config}")

@@ -128,10 +128,11 @@ def show_reply(reply: dict[str, Any], indent: str = "") -> None:
 
     prefix = f"{indent}{reply['name']}: " if indent else ""
     confidence = f" ({reply['confidence']:.1%})" if "confidence" in reply else ""
-    print(f"{prefix}{reply['answer']}{confidence}")
+    answer = f"{reply['answer']}{confidence}"
+    print(f"{prefix}{reply.get('choice', answer)}")
     details = {
+        "without choices": answer if "choice" in reply else None,
         "because": reply.get("explanation"),
-        "choice": reply.get("choice"),
         "perplexities": format_list("perplexities", "choice", "perplexity", ".3g"),
         "otherwise": format_list("alternatives", "answer", "confidence", ".1%"),
         "route": reply.get("route"),
@@ -139,6 +140,7 @@ def show_reply(reply: dict[str, Any], indent: str = "") -> None:
         "cluster": ", ".join(reply.get("cluster", {}).get("answers", ())),
         "concepts": format_list("concepts", "concept", "probability", ".1%"),
         "objects": ", ".join(reply.get("objects", ())),
+        "words not seen in training": "" if indent else ", ".join(reply.get("unknown_words", ())),
         "note": "; ".join(reply.get("notes", ())),
     }
     for name, text in details.items():

@@ -14,6 +14,7 @@ from vqalab.errors import InputError
 from vqalab.store.keys import digest
 
 MAX_PIXELS = 80_000_000
+FORMAT_NAMES = "JPEG, PNG, WebP, AVIF, BMP, GIF or TIFF"
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF")
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
@@ -29,6 +30,8 @@ _UPRIGHT_BY_ORIENTATION = {
 
 # Pillow warns of each odd tag, and none of them matters here.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
+# It also warns of images that are too large, which get an error of our own.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def decode_image(content: bytes, name: object) -> Image.Image:
@@ -86,7 +89,7 @@ def _leniently(read: Callable[[bytes], Image.Image], content: bytes) -> Image.Im
 def _open(content: bytes) -> Image.Image:
     image = Image.open(io.BytesIO(content), formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"more than {MAX_PIXELS:,} pixels")
+        raise Image.DecompressionBombError
     return image
 
 
@@ -141,6 +144,8 @@ def _name_in_errors(name: object) -> Iterator[None]:
     try:
         yield
     except Image.UnidentifiedImageError:
-        raise InputError(f"{name}: not a readable {', '.join(_FORMATS)} image") from None
+        raise InputError(f"{name}: not a readable {FORMAT_NAMES} image") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{name}: it has more than {MAX_PIXELS:,} pixels; scale it down") from None
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files.
-        raise InputError(f"{name}: cannot be decoded: {error}") from None
+        raise InputError(f"{name}: the image is damaged or cut short ({error})") from None

@@ -105,5 +105,14 @@ def tokenise(run: StageRun, rows: Rows) -> None:
     tokens.main.save(run.output, "main")
 
 
+def words_stage(part: Part) -> Stage:
+    """Return the stage that saves the distinct `words` of a part's questions, and nothing else."""
+    return Stage("words", save_words, {"tokens": tokens_stage(part)})
+
+
+def save_words(run: StageRun, tokens: Artefact) -> None:
+    run.output.save_json("words", sorted(tokens.json("words")))
+
+
 def round_up(size: int, multiple: int) -> int:
     return math.ceil(size / multiple) * multiple

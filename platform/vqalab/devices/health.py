@@ -4,6 +4,8 @@ import warnings
 
 import torch
 
+from vqalab.errors import InputError, first_line
+
 
 def gpu_problem() -> str | None:
     """Return why torch cannot use the GPU, or None if it can.
@@ -29,3 +31,17 @@ def gpu_problem() -> str | None:
 def default_device() -> str:
     """Return `cuda` if there is a GPU that torch can use, and otherwise `cpu`."""
     return "cuda" if torch.cuda.is_available() and not gpu_problem() else "cpu"
+
+
+def usable_device(name: str | None) -> str:
+    """Return the device that a user named, if torch can use it. None stands for the default."""
+    if not name:
+        return default_device()
+    try:
+        torch.empty(1, device=name)
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:  # by kind of device
+        raise InputError(
+            f"device: torch cannot use '{name}' here ({first_line(error)}); name 'cpu' or a GPU "
+            "such as 'cuda:0', or leave it out"
+        ) from None
+    return str(name)

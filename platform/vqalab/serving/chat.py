@@ -59,7 +59,8 @@ class Chat(BaseModel):
             urls = [item.image_url.url for item in turn if item.image_url] or urls
         if len(urls) != 1:
             raise InputError(
-                f"messages: expected one image_url in a user's message, not {len(urls)}"
+                "messages: a question is about one image, given as an image_url in a user's "
+                f"message, and this one has {len(urls) or 'none'}"
             )
         text = " ".join(item.text for item in turns[-1] if item.text)
         fields = {"question": text, "choices": self.choices, "explain": self.explain}

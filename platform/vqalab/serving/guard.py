@@ -12,12 +12,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from vqalab.hosts import is_loopback
 from vqalab.serving.responses import error_response
 
+MAX_IMAGE_BYTES = 20 * 2**20
 MAX_BODY_BYTES = 32 * 2**20
 KEY_VARIABLE = "VQALAB_API_KEY"
 _UPLOAD_SECONDS = 60
 _PATHS_WITHOUT_KEY = ("/", "/health")
-_TOO_LARGE = f"the request is larger than {MAX_BODY_BYTES:,} bytes"
-_TOO_SLOW = f"the request took over {_UPLOAD_SECONDS} s to arrive"
+_TOO_LARGE = (
+    f"the request is too large; an image may have {MAX_IMAGE_BYTES >> 20} MiB, and the whole "
+    f"request {MAX_BODY_BYTES >> 20} MiB"
+)
+_TOO_SLOW = f"the request took more than {_UPLOAD_SECONDS} seconds to arrive; send a smaller image"
+_NOT_LOCAL = (
+    "this server answers only its own machine, at 127.0.0.1 or localhost; to answer others, it "
+    f"must be started with {KEY_VARIABLE} set"
+)
 
 
 def key_digest(key: str) -> str:
@@ -46,12 +54,13 @@ class Guard:
         headers = Headers(scope=scope)
         if self._key_sha256 is None:
             if not _is_local(scope, headers):
-                return 403, f"without an API key, only this machine is served; set {KEY_VARIABLE}"
+                return 403, _NOT_LOCAL
         elif scope["path"] not in _PATHS_WITHOUT_KEY:
             scheme, _, key = headers.get("authorization", "").partition(" ")
-            key_matches = hmac.compare_digest(key_digest(key.strip()), self._key_sha256)
-            if scheme.lower() != "bearer" or not key_matches:
-                return 401, "send the API key as `Authorization: Bearer KEY`"
+            if scheme.lower() != "bearer" or not key.strip():
+                return 401, "this server needs its API key; send it as `Authorization: Bearer KEY`"
+            if not hmac.compare_digest(key_digest(key.strip()), self._key_sha256):
+                return 401, "the API key is wrong"
         length = headers.get("content-length", "")
         return (413, _TOO_LARGE) if length.isdecimal() and int(length) > MAX_BODY_BYTES else None
 

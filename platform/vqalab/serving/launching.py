@@ -1,5 +1,6 @@
 """Turns what `vqalab serve` was given into a `Launch`. Importing this module imports no Ray."""
 
+import errno
 import math
 import os
 import socket
@@ -34,13 +35,17 @@ def read_launch(
             f"of at least {_MIN_KEY_LENGTH} characters"
         )
     path, from_studies = absolute(target), set()
+    if not path.exists():
+        raise InputError(f"{target}: there is no such bundle or deployment file")
     if path.is_dir() or path.name == INDEX:
         bundle = Bundle.open(path.parent if path.name == INDEX else target)
         capacity, bundles = Capacity(), {bundle.name: bundle}
     else:
         capacity = deployment = Deployment.read(target)
         sources = deployment.models.items()
-        bundles = {name: Bundle.open(source.bundle or export(source)) for name, source in sources}
+        bundles = {
+            name: _open(source, export, f"{target}: models.{name}") for name, source in sources
+        }
         from_studies = {name for name, source in sources if source.study}
     for name, bundle in bundles.items():
         bundle.index.require_trust(trust_code or name in from_studies)
@@ -52,6 +57,13 @@ def read_launch(
         key_sha256=key_digest(key) if key else None,
         **capacity.model_dump(exclude={"models"}),
     )
+
+
+def _open(source: ModelSource, export: Callable[[ModelSource], Path], place: str) -> Bundle:
+    try:
+        return Bundle.open(source.bundle or export(source))
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def fit_to_nodes(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> Launch:
@@ -70,8 +82,9 @@ def fit_to_nodes(launch: Launch, nodes: Sequence[Node], *, is_private: bool) -> 
         cpus = 1
     if places_on(nodes, cpus or 0, gpus) < replicas.min:
         raise InputError(
-            f"{replicas.min} replica(s) with {cpus or 1} CPU(s) and {gpus:g} GPU(s) each do not "
-            f"fit on {total.cpus:g} CPU(s) and {total.gpus:g} GPU(s)"
+            f"the replicas do not fit (replicas: {replicas.min}, each with cpus: {cpus or 1} and "
+            f"gpus: {gpus:g}; all machines together have cpus: {total.cpus:g} and gpus: "
+            f"{total.gpus:g}); lower one of these in the deployment file"
         )
     return launch.model_copy(update={"cpus": cpus, "gpus": gpus, "threads": threads})
 
@@ -93,8 +106,10 @@ def require_free_port(host: str, port: int) -> None:
     try:
         socket.create_server((host, port), family=family).close()
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
-        raise InputError(f"cannot listen on {host}:{port}: {cause}; try another --port") from None
+        cause = "this machine has no such address; try another --host"
+        if error.errno in (errno.EADDRINUSE, errno.EACCES):
+            cause = f"{os.strerror(error.errno)}; try another --port"
+        raise InputError(f"cannot listen on {host}:{port}: {cause}") from None
 
 
 def serve_config(launch: Launch, host: str, port: int) -> dict[str, Any]:

@@ -37,6 +37,7 @@ class _ReplyFields(BaseModel):
     cluster: dict[str, Any] | None = None
     extracted_concept: str | None = None
     attention: list[list[float]] | None = Field(None, description="Rows of a grid over the image.")
+    unknown_words: list[str] | None = Field(None, description="No training question had these.")
     notes: list[str] | None = None
 
 
@@ -48,6 +49,7 @@ class MemberVote(_ReplyFields):
 # This is the whole reply to a question.
 class Answer(_ReplyFields):
     model: str
+    origin: dict[str, Any] = Field(description="The study and run that the model comes from.")
     members: list[MemberVote] | None = None
 
 

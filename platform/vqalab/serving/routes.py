@@ -1,12 +1,11 @@
-"""Defines the HTTP API and serves the page.
+"""Defines the routes of the HTTP API and of the page.
 
 The names and docstrings of the handlers are published in the OpenAPI document.
 """
 
-import base64
-import hashlib
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
-from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -16,13 +15,14 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import HTMLResponse
 
 from vqalab.bundles.request import validate_fields
-from vqalab.errors import InputError
-from vqalab.serving.bodies import read_json, read_question
+from vqalab.errors import InputError, shortened
+from vqalab.serving.bodies import read_json, read_question, require_small
 from vqalab.serving.chat import Chat
 from vqalab.serving.guard import Guard
 from vqalab.serving.openapi import Answer, ask_body, chat_body
 from vqalab.serving.responses import error_response, json_response
 from vqalab.serving.service import Service
+from vqalab.serving.web_page import build_page, preview_jpeg
 
 _CLIENT_LEFT = 499
 
@@ -33,7 +33,8 @@ def create_app(service: Service, key_sha256: str | None) -> FastAPI:
     app.add_middleware(Guard, key_sha256=key_sha256)
     for error_type in (InputError, HTTPException, ClientDisconnect):
         app.add_exception_handler(error_type, _handle_error)
-    page, policy = _build_page()
+    page, policy = build_page()
+    preview_thread = ThreadPoolExecutor(1, "preview")  # One large image in memory is enough.
 
     @app.post("/v1/models/{name}/answer", response_model=Answer, openapi_extra=ask_body())
     async def answer(name: str, request: Request) -> Response:
@@ -50,14 +51,14 @@ def create_app(service: Service, key_sha256: str | None) -> FastAPI:
 
     @app.get("/v1/models")
     async def list_models() -> dict[str, Any]:
-        entries = [_model_entry(name, model.card) for name, model in service.models.items()]
+        entries = [_model_entry(name, origin) for name, origin in service.origins.items()]
         return {"object": "list", "models": list(service.models), "data": entries}
 
     @app.get("/v1/models/{name}")
     async def describe_model(name: str) -> dict[str, Any]:
         """With its card: where it comes from, and its scores."""
         card = service.require_model(name).card
-        return _model_entry(name, card) | {"card": card}
+        return _model_entry(name, service.origins[name]) | {"card": card}
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -73,31 +74,27 @@ def create_app(service: Service, key_sha256: str | None) -> FastAPI:
     async def show_page() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
+    @app.post("/preview", include_in_schema=False)
+    async def preview(request: Request) -> Response:
+        image = require_small(await request.body())
+        jpeg = await asyncio.wrap_future(preview_thread.submit(preview_jpeg, image))
+        return Response(jpeg, media_type="image/jpeg")
+
     return app
 
 
-def _model_entry(name: str, card: dict[str, Any]) -> dict[str, Any]:
-    """Return a model as OpenAI's API lists one, with its label and seed added for the page."""
-    entry = {"id": name, "object": "model", "created": 0, "owned_by": "vqalab"}
-    return entry | {"label": card["label"], "seed": card["seed"]}
+def _model_entry(name: str, origin: dict[str, Any]) -> dict[str, Any]:
+    """Return a model as OpenAI's API lists one, with the run that it comes from."""
+    return {"id": name, "object": "model", "created": 0, "owned_by": "vqalab"} | origin
 
 
-async def _handle_error(_: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return error_response(error.status_code, error.detail)
+async def _handle_error(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return error_response(_CLIENT_LEFT, "the client left")
-    return error_response(422, str(error))
-
-
-def _build_page() -> tuple[str, str]:
-    """Return the page with its script and style inlined, and a policy that lets only those run."""
-    folder = files("vqalab.serving") / "page"
-    page = (folder / "index.html").read_text("utf-8")
-    policy = ["default-src 'none'", "img-src blob: data:", "connect-src 'self'"]
-    for tag, name in (("script", "page.js"), ("style", "page.css")):
-        text = (folder / name).read_text("utf-8")
-        page = page.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
-        digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-        policy.append(f"{tag}-src 'sha256-{digest}'")
-    return page, "; ".join([*policy, "frame-ancestors 'none'"])
+    if not isinstance(error, HTTPException):
+        return error_response(422, str(error))
+    if error.detail in ("Not Found", "Method Not Allowed"):  # These come from Starlette's router.
+        route = f"{request.method} {shortened(request.url.path)}"
+        message = f"there is no route {route}; a question is a POST to /v1/models/NAME/answer"
+        return error_response(error.status_code, message, "unknown_url")
+    return error_response(error.status_code, error.detail)

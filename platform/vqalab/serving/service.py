@@ -5,11 +5,13 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 from ray import serve
 from starlette.exceptions import HTTPException
 
+from vqalab.bundles.card import training_data
 from vqalab.bundles.feature_cache import FeatureCache
 from vqalab.bundles.format import Bundle
 from vqalab.bundles.model import Model
@@ -42,10 +44,16 @@ class Service:
         keep_freed_memory(device)
         shared, cache = SharedModels(device), FeatureCache(launch.cache_mb * 2**20)
         self.models = {}
+        self.origins: dict[str, dict[str, Any]] = {}
+        """Which run each model is. Replies carry this, since an update may change it any time."""
         for name, folder in launch.bundles.items():
             bundle = Bundle.open(folder)
             if launch.digests.get(name, bundle.digest) != bundle.digest:
-                raise InputError(f"{folder} has changed since it was deployed; deploy it again")
+                raise InputError(
+                    f"{folder}: the bundle has changed since the server started; export an update "
+                    "into a new folder, and serve that"
+                )
+            self.origins[name] = _origin(bundle)
             self.models[name] = Model(bundle, shared, cache, name in (launch.trusted or ()))
         self.metrics = ReplicaMetrics(replica_id, cache)
         self._batchers = {name: self._start_batcher(name, launch) for name in self.models}
@@ -68,7 +76,7 @@ class Service:
             # Requests may share `outcome`, so raising it would pile up all of their frames in it.
             raise HTTPException(status, str(outcome))
         self.metrics.record_request(name, "answered", seconds)
-        return {"model": name} | outcome
+        return {"model": name, "origin": self.origins[name]} | outcome
 
     def _start_batcher(self, name: str, launch: Launch) -> _Batcher:
         """Warm a model up, and return a function that answers one request as part of a batch."""
@@ -96,5 +104,13 @@ class Service:
             logging.getLogger("ray.serve").exception("A question failed")
             if self._uses_gpu and not self.fault:
                 self.fault = gpu_problem()
-            message = f"the model failed with a {type(error).__name__}; see the server's log"
+            message = f"the model failed ({type(error).__name__}); the server's log has the cause"
             return [RuntimeError(message)]
+
+
+def _origin(bundle: Bundle) -> dict[str, Any]:
+    card = bundle.card
+    origin = {key: card[key] for key in ("label", "study", "seed", "split_seed")}
+    pairs = zip(bundle.members, card["models"], strict=True)
+    seeds = {member["name"]: model["seed"] for member, model in pairs} if bundle.is_ensemble else {}
+    return origin | {"member_seeds": seeds, "trained_on": training_data(card)}

@@ -13,6 +13,11 @@ from vqalab.study.document import read_document
 from vqalab.study.schema import Id
 from vqalab.study.validation import BlockChecker
 
+_IS_A_STUDY = (
+    "this is a study, and `serve` takes a bundle or a deployment file. Make a bundle with `vqalab "
+    "export`, or write beside the study a file that holds `models: {{best: {{study: {name}}}}}`"
+)
+
 
 class ModelSource(Settings):
     """A model to serve: either a bundle, or a study and the options that `export` takes."""
@@ -23,6 +28,8 @@ class ModelSource(Settings):
     seed: int | None = None
     split_seed: int | None = None
     dataset: str | None = None
+    member: str | None = None
+    """Where `variant` is an ensemble, the one of its members to serve on its own."""
     set: list[str] = Field(default_factory=list)
     """The `--set` options with which the study was run."""
 
@@ -41,9 +48,9 @@ class ModelSource(Settings):
     @model_validator(mode="after")
     def _require_one_source(self) -> Self:
         if (self.bundle is None) == (self.study is None):
-            raise ValueError("give either 'bundle' or 'study'")
+            raise ValueError("give either 'bundle' or 'study', to say where the model comes from")
         if self.bundle and (unused := sorted(self.model_fields_set - {"bundle"})):
-            raise ValueError(f"'{unused[0]}' has no effect with a bundle")
+            raise ValueError(f"'{unused[0]}' has no effect with a bundle; remove it")
         return self
 
 
@@ -61,7 +68,7 @@ class Replicas(Settings):
     @model_validator(mode="after")
     def _require_order(self) -> Self:
         if self.min > self.max:
-            raise ValueError("min is above max")
+            raise ValueError(f"max is {self.max}, and must be at least min, which is {self.min}")
         return self
 
 
@@ -87,7 +94,7 @@ class Deployment(Capacity):
         document = read_document(Path(os.path.expanduser(file)))  # noqa: PTH111
         checker = BlockChecker(document, str(file))
         if "models" not in document and "model" in document:
-            raise checker.error([], "this is a study; name it in a file like serve/best.yaml")
+            raise checker.error([], _IS_A_STUDY.format(name=Path(file).name))
         return checker.validate(cls, document)
 
 

@@ -45,9 +45,12 @@ def opened_index(location: str | Path) -> Iterator[tuple[bytes, dict[str, Any]]]
                 raise InputError(f"{file}: missing or cut short; copy the bundle again")
         yield text, index
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{location}: not a bundle; `vqalab export` makes one") from None
+        cause = f"it is not a folder that holds {INDEX}" if folder.exists() else "it does not exist"
+        raise InputError(
+            f"{location}: not a bundle, since {cause}; `vqalab export` makes one"
+        ) from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise InputError(f"{folder / INDEX}: damaged") from None
+        raise InputError(f"{folder / INDEX}: damaged; copy or export the bundle again") from None
 
 
 def component_folder(bundle: Path, reference: Mapping[str, Any]) -> Path:
@@ -125,7 +128,7 @@ class BundleIndex(Keyed):
             families = ", ".join(dict.fromkeys(entry["family"] for entry in code))
             folders = dict.fromkeys(str(self.part(entry["folder"]).folder) for entry in code)
             raise InputError(
-                f"{self.folder}: it needs its maker's Python code for {families}, which can do "
-                f"whatever you can. The code is in {', '.join(folders)}. If you trust it, pass "
-                "--trust-code, or set trust_code in Python or in a study"
+                f"{self.folder}: this bundle runs its maker's Python code for {families}, and such "
+                f"code can do whatever you can. Read it in {', '.join(folders)}. If you trust it, "
+                "pass --trust-code, or set trust_code in Python or in a study"
             )

@@ -26,6 +26,8 @@ class ClassifierPredictor(Predictor):
     """Answers queries with the same `predict_rows` that answers a part's stored questions.
 
     `features` holds the settings of the image backbone, and `vectors` names the word vectors.
+    A row lists the `unknown_words` of its question, which no question of train had. They are told
+    by the network's `vocabulary`, or by `train_words` if it reads only pretrained vectors.
     """
 
     def __init__(
@@ -37,7 +39,9 @@ class ClassifierPredictor(Predictor):
         features: dict[str, Any] | None = None,
         vectors: VectorSource | None = None,
         vocabulary: Mapping[str, int] | None = None,
+        train_words: Artefact | None = None,
     ) -> None:
+        self._train_words = set(train_words.json("words")) if train_words else vocabulary
         self._predict_rows, self._vocabulary = predict_rows, vocabulary
         self._answers, self._answer_names = tuple(answers), pa.array(answers)
         self._device, self._precision = models.device, precision
@@ -54,6 +58,11 @@ class ClassifierPredictor(Predictor):
             logits, details = self._predict_rows(questions, np.arange(len(queries)))
             columns, log_probabilities = inference.rank_answers(logits, self._answer_names)
         rows = pa.table(columns | details).to_pylist()
+        if known := self._train_words:
+            tokens = questions.tokens
+            for index, row in enumerate(rows):
+                asked = dict.fromkeys(tokens.words[word] for word in tokens.full[index])
+                row["unknown_words"] = [word for word in asked if word not in known] or None
         return rows, AnswerDistribution(self._answers, log_probabilities)
 
     def _live_questions(self, queries: Sequence[Query]) -> Questions:

@@ -9,7 +9,7 @@ from pydantic import Field
 from vqalab.data.answer_vocabulary import answers_stage, prediction_bytes
 from vqalab.data.parts import Part
 from vqalab.data.question_types import YES_NO
-from vqalab.data.tokens import tokens_stage
+from vqalab.data.tokens import tokens_stage, words_stage
 from vqalab.data.word_vectors import DEFAULT_VECTORS, vectors_stage
 from vqalab.errors import InputError
 from vqalab.models.classifier_family import Debias, SigmoidStart, in_pieces
@@ -129,6 +129,7 @@ class Gvqa(Family):
             "clusters": stages.clusters(),
             "vectors": setup.word_vectors(self.word_vectors),
             "extracts": self.concept_extractor == "rules",
+            "train_words": words_stage(setup.split.train),
         }
         return PredictorSpec("gvqa", arguments)
 

@@ -31,7 +31,7 @@ def load(
     """Return a predictor whose rows also list a few answers of the predicted cluster.
 
     `extracts` is whether rules extract the concept that a question asks about, and `sources` are
-    the `features` and `vectors` of a `ClassifierPredictor`.
+    the `features`, `vectors` and `train_words` of a `ClassifierPredictor`.
     """
     model = TrainedGvqa(trained, concepts, models.device, extracts)
     prepare_for_inference(model.networks, precision)
