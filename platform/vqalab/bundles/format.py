@@ -97,7 +97,7 @@ class Bundle:
             if not is_intact or (is_stage and not Artefact.in_folder(component).is_whole()):
                 names = named([file.name for file in files])
                 raise InputError(
-                    f"{component}: one of its files ({names}) is damaged; copy or export the "
+                    f"{component}: one of the files {names} is damaged; copy or export the "
                     "bundle again"
                 )
 
