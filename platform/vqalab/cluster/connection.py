@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from vqalab.cluster import ray_internals
+from vqalab.cluster.fork_server import forked_workers
 from vqalab.cluster.hardware import local_node
 from vqalab.errors import InputError
 
@@ -146,7 +147,11 @@ def embedded(token: Path | None = None) -> Iterator[None]:
             "RAY_AUTH_TOKEN_PATH": str(token),
         }
         settings |= {name: os.environ.get(name, value) for name, value in _PATIENT_START.items()}
-        with environment(settings | (_ON_LOOPBACK if loopback_only else {})):
+        with (
+            environment(settings | (_ON_LOOPBACK if loopback_only else {})),
+            forked_workers(private) as variables,
+            environment(variables),
+        ):
             import ray
 
             try:

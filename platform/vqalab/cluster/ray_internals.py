@@ -6,8 +6,11 @@ imported inside each function, because it reads its environment variables when i
 
 import logging
 import os
+import runpy
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +32,33 @@ def prepare_start(*, loopback_only: bool) -> None:
 def forget_token() -> None:
     """Make Ray read its token again. It reads it once per process, but each Ray has another."""
     sys.modules["ray._raylet"].AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def workers_started_by(script: str) -> Iterator[None]:
+    """Have a Ray that starts in this block run `script` in the place of its `setup_worker.py`."""
+    from ray._private import ray_constants
+
+    stock, ray_constants.SETUP_WORKER_FILENAME = ray_constants.SETUP_WORKER_FILENAME, script
+    try:
+        yield
+    finally:
+        ray_constants.SETUP_WORKER_FILENAME = stock
+
+
+def become_worker() -> None:
+    """Do what `setup_worker.py` does with `sys.argv`, but in this interpreter if that suffices."""
+    from ray._private.runtime_env.context import Language, RuntimeEnvContext, update_envs
+    from ray._private.workers.setup_worker import parser
+
+    options, command = parser.parse_known_args()
+    context = RuntimeEnvContext.deserialize(options.serialized_runtime_env_context or "{}")
+    only_sets_variables = vars(context) == vars(RuntimeEnvContext(env_vars=context.env_vars))
+    if not only_sets_variables or "PYTHONPATH" in context.env_vars or command[0].startswith("-"):
+        context.exec_worker(command, Language.Value(options.language))
+    update_envs(context.env_vars)
+    sys.argv = command
+    runpy.run_path(command[0], run_name="__main__")
 
 
 def usable_cpus() -> float:
