@@ -14,7 +14,7 @@ _SEEDS = 5
 
 
 def measure(size: str) -> dict[str, Any]:
-    """Time both sides on one running Ray. Our time includes planning and the report."""
+    """Warm up both sides and time them on one Ray. Our time includes planning and the report."""
     count = CELLS[size]
     with tempfile.TemporaryDirectory() as name, connected():
         from benchmarks.cells.baseline import run_grid
@@ -27,8 +27,10 @@ def measure(size: str) -> dict[str, Any]:
         if results.failures or warm_up.failures:
             raise RuntimeError(results.failures or warm_up.failures)
 
+        split = next(workspace.glob("stages/split/*"))
+        run_grid({"grid.model.number": [0], "seeds": [99]}, split, Path(name))
         started = time.perf_counter()
-        scores = run_grid(_grid(count), next(workspace.glob("stages/split/*")), Path(name))
+        scores = run_grid(_grid(count), split, Path(name))
         baseline = time.perf_counter() - started
 
         started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The same cells as one function each, on Ray Tune with its default settings."""
+"""The same cells as one function each, on Ray Tune with reused actors."""
 
 from pathlib import Path
 
@@ -28,6 +28,7 @@ def run_grid(grid: dict[str, list[int]], split: Path, storage: Path) -> list[flo
     results = tune.Tuner(
         cell,
         param_space={name: tune.grid_search(values) for name, values in space.items()},
-        run_config=tune.RunConfig(storage_path=str(storage)),
+        tune_config=tune.TuneConfig(reuse_actors=True),
+        run_config=tune.RunConfig(storage_path=str(storage), verbose=0),
     ).fit()
     return [result.metrics["test"] for result in results]

@@ -26,10 +26,9 @@ def measure(size: str) -> dict[str, Any]:
         folder = Path(name)
         study, splits = write_study(folder, SIZES[size] | {"test": 1})
 
-        # The baseline goes first, because our side changes how this process allocates memory.
-        started = time.perf_counter()
-        baseline_loss = finetune(splits, local_precision(use_gpu=True), folder / "baseline")
-        baseline = time.perf_counter() - started
+        # The baselines go first, because our side changes how this process allocates memory.
+        baseline, baseline_loss = _time_baseline(splits, folder, caches_vision=False)
+        cached, cached_loss = _time_baseline(splits, folder, caches_vision=True)
 
         # Both sides shuffle freely. Grouping by image is faster, but learns less from a step.
         started = time.perf_counter()
@@ -41,10 +40,22 @@ def measure(size: str) -> dict[str, Any]:
 
     return {
         "ratio": round(baseline / ours, 2),
+        "ratio_to_cached_vision": round(cached / ours, 2),
         "seconds": round(ours, 1),
         "baseline_seconds": round(baseline, 1),
+        "cached_vision_seconds": round(cached, 1),
         "precision": plan.precision,
         "instances": facts["instances"],
         "validation_loss": round(-facts["curve"][-1]["score"] / 100, 3),
         "baseline_validation_loss": round(baseline_loss, 3),
+        "cached_vision_validation_loss": round(cached_loss, 3),
     }
+
+
+def _time_baseline(
+    splits: dict[str, list[dict]], folder: Path, *, caches_vision: bool
+) -> tuple[float, float]:
+    """Return a baseline's seconds and its validation loss."""
+    precision, started = local_precision(use_gpu=True), time.perf_counter()
+    loss = finetune(splits, precision, folder / "baseline", caches_vision=caches_vision)
+    return time.perf_counter() - started, loss

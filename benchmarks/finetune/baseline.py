@@ -1,27 +1,42 @@
 """The finetune as a competent user would write it: `Trainer`, mixed precision, dynamic padding."""
 
+from collections.abc import Callable
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
 from transformers import BlipForQuestionAnswering, BlipProcessor, Trainer, TrainingArguments
+from transformers.modeling_outputs import BaseModelOutput
 
 from benchmarks.aokvqa import BACKBONE, PROMPTS, TRAIN
+from vqalab.devices.precision import autocast
 
+_Loader = Callable[[list[str]], torch.Tensor]
 _IGNORED = -100
 
 
-def finetune(splits: dict[str, list[dict]], precision: str, folder: Path) -> float:
+def finetune(
+    splits: dict[str, list[dict]], precision: str, folder: Path, *, caches_vision: bool
+) -> float:
     """Finetune and save BLIP, and return its validation loss as a mean over tokens."""
     processor = BlipProcessor.from_pretrained(BACKBONE)
     model = BlipForQuestionAnswering.from_pretrained(BACKBONE)
     model.vision_model.requires_grad_(False)
 
+    def pixels(files: list[str]) -> torch.Tensor:
+        images = [Image.open(file).convert("RGB") for file in files]
+        return processor.image_processor(images, return_tensors="pt")["pixel_values"]
+
+    if caches_vision:
+        files = {question["image"] for name in ("train", "val") for question in splits[name]}
+        pixels = _cache_vision(model, sorted(files), pixels, precision)
+
     def collate(instances: list[tuple[str, str, str]]) -> dict[str, Any]:
         files, prompts, targets = map(list, zip(*instances, strict=True))
-        images = [Image.open(file).convert("RGB") for file in files]
-        inputs = processor(images=images, text=prompts, padding=True, return_tensors="pt")
+        inputs = processor(text=prompts, padding=True, return_tensors="pt")
+        inputs["pixel_values"] = pixels(files)
         outputs = processor.tokenizer(targets, padding=True, return_tensors="pt")
         tokens = outputs["input_ids"]
         tokens[:, 0] = model.config.text_config.bos_token_id
@@ -55,6 +70,18 @@ def finetune(splits: dict[str, list[dict]], precision: str, folder: Path) -> flo
             total += tokens * trainer.model.eval()(**batch).loss.item()
             count += tokens
     return total / count
+
+
+def _cache_vision(model: Any, files: list[str], pixels: _Loader, precision: str) -> _Loader:
+    """Encode each image once, and make the model take those outputs in the place of pixels."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    vision, outputs = model.vision_model.to(device), {}
+    with torch.no_grad(), autocast(device, precision):
+        for batch in batched(files, TRAIN["batch_size"]):
+            encoded = vision(pixels(list(batch)).to(device)).last_hidden_state
+            outputs |= zip(batch, encoded.to("cpu", getattr(torch, precision)), strict=True)
+    vision.forward = lambda pixel_values, **_: BaseModelOutput(last_hidden_state=pixel_values)
+    return lambda files: torch.stack([outputs[file] for file in files])
 
 
 def _instances(questions: list[dict]) -> list[tuple[str, str, str]]:

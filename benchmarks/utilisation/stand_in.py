@@ -25,7 +25,7 @@ class StandIn(WorkItem):
         for target in self.targets:
             if target.whole:  # A piece may be empty, since its join copies the whole result.
                 with self.workspace.temporary_output() as output:
-                    target.publish(output, {"facts": {}}, is_model=False)
+                    target.publish(output, {"facts": {}, "seconds": self.seconds}, is_model=False)
             else:
                 folder = Path("stages", self.name, target.key)
                 shutil.copytree(self.results / folder, self.workspace.root.local / folder)
