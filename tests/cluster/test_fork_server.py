@@ -22,7 +22,7 @@ def test_a_worker_has_ray_train_but_no_torch_and_its_own_variables_and_random_nu
     def describe():
         import numpy as np
 
-        imported = {"ray.train", "torch"} & sys.modules.keys()
+        imported = {"ray.train", "torch", "huggingface_hub"} & sys.modules.keys()
         return imported, os.environ["COLOUR"], os.getpgrp() == os.getpid(), np.random.random()
 
     first, second = (in_a_new_worker(describe, COLOUR=colour) for colour in ("red", "blue"))

@@ -19,7 +19,8 @@ from pathlib import Path
 
 from vqalab.cluster import fork_client, ray_internals
 
-_PRELOADED = ("ray.train", "ray.tune", "pyarrow.compute", "pyarrow.parquet")
+# None of these may import huggingface_hub either, which reads a worker's variables at its import.
+_PRELOADED = ("vqalab.cluster.train_workers", "vqalab.cluster.trainable")
 
 
 @contextmanager
@@ -35,6 +36,7 @@ def forked_workers(folder: Path) -> Iterator[dict[str, str]]:
             stdin=subprocess.PIPE,  # It closes when this process ends, however that happens.
             pass_fds=[listener.fileno()],
             stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},  # for this very vqalab
             process_group=0,  # Ctrl-C must not reach it, since the run may still need a worker.
         )
     with server, ray_internals.workers_started_by(fork_client.__file__):
