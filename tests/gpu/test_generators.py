@@ -51,8 +51,8 @@ def test_umae_trains_and_sweeps_its_decoding_at_ofa_larges_size(ray_running, lab
     sizes = {"layers": 12, "attention_heads": 16, "ffn_dim": 4096}
     large = {f"{stack}_{key}": n for stack in ("encoder", "decoder") for key, n in sizes.items()}
     large |= {"d_model": 1024, "image_bucket_size": 42, "resnet_blocks": [3, 8, 36]}
-    large |= {"resnet_base_width": 64}
-    tiny_backbones.write_ofa(lab.folder / "ofa", vocab_size=59457, **large if IS_REAL else {})
+    large |= {"resnet_base_width": 64, "vocab_size": 59457}
+    tiny_backbones.write_ofa(lab.folder / "ofa", **large if IS_REAL else {})
     model = {
         "family": "umae",
         "backbone": f"{lab.folder}/ofa",

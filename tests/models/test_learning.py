@@ -2,17 +2,26 @@
 
 from pathlib import Path
 
+import pytest
+
 import vqalab
 from tests.lab import SAN, accuracies
 
 QUICKSTART = Path(__file__).parents[2] / "ablations" / "quickstart.yaml"
 
 
-def test_san_and_gvqa_learn_to_use_the_image(ray_running, tmp_path):
-    study = tmp_path / "ordinary.yaml"
-    study.write_text(f"extends: {QUICKSTART}\ndata.resplit: null\nseeds: [0]")
+@pytest.mark.parametrize(
+    "left_out",
+    [
+        pytest.param(["q-full", "ce-lstm", "no-vcc-loss"], id="GVQA, SAN and their ensemble"),
+        pytest.param([], id="every row", marks=pytest.mark.long),
+    ],
+)
+def test_san_and_gvqa_learn_to_use_the_image(ray_running, tmp_path, left_out):
+    study = {"extends": str(QUICKSTART), "data.resplit": None, "seeds": [0]}
+    study |= {f"variants.{name}": None for name in left_out}
     scores = accuracies(vqalab.run(study, workspace=tmp_path, progress=False))
-    assert len(scores) == 6 and min(scores.values()) > 85, scores
+    assert len(scores) == 6 - len(left_out) and min(scores.values()) > 85, scores
 
 
 def test_a_grid_runs_on_real_images_and_questions(ray_running, real_data, lab):
