@@ -187,6 +187,12 @@ def test_a_classifier_picks_its_likeliest_choice(bundles, scene):
     assert "none of the choices" in model.ask(scene, "What?", ["zebra"])["notes"][0]
 
 
+def test_a_bundle_holds_the_words_of_train_but_not_its_questions(bundles):
+    for file in (bundles / "both").glob("parts/*/words.json"):
+        assert {path.name for path in file.parent.iterdir()} == {"words.json", "manifest.json"}
+    assert "color" in json.loads(file.read_text())
+
+
 def test_words_that_train_never_had_are_named(bundles):
     """GVQA reads pretrained vectors and SAN its own embeddings, and both know train's words."""
     model, image = vqalab.load(bundles / "both"), Image.new("RGB", (9, 9))

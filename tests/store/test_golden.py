@@ -29,6 +29,8 @@ HELPERS = {"vqalab.training.loop:fit", "vqalab.models.classifier.inference:save_
 HOSTED = {"vqalab.models.api.inference:ask_part"}
 # No result depends on it: it only feeds the estimate of memory that `plan` prints.
 ESTIMATING = {"vqalab.models.umae.backbones.sizes:measure"}
+# It copies one file of the stage `tokens`, which has a record.
+COPYING = {"vqalab.data.tokens:save_words"}
 # These have no record. tests/study/test_imported_rows.py compares each with an outside truth.
 IMPORTING = {
     "vqalab.bundles.testing:answer_part",
@@ -233,7 +235,7 @@ def test_no_stage_changes_its_output_under_the_same_key(context_of, case, reques
 def test_every_stage_is_in_some_case(context_of, with_spice):
     stages = (stage for case in CASES for stage in context_of(case).state.requested.values())
     covered = set(map(fingerprints.function_of, stages))
-    exempt = HELPERS | HOSTED | ESTIMATING | IMPORTING
+    exempt = HELPERS | HOSTED | ESTIMATING | COPYING | IMPORTING
     assert set(fingerprints.stage_functions()) - covered == exempt
 
 

@@ -106,12 +106,12 @@ def tokenise(run: StageRun, rows: Rows) -> None:
 
 
 def words_stage(part: Part) -> Stage:
-    """Return the stage that saves the distinct `words` of a part's questions, and nothing else."""
+    """Return the stage that saves a part's vocabulary alone, so that a bundle holds no question."""
     return Stage("words", save_words, {"tokens": tokens_stage(part)})
 
 
 def save_words(run: StageRun, tokens: Artefact) -> None:
-    run.output.save_json("words", sorted(tokens.json("words")))
+    run.output.save_json("words", tokens.json("words"))
 
 
 def round_up(size: int, multiple: int) -> int:

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from vqalab.data.answer_vocabulary import answers_stage, prediction_bytes
 from vqalab.data.parts import Part
-from vqalab.data.tokens import tokens_stage
+from vqalab.data.tokens import tokens_stage, words_stage
 from vqalab.data.word_vectors import VectorSource, vectors_stage
 from vqalab.models.family import LABEL_COLUMNS, Family, Inputs, PredictSetup, Setup
 from vqalab.models.predictor import PredictorSpec
@@ -180,6 +180,7 @@ class ClassifierFamily(Family):
         if super().can_be_served():
             return super().served(setup, trained, part)
         arguments = self._model_arguments(setup, trained) | {
+            "vocabulary": words_stage(setup.split.train),
             "features": setup.backbone() if self.sees() else None,
             "vectors": self._vectors(setup),
         }
