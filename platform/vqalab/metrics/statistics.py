@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 ALPHA = 0.05
 _SMALLEST_P = 1e-12
@@ -31,27 +30,6 @@ class Sample:
     @property
     def mean(self) -> float:
         return float(self.totals.sum() / self.counts.sum())
-
-
-class ImageGrouper:
-    """Sums runs' scores by test image, and gives an image the same number in all of them."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
-        self._groups: dict[Hashable, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
-
-    def sample(
-        self, split: Hashable, seed: int, subset: str, questions: pa.Table, scores: np.ndarray
-    ) -> Sample:
-        """Return one run's sample. Calls with the same split and subset have the same questions."""
-        if (split, subset) not in self._groups:
-            known, names = self._numbers, questions["image"].to_pylist()
-            numbers = [known.setdefault(name, len(known)) for name in names]
-            self._groups[split, subset] = np.unique(
-                numbers, return_inverse=True, return_counts=True
-            )
-        images, image_of, counts = self._groups[split, subset]
-        return Sample(split, seed, images, np.bincount(image_of, scores), counts)
 
 
 class _Variance(NamedTuple):

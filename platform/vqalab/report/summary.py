@@ -10,9 +10,10 @@ from vqalab.data.parts import CHANGED_VAL, TEST, VAL
 from vqalab.data.settings import DataSettings
 from vqalab.metrics.answers import METRICS, credits_of
 from vqalab.metrics.explanations import ORDER
+from vqalab.metrics.samples import ImageGrouper
 from vqalab.metrics.statistics import Estimate, Sample, estimate, holm, paired
 from vqalab.metrics.verdicts import Decision, decide_fixed
-from vqalab.report.samples import SampleReader, is_slice
+from vqalab.report.samples import is_slice, read_samples
 from vqalab.study.records import CellRecord, ScoreRecord, StudyRecord
 from vqalab.study.rows import Row
 from vqalab.study.schema import SequentialSeeds
@@ -20,6 +21,8 @@ from vqalab.study.study import Study
 
 GRID_METRICS = ("accuracy", "multiple_choice", "s_e")
 """The metrics on which a grid's effects are estimated."""
+_Samples = dict[str, list[Sample]]
+"""The samples of a row's runs, by metric."""
 
 
 @dataclass
@@ -94,7 +97,7 @@ def summarise(record: StudyRecord) -> list[RowSummary]:
             summary.published = published.on(tested.data).get(row.variant, {})
         summaries.append(summary)
     for same_table in split_blocks(summaries).values():
-        _fill_estimates(same_table, study.sequential)
+        _summarise_table(same_table, study.sequential)
     return summaries
 
 
@@ -114,49 +117,73 @@ def other_methods(study: Study, block: Sequence[RowSummary]) -> dict[str, dict[s
     return {name: scores for name, scores in published.on(block[0].data).items() if name not in ids}
 
 
-def _fill_estimates(block: Sequence[RowSummary], sequential: SequentialSeeds | None) -> None:
-    reader, accuracy_pairs = SampleReader(), {}
-    baselines = {summary.baseline for summary in block}
-    first_explaining: Row | None = None
-    baseline_samples: dict[Row, dict[str, list[Sample]]] = {}
+def _summarise_table(block: Sequence[RowSummary], sequential: SequentialSeeds | None) -> None:
+    """Fill in the scores, the differences and the verdicts of the rows that share a table."""
+    images, baselines = ImageGrouper(), {summary.baseline for summary in block}
+    # Only the baselines' samples are kept, since a large grid's would fill the memory.
+    kept: dict[Row, _Samples] = {}
+    accuracy_pairs = {}
     for summary in block:  # a baseline comes before the rows that are compared with it
-        samples, seeds_per_run = _read_samples(summary, reader), summary.row.seeds_per_run
-        if summary.row.point:
-            summary.samples = {m: samples[m] for m in GRID_METRICS if m in samples}
-        if first_explaining is None and samples.keys() & ORDER:
-            first_explaining = summary.row
-        if summary.row in baselines or summary.row is first_explaining:
-            baseline_samples[summary.row] = samples
-        if summary.baseline and baseline_samples[summary.baseline].keys() & ORDER:
-            summary.explanation_baseline = summary.baseline
-        elif first_explaining is not summary.row:
-            summary.explanation_baseline = first_explaining
-        counts = [part.score.facts["counts"].get("explanations") for part in summary.test_parts]
-        if counts and all(counts):
-            summary.test["questions"] = Estimate(fmean(counts))
-        for metric, runs in samples.items():
-            summary.test[metric] = estimate(runs, seeds_per_run)
-            baseline = summary.baseline_for(metric)
-            pairs = paired(runs, baseline_samples[baseline].get(metric, [])) if baseline else []
-            if summary.decision:  # A row may have got further seeds for another row's sake.
-                pairs = [pair for pair in pairs if pair.seed < summary.decision.seeds]
-            if pairs:
-                summary.differences[metric] = estimate(pairs, seeds_per_run)
-                if metric == "accuracy":
-                    accuracy_pairs[summary.row] = pairs
-        accuracies = (sample.mean for sample in samples.get("accuracy", ()))
-        summary.by_split = _mean_by_split(zip(summary.cells, accuracies, strict=False))
-        summary.validation = _validation_accuracies(summary)
+        samples = _read_samples(summary, images)
+        _fill_scores(summary, samples)
+        summary.explanation_baseline = _explanation_baseline(summary.baseline, kept)
+        accuracy_pairs[summary.row] = _fill_differences(summary, samples, kept).get("accuracy")
+        is_first_to_explain = samples.keys() & ORDER and not summary.explanation_baseline
+        if summary.row in baselines or is_first_to_explain:
+            kept[summary.row] = samples
     compared = [summary for summary in block if summary.baseline]
     _correct_p_values(compared, len(sequential.looks) if sequential else 1)
-    for summary in [summary for summary in compared if summary.row in accuracy_pairs]:
-        gap = summary.differences["accuracy"]
-        if summary.decision:
-            summary.differences["accuracy"] = summary.decision.difference
-        elif sequential:  # Its first look is incomplete, and no test may come before that.
-            summary.differences = {m: replace(d, p=None) for m, d in summary.differences.items()}
-        elif gap.p is not None:
-            summary.decision = decide_fixed(accuracy_pairs[summary.row], gap, len(compared))
+    for summary in compared:
+        if pairs := accuracy_pairs[summary.row]:
+            _fill_verdict(summary, pairs, len(compared), is_sequential=sequential is not None)
+
+
+def _fill_scores(summary: RowSummary, samples: _Samples) -> None:
+    counts = [part.score.facts["counts"].get("explanations") for part in summary.test_parts]
+    if counts and all(counts):
+        summary.test["questions"] = Estimate(fmean(counts))
+    for metric, runs in samples.items():
+        summary.test[metric] = estimate(runs, summary.row.seeds_per_run)
+    if summary.row.point:
+        summary.samples = {m: samples[m] for m in GRID_METRICS if m in samples}
+    accuracies = (sample.mean for sample in samples.get("accuracy", ()))
+    summary.by_split = _mean_by_split(zip(summary.cells, accuracies, strict=False))
+    summary.validation = _validation_accuracies(summary)
+
+
+def _explanation_baseline(baseline: Row | None, earlier: dict[Row, _Samples]) -> Row | None:
+    """Return the baseline if it explains, or else the first of the earlier rows that does."""
+    explaining = [row for row, samples in earlier.items() if samples.keys() & ORDER]
+    return baseline if baseline in explaining else next(iter(explaining), None)
+
+
+def _fill_differences(
+    summary: RowSummary, samples: _Samples, baselines: dict[Row, _Samples]
+) -> _Samples:
+    """Estimate each difference from the baseline, and return the pairs that they rest on."""
+    pairs_by_metric = {}
+    for metric, runs in samples.items():
+        baseline = summary.baseline_for(metric)
+        pairs = paired(runs, baselines[baseline].get(metric, [])) if baseline else []
+        if summary.decision:  # A row may have got further seeds for another row's sake.
+            pairs = [pair for pair in pairs if pair.seed < summary.decision.seeds]
+        if pairs:
+            summary.differences[metric] = estimate(pairs, summary.row.seeds_per_run)
+            pairs_by_metric[metric] = pairs
+    return pairs_by_metric
+
+
+def _fill_verdict(
+    summary: RowSummary, pairs: Sequence[Sample], comparisons: int, is_sequential: bool
+) -> None:
+    """Decide a row with fixed seeds, or show the difference at which a sequential one stopped."""
+    gap = summary.differences["accuracy"]
+    if summary.decision:
+        summary.differences["accuracy"] = summary.decision.difference
+    elif is_sequential:  # Its first look is incomplete, and no test may come before that.
+        summary.differences = {m: replace(d, p=None) for m, d in summary.differences.items()}
+    elif gap.p is not None:
+        summary.decision = decide_fixed(pairs, gap, comparisons)
 
 
 def _correct_p_values(summaries: Sequence[RowSummary], looks: int) -> None:
@@ -180,23 +207,26 @@ def _mean_by_split(scores: Iterable[tuple[CellRecord, float]]) -> dict[int | Non
     return {split_seed: fmean(values) for split_seed, values in by_split.items()}
 
 
-def _validation_accuracies(summary: RowSummary) -> dict[str, float]:
+def validation_accuracy(part: ScoreRecord) -> float:
     """Average the credits, since a mean of rounded scores can be off in its last place."""
+    return 100 * credits_of(part.score.table("scores"), "accuracy")["credit"].to_numpy().mean()
+
+
+def _validation_accuracies(summary: RowSummary) -> dict[str, float]:
     by_part = defaultdict(list)
     for cell in summary.cells:
         for name, part in cell.scored_on(summary.data).items():
             if name != TEST:
-                credits = credits_of(part.score.table("scores"), "accuracy")["credit"]
-                by_part[name].append((cell, 100 * credits.to_numpy().mean()))
+                by_part[name].append((cell, validation_accuracy(part)))
     return {name: fmean(_mean_by_split(scores).values()) for name, scores in by_part.items()}
 
 
-def _read_samples(summary: RowSummary, reader: SampleReader) -> dict[str, list[Sample]]:
-    runs = list(map(reader.read, summary.cells, summary.test_parts))
-    if not runs:
+def _read_samples(summary: RowSummary, images: ImageGrouper) -> _Samples:
+    scored = zip(summary.cells, summary.test_parts, strict=True)
+    is_fixed = summary.stands_for_all_seeds
+    if not (runs := [read_samples(cell, part, is_fixed, images) for cell, part in scored]):
         return {}
     # A mean over only the runs that have a metric would leave out the worse ones.
     metrics = (*METRICS, *filter(is_slice, runs[0]), "answer_bertscore", *ORDER)
     shared = [metric for metric in metrics if all(metric in run for run in runs)]
-    is_fixed = summary.stands_for_all_seeds
-    return {metric: [replace(run[metric], is_fixed=is_fixed) for run in runs] for metric in shared}
+    return {metric: [run[metric] for run in runs] for metric in shared}

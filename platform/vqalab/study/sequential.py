@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from vqalab.data.parts import TEST
-from vqalab.metrics.answers import credits_of
-from vqalab.metrics.statistics import ImageGrouper, Sample, paired
+from vqalab.metrics.samples import ImageGrouper, ScoredRun
+from vqalab.metrics.statistics import Sample, paired
 from vqalab.metrics.verdicts import Decision, SequentialTest
 from vqalab.store.cache import StageCache
 from vqalab.study.cells import Cell
@@ -84,11 +84,9 @@ class SeedSchedule:
             scored = next(
                 s for s in cell.scored if s.name == TEST and s.dataset.settings == tested.data
             )
-            credits = credits_of(self._cache.artefact(scored.score).table("scores"), "accuracy")
-            if not credits.num_rows:  # A file of choices or explanations alone has no accuracy.
-                return []
-            split = cell.model.split_seed, scored.scoring.labels(scored.part).key
-            values = 100 * credits["credit"].to_numpy()
-            sample = self._images.sample(split, cell.model.seed, "", credits, values)
-            samples.append(replace(sample, is_fixed=tested.row.is_fixed))
-        return samples
+            model, labels = cell.model, scored.scoring.labels(scored.part)
+            run = ScoredRun(model.split_seed, labels.key, model.seed, tested.row.is_fixed)
+            scores = self._cache.artefact(scored.score).table("scores")
+            samples.append(self._images.answer_sample(run, scores, "accuracy"))
+        # A file of choices or explanations alone has no accuracy.
+        return list(filter(None, samples)) if all(samples) else []
