@@ -48,9 +48,9 @@ class PermanentError(Exception):
     """A stage failed in a way that its settings decide, so trying again would change nothing."""
 
 
-def shortened(value: str) -> str:
+def shortened(value: str, most: int = _SHOWN_CHARACTERS) -> str:
     """Return a user's value, cut to a length that a message can quote."""
-    return value if len(value) <= _SHOWN_CHARACTERS else f"{value[:_SHOWN_CHARACTERS]}…"
+    return value if len(value) <= most else f"{value[:most]}…"
 
 
 def without_long_values(message: str) -> str:

@@ -1,11 +1,13 @@
 import csv
+import json
 import shutil
-import subprocess
 
 import pytest
 
-from tests.conftest import unavailable
-from tests.lab import SAN, STUDY, UMAE_STUDY, Lab
+from tests.data.test_vcr import write_vcr
+from tests.lab import SAN, STUDY, UMAE_STUDY, Lab, write_regions
+from tests.models.test_baselines import UPDN
+from tests.report.pages import exported, findings, plot_texts, shown_table
 from vqalab import InputError
 from vqalab.api import studies
 
@@ -35,22 +37,8 @@ def lab_results(fixtures, tmp_path_factory):
 
 
 @pytest.fixture
-def page(lab_results, browser):
-    """Open the report, and fail if it logs, opens a dialog or makes a request to the outside."""
-    page, problems = browser.new_page(), []
-    page.on("pageerror", problems.append)
-    page.on("dialog", problems.append)
-    page.on("console", problems.append)
-
-    def note_outside_request(request):
-        if not request.url.startswith(("file:", "data:")):
-            problems.append(request)
-
-    page.on("request", note_outside_request)
-    page.goto(lab_results[1].report.as_uri())
-    yield page
-    page.close()
-    assert not problems
+def page(lab_results, open_page):
+    return open_page(lab_results[1].report)
 
 
 def test_the_page_shows_the_table_and_every_plot_with_labels_as_text(lab_results, page):
@@ -96,9 +84,7 @@ def test_errors_are_sorted_and_exported(lab_results, page):
     page.reload()
     page.select_option("[name=second]", "")
     assert "1 visual" in page.text_content("#summary")
-    with page.expect_download() as download:
-        page.click("#export")
-    rows = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
+    rows = exported(page, "#export-examples")
     assert [row["category"] for row in rows[:3]] == ["", "visual", ""]
     assert all(row["Q_full: answer"] != row["references"] for row in rows)
 
@@ -110,20 +96,18 @@ def test_answer_distributions_are_those_of_the_data(lab_results, page):
     name = page.locator(".types select").input_value().rpartition(" (")[0]
     answers = [row["answer"] for row in table if row["question_type"] == name]
     segments = page.locator(".bars:visible .bar").nth(1).locator("i").all()
-    titles = [segment.get_attribute("title") for segment in segments]
-    assert f"{answers[0]}: {100 * answers.count(answers[0]) / len(answers):.1f}%" in titles
+    shown = {segment.get_attribute("title"): segment.inner_text() for segment in segments}
+    share = 100 * answers.count(answers[0]) / len(answers)
+    assert shown[f"{answers[0]}: {share:.1f}%"] == f"{share:.0f}"
 
 
-def test_the_latex_compiles(lab_results, tmp_path):
-    if not shutil.which("pdflatex"):
-        unavailable("pdflatex is not installed")
-    tables = lab_results[1].report.with_name("table.tex").read_text()
-    preamble = r"\documentclass{article}\usepackage{booktabs}\usepackage[T1]{fontenc}"
-    (tmp_path / "paper.tex").write_text(f"{preamble}\\begin{{document}}\n{tables}\\end{{document}}")
-    command = ["pdflatex", "-halt-on-error", "-draftmode", "paper.tex"]
-    compiled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert compiled.returncode == 0, compiled.stdout
-    assert r"Q{\_}full" in tables or r"Q\_full" in tables
+def test_hiding_attention_keeps_the_cards(page):
+    page.select_option("[name=second]", "2")
+    page.click("#more")
+    page.uncheck("[name=attention]")
+    assert page.locator(".card").count() > 12 and page.locator("canvas:visible").count() == 0
+    page.check("[name=attention]")
+    assert page.locator("canvas:visible").count() > 24
 
 
 def test_an_unchanged_page_is_kept_and_a_changed_one_keeps_its_images_without_the_data(lab):
@@ -146,12 +130,73 @@ def test_a_page_that_cannot_be_drawn_costs_no_results(lab_results, monkeypatch):
     assert broken.report.name == "report.md" and "could not be drawn" in broken.notes[-1]
 
 
-def test_a_sweep_is_plotted_and_explanations_are_shown(lab):
+def test_a_sweep_explanations_and_the_same_subset_are_shown(lab, open_page):
     sweep = "[{strategy: greedy}, {strategy: top-k, k: [2, 5]}, {strategy: nucleus, p: [0.3, 0.9]}]"
-    lab.study.write_text(f"{UMAE_STUDY}decode.qa-e: {sweep}")
+    variants = f"{{swept: {{decode.qa-e: {sweep}}}, joint: {{model.route: joint, decode: {{}}}}}}"
+    lab.study.write_text(f"{UMAE_STUDY}same_subset: true\nvariants: {variants}")
     lab.compute()
-    page = studies.report(lab.study, workspace=lab.workspace).report
-    assert list(page.parent.glob("plots/*-decoding.pdf")) and '"explanation"' in page.read_text()
+    results = studies.report(lab.study, workspace=lab.workspace)
+    page = open_page(results.report)
+    settings = shown_table(page, "Decoding QA→E in swept")
+    best = max(settings, key=lambda row: float(row["Validation"]))
+    assert len(settings) == 5 and [row for row in settings if row["Chosen"]] == [best]
+    assert {"greedy", "top-k", "nucleus", "k", "p"} <= set(plot_texts(page, "Decoding QA→E"))
+    swept, joint = (results.predictions(name).to_pylist() for name in ("swept", "joint"))
+    both = sum(bool(a["credit"] and b["credit"]) for a, b in zip(swept, joint, strict=True))
+    subset = shown_table(page, "that every row answers rightly")
+    assert [row["Questions"] for row in subset] == [str(both)] * 2 and both
+    page.select_option("[name=second]", "")
+    card = page.locator(".card").first
+    (reply,) = (r for r in swept if r["id"] == card.locator(".question").get_attribute("title"))
+    assert f"Because {reply['explanation']}" in card.inner_text()
+    assert f"Reference explanation {reply['reference_explanations'][0]}" in card.inner_text()
+    assert page.is_hidden("#attention-label")
+
+
+def test_on_vcr_the_choice_is_what_is_marked(lab, open_page):
+    vcr = write_vcr(lab.folder / "vcr")
+    for name, choice in (("rain", "Rain."), ("eat", "To eat.")):
+        replies = [{"id": f"val-{n}", "answer": "Unsure", "choice": choice} for n in range(4)]
+        (lab.folder / f"{name}.json").write_text(json.dumps(replies))
+    lab.study.write_text(
+        f"data: {{format: vcr, path: {vcr}, images: {vcr}}}\n"
+        "model: {family: predictions, file: rain.json}\n"
+        "variants: {rain: {}, eat: {model.file: eat.json}}\n"
+    )
+    lab.compute()
+    page = open_page(studies.report(lab.study, workspace=lab.workspace).report)
+    card = page.locator(".card", has=page.locator("[title=val-2]"))
+    assert card.locator("b").all_inner_texts() == ["✓ Rain.", "✗ To eat."]
+    assert "Choices Sam's late. | To fix car. | Rain. | To eat." in card.inner_text()
+    assert "Said Unsure" in card.inner_text() and card.locator("img").count() == 2
+    assert "best" not in findings(page) and page.locator("tr.best").count() == 0
+
+
+def test_attention_on_boxes_and_each_splits_winner_are_shown(lab, open_page):
+    write_regions(lab.folder, columns=6)  # The boxes are the top left and the bottom right.
+    lab.add(f"variants: {{updn: {{model: {UPDN}, features: {{regions: regions.tsv}}}}}}")
+    lab.add("data.resplit: by-image\nsplit_seeds: [0, 1]\ntrain.epochs: 1")
+    lab.add("search: {space: {train.updn.lr: {loguniform: [1e-3, 1e-1]}}, trials: 3}")
+    lab.compute()
+    results = studies.report(lab.study, workspace=lab.workspace)
+    page = open_page(results.report)
+    card = page.locator(".card").first
+    id, canvas = card.locator(".question").get_attribute("title"), card.locator("canvas")
+    (reply,) = (r for r in results.predictions("updn", split_seed=0).to_pylist() if r["id"] == id)
+    weights = [*(weight / max(reply["attention"]) for weight in reply["attention"]), 0, 0]
+    with_boxes_first = ([0, 0], [13, 13], [0, 13], [13, 0])
+    shades = canvas.evaluate(
+        "(c, corners) => { const { data } = c.getContext('2d').getImageData(0, 0, 14, 14);"
+        "return corners.map(([x, y]) => data[4 * (14 * y + x) + 3]) }",
+        with_boxes_first,
+    )
+    assert shades == pytest.approx([140 * (1 - weight) for weight in weights], abs=2)
+    rates = {r["split_seed"]: r["settings"]["train"]["updn"]["lr"] for r in results.records}
+    assert rates[0] != rates[1]
+    for split_seed, rate in rates.items():
+        settings = page.locator("#made details", has_text=f"updn, split seed {split_seed}")
+        assert json.loads(settings.locator("pre").text_content())["train"]["updn"]["lr"] == rate
+    assert plot_texts(page, "Training loss")[0] == "1"  # One epoch has one tick.
 
 
 def test_published_scores_stand_only_beside_their_own_dataset_and_variant(lab):

@@ -9,8 +9,10 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from tests.lab import UMAE_STUDY, Lab
+from tests.report.pages import shown_table
 from vqalab.api import studies
 from vqalab.cli.main import app
+from vqalab.report.page.writing import with_page
 from vqalab.report.ratings.agreement import alpha_interval, ordinal_alpha
 from vqalab.report.ratings.scores import Ratings, estimate_rating
 
@@ -200,6 +202,17 @@ def test_ratings_reach_their_rows_and_lapse_when_the_explanations_change(study):
     results = study.results()
     assert [(row["label"], row["rating"]) for row in results.ratings[0]["rows"]] == [("Renamed", 0)]
     assert any(note.startswith("No ratings for Secret A") for note in results.notes)
+
+
+def test_the_reports_page_shows_the_ratings(study, open_page, monkeypatch):
+    data = page_data("--questions", 5)
+    monkeypatch.setattr(studies, "with_page", with_page)
+    report = rate("--import", write_ratings(data, "Ann"), write_ratings(data, "Bo"))["report"]
+    page = open_page(Path(report))
+    rows = shown_table(page, "People's ratings")
+    assert [row["Rating"].split()[0] for row in rows] == ["66.67", "0.00", "100.00"]
+    assert "100.00" in shown_table(page, "Shortcomings")[1].values()
+    assert "Krippendorff's ordinal α = 1.00" in page.inner_text("#results")
 
 
 def test_bad_files_and_options_are_refused_and_nothing_is_imported(study):

@@ -1,4 +1,4 @@
-"""Writing tables for the terminal, Markdown, LaTeX, HTML and CSV, with labels safely escaped."""
+"""Writing tables for the terminal, Markdown, HTML and CSV, with labels safely escaped."""
 
 import base64
 import csv
@@ -24,6 +24,7 @@ from vqalab.store.paths import replacing
 _MARKDOWN_MARKS = re.compile(r"[\\`*_\[\]<>|&~$]")
 _ESTIMATE = re.compile(r"([+−]?\d[\d,]*(?:\.\d+)?)(?: ± ([\d.]+))?(\*)?")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SIGNED_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)")
 
 
 class TableDisplay:
@@ -72,39 +73,6 @@ def markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
     return "\n".join([*lines, *(f"- {escape(note)}" for note in notes), ""])
 
 
-def to_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
-    from pylatexenc.latexencode import unicode_to_latex
-
-    def escape(text: str) -> str:
-        return unicode_to_latex(text, unknown_char_warning=False)
-
-    def format_row(cells: Sequence[str]) -> str:
-        # After a line break, LaTeX would take a leading [ or * for an argument.
-        guard = "{}" if cells[0].startswith(("[", "*")) else ""
-        return f"    {guard}{' & '.join(map(escape, cells))} \\\\"
-
-    lines = [r"% Needs \usepackage{booktabs} and \usepackage[T1]{fontenc}."]
-    for index, table in enumerate(tables):
-        caption = f"{table.title}."
-        if index == 0:
-            caption = " ".join([caption, *notes])
-        lines += [
-            r"\begin{table}",
-            r"  \centering",
-            rf"  \caption{{{escape(caption)}}}",
-            rf"  \begin{{tabular}}{{{('l' * table.text_columns).ljust(len(table.header), 'r')}}}",
-            r"    \toprule",
-            format_row(table.header),
-            r"    \midrule",
-            *map(format_row, table.rows),
-            r"    \bottomrule",
-            r"  \end{tabular}",
-            r"\end{table}",
-            "",
-        ]
-    return "\n".join(lines)
-
-
 def render_html(template: str, **values: Any) -> str:
     """Fill in one of the templates in `report/page`, which escape every value."""
     from jinja2 import Environment, PackageLoader, StrictUndefined  # Most commands need no Jinja.
@@ -117,7 +85,10 @@ def render_html(template: str, **values: Any) -> str:
 def render_page(page: str, /, **values: Any) -> str:
     """Fill in `page`.html with its style and its script, the only one that it allows to run."""
     assets = Path(__file__).with_name("page")
-    style, script = ((assets / f"{page}.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    style, script = (
+        "".join((assets / f"{name}.{kind}").read_text("utf-8") for name in ("page", page))
+        for kind in ("css", "js")
+    )
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     values |= {"style": style, "script": script, "script_hash": script_hash}
     return render_html(f"{page}.html", **values)
@@ -183,4 +154,5 @@ def _csv_field(value: Any) -> Any:
     """Shorten a float, and quote text that a spreadsheet would run as a formula."""
     if isinstance(value, float):
         return f"{value:.6g}"
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    is_risky = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_risky and not _SIGNED_NUMBER.fullmatch(value) else value

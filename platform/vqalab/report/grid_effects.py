@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vqalab.errors import named
 from vqalab.metrics.statistics import Estimate
 from vqalab.report.contrasts import Contrast, Factorial, corrected
 from vqalab.report.summary import GRID_METRICS, RowSummary, split_blocks
-from vqalab.report.table import ABSENT, Table, format_interval, format_p, group_by
+from vqalab.report.table import ABSENT, Table, format_interval, format_p, group_by, listed
 from vqalab.study.document import plain
 from vqalab.study.records import JsonDict
 from vqalab.study.rows import format_value, short_keys
@@ -97,12 +96,11 @@ def _as_json(contrast: Contrast, grid: VariantGrid) -> JsonDict:
 
 def effect_tables(study: Study, effects: Sequence[JsonDict]) -> Iterator[Table]:
     """Yield a table for each dataset and metric."""
-    names = dict(zip(study.schema.grid, short_keys(study.schema.grid), strict=True))
     families = group_by(_worth_showing(study, effects), "dataset", "metric")
     for (dataset, metric), family in families.items():
         columns = {
             "Variant": [effect["label"] for effect in family],
-            "Change": [_describe(effect, names) for effect in family],
+            "Change": [_describe(effect, study) for effect in family],
             "Seeds": [str(effect["seeds"] or ABSENT) for effect in family],
             "Settings": list(map(_format_settings, family)),
             "Effect": list(map(_format_effect, family)),
@@ -119,7 +117,8 @@ def _worth_showing(study: Study, effects: Sequence[JsonDict]) -> Sequence[JsonDi
     return [] if is_repeat else effects
 
 
-def _describe(effect: JsonDict, names: dict[str, str]) -> str:
+def _describe(effect: JsonDict, study: Study) -> str:
+    names = dict(zip(study.schema.grid, short_keys(study.schema.grid), strict=True))
     changes = zip(effect["axes"], effect["from"], effect["to"], strict=True)
     return " × ".join(f"{names[k]} {format_value(a)} → {format_value(b)}" for k, a, b in changes)
 
@@ -132,8 +131,32 @@ def _format_settings(effect: JsonDict) -> str:
 def _format_effect(effect: JsonDict) -> str:
     if effect["effect"] is None:
         return ABSENT
-    estimate = Estimate(effect["effect"], effect["half_width"], p=effect["p"])
+    estimate = _estimate(effect)
     return format_interval(estimate, "+") + ("*" if estimate.is_significant else "")
+
+
+def _estimate(effect: JsonDict) -> Estimate:
+    return Estimate(effect["effect"], effect["half_width"], p=effect["p"])
+
+
+def effect_findings(study: Study, effects: Sequence[JsonDict], block: str) -> Iterator[str]:
+    """Say which of the grid's effects on one table's accuracy are significant."""
+    tested = [
+        effect
+        for effect in _worth_showing(study, effects)
+        if (effect["dataset"] or "", effect["metric"]) == (block, "accuracy")
+        and effect["p"] is not None
+    ]
+    if found := [effect for effect in tested if _estimate(effect).is_significant]:
+        largest = max(found, key=lambda effect: abs(effect["effect"]))
+        which = f"largest of the grid's {len(found)} significant effects"
+        yield (
+            f"The {which if len(found) > 1 else 'only significant effect of the grid'} is that of "
+            f"{_describe(largest, study)} in {largest['label']}, at "
+            f"{format_interval(_estimate(largest), '+')} points."
+        )
+    elif tested:
+        yield "No effect of the grid is significant."
 
 
 def effect_notes(study: Study, effects: Sequence[JsonDict]) -> Iterator[str]:
@@ -157,4 +180,4 @@ def effect_notes(study: Study, effects: Sequence[JsonDict]) -> Iterator[str]:
     for key in study.schema.grid:
         reached = {row.variant_label for row in study.table_rows if key in row.point}
         if others := [label for label in variants if label not in reached]:
-            yield f"The grid's {key} does not reach {named(others)}."
+            yield f"The grid's {key} does not reach {listed(others)}."

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from vqalab.decoding.settings import JOINT
-from vqalab.errors import named
 from vqalab.metrics.hints import wordiness_hint
 from vqalab.metrics.settings import JUDGED_BY_CHOICE
 from vqalab.report.data_notes import data_notes
 from vqalab.report.learning_notes import learning_notes
 from vqalab.report.summary import RowSummary, other_methods, split_blocks
-from vqalab.report.table import on_split
+from vqalab.report.table import listed, on_split
 from vqalab.report.verdicts import verdict_notes
 from vqalab.study.records import CellRecord, ScoreRecord, StudyRecord
 from vqalab.study.study import Study
@@ -43,7 +42,7 @@ def _method_notes(study: Study, summaries: Sequence[RowSummary]) -> Iterator[str
     baselines = _describe_baselines(summaries)
     if fixed := list(dict.fromkeys(s.row.label for s in summaries if s.row.is_fixed)):
         yield (
-            f"Fixed rows ({named(fixed)}) are one run each. Their ± and Δ count no variance "
+            f"Fixed rows ({listed(fixed)}) are one run each. Their ± and Δ count no variance "
             "between seeds of theirs, so they judge these predictions and not their method."
         )
     seedless = list(dict.fromkeys(s.row.label for s in summaries if s.stands_for_all_seeds))
@@ -57,7 +56,7 @@ def _method_notes(study: Study, summaries: Sequence[RowSummary]) -> Iterator[str
             f"tested{' for a row that depends on its seed' if seedless else ''}.{covered}"
         )
         if seedless != fixed:
-            yield f"No seed changes {named(seedless)}, whose ± counts the test images."
+            yield f"No seed changes {listed(seedless)}, whose ± counts the test images."
         if baselines:
             yield f"Δ is the difference from {baselines}."
         return

@@ -15,6 +15,7 @@ from vqalab.errors import InputError, named, nearest_hint
 from vqalab.metrics.answers import accuracy_by_slice
 from vqalab.report import formats
 from vqalab.report.grid_effects import effect_notes, effect_tables, grid_effects
+from vqalab.report.latex import to_latex
 from vqalab.report.notes import study_notes
 from vqalab.report.predictions import annotated_predictions
 from vqalab.report.ratings.summary import RatingReport
@@ -115,7 +116,7 @@ class Results(formats.TableDisplay):
         )
         files = {
             "report.md": formats.markdown(results.tables, results.notes),
-            "table.tex": formats.to_latex(results.tables, results.notes),
+            "table.tex": to_latex(results.tables, results.notes),
             "table.csv": summary_csv(summaries),
             "results.json": json.dumps(results.as_json()),
         }

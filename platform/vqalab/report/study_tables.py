@@ -80,7 +80,8 @@ def _accuracy_table(study: Study, summaries: Sequence[RowSummary]) -> Table:
         for title, column in columns.items():
             column.append(cells.get(title, ABSENT))
     datasets = dict.fromkeys(s.data.label for s in summaries)
-    return Table.from_columns(f"{study.name}: test accuracy on {', '.join(datasets)}", columns)
+    table = Table.from_columns(f"{study.name}: test accuracy on {', '.join(datasets)}", columns)
+    return replace(table, highlighted=tuple(n for n, s in enumerate(summaries) if s.is_best))
 
 
 def _format_run_count(summary: RowSummary, splits: int) -> str:

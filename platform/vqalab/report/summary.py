@@ -44,6 +44,10 @@ class RowSummary:
     """The paired differences from the baseline, by metric. Each p is corrected."""
     validation: dict[str, float] = field(default_factory=dict)
     """The mean validation accuracy, by the part's name."""
+    choosing_accuracy: float | None = None
+    """The mean validation accuracy that rows are chosen by. An oracle has none."""
+    is_best: bool = False
+    """Whether it has its table's highest `choosing_accuracy`."""
     by_split: dict[int | None, float] = field(default_factory=dict)
     """The mean test accuracy, by split seed."""
     explanation_baseline: Row | None = None
@@ -57,11 +61,6 @@ class RowSummary:
     def test_parts(self) -> list[ScoreRecord]:
         """The test scores of `cells`, in the same order."""
         return [cell.scored_on(self.data)[TEST] for cell in self.cells]
-
-    @property
-    def choosing_accuracy(self) -> float:
-        """The accuracy on the validation set that epochs and settings are chosen on."""
-        return self.validation.get(CHANGED_VAL, self.validation.get(VAL, 0.0))
 
     @property
     def stands_for_all_seeds(self) -> bool:
@@ -98,6 +97,9 @@ def summarise(record: StudyRecord) -> list[RowSummary]:
         summaries.append(summary)
     for same_table in split_blocks(summaries).values():
         _summarise_table(same_table, study.sequential)
+        for summary in same_table:
+            _fill_validation(summary, study)
+        _mark_best(same_table)
     return summaries
 
 
@@ -148,7 +150,6 @@ def _fill_scores(summary: RowSummary, samples: _Samples) -> None:
         summary.samples = {m: samples[m] for m in GRID_METRICS if m in samples}
     accuracies = (sample.mean for sample in samples.get("accuracy", ()))
     summary.by_split = _mean_by_split(zip(summary.cells, accuracies, strict=False))
-    summary.validation = _validation_accuracies(summary)
 
 
 def _explanation_baseline(baseline: Row | None, earlier: dict[Row, _Samples]) -> Row | None:
@@ -207,18 +208,34 @@ def _mean_by_split(scores: Iterable[tuple[CellRecord, float]]) -> dict[int | Non
     return {split_seed: fmean(values) for split_seed, values in by_split.items()}
 
 
-def validation_accuracy(part: ScoreRecord) -> float:
-    """Average the credits, since a mean of rounded scores can be off in its last place."""
-    return 100 * credits_of(part.score.table("scores"), "accuracy")["credit"].to_numpy().mean()
-
-
-def _validation_accuracies(summary: RowSummary) -> dict[str, float]:
+def _fill_validation(summary: RowSummary, study: Study) -> None:
     by_part = defaultdict(list)
     for cell in summary.cells:
         for name, part in cell.scored_on(summary.data).items():
-            if name != TEST:
-                by_part[name].append((cell, validation_accuracy(part)))
-    return {name: fmean(_mean_by_split(scores).values()) for name, scores in by_part.items()}
+            if name != TEST:  # A mean of rounded scores could be off in its last place.
+                credits = credits_of(part.score.table("scores"), "accuracy")["credit"]
+                by_part[name].append((cell, 100 * credits.to_numpy().mean()))
+    summary.validation = {name: fmean(_mean_by_split(s).values()) for name, s in by_part.items()}
+    # As in `export`: one split's validation set holds another's test questions, and it is the test
+    # scores that decide which rows get further seeds.
+    first_split = study.split_seeds(summary.row)[0]
+    choosing = [
+        score
+        for cell, score in by_part[CHANGED_VAL] or by_part[VAL]
+        if cell.split_seed == first_split and cell.seed in study.schema.seeds
+    ]
+    if choosing and summary.row.combine != "oracle":
+        summary.choosing_accuracy = round(fmean(choosing), 9)  # so that a tie stays one
+
+
+def _mark_best(block: Sequence[RowSummary]) -> None:
+    """Mark the best rows on validation, unless the rows have different sets or all tie."""
+    scored = [(s, s.choosing_accuracy) for s in block if s.choosing_accuracy is not None]
+    parts = (summary.cells[0].scored_on(summary.data) for summary, _ in scored)
+    sets = {(by_name.get(CHANGED_VAL) or by_name[VAL]).labels.key for by_name in parts}
+    if len(sets) == 1 and len(scores := {score for _, score in scored}) > 1:
+        for summary, score in scored:
+            summary.is_best = score == max(scores)
 
 
 def _read_samples(summary: RowSummary, images: ImageGrouper) -> _Samples:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from vqalab.metrics.statistics import Estimate
 
 ABSENT = "–"
+_LEAST_TEXT_WIDTH, _LEAST_HEADING_WIDTH, _MAX_LISTED = 14, 11, 5
 METRIC_TITLES = {
     "accuracy": "Accuracy", "accuracy_normalized": "Normalized", "accuracy_yes_no": "Yes/no",
     "accuracy_number": "Number", "accuracy_other": "Other", "multiple_choice": "Choice",
@@ -30,6 +31,20 @@ class Table:
     rows: list[list[str]]
     text_columns: int = 1
     """How many of the first columns hold words. The rest hold numbers, set flush right."""
+    highlighted: tuple[int, ...] = ()
+    """The places of the rows that are best on validation, which the page marks."""
+
+    @property
+    def least_widths(self) -> list[int]:
+        """The characters that each column needs, if words may wrap and numbers may not."""
+        widths = []
+        for index, title in enumerate(self.header):
+            longest = max((len(row[index]) for row in self.rows), default=0)
+            if index < self.text_columns:
+                longest = min(longest, _LEAST_TEXT_WIDTH)
+            word = max(map(len, title.split()), default=0)
+            widths.append(max(longest, min(word, _LEAST_HEADING_WIDTH)))
+        return widths
 
     @classmethod
     def from_columns(cls, title: str, columns: dict[str, list[str]], text_columns: int = 1) -> Self:
@@ -67,8 +82,15 @@ def format_mean(estimate: Estimate | None) -> str:
 def format_interval(estimate: Estimate | None, sign: str = "") -> str:
     """Write an estimate as `mean ± half width`, or as its mean if it has no interval."""
     if estimate is None or estimate.half_width is None:
-        return format_mean(estimate)
+        return number(estimate.mean if estimate else None, sign)
     return f"{number(estimate.mean, sign)} ± {number(estimate.half_width)}"
+
+
+def listed(labels: Iterable[str]) -> str:
+    """Name the first few rows in full, since labels often differ only at their ends."""
+    names = list(dict.fromkeys(labels))
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more
 
 
 def on_split(split_seed: int | None) -> str:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from vqalab.errors import named
 from vqalab.metrics.verdicts import MOST_SEEDS
 from vqalab.report.summary import RowSummary
-from vqalab.report.table import ABSENT
+from vqalab.report.table import ABSENT, listed
 from vqalab.study.document import plain
 from vqalab.study.records import JsonDict
 from vqalab.study.schema import SequentialSeeds
@@ -32,17 +31,17 @@ def verdict_notes(seeds: SequentialSeeds | None, summaries: Sequence[RowSummary]
         yield "(+n) is about how many more seeds would decide a row, if its difference holds."
     undecided = [pair for pair in decided if pair[1].verdict == "undecided"]
     if same := [(label, d) for label, d in undecided if d.difference.half_width == 0]:
-        yield f"Δ is exactly 0 on every test image for {_listed([*dict(same)])}."
+        yield f"Δ is exactly 0 on every test image for {listed(dict(same))}."
         undecided = [pair for pair in undecided if pair not in same]
     if labels := [label for label, decision in undecided if decision.is_test_too_small]:
         most = seeds.most if seeds else MOST_SEEDS
-        yield f"The test set is too small to decide {_listed(labels)}, even with {most} seeds."
+        yield f"The test set is too small to decide {listed(labels)}, even with {most} seeds."
     noisy = [(label, d) for label, d in undecided if not (d.is_test_too_small or d.more_seeds)]
     if not seeds and noisy:
         labels = [label for label, _ in noisy]
-        yield f"Deciding {_listed(labels)} would take over {MOST_SEEDS} seeds."
+        yield f"Deciding {listed(labels)} would take over {MOST_SEEDS} seeds."
     elif labels := [label for label, decision in noisy if seeds and decision.seeds == seeds.most]:
-        yield f"A higher seeds.most may decide {_listed(labels)}."
+        yield f"A higher seeds.most may decide {listed(labels)}."
 
 
 def list_comparisons(summaries: Sequence[RowSummary]) -> Iterator[JsonDict]:
@@ -64,7 +63,3 @@ def list_comparisons(summaries: Sequence[RowSummary]) -> Iterator[JsonDict]:
                 "test_too_small": decision.is_test_too_small,
                 "more_seeds": decision.more_seeds,
             }
-
-
-def _listed(labels: Sequence[str]) -> str:
-    return named(list(dict.fromkeys(labels)))

@@ -10,7 +10,14 @@ from typing import Any
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from vqalab.report.page.drawing import COLOURS, Plot, add_panels, colour_of, wrap_labels
+from vqalab.report.page.drawing import (
+    COLOURS,
+    Plot,
+    add_legend,
+    add_panels,
+    series_style,
+    wrap_labels,
+)
 from vqalab.report.page.searches import search_plot
 from vqalab.report.page.sweeps import sweep_plot
 from vqalab.report.summary import RowSummary
@@ -55,28 +62,27 @@ def _learning_plot(curves: _Curves, field: str, title: str) -> Plot:
         f"{title} of each trained stage by epoch: the mean of the runs, within their range. "
         "A stage that rows share stands under the first of them.",
     )
-    height = 0.3 + 1.6 * ceil(len(curves) / _COLUMNS) + 0.2 * ceil(len(labels) / _COLUMNS)
-    with plot.draw(height) as figure:
+    with plot.draw(0.7 + 1.6 * ceil(len(curves) / _COLUMNS)) as figure:
         for axes, name in zip(add_panels(figure, len(curves), _COLUMNS), curves, strict=True):
             for label, runs in curves[name].items():
                 _draw_runs(axes, runs, field, _line_style(labels.index(label)))
-            axes.set_title(name)
-            axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+            axes.set_title(*wrap_labels([name], 20))
+            axes.set_ylabel(title if axes.get_subplotspec().is_first_col() else "")
+            axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
         lines = [Line2D([], [], **_line_style(index)) for index in range(len(labels))]
-        figure.legend(lines, wrap_labels(labels), loc="outside upper center", ncols=_COLUMNS)
+        add_legend(figure, lines, labels)
         figure.supxlabel("Epoch", size=9)
-        figure.supylabel(title, size=9)
     return plot
 
 
 def _line_style(index: int) -> dict[str, Any]:
-    return {"color": colour_of(index), "linestyle": "--" if index >= len(COLOURS) else "-"}
+    return series_style(index) | {"linestyle": "--" if index >= len(COLOURS) else "-"}
 
 
-def _draw_runs(axes: Any, runs: Sequence[_Curve], field: str, style: dict[str, str]) -> None:
+def _draw_runs(axes: Any, runs: Sequence[_Curve], field: str, style: dict[str, Any]) -> None:
     """Draw the runs' mean as a line, and their range as a band."""
     values = [[point[field] for point in epoch if point] for epoch in zip_longest(*runs)]
     epochs = range(1, len(values) + 1)
-    axes.plot(epochs, list(map(fmean, values)), marker="." if len(values) < 5 else "", **style)
+    axes.plot(epochs, list(map(fmean, values)), markevery=ceil(len(values) / 5), **style)
     low, high = list(map(min, values)), list(map(max, values))
     axes.fill_between(epochs, low, high, color=style["color"], alpha=0.15, linewidth=0)

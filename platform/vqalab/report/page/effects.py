@@ -6,7 +6,14 @@ from statistics import fmean
 from typing import Any
 
 from vqalab.data.parts import CHANGED_VAL, VAL
-from vqalab.report.page.drawing import COLOURS, Plot, colour_of, wrap_labels
+from vqalab.report.page.drawing import (
+    COLOURS,
+    Plot,
+    add_legend,
+    height_of,
+    series_style,
+    wrap_labels,
+)
 from vqalab.report.summary import RowSummary, split_blocks
 from vqalab.study.rows import spelled
 
@@ -31,7 +38,7 @@ def _difference_plot(summaries: Sequence[RowSummary], on_dataset: str) -> Plot:
         f"Paired differences from {baseline} in test accuracy{on_dataset}, with their intervals "
         "where there are any. A filled point has a corrected p below 0.05.",
     )
-    with plot.draw(0.8 + 0.3 * len(summaries)) as figure:
+    with plot.draw(0.8) as figure:
         axes = _add_row_axes(figure, summaries)
         axes.axvline(0, color="grey", linewidth=0.8)
         for row, summary in enumerate(summaries):
@@ -53,7 +60,7 @@ def _domain_plot(summaries: Sequence[RowSummary], on_dataset: str) -> Plot:
         "Changed priors (validation)": [s.validation.get(CHANGED_VAL) for s in summaries],
         "Changed priors (test)": [s.test["accuracy"].mean for s in summaries],
     }
-    with plot.draw(1.1 + 0.3 * len(summaries)) as figure:
+    with plot.draw(0.8) as figure:
         axes, rows = _add_row_axes(figure, summaries), range(len(summaries))
         first, *_, last = series.values()
         axes.hlines(rows, first, last, color="lightgrey", zorder=1)
@@ -61,7 +68,7 @@ def _domain_plot(summaries: Sequence[RowSummary], on_dataset: str) -> Plot:
             if any(value is not None for value in values):
                 axes.plot(values, rows, marker, color=colour, label=title, markeredgewidth=1.5)
         axes.set_xlabel("Accuracy")
-        figure.legend(loc="outside upper center", ncols=3)
+        add_legend(figure, *axes.get_legend_handles_labels())
     return plot
 
 
@@ -75,21 +82,20 @@ def _data_size_plot(summaries: Sequence[RowSummary], on_dataset: str) -> Plot:
         accuracy = summary.test["accuracy"]
         lines[label].append((size, accuracy.mean, accuracy.half_width or 0))
     with plot.draw(3) as figure:
-        axes, labels = figure.subplots(), wrap_labels(lines)
+        axes, handles = figure.subplots(), []
         for index, points in enumerate(lines.values()):
             sizes, means, errors = zip(*sorted(points), strict=True)
-            axes.errorbar(
-                sizes, means, errors, fmt="o-", color=colour_of(index), label=labels[index]
-            )
+            handles.append(axes.errorbar(sizes, means, errors, **series_style(index)))
         axes.set(xscale="log", xlabel="Training questions", ylabel="Accuracy")
-        axes.legend()
+        add_legend(figure, handles, lines)
     return plot
 
 
 def _add_row_axes(figure: Any, summaries: Sequence[RowSummary]) -> Any:
-    """Return axes that list the rows' labels from top to bottom."""
-    axes = figure.subplots()
-    axes.set_yticks(range(len(summaries)), wrap_labels(summary.label for summary in summaries))
+    """Return axes that list the rows' labels from top to bottom, and make room for them."""
+    axes, labels = figure.subplots(), wrap_labels(summary.label for summary in summaries)
+    figure.set_figheight(figure.get_figheight() + len(labels) * (height_of(labels) + 0.15))
+    axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(summaries) - 0.5, -0.5)
     axes.grid(axis="x", color="#eee")
     axes.set_axisbelow(True)

@@ -6,6 +6,7 @@ The page's script, report.js, reads what this module returns.
 import base64
 import io
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
@@ -16,11 +17,11 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from vqalab.data.image_refs import ImageRef
-from vqalab.errors import InputError
+from vqalab.errors import InputError, shortened
 from vqalab.report.page.testsets import FirstRun, TestSet
 from vqalab.store.keys import key_of
 from vqalab.store.paths import map_in_threads
-from vqalab.study.records import PREDICTIONS, JsonDict, StudyRecord
+from vqalab.study.records import PREDICTIONS, JsonDict, ScoreRecord, StudyRecord
 
 _SEED = 0
 THUMBNAILS = "photos.json"  # Stored reports have this name for it.
@@ -28,7 +29,7 @@ _MAX_DISAGREEMENTS, _MAX_ERRORS = 30, 100
 # With these limits, thumbnails take at most 9 MB of the page, and the rows' replies about 7.
 _MAX_QUESTIONS, _MAX_THUMBNAIL_BYTES = 600, 11_000
 _THUMBNAIL_SIDE, _ATTENTION_SIDE, _MAX_TEXT = 224, 14, 300
-_QUESTION_TEXTS = ("id", "question", "question_type", "answer")
+_QUESTION_TEXTS = ("id", "question", "question_type")
 _REPLY_TEXTS = ("answer", "choice", "explanation", "extracted_concept")
 
 
@@ -43,9 +44,26 @@ def example_sets(test_sets: Sequence[TestSet], record: StudyRecord) -> list[Json
     return examples
 
 
+def run_key(tested: ScoreRecord) -> str:
+    """Return the name under which a browser keeps the sorting of a run's errors.
+
+    It follows the model, the questions and the answers given, and no label or file name.
+    """
+    stage = tested.predictions
+    return key_of([stage.place.local.name, stage.manifest.get("checksums"), tested.labels.key])
+
+
 def _example_set(test_set: TestSet, limit: int, images: dict[str, ImageRef]) -> JsonDict:
     """Sample up to `limit` questions, and add the images that they are about to `images`."""
-    columns = (*_QUESTION_TEXTS, "answers", "image", "entities", "entity_names")
+    columns = (
+        *_QUESTION_TEXTS,
+        "answers",
+        "choices",
+        "explanations",
+        "image",
+        "entities",
+        "entity_names",
+    )
     table = test_set.dataset.split.test.select(*columns).read()
     lists, rows = _sample_lists(test_set, table.num_rows, limit)
     questions, files = {}, test_set.runs[0].cell.data.images.files
@@ -53,15 +71,27 @@ def _example_set(test_set: TestSet, limit: int, images: dict[str, ImageRef]) -> 
         identity = question["image"], question["entities"], question["entity_names"]
         key = key_of(identity)
         images[key] = ImageRef(files[question["image"]], *identity)
-        texts = {name: question[name][:_MAX_TEXT] for name in _QUESTION_TEXTS}
-        references = list(dict.fromkeys(question["answers"]))[:10]
-        questions[row] = texts | {"image": key, "references": "; ".join(references)[:_MAX_TEXT]}
+        questions[row] = _question_texts(question) | {"image": key}
     runs, hashes = [], table["image"].take(rows).to_pylist()
     for run in test_set.runs:
         replies = dict(zip(questions, _read_replies(run, rows, hashes), strict=True))
-        runs.append({"label": run.summary.label, "seed": run.cell.seed, "replies": replies})
+        names = {"key": run_key(run.tested), "label": run.summary.label, "seed": run.cell.seed}
+        runs.append(names | {"replies": replies})
     summary = {"title": test_set.title, "total": table.num_rows}
     return summary | {"questions": questions, "lists": lists, "runs": runs}
+
+
+def _question_texts(question: JsonDict) -> dict[str, str]:
+    counts = Counter[str](question["answers"])
+    has_repeats = len(counts) < counts.total()
+    references = [f"{text} ×{n}" if has_repeats else text for text, n in counts.most_common(10)]
+    texts = {name: question[name] for name in _QUESTION_TEXTS} | {
+        "references": "; ".join(references),
+        "reference_explanation": next(iter(question["explanations"]), ""),
+    }
+    choices = (shortened(choice, _MAX_TEXT) for choice in question["choices"][:10])
+    shown = {name: shortened(text, _MAX_TEXT) for name, text in texts.items()}
+    return shown | {"id": question["id"], "choices": " | ".join(choices)}
 
 
 def _sample_lists(test_set: TestSet, size: int, limit: int) -> tuple[JsonDict, np.ndarray]:
@@ -79,20 +109,13 @@ def _sample_lists(test_set: TestSet, size: int, limit: int) -> tuple[JsonDict, n
     for index, run in enumerate(test_set.runs):
         is_wrong = run.scores["credit"].to_numpy() == 0
         add_list(str(index), is_wrong & test_set.is_counted, _MAX_ERRORS)
-    responses = [_judged_responses(run) for run in test_set.runs]
+    responses = [run.answers for run in test_set.runs]
     for first, second in combinations(range(len(responses)), 2):
         differs = pc.not_equal(responses[first], responses[second])
         add_list(f"{first}-{second}", np.asarray(differs), _MAX_DISAGREEMENTS)
     while len(rows := np.unique(np.concatenate(list(samples.values())))) > limit:
         samples = {name: kept[: math.floor(0.9 * len(kept))] for name, kept in samples.items()}
     return {name: {"count": counts[name], "rows": samples[name].tolist()} for name in counts}, rows
-
-
-def _judged_responses(run: FirstRun) -> pa.Array:
-    """Return what the evaluator judged, in the order of the ids: the answers, or VCR's choices."""
-    is_vcr = run.tested.score.facts["protocol"]["evaluator"] == "vcr"
-    judges_choice = is_vcr and "choice" in run.scores.column_names
-    return (run.scores["choice"] if judges_choice else run.answers).cast(pa.string()).fill_null("")
 
 
 def _read_replies(run: FirstRun, rows: np.ndarray, images: Sequence[str]) -> Iterator[JsonDict]:
@@ -105,7 +128,13 @@ def _read_replies(run: FirstRun, rows: np.ndarray, images: Sequence[str]) -> Ite
     boxes = run.cell.region_boxes(images) if "attention" in columns else None
     for index, prediction in enumerate(predictions):
         given = (name for name in _REPLY_TEXTS if prediction.get(name) is not None)
-        reply: JsonDict = {name: str(prediction[name])[:_MAX_TEXT] for name in given}
+        reply: JsonDict = {name: shortened(str(prediction[name]), _MAX_TEXT) for name in given}
+        if run.is_judged_by_choice:  # The credit belongs to the choice, so that is the answer.
+            said, chosen = reply.get("answer"), run.scores["choice"][rows[index]].as_py()
+            reply = {name: reply[name] for name in reply if name != "choice"}
+            reply["answer"] = shortened(chosen or "", _MAX_TEXT)
+            if said != reply["answer"]:
+                reply["said"], prediction["confidence"] = said, None
         reply["credit"] = round(credits[index] or 0, 2)
         if math.isfinite(confidence := prediction.get("confidence") or math.nan):
             reply["confidence"] = round(confidence, 3)

@@ -9,7 +9,7 @@ from matplotlib import colormaps
 
 from vqalab.metrics.statistics import Estimate
 from vqalab.report.grid_effects import VariantGrid, variant_grids
-from vqalab.report.page.drawing import Plot, colour_of, wrap_labels
+from vqalab.report.page.drawing import Plot, add_legend, height_of, series_style, wrap_labels
 from vqalab.report.page.effects import TRAIN_SHARE
 from vqalab.report.summary import RowSummary, split_blocks
 from vqalab.report.table import ABSENT, number
@@ -48,7 +48,7 @@ def _heat_map(grid: VariantGrid, pair: tuple[int, int], means: _Means, on_datase
     scores = np.full((len(grid.axes[down]), len(grid.axes[across])), np.nan)
     for levels, estimate in means.items():
         scores[levels] = estimate.mean
-    with plot.draw(min(1 + 0.45 * len(scores), 6)) as figure:
+    with plot.draw(0.85) as figure:
         axes = figure.subplots()
         colours = colormaps["Blues"].with_extremes(bad="#eee")
         mesh = axes.pcolormesh(*(np.arange(n) for n in scores.shape[::-1]), scores, cmap=colours)
@@ -81,28 +81,35 @@ def _curve(key: str, values: Sequence[float], lines: dict[str, _Means], on_datas
         f"Test accuracy{on_dataset} along {key}, averaged over any other axes, with 95% intervals "
         "where there are any. Paired effects can be surer than these overlaps suggest.",
     )
-    with plot.draw(2.6 + 0.2 * len(lines)) as figure:
+    with plot.draw(2.5) as figure:
         axes, handles = figure.subplots(), []
         for index, means in enumerate(lines.values()):
             points = sorted((values[n], e.mean, e.half_width or 0) for (n,), e in means.items())
             xs, scores, errors = np.reshape(points, (-1, 3)).T
-            style = {"fmt": "o-", "capsize": 3, "color": colour_of(index)}
-            handles.append(axes.errorbar(xs, scores, errors, **style))
+            handles.append(axes.errorbar(xs, scores, errors, capsize=3, **series_style(index)))
         if min(values) > 0 and max(values) >= 8 * min(values):
             axes.set_xscale("log")
         axes.set(xlabel=key, ylabel="Accuracy")
         if len(values) <= _MAX_LABELLED_VALUES:
             axes.minorticks_off()
             _name_ticks(axes.xaxis, key, values, values)
-        figure.legend(handles, wrap_labels(lines), loc="outside upper center", ncols=2)
+        add_legend(figure, handles, lines)
     return plot
 
 
 def _name_ticks(axis: Any, key: str, values: Sequence[Any], places: Sequence[float]) -> None:
-    """Write an axis's values at their places, or every few of them if there are many."""
+    """Write an axis's values, or every few of them if there are many, and make room for them."""
     step = -(-len(values) // _MAX_LABELLED_VALUES)
-    labels = wrap_labels(map(format_value, values[::step]))
+    labels = list(map(format_value, values[::step]))
+    if axis.axis_name == "y":
+        labels = wrap_labels(labels, 24)
+        room = len(labels) * (height_of(labels) + 0.3)
+    elif max(map(len, labels)) * len(labels) > 60:
+        labels = wrap_labels(labels, 24 if len(labels) < 7 else 40)
+        axis.set_tick_params(labelrotation=90)
+        room = 0.075 * max(len(line) for label in labels for line in label.splitlines())
+    else:
+        room = height_of(labels)
+    axis.figure.set_figheight(axis.figure.get_figheight() + room)
     axis.set_ticks(list(places[::step]), labels)
     axis.set_label_text(key)
-    if axis.axis_name == "x" and max(map(len, labels)) * len(labels) > 70:
-        axis.set_tick_params(labelrotation=30)

@@ -10,16 +10,17 @@ from statistics import fmean
 import numpy as np
 import pyarrow as pa
 
+from vqalab.errors import shortened
 from vqalab.metrics.answers import accuracy_by_question_type, unrounded
-from vqalab.report.page.drawing import COLOURS, Plot, add_panels, wrap_labels
+from vqalab.report.page.drawing import COLOURS, Plot, add_panels, height_of, wrap_labels
 from vqalab.report.page.testsets import TestSet
 from vqalab.report.table import ABSENT, Table, number
 
 _Counts = dict[str, Counter[str]]
 """How often each answer is given, by question type."""
 
-_MAX_TYPES, _TYPES_PLOTTED = 100, 4
-_SEGMENT_COLOURS = (*COLOURS[:6], "#8c6d31", "#dddddd")
+_MAX_TYPES, _TYPES_PLOTTED, _MAX_ANSWER_LENGTH = 100, 4, 100
+_SEGMENT_COLOURS = (*COLOURS[:6], "#b5a642", "#dddddd")
 
 
 @dataclass(frozen=True)
@@ -83,19 +84,24 @@ def analyse_types(test_set: TestSet) -> TypeAnalysis:
 
 def _share_plot(types: Sequence[TypeShares], title: str) -> Plot:
     plot = Plot("answers", f"Answers to the commonest question types of {title}.")
-    with plot.draw(ceil(len(types) / 2) * (1.1 + 0.2 * len(types[0].bars))) as figure:
+    labels = wrap_labels(label for label, _ in types[0].bars)
+    answers = {shares.name: wrap_labels(shares.answers, 16) for shares in types}
+    legend_height = max(ceil(len(names) / 2) * height_of(names) for names in answers.values())
+    panel_height = 0.6 + len(labels) * (height_of(labels) + 0.05) + legend_height
+    with plot.draw(ceil(len(types) / 2) * panel_height) as figure:
         for axes, shares in zip(add_panels(figure, len(types), 2, sharey=True), types, strict=True):
             rows, starts, segments = range(len(shares.bars)), np.zeros(len(shares.bars)), []
             for column, colour in enumerate(shares.colours):
                 widths = [percentages[column] for _, percentages in shares.bars]
                 segments.append(axes.barh(rows, widths, left=starts, color=colour))
                 starts = starts + widths
-            axes.set_yticks(rows, wrap_labels(label for label, _ in shares.bars))
-            axes.set_title(*wrap_labels([shares.name]))
+            axes.set_yticks(rows, labels)
+            axes.set_title(*wrap_labels([shares.name], 28))
             axes.set(xlim=(0, 100), ylim=(len(rows) - 0.5, -0.5), xticks=[])
             below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "fontsize": 7}
-            names = [answer[:12] for answer in shares.answers]
-            axes.legend(segments, names, ncols=4, handlelength=1, columnspacing=0.8, **below)
+            axes.legend(
+                segments, answers[shares.name], ncols=2, handlelength=1, columnspacing=0.8, **below
+            )
     return plot
 
 
@@ -142,7 +148,8 @@ def _shares(
         total = counts[name].total()
         shown = [counts[name][answer] for answer in answers]
         bars.append((label, [100 * count / (total or 1) for count in (*shown, total - sum(shown))]))
-    return TypeShares(name, size, [*answers, "(others)"], bars)
+    names = [shortened(answer, _MAX_ANSWER_LENGTH) or "(none)" for answer in answers]
+    return TypeShares(name, size, [*names, "(others)"], bars)
 
 
 def _distance(model: _Counts, prior: _Counts, sizes: Counter[str]) -> float | None:

@@ -2,13 +2,13 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from vqalab.data.parts import Part
 from vqalab.report.summary import RowSummary
 from vqalab.report.table import Table, duration, on_split
 from vqalab.settings import without_folders
-from vqalab.study.records import StudyRecord
+from vqalab.study.records import JsonDict, StudyRecord
 
 _MAX_SPLITS = 50
 
@@ -17,9 +17,18 @@ def provenance_tables(record: StudyRecord, summaries: Sequence[RowSummary]) -> l
     return [_data_table(summaries), _time_table(record), _version_table(record)]
 
 
-def format_settings(summary: RowSummary) -> str:
-    """Return a row's settings as JSON, without the folders of whoever ran it."""
-    return json.dumps(without_folders(summary.cells[0].settings), indent=2, ensure_ascii=False)
+def list_settings(summary: RowSummary) -> Iterator[tuple[str, str]]:
+    """Yield a title and a row's settings as JSON, without the folders of whoever ran it.
+
+    A search has a winner for each split seed, so those that differ are listed apart.
+    """
+    by_split: dict[int | None, JsonDict] = {}
+    for cell in summary.cells:
+        by_split.setdefault(cell.split_seed, without_folders(cell.settings))
+    texts = {seed: json.dumps(s, indent=2, ensure_ascii=False) for seed, s in by_split.items()}
+    are_alike = len(set(texts.values())) == 1
+    for split_seed, text in texts.items():
+        yield summary.row.label + on_split(None if are_alike else split_seed), text
 
 
 def _data_table(summaries: Sequence[RowSummary]) -> Table:

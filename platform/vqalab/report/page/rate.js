@@ -1,26 +1,8 @@
-"use strict";
-const element = (id) => document.getElementById(id);
-const { format, page, scale, shortcomings, questions, images } = JSON.parse(element("data").textContent);
+const { format, page, scale, shortcomings, questions, images } = data;
 let rater, responses, position;
-
-// Every text goes in as text, never as markup.
-function make(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
 
 const option = (text, properties) => make("label", {}, make("input", properties), make("bdi", {}, text));
 const storageKey = () => `vqalab ratings ${page} ${rater.toLowerCase()}`;
-
-// A private window may refuse storage, and rating must go on without it.
-function withStorage(use) {
-  try {
-    return use(localStorage);
-  } catch {
-    element("unstored").hidden = false;
-  }
-}
 
 const lacksReason = (rating) => rating?.justifies?.endsWith("no") && !rating.shortcomings.length;
 
@@ -121,6 +103,5 @@ element("next").onclick = () => go(position + 1);
 element("save").onclick = () => {
   const finished = questions.filter(isFinished).map(({ id }) => [id, responses[id]]);
   const text = JSON.stringify({ format, page, rater, responses: Object.fromEntries(finished) }, null, 1);
-  const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
-  make("a", { href, download: `ratings-${rater.replace(/[^\p{L}\p{N}]+/gu, "-")}.json` }).click();
+  download(`ratings-${rater.replace(/[^\p{L}\p{N}]+/gu, "-")}.json`, text, "application/json");
 };

@@ -1,21 +1,19 @@
-"use strict";
-const { study, sets } = JSON.parse(document.getElementById("data").textContent);
 const CATEGORIES = ["knowledge", "visual", "semantic", "metric", "dataset"];
+const ASKED = ["id", "question_type", "question", "references"];
+const SAID = ["answer", "credit", "explanation"];
 const PAGE_SIZE = 12;
-
-// Every text goes in as text, never as markup.
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.filter(Boolean));
-  return element;
-}
 
 for (const button of document.querySelectorAll(".copy")) {
   button.onclick = async () => {
     const source = button.nextElementSibling;
     source.select();
-    await navigator.clipboard.writeText(source.value);
-    button.textContent = "Copied";
+    try {
+      await navigator.clipboard.writeText(source.value);
+      button.textContent = "Copied";
+    } catch {
+      button.textContent = "Selected; copy it with your keyboard";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 2000);
   };
 }
 
@@ -28,6 +26,42 @@ for (const block of document.querySelectorAll(".types")) {
   menu.onchange = () =>
     block.querySelectorAll(".bars").forEach((bars, n) => (bars.hidden = n !== menu.selectedIndex));
 }
+
+// A spreadsheet would run text that looks like a formula, which a signed number does not.
+function csvField(value) {
+  const text = String(value ?? "");
+  const isFormula = /^[=+\-@\t\r]/.test(text) && !/^[+-](\d+\.?\d*|\.\d+)$/.test(text);
+  return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
+}
+
+function saveCsv(name, lines) {
+  const text = lines.map((fields) => `${fields.map(csvField).join(",")}\r\n`).join("");
+  download(`${data.study}-${name}.csv`, `\ufeff${text}`, "text/csv");
+}
+
+const pick = (object, names) => names.map((name) => object[name]);
+
+// A run's sorted errors are kept whole, by question id, so they outlast this page's sample.
+const unstored = {};
+function sortedErrors(runKey) {
+  const stored = unstored[runKey] ?? withStorage((storage) => storage.getItem(`vqalab errors ${runKey}`));
+  return new Map(JSON.parse(stored ?? "[]"));
+}
+
+function sortError(runKey, question, reply, category) {
+  const errors = sortedErrors(runKey);
+  if (category) errors.set(question.id, { fields: [...pick(question, ASKED), ...pick(reply, SAID)], category });
+  else errors.delete(question.id);
+  unstored[runKey] = JSON.stringify([...errors]);
+  withStorage((storage) => {
+    storage.setItem(`vqalab errors ${runKey}`, unstored[runKey]);
+    delete unstored[runKey];
+  });
+}
+
+const allSortedErrors = () =>
+  data.runs.flatMap(([key, ...names]) =>
+    [...sortedErrors(key).values()].map(({ fields, category }) => [...names, ...fields, category]));
 
 function thumbnail(source, attention) {
   if (!source) return make("p", { className: "notes" }, "The image was not at hand.");
@@ -49,28 +83,40 @@ function line(name, text) {
   return text && make("p", {}, make("span", { className: "notes" }, `${name} `), text);
 }
 
-// A spreadsheet would run text that looks like a formula.
-function csvField(value) {
-  const text = String(value ?? "");
-  return `"${(/^[=+\-@\t\r]/.test(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
+function replyColumn(label, reply, image) {
+  const [className, mark] = reply.credit >= 1 ? ["right", "✓"] : reply.credit > 0 ? ["partly", "◐"] : ["wrong", "✗"];
+  const sure = reply.confidence !== undefined && ` (${Math.round(100 * reply.confidence)}%)`;
+  return make(
+    "div", {},
+    thumbnail(image, reply.attention),
+    make("p", {}, make("b", { className }, `${mark} ${reply.answer ?? ""}`), sure),
+    className === "partly" && line("Partly right:", `credit ${reply.credit}`),
+    make("p", { className: "notes" }, label),
+    line("Said", reply.said),
+    line("Choice", reply.choice),
+    line("Because", reply.explanation),
+    line("Checks", reply.extracted_concept),
+    line("Concepts", reply.concepts),
+  );
 }
 
-class Browser {
-  constructor(form) {
-    this.fields = form.elements;
-    this.cards = document.getElementById("cards");
-    this.more = document.getElementById("more");
-    this.fields.set.append(...sets.map((set, n) => new Option(set.title, n)));
-    document.getElementById("set-label").hidden = sets.length === 1;
-    form.onchange = ({ target }) => (target.name === "set" ? this.open() : this.show());
-    this.more.onclick = () => this.addCards();
-    document.getElementById("export").onclick = () => this.export();
-    this.open();
+class Examples {
+  constructor(fields) {
+    this.fields = fields;
+    fields.set.append(...data.sets.map((set, n) => new Option(set.title, n)));
+    element("set-label").hidden = data.sets.length === 1;
+    fields.set.onchange = () => this.openSet();
+    fields.first.onchange = fields.second.onchange = () => this.show();
+    element("more").onclick = () => this.addCards();
+    element("export-examples").onclick = () => this.export();
+    element("export-sorted").onclick = () =>
+      saveCsv("sorted-errors", [["label", "seed", "dataset", ...ASKED, ...SAID, "category"], ...allSortedErrors()]);
+    this.openSet();
   }
 
-  open() {
+  openSet() {
     const { set, first, second } = this.fields;
-    this.set = sets[set.value];
+    this.set = data.sets[set.value];
     const options = (prefix) => this.set.runs.map((run, n) => new Option(prefix + run.label, n));
     first.replaceChildren(...options(""));
     second.replaceChildren(new Option("is wrong", ""), ...options("disagrees with "));
@@ -85,94 +131,74 @@ class Browser {
     const numbers = [first.value, second.value].filter(Boolean).map(Number);
     this.runs = numbers.map((n) => this.set.runs[n]);
     this.list = this.set.lists[numbers.sort((a, b) => a - b).join("-")];
-    this.sorts = numbers.length === 1;
-    this.cards.style.setProperty("--card", this.sorts ? "14rem" : "19rem");
-    this.cards.replaceChildren();
+    this.showsErrors = numbers.length === 1;
+    element("cards").style.setProperty("--card", this.showsErrors ? "14rem" : "19rem");
+    element("cards").replaceChildren();
     this.addCards();
   }
 
   addCards() {
-    const start = this.cards.children.length;
-    this.cards.append(...this.list.rows.slice(start, start + PAGE_SIZE).map((row) => this.card(row)));
-    this.more.hidden = this.cards.children.length === this.list.rows.length;
+    const cards = element("cards");
+    const start = cards.children.length;
+    cards.append(...this.list.rows.slice(start, start + PAGE_SIZE).map((row) => this.card(row)));
+    element("more").hidden = cards.children.length === this.list.rows.length;
     this.summarise();
   }
 
   summarise() {
     const { count, rows } = this.list;
     const seeds = this.runs.map((run) => `${run.label} at seed ${run.seed}`).join(" and ");
-    const given = this.sorts ? rows.map((row) => this.category(row)) : [];
-    const tally = CATEGORIES.filter((name) => given.includes(name))
-      .map((name) => `${given.filter((category) => category === name).length} ${name}`);
-    document.getElementById("summary").textContent =
-      `${seeds}: ${this.sorts ? "no credit" : "different answers"} on ${count.toLocaleString("en")} ` +
-      `of ${this.set.total.toLocaleString("en")} questions. These are a seeded sample of ${rows.length}.` +
+    const sorted = this.showsErrors ? [...sortedErrors(this.runs[0].key).values()] : [];
+    const tally = Object.entries(Object.groupBy(sorted, (error) => error.category))
+      .map(([category, errors]) => `${errors.length} ${category}`);
+    element("summary").textContent =
+      `${seeds}: ${this.showsErrors ? "no credit" : "different answers"} on ${count.toLocaleString("en")} ` +
+      `of ${this.set.total.toLocaleString("en")} questions.` +
+      (rows.length < count ? ` These are a seeded sample of ${rows.length}.` : "") +
       (tally.length ? ` Sorted so far: ${tally.join(", ")}.` : "");
+    element("export-sorted").hidden = allSortedErrors().length === 0;
   }
 
   card(row) {
     const question = this.set.questions[row];
+    const image = this.set.thumbnails[question.image];
     return make(
       "div", { className: "card" },
       make("p", { className: "question", title: question.id }, question.question),
+      line("Choices", question.choices),
       line("References", question.references),
-      make("div", { className: "replies" }, ...this.runs.map((run) => this.reply(run, row))),
-      this.sorts && this.categoryMenu(row),
+      this.runs.some((run) => run.replies[row].explanation) && line("Reference explanation", question.reference_explanation),
+      make("div", { className: "replies" }, ...this.runs.map((run) => replyColumn(run.label, run.replies[row], image))),
+      this.showsErrors && this.categoryMenu(row),
     );
-  }
-
-  reply(run, row) {
-    const reply = run.replies[row];
-    const sure = reply.confidence === undefined ? "" : ` (${Math.round(100 * reply.confidence)}%)`;
-    const answer = make("b", { className: reply.credit > 0 ? "right" : "wrong" },
-      `${reply.credit > 0 ? "✓" : "✗"} ${reply.answer ?? ""}`);
-    return make(
-      "div", {},
-      thumbnail(this.set.thumbnails[this.set.questions[row].image], this.fields.attention.checked && reply.attention),
-      make("p", { title: `Credit ${reply.credit}` }, `${run.label}: `, answer, sure),
-      line("Choice", reply.choice),
-      line("Because", reply.explanation),
-      line("Checks", reply.extracted_concept),
-      line("Concepts", reply.concepts),
-    );
-  }
-
-  // By what was said too, so that a new model's errors start unsorted.
-  key(row) {
-    const [run] = this.runs;
-    const names = [study, this.set.title, run.label, this.set.questions[row].id, run.replies[row].answer];
-    return `vqalab ${JSON.stringify(names)}`;
   }
 
   category(row) {
-    return localStorage.getItem(this.key(row)) ?? "";
+    return sortedErrors(this.runs[0].key).get(this.set.questions[row].id)?.category ?? "";
   }
 
   categoryMenu(row) {
-    const options = CATEGORIES.map((name) => new Option(name));
-    const menu = make("select", { ariaLabel: "Kind of error" }, new Option("kind of error…", ""), ...options);
+    const [run] = this.runs;
+    const options = [new Option("kind of error…", ""), ...CATEGORIES.map((name) => new Option(name))];
+    const menu = make("select", { ariaLabel: "Kind of error", autocomplete: "off" }, ...options);
     menu.value = this.category(row);
     menu.onchange = () => {
-      localStorage.setItem(this.key(row), menu.value);
+      sortError(run.key, this.set.questions[row], run.replies[row], menu.value);
       this.summarise();
     };
     return menu;
   }
 
   export() {
-    const asked = ["id", "question_type", "question", "references"];
-    const said = ["answer", "credit", "explanation"];
-    const header = [...asked, ...this.runs.flatMap((run) => said.map((name) => `${run.label}: ${name}`))];
+    const header = [...ASKED, ...this.runs.flatMap((run) => SAID.map((name) => `${run.label}: ${name}`))];
     const rows = this.list.rows.map((row) => [
-      ...asked.map((name) => this.set.questions[row][name]),
-      ...this.runs.flatMap((run) => said.map((name) => run.replies[row][name])),
-      ...(this.sorts ? [this.category(row)] : []),
+      ...pick(this.set.questions[row], ASKED),
+      ...this.runs.flatMap((run) => pick(run.replies[row], SAID)),
+      ...(this.showsErrors ? [this.category(row)] : []),
     ]);
-    const lines = [this.sorts ? [...header, "category"] : header, ...rows];
-    const text = lines.map((fields) => `${fields.map(csvField).join(",")}\r\n`).join("");
-    const href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
-    make("a", { href, download: `${study}-${this.sorts ? "errors" : "disagreements"}.csv` }).click();
+    if (this.showsErrors) saveCsv("errors", [[...header, "category"], ...rows]);
+    else saveCsv("disagreements", [header, ...rows]);
   }
 }
 
-if (sets.length) new Browser(document.getElementById("controls"));
+if (data.sets.length) new Examples(element("controls").elements);

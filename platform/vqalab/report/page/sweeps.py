@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from vqalab.data.parts import TEST
 from vqalab.decoding.settings import TASK_TITLES
-from vqalab.report.page.drawing import Plot, add_panels, colour_of
+from vqalab.report.page.drawing import Plot, add_legend, add_panels, series_style
 from vqalab.report.table import METRIC_TITLES, group_by
 from vqalab.study.records import JsonDict
 from vqalab.study.rows import spelled
@@ -38,17 +38,17 @@ def sweep_plot(sweep: Sequence[JsonDict]) -> Plot:
         f"Decoding {TASK_TITLES[first['task']]} in {first['label']}. Validation, which chooses, is "
         f"solid{dotted}.",
     )
-    with plot.draw(3) as figure:
+    with plot.draw(2.7) as figure:
         legend: dict[str, Any] = {}
         panels = add_panels(figure, len(parameters), len(_PARAMETERS), sharey=True)
         for axes, parameter in zip(panels, parameters, strict=True):
             for index, line in enumerate(lines):
                 if len(line.xs) == 1 or line.parameter == parameter:
-                    legend[line.name] = _draw_line(axes, line, colour_of(index))
+                    legend[line.name] = _draw_line(axes, line, series_style(index))
             axes.set_xlabel(parameter)
             axes.tick_params(bottom=bool(parameter), labelbottom=bool(parameter))
-        figure.supylabel(" × ".join(METRIC_TITLES[name] for name in first["chosen_by"]), size=9)
-        figure.legend(legend.values(), legend, loc="outside upper center", ncols=4)
+        panels[0].set_ylabel(" × ".join(METRIC_TITLES[name] for name in first["chosen_by"]))
+        add_legend(figure, legend.values(), legend)
     return plot
 
 
@@ -74,11 +74,11 @@ def _find_lines(sweep: Sequence[JsonDict]) -> list[_Line]:
     return lines
 
 
-def _draw_line(axes: Any, line: _Line, colour: str) -> Any:
+def _draw_line(axes: Any, line: _Line, style: dict[str, Any]) -> Any:
     """Draw validation solid and test dotted, and return the line's handle for the legend."""
     if len(line.xs) > 1:
-        axes.plot(line.xs, line.test, ".:", color=colour)
-        return axes.plot(line.xs, line.validation, ".-", color=colour)[0]
+        axes.plot(line.xs, line.test, ":", **style, mfc="white")
+        return axes.plot(line.xs, line.validation, "-", **style)[0]
     if line.test[0] is not None:
-        axes.axhline(line.test[0], color=colour, linestyle=":")
-    return axes.axhline(line.validation[0], color=colour)
+        axes.axhline(line.test[0], **style, linestyle=":", mfc="white")
+    return axes.axhline(line.validation[0], **style)

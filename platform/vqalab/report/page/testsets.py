@@ -28,9 +28,17 @@ class FirstRun:
         """Each question's scores, in the order of the ids."""
         return self.tested.score.table("scores")
 
+    @property
+    def is_judged_by_choice(self) -> bool:
+        """Whether its accuracy is that of its choices, as on VCR."""
+        is_vcr = self.tested.score.facts["protocol"]["evaluator"] == "vcr"
+        return is_vcr and "choice" in self.scores.column_names
+
     @cached_property
     def answers(self) -> pa.Array:
-        """Its answers in the order of the ids, and spelled as the dataset's references are."""
+        """What was judged, in the order of the ids and spelled as the dataset's references are."""
+        if self.is_judged_by_choice:
+            return self.scores["choice"].cast(pa.string()).fill_null("").combine_chunks()
         table = self.tested.predictions.table("predictions", ["id", "answer"]).sort_by("id")
         texts = table["answer"].cast(pa.string()).fill_null("")
         encoded = texts.combine_chunks().dictionary_encode()

@@ -6,6 +6,8 @@ from dataclasses import replace
 from importlib.metadata import version
 
 from vqalab.report import formats
+from vqalab.report.findings import findings
+from vqalab.report.latex import to_latex
 from vqalab.report.results import PAGE, Results, clear_folder
 from vqalab.report.summary import RowSummary
 from vqalab.store.integrity import DamagedError
@@ -48,11 +50,11 @@ def _write_page(results: Results, record: StudyRecord) -> None:
                 file.download(file.local)
         return
     stamp.remove()
-    rendered, has_all_images = _render(results, record)
+    rendered, is_whole = _render(results, record)
     clear_folder(folder / _PLOTS)
     for name, data in rendered.items():
         write_with_copy(folder / name, data)
-    if has_all_images:
+    if is_whole:
         stamp.write_json({"content": content, "files": list(rendered)})
 
 
@@ -63,10 +65,10 @@ def _content_key(results: Results, record: StudyRecord) -> str:
 
 
 def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bool]:
-    """Return the page and its plots by file name, and whether every example's image was found."""
+    """Return the page and its plots by file name, and whether every image and font was found."""
     # These load Matplotlib, which a rerun that keeps its page does not need.
     from vqalab.report.page import curves, effects, grids, priors, provenance
-    from vqalab.report.page.examples import example_sets
+    from vqalab.report.page.examples import example_sets, run_key
     from vqalab.report.page.testsets import group_by_test_set
 
     finished = [summary for summary in results.summaries if summary.cells]
@@ -77,31 +79,37 @@ def _render(results: Results, record: StudyRecord) -> tuple[dict[str, bytes], bo
     effect_plots = [*effects.plots(detailed), *grids.plots(record.study, results.summaries)]
     curve_plots = list(curves.plots(detailed, results.sweeps, record.searches))
     plots = [*effect_plots, *(analysis.plot for analysis in analyses), *curve_plots]
-    pdfs = {plot: f"{_PLOTS}/{index:02}-{plot.name}.pdf" for index, plot in enumerate(plots, 1)}
+    pdfs = {plot: f"{index:02}-{plot.name}.pdf" for index, plot in enumerate(plots, 1)}
     examples = example_sets(test_sets, record)
+    # Errors that were sorted earlier are exported even if the examples now leave their row out.
+    runs = [[run_key(s.test_parts[0]), s.label, s.cells[0].seed, s.data.label] for s in finished]
     page = formats.render_page(
         "report",
         name=record.study.name,
         results=results,
         max_tables=_MAX_TABLES,
-        formats=formats,
+        findings=list(findings(record.study, results.summaries, results.effects)),
+        to_latex=to_latex,
+        to_csv=formats.to_csv,
         rows_left_out=len({s.row for s in finished} - {s.row for s in detailed}),
-        has_validation=any(summary.validation for summary in finished),
+        has_validation=any(summary.choosing_accuracy is not None for summary in finished),
         sets_left_out=len(all_test_sets) - len(test_sets),
         effect_plots=effect_plots,
         curve_plots=curve_plots,
         pdfs=pdfs,
         analyses=analyses,
         examples=examples,
+        runs=runs,
         provenance=provenance.provenance_tables(record, finished),
-        settings={summary.row.label: provenance.format_settings(summary) for summary in detailed},
+        settings=dict(pair for summary in detailed for pair in provenance.list_settings(summary)),
     )
-    files = {name: plot.pdf for plot, name in pdfs.items()} | {PAGE: page.encode()}
-    return files, all(all(example["thumbnails"].values()) for example in examples)
+    files = {f"{_PLOTS}/{name}": plot.pdf for plot, name in pdfs.items()} | {PAGE: page.encode()}
+    has_images = all(all(example["thumbnails"].values()) for example in examples)
+    return files, has_images and not any(plot.missing_characters for plot in plots)
 
 
 def _pick_for_detail(finished: Sequence[RowSummary]) -> list[RowSummary]:
     """Return the rows to look into. Of too many, keep the first and the best on validation."""
-    ranked = sorted(finished, key=lambda s: (s is not finished[0], -s.choosing_accuracy))
+    ranked = sorted(finished, key=lambda s: (s is not finished[0], -(s.choosing_accuracy or 0)))
     rows = list(dict.fromkeys(summary.row for summary in ranked))[:_MAX_ROWS_IN_DETAIL]
     return [summary for summary in finished if summary.row in rows]
