@@ -86,6 +86,13 @@ class Decoding(Settings):
         return Decoding(**self.given | {"max_tokens": self.max_tokens or _MAX_TOKENS[task]})
 
 
+def _with_defaults[Block: Settings](block: Block, values: dict[str, Any]) -> Block:
+    """Return a copy with these values, which do not count as written in the study file."""
+    copy = block.model_copy(update=values)
+    copy.model_fields_set.intersection_update(block.model_fields_set)
+    return copy
+
+
 def _expand_sweep(value: Any) -> Any:
     """Turn one entry or a list of them into settings, one for each combination of listed values."""
     settings: list[Any] = []
@@ -134,11 +141,15 @@ class DecodeSettings(Settings):
         """The tasks for which the study file has an entry."""
         return [task for task in TASKS if task.replace("-", "_") in self.model_fields_set]
 
-    def with_default(self, setting: Decoding) -> Self:
-        """Return a copy in which the tasks that the study file does not name have this setting."""
-        unnamed = {task.replace("-", "_"): (setting,) for task in {*TASKS} - {*self.named_tasks}}
-        copy = self.model_copy(update=unnamed)
-        copy.model_fields_set.difference_update(unnamed)
+    def with_default(self, default: Decoding) -> Self:
+        """Return a copy with `default` for each unnamed task, and its `max_tokens` where unset."""
+        copy = self
+        for task in TASKS:
+            settings = self.of(task) if task in self.named_tasks else (default,)
+            if default.max_tokens:
+                limit = {"max_tokens": default.max_tokens}
+                settings = tuple(s if s.max_tokens else _with_defaults(s, limit) for s in settings)
+            copy = _with_defaults(copy, {task.replace("-", "_"): settings})
         return copy
 
     def of(self, task: Task) -> tuple[Decoding, ...]:

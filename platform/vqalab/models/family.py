@@ -220,7 +220,10 @@ class Family(Settings, ABC):
         return []
 
     def default_decoding(self, setup: Setup) -> Decoding | None:
-        """Return the setting for tasks that the `decode` block omits, if it is not beam search."""
+        """Return the setting for tasks that the `decode` block omits, if it is not beam search.
+
+        Its `max_tokens` also applies to the block's entries that name none.
+        """
         return None
 
     def prompt_columns(self) -> tuple[str, ...]:

@@ -44,6 +44,14 @@ def test_each_question_is_asked_once_with_its_image_whatever_the_seeds(lab, serv
     assert any("the replies are those of 'm-2027' on 20" in note for note in results.notes)
 
 
+def test_a_sweep_leaves_room_for_thinking_unless_it_names_a_limit(lab, server):
+    sweep = "[{strategy: temperature}, {strategy: greedy, max_tokens: 7}]"
+    results = lab.results(f"decode.q-a={sweep}")
+    limits = {(a.body["temperature"], a.body["max_completion_tokens"]) for a in server.asked}
+    assert limits == {(1, 2048), (0, 7)}
+    assert {row["setting"] for row in results.sweeps} == {"temperature=1", "greedy max_tokens=7"}
+
+
 def test_only_a_request_that_differs_is_sent(lab, server, monkeypatch):
     monkeypatch.setattr(reply_store, "_REPLIES_PER_FILE", 3)
     lab.keep("data.limit=4")
