@@ -188,8 +188,8 @@ def test_a_classifier_picks_its_likeliest_choice(bundles, scene):
 
 
 def test_a_bundle_holds_the_words_of_train_but_not_its_questions(bundles):
-    for file in (bundles / "both").glob("parts/*/words.json"):
-        assert {path.name for path in file.parent.iterdir()} == {"words.json", "manifest.json"}
+    (file,) = (bundles / "san").glob("parts/*/words.json")
+    assert {path.name for path in file.parent.iterdir()} == {"words.json", "manifest.json"}
     assert "color" in json.loads(file.read_text())
 
 
