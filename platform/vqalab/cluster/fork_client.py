@@ -26,5 +26,5 @@ if __name__ == "__main__":
         _run_in_a_fork(os.environ[ADDRESS_VARIABLE])
     except ConnectionError:  # The server has been killed, so the worker starts in Ray's own way.
         script = next(word for word in sys.argv if word.endswith("default_worker.py"))
-        stock = Path(script).with_name("setup_worker.py")
+        stock = str(Path(script).with_name("setup_worker.py"))
         os.execv(sys.executable, [sys.executable, stock, *sys.argv[1:]])
